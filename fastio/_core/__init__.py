@@ -1,0 +1,57 @@
+"""The binding to the C core. It holds lifetimes and error mapping, and no policy."""
+
+try:
+    from fastio._core.native import (
+        Catalog,
+        Frames,
+        FrameWriter,
+        Recipe,
+        Recipes,
+        Request,
+        Segment,
+        Source,
+        Span,
+        Stride,
+        Table,
+        Workers,
+        as_indices,
+        crc32c,
+        decode_object,
+        encode_object,
+        extent_of,
+        instruction_set,
+        permute,
+        scan_tfrecord,
+        start_writeback,
+    )
+except ModuleNotFoundError as error:
+    if error.name != "fastio._core.native":
+        raise
+    raise ImportError(
+        f"fastio was imported from {__path__[0]}, where its C extension is not built. "
+        "Run Python outside the source folder, or build in place with: pip install -e ."
+    ) from None
+
+__all__ = [
+    "Catalog",
+    "FrameWriter",
+    "Frames",
+    "Recipe",
+    "Recipes",
+    "Request",
+    "Segment",
+    "Source",
+    "Span",
+    "Stride",
+    "Table",
+    "Workers",
+    "as_indices",
+    "crc32c",
+    "decode_object",
+    "encode_object",
+    "extent_of",
+    "instruction_set",
+    "permute",
+    "scan_tfrecord",
+    "start_writeback",
+]

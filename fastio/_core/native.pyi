@@ -1,0 +1,215 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastio._layout import Layout, Selection
+
+def instruction_set() -> str:
+    """The vector code in use: "avx512", "avx2", "neon" or "portable"."""
+
+def crc32c(data: Any, crc: int = 0) -> int:
+    """The CRC32C of a contiguous buffer, continuing from `crc`."""
+
+def permute(size: int, key: int, start: int, stop: int) -> NDArray[np.int64]:
+    """Positions start..stop of the permutation of range(size) that the 64-bit `key` picks."""
+
+def as_indices(indices: Any, count: int) -> NDArray[np.int64]:
+    """A new array of the record numbers, negative ones wrapped, all checked against `count`."""
+
+def start_writeback(fd: int, offset: int, nbytes: int) -> None:
+    """Ask the kernel to start writing a range, so that a later fsync finds less to do."""
+
+def encode_object(value: Any) -> bytes: ...
+def decode_object(data: bytes) -> Any: ...
+
+class Source:
+    """A regular file, read by mmap or pread. Safe across threads and fork.
+
+    It holds no descriptor of its own, and is released when the last reference goes.
+    `growing` allows the file's size and time to change while it is open.
+    """
+
+    path: str
+    size: int
+    mtime_ns: int
+    mapped: bool
+    def __init__(self, path: str, io: str = "auto", growing: bool = False) -> None: ...
+    def read(self, offset: int, nbytes: int, index: int | None = None) -> bytes:
+        """Exactly these bytes, or CorruptDataError naming record `index`; bounds come first."""
+
+    def read_into(self, offset: int, out: Any, index: int | None = None) -> None:
+        """Fill a writable contiguous buffer, as `read` would."""
+
+    def narrow(self, size: int) -> None:
+        """Ignore the file from `size` on. Call it before the source is shared."""
+
+def scan_tfrecord(
+    source: Source,
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint32]]:
+    """The offset, size and unmasked CRC32C of each frame's data. Only the lengths are checked."""
+
+class Span:
+    """An array that is still in its file, as a top-level field of a decoded record.
+
+    A batch reads it straight into place; anywhere else it becomes an array.
+    """
+
+    def __init__(
+        self, source: Source, offset: int, dtype: DTypeLike, shape: Sequence[int]
+    ) -> None: ...
+    def read(self, index: int | None = None) -> NDArray[Any]: ...
+
+class Segment:
+    """Where the records of one file are, in a form that the core follows without Python."""
+
+    source: Source
+    layouts: tuple[Layout, ...]
+    def __len__(self) -> int: ...
+
+class Table(Segment):
+    """Record i starts at `offsets[i]`, and holds the fields of `layouts[which[i]]` back to back.
+
+    `dims` is flat: the dimensions of every field of record 0, then of record 1, and so on (a
+    bytes field has one, its size). `checksums` are the CRC32C of one-field records.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        layouts: Sequence[Layout],
+        offsets: ArrayLike,
+        dims: ArrayLike,
+        which: ArrayLike | None = None,
+        checksums: ArrayLike | None = None,
+    ) -> None: ...
+
+class Stride(Segment):
+    """Field f of record i is row i of a C-order array at `bases[f]`, with rows of `shapes[f]`."""
+
+    def __init__(
+        self,
+        source: Source,
+        layout: Layout,
+        count: int,
+        bases: Sequence[int],
+        shapes: Sequence[Sequence[int]],
+    ) -> None: ...
+
+class Frames(Segment):
+    """The frames of a .fio file.
+
+    The first `indexed` records are found through the index `extents`, the others through the
+    offsets in `tail`. `numbers` are the tail's record numbers, if they do not simply follow on.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        layouts: Sequence[Layout],
+        salt: int,
+        extents: ArrayLike = (),
+        indexed: int = 0,
+        tail: ArrayLike = (),
+        numbers: ArrayLike | None = None,
+    ) -> None: ...
+    def scan(self, offset: int, number: int) -> tuple[NDArray[np.int64], int]:
+        """The offsets of the sound frames that run on from record `number`, and where they end."""
+
+class Catalog:
+    """Segments end to end, numbered as one. A None stands for a file that is decoded instead."""
+
+    def __init__(
+        self, segments: Sequence[Segment | None], counts: Sequence[int], verify: bool
+    ) -> None: ...
+    def read(self, indices: NDArray[np.int64], selection: Selection = ()) -> list[Any]: ...
+
+class Recipe:
+    def __init__(
+        self, variants: Sequence[Any], outputs: Sequence[Any], assemble: Callable[[list[Any]], Any]
+    ) -> None: ...
+
+class Recipes:
+    """The base of a collation: it remembers what `compile` made of each mix of layouts."""
+
+    def compile(
+        self, variants: Sequence[tuple[Layout, Selection]], where: Callable[[int], str]
+    ) -> Recipe: ...
+
+class Request:
+    """One batch: filled with rows, then run once. Nothing is read until it runs."""
+
+    def __init__(self, size: int, recipes: Recipes | None = None) -> None: ...
+    def add(
+        self,
+        catalog: Catalog,
+        indices: NDArray[np.int64],
+        rows: NDArray[np.int64] | None = None,
+        selection: Selection = (),
+    ) -> None:
+        """Row `rows[k]` (or k) is record `indices[k]` of the catalog."""
+
+    def put(
+        self,
+        records: Sequence[Any],
+        rows: NDArray[np.int64] | None = None,
+        path: str | None = None,
+        numbers: NDArray[np.int64] | None = None,
+    ) -> None:
+        """Row `rows[k]` (or k) is `records[k]`, which errors call record `numbers[k]` of `path`."""
+
+    def batch(self, allocate: Callable[[int], NDArray[np.uint8]] | None = None) -> Any:
+        """The batch. `allocate(nbytes)` gives the 64-byte-aligned memory for all its arrays."""
+
+    def lengths(self, field: str | int) -> NDArray[np.int64]:
+        """Each row's first dimension, or -1 where only the value itself can tell."""
+
+    def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The stored bytes of one-field rows end to end, and their bounds."""
+
+    def check(self) -> None:
+        """Read every field against its checksum, and keep nothing."""
+
+class Workers:
+    """Threads that run requests without ever taking the GIL."""
+
+    def __init__(self, threads: int) -> None: ...
+    def submit(self, request: Request) -> None: ...
+    def take(self) -> Request:
+        """The oldest request, once it has run as far as it can without Python."""
+
+    def close(self) -> None: ...
+
+class FrameWriter:
+    """Encodes records as .fio frames, and buffers them and their index entries.
+
+    A call that raises has added nothing.
+    """
+
+    position: int
+    count: int
+    pending: int
+    columns: list[str | int] | None
+    column_crcs: list[int]
+    def __init__(
+        self,
+        write: Callable[[int, Any], None],
+        register: Callable[[Layout], int | bytes],
+        compress: Callable[[Any], bytes] | None,
+        salt: int,
+        position: int,
+        count: int,
+        columns: list[str | int] | None,
+        column_crcs: Sequence[int],
+    ) -> None: ...
+    def append(self, record: Any, key: Any, properties: Any) -> None: ...
+    def adopt(self, offset: int) -> None: ...
+    def write(self, data: bytes, hole: int = 0) -> int: ...
+    def drain(self) -> None: ...
+    def index_entries(self) -> list[bytes]: ...
+    def clear_index(self) -> None: ...
+    def ranges(self, schema: int) -> list[list[int]] | None: ...
+
+def extent_of(number: int) -> tuple[int, int, int]:
+    """The index extent that holds a record, the record's place in it, and its capacity."""

@@ -1,0 +1,171 @@
+"""What a record is made of: its form, and each field's name, kind, dtype and rank."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastio._dtypes import dtype_from_json, dtype_to_json
+from fastio._limits import FIELDS, MAX_RANK
+
+Name = str | int
+# The arguments of each `select` in turn. Positions are renumbered by one, so they can't be merged.
+Selection = tuple[tuple[Name, ...], ...]
+
+# Stored beside a record's fields, under names that no field can have.
+KEY = -1
+PROPERTIES = -2
+
+FORMS = ("dict", "list", "tuple", "single")
+KINDS = (
+    "array",
+    "scalar",  # a NumPy scalar
+    "number",  # a Python number
+    "list",  # a flat list of one type of Python number; an empty one has no dtype
+    "tuple",
+    "mixed-list",  # a flat list of other numbers: their values, then a byte each for their types
+    "mixed-tuple",
+    "bytes",
+    "str",
+    "object",  # anything nested, and None
+)
+_NUMBER_DTYPES = ("|b1", "<i4", "<i8", "<u8", "<f8", "<c16")
+
+
+class Field(NamedTuple):
+    name: Name
+    kind: str
+    dtype: np.dtype[Any] | None
+    rank: int
+
+
+class Layout:
+    """Shared by all records that differ only in their dimensions. Get one from `layout_of`."""
+
+    __slots__ = ("fields", "form", "packing")
+
+    def __init__(self, form: str, fields: tuple[Field, ...]) -> None:
+        self.form = form
+        self.fields = fields
+        self.packing: Any = None  # the core keeps its own view of the fields here
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return layout_of, (self.form, self.fields)
+
+    def slots(self, selection: Selection = ()) -> dict[Name, int]:
+        """The position in `fields` of each field that a reader sees, by the name that it sees."""
+        slots = {field.name: slot for slot, field in enumerate(self.fields)}
+        if selection not in (((KEY,),), ((PROPERTIES,),)):
+            slots = {name: slot for name, slot in slots.items() if name not in (KEY, PROPERTIES)}
+            return _select(slots, self.form, selection)
+        return {0: slots[name] for name in selection[0] if name in slots}
+
+    def to_json(self) -> dict[str, Any]:
+        fields = [
+            [name, kind, None if dtype is None else dtype_to_json(dtype), rank]
+            for name, kind, dtype, rank in self.fields
+        ]
+        return {"form": self.form, "fields": fields}
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared(form: str, fields: tuple[tuple[Any, ...], ...]) -> Layout:
+    return Layout(form, tuple(Field(*field[:4]) for field in fields))
+
+
+def layout_of(form: str, fields: Iterable[tuple[Name, str, Any, int]]) -> Layout:
+    """The layout with these (name, kind, dtype, rank) fields, usually the same object each time.
+
+    Lists, tuples and single values name their fields 0, 1, ... A row of a 1-d array is a "scalar"
+    of rank 0; "bytes" has no dtype and rank 1.
+    """
+    # NumPy takes None for float64 when it compares, so the key spells out which is meant.
+    return _shared(form, tuple((*field, field[2] is None) for field in fields))
+
+
+def layout_from_json(value: Any) -> Layout:
+    """The layout that a file describes. Raises ValueError unless the core can safely follow it."""
+    try:
+        form, entries = value["form"], value["fields"]
+        if len(entries) > FIELDS.get():
+            raise ValueError(FIELDS.refusal(f"a record of {len(entries):,} fields"))
+        fields = [
+            Field(name, kind, None if dtype is None else dtype_from_json(dtype), rank)
+            for name, kind, dtype, rank in entries
+        ]
+        names = [field.name for field in fields if field.name not in (KEY, PROPERTIES)]
+        if form == "dict":
+            named = all(type(name) is str for name in names)
+        else:
+            named = names == list(range(1 if form == "single" else len(names)))
+        unique = len({field.name for field in fields}) == len(fields)
+        if form in FORMS and named and unique and all(map(_is_sound, fields)):
+            return layout_of(form, fields)
+    except (TypeError, KeyError):
+        pass
+    raise ValueError("a schema is malformed")
+
+
+@functools.lru_cache(maxsize=256)
+def layout_from_text(text: bytes) -> Layout:
+    try:
+        return layout_from_json(json.loads(text))
+    except RecursionError:
+        raise ValueError("a schema is nested too deeply") from None
+
+
+def _is_sound(field: Field) -> bool:
+    name, kind, dtype, rank = field
+    if type(rank) is not int or type(name) not in (str, int):
+        return False
+    if kind in ("array", "scalar"):
+        return dtype is not None and 0 <= rank <= (MAX_RANK if kind == "array" else 0)
+    if kind == "number":
+        return dtype is not None and dtype.str in _NUMBER_DTYPES and rank == 0
+    if kind in ("list", "tuple"):
+        return (dtype is None or dtype.str in _NUMBER_DTYPES) and rank == 1
+    if kind in ("mixed-list", "mixed-tuple"):
+        return dtype is not None and dtype.kind in "biufc" and rank == 1
+    return kind in KINDS and dtype is None and rank == 1
+
+
+def missing_field(name: Name, names: Iterable[Name]) -> ValueError:
+    listed = ", ".join(map(repr, names)) or "none"
+    return ValueError(f"there is no field {name!r}; the fields are {listed}")
+
+
+def _select(entries: Mapping[Name, Any], form: str, selection: Selection) -> dict[Name, Any]:
+    for names in selection:
+        for name in names:
+            if name not in entries:
+                raise missing_field(name, entries)
+        kept = [entries[name] for name in names]
+        entries = dict(zip(names, kept, strict=True) if form == "dict" else enumerate(kept))
+    return dict(entries)
+
+
+def split_record(record: Any) -> tuple[str, Mapping[Name, Any]]:
+    """A decoded record's form, and its fields by name."""
+    if isinstance(record, Mapping):
+        return "dict", record
+    if isinstance(record, (list, tuple)):
+        return "list" if isinstance(record, list) else "tuple", dict(enumerate(record))
+    return "single", {0: record}
+
+
+def join_record(form: str, entries: dict[Name, Any]) -> Any:
+    if form == "dict":
+        return entries
+    if form == "single":
+        return entries[0]
+    return list(entries.values()) if form == "list" else tuple(entries.values())
+
+
+def select_record(record: Any, selection: Selection) -> Any:
+    """What `Layout.slots` does for a stored record, for a decoded one."""
+    form, entries = split_record(record)
+    return join_record(form, _select(entries, form, selection))
