@@ -1,0 +1,63 @@
+"""JSON with msgspec's speed and the standard library's results."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastio._codecs import inflate
+from fastio._extras import require
+from fastio._limits import DEPTH
+from fastio.errors import CorruptDataError, FormatError
+
+# Both parsers recurse on the C stack, and only Python's recursion limit stops them.
+_SAFE_RECURSION = 5000
+
+
+@functools.cache
+def _fast_parser() -> tuple[Callable[[bytes], Any], tuple[type[Exception], ...]]:
+    msgspec = require("msgspec", "JSON data")
+    return msgspec.json.Decoder().decode, (msgspec.DecodeError, ValueError)
+
+
+def loads(data: bytes) -> Any:
+    """What `json.loads` gives for `data`."""
+    if len(data) > _SAFE_RECURSION and sys.getrecursionlimit() > _SAFE_RECURSION:
+        _check_depth(data)
+    decode, refusals = _fast_parser()
+    try:
+        try:
+            return decode(data)
+        except refusals:  # NaN, Infinity, a lone surrogate, a byte-order mark; or real damage
+            return json.loads(data)
+    except RecursionError:
+        raise FormatError("the JSON is nested deeper than Python's recursion limit") from None
+    except json.JSONDecodeError as error:
+        raise CorruptDataError(f"bad JSON at character {error.pos + 1}: {error.msg}") from error
+    except ValueError as error:
+        raise CorruptDataError(f"bad JSON: {error}") from error
+
+
+def _check_depth(data: bytes) -> None:
+    text = data.decode(json.detect_encoding(data), "replace").encode()
+    outside_strings = b"".join(re.sub(rb"\\.", b"", text).split(b'"')[::2])
+    codes = np.frombuffer(outside_strings, np.uint8) | 0x20  # which makes [ and ] into { and }
+    steps = np.where(codes[(codes == ord("{")) | (codes == ord("}"))] == ord("{"), 1, -1)
+    if steps.cumsum().max(initial=0) > max(DEPTH.get(), _SAFE_RECURSION):
+        raise FormatError("the JSON is nested too deeply to parse")
+
+
+def compress(value: Any) -> bytes:
+    """One gzjson record. `json` writes it, since msgspec would turn NaN into null."""
+    return inflate.gzip(json.dumps(value).encode("ascii"))
+
+
+def decompress(data: bytes) -> Any:
+    """The value of one gzjson record."""
+    return loads(inflate.gunzip(data))

@@ -1,0 +1,97 @@
+import gzip
+import random
+import struct
+import tracemalloc
+import zlib
+
+import pytest
+
+from fastio import CorruptDataError, FormatError
+from fastio._codecs import inflate
+from tests.codecs.support import damaged
+
+
+def chunked(data, nbytes):
+    return [data[at : at + nbytes] for at in range(0, len(data), nbytes)]
+
+
+def member_with_every_header_field(data):
+    header = b"\x1f\x8b\x08\x1e" + bytes(6) + b"\x03\0abc" + b"name\0" + b"comment\0"
+    return header + struct.pack("<H", zlib.crc32(header) & 0xFFFF) + gzip.compress(data)[10:]
+
+
+def test_members_padding_and_chunk_sizes_all_give_the_same_stream():
+    rng = random.Random(0)
+    for _ in range(150):
+        parts = [rng.randbytes(rng.choice([0, 1, 700])) * rng.choice([1, 200]) for _ in range(3)]
+        del parts[rng.randrange(1, 4) :]
+        pack = rng.choice([gzip.compress, member_with_every_header_field, inflate.gzip])
+        data = b"".join(pack(part) + bytes(rng.choice([0, 0, 5, 2000])) for part in parts)
+        whole = b"".join(parts)
+        assert inflate.gunzip(data) == gzip.decompress(data) == whole
+        chunks = chunked(data, rng.choice([1, 7, 4096]))
+        assert b"".join(inflate.stream(chunks)) == whole
+        length = rng.randrange(len(whole) + 2)
+        assert b"".join(inflate.stream(chunks, max_length=length)) == whole[:length]
+
+
+def test_a_header_may_straddle_two_reads():
+    for nbytes in range(2**16 - 60, 2**16 - 15):
+        data = gzip.compress(bytes(nbytes), 0) + member_with_every_header_field(b"end")
+        assert inflate.gunzip(data) == bytes(nbytes) + b"end"
+
+
+@pytest.mark.parametrize("nbytes", [2**20 - 1, 2**20, 2**20 + 1, 3 * 2**20])
+@pytest.mark.parametrize(("wrapper", "pack"), [("gzip", gzip.compress), ("zlib", zlib.compress)])
+def test_output_may_outlast_the_input(nbytes, wrapper, pack):
+    data = pack(bytes(nbytes))
+    assert inflate.wrapper_of(data) == wrapper
+    assert b"".join(inflate.stream([data], wrapper)) == bytes(nbytes)
+
+
+@pytest.mark.parametrize(("wrapper", "pack"), [("gzip", gzip.compress), ("zlib", zlib.compress)])
+def test_every_cut_raises(wrapper, pack):
+    data = pack(bytes(range(200)) * 3)
+    for end in range(len(data)):
+        with pytest.raises(CorruptDataError, match="cut short"):
+            list(inflate.stream([data[:end]], wrapper))
+
+
+@pytest.mark.parametrize("tail", [b"x", b"\x1f", b"garbage after the end"])
+def test_bytes_after_the_last_member_raise(tail):
+    with pytest.raises(CorruptDataError):
+        inflate.gunzip(gzip.compress(b"data") + tail)
+
+
+def test_damage_never_gives_other_data():
+    rng = random.Random(1)
+    whole = bytes(rng.choices(b"abcdefgh", k=3000))
+    data = gzip.compress(whole)
+    refused = 0
+    for _ in range(3000):
+        try:
+            assert inflate.gunzip(damaged(rng, data)) == whole
+        except CorruptDataError:
+            refused += 1
+    assert refused > 2900
+
+
+@pytest.mark.parametrize("claimed", [None, 5, 2**32 - 1])
+def test_a_bomb_stops_at_the_limit_whatever_size_it_claims(monkeypatch, claimed):
+    data = gzip.compress(bytes(30_000_000), 1)
+    if claimed:
+        data = data[:-4] + struct.pack("<I", claimed)
+    monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "1000000")
+    tracemalloc.start()
+    try:
+        with pytest.raises(FormatError, match="FASTIO_MAX_UNPACKED_BYTES"):
+            inflate.gunzip(data)
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_data_of_exactly_the_limit_is_unpacked(monkeypatch):
+    monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "1000")
+    assert inflate.gunzip(gzip.compress(bytes(1000))) == bytes(1000)
+    assert inflate.gunzip(gzip.compress(bytes(500)) * 2) == bytes(1000)
