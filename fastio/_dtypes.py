@@ -73,3 +73,16 @@ def _parse(value: Any) -> np.dtype[Any]:
     elif _EXTENDED.fullmatch(value):
         return extended_dtype(value)
     raise TypeError(value)
+
+
+def as_dtype(value: Any) -> np.dtype[Any]:
+    """The native-order dtype that a user means by a name, a NumPy type or a torch dtype."""
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    if isinstance(value, str) and _EXTENDED.fullmatch(value):
+        return extended_dtype(value)
+    try:
+        dtype = np.dtype(value)
+    except TypeError:
+        raise ValueError(f"{value!r} is not a dtype") from None
+    return dtype if dtype.isnative else dtype.newbyteorder("=")

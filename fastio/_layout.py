@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import json
 from collections.abc import Iterable, Mapping
@@ -11,14 +12,19 @@ import numpy as np
 
 from fastio._dtypes import dtype_from_json, dtype_to_json
 from fastio._limits import FIELDS, MAX_RANK
+from fastio.errors import FormatError
 
-Name = str | int
+
+class Hidden(enum.Enum):
+    """The names of what is stored beside a record's fields, and their numbers in a schema."""
+
+    KEY = -1
+    PROPERTIES = -2
+
+
+Name = str | int | Hidden
 # The arguments of each `select` in turn. Positions are renumbered by one, so they can't be merged.
 Selection = tuple[tuple[Name, ...], ...]
-
-# Stored beside a record's fields, under names that no field can have.
-KEY = -1
-PROPERTIES = -2
 
 FORMS = ("dict", "list", "tuple", "single")
 KINDS = (
@@ -58,15 +64,18 @@ class Layout:
 
     def slots(self, selection: Selection = ()) -> dict[Name, int]:
         """The position in `fields` of each field that a reader sees, by the name that it sees."""
-        slots = {field.name: slot for slot, field in enumerate(self.fields)}
-        if selection not in (((KEY,),), ((PROPERTIES,),)):
-            slots = {name: slot for name, slot in slots.items() if name not in (KEY, PROPERTIES)}
-            return _select(slots, self.form, selection)
-        return {0: slots[name] for name in selection[0] if name in slots}
+        names = enumerate(field.name for field in self.fields)
+        slots: dict[Name, int] = {name: at for at, name in names if not isinstance(name, Hidden)}
+        return _select(slots, self.form, selection)
 
     def to_json(self) -> dict[str, Any]:
         fields = [
-            [name, kind, None if dtype is None else dtype_to_json(dtype), rank]
+            [
+                name.value if isinstance(name, Hidden) else name,
+                kind,
+                None if dtype is None else dtype_to_json(dtype),
+                rank,
+            ]
             for name, kind, dtype, rank in self.fields
         ]
         return {"form": self.form, "fields": fields}
@@ -92,12 +101,17 @@ def layout_from_json(value: Any) -> Layout:
     try:
         form, entries = value["form"], value["fields"]
         if len(entries) > FIELDS.get():
-            raise ValueError(FIELDS.refusal(f"a record of {len(entries):,} fields"))
+            raise FormatError(FIELDS.refusal(f"a record of {len(entries):,} fields"))
         fields = [
-            Field(name, kind, None if dtype is None else dtype_from_json(dtype), rank)
+            Field(
+                Hidden(name) if name in (-1, -2) else name,
+                kind,
+                None if dtype is None else dtype_from_json(dtype),
+                rank,
+            )
             for name, kind, dtype, rank in entries
         ]
-        names = [field.name for field in fields if field.name not in (KEY, PROPERTIES)]
+        names = [field.name for field in fields if not isinstance(field.name, Hidden)]
         if form == "dict":
             named = all(type(name) is str for name in names)
         else:
@@ -120,7 +134,7 @@ def layout_from_text(text: bytes) -> Layout:
 
 def _is_sound(field: Field) -> bool:
     name, kind, dtype, rank = field
-    if type(rank) is not int or type(name) not in (str, int):
+    if type(rank) is not int or type(name) not in (str, int, Hidden):
         return False
     if kind in ("array", "scalar"):
         return dtype is not None and 0 <= rank <= (MAX_RANK if kind == "array" else 0)
@@ -129,7 +143,7 @@ def _is_sound(field: Field) -> bool:
     if kind in ("list", "tuple"):
         return (dtype is None or dtype.str in _NUMBER_DTYPES) and rank == 1
     if kind in ("mixed-list", "mixed-tuple"):
-        return dtype is not None and dtype.kind in "biufc" and rank == 1
+        return dtype is not None and dtype.kind in "biuf" and dtype.isnative and rank == 1
     return kind in KINDS and dtype is None and rank == 1
 
 

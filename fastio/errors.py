@@ -53,8 +53,14 @@ class IncompleteFileWarning(UserWarning):
     """The file's saver is still running, or never closed it cleanly."""
 
 
+def place(path: str | None, index: int | None = None) -> str:
+    """How a message names a file, a record, or both."""
+    if index is None:
+        return str(path)
+    return f"record {index}" if path is None else f"{path}, record {index}"
+
+
 def corrupt(path: str, cause: str, index: int | None = None) -> CorruptDataError:
     """A CorruptDataError whose message names the file, the record and the cause."""
-    if index is None:
-        return CorruptDataError(f"{path}: {cause}", path)
-    return CorruptDataError(f"{path}, record {index}: {cause}", path, int(index))
+    index = None if index is None else int(index)
+    return CorruptDataError(f"{place(path, index)}: {cause}", path, index)

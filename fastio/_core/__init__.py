@@ -21,6 +21,7 @@ try:
         extent_of,
         instruction_set,
         permute,
+        read_spans,
         scan_tfrecord,
         start_writeback,
     )
@@ -52,6 +53,7 @@ __all__ = [
     "extent_of",
     "instruction_set",
     "permute",
+    "read_spans",
     "scan_tfrecord",
     "start_writeback",
 ]

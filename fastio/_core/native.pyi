@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastio._layout import Layout, Selection
+from fastio._layout import Hidden, Layout, Name, Selection
 
 def instruction_set() -> str:
     """The vector code in use: "avx512", "avx2", "neon" or "portable"."""
@@ -60,6 +60,9 @@ class Span:
         self, source: Source, offset: int, dtype: DTypeLike, shape: Sequence[int]
     ) -> None: ...
     def read(self, index: int | None = None) -> NDArray[Any]: ...
+
+def read_spans(record: Any, index: int) -> Any:
+    """The record, with an array in place of each Span."""
 
 class Segment:
     """Where the records of one file are, in a form that the core follows without Python."""
@@ -124,6 +127,8 @@ class Catalog:
         self, segments: Sequence[Segment | None], counts: Sequence[int], verify: bool
     ) -> None: ...
     def read(self, indices: NDArray[np.int64], selection: Selection = ()) -> list[Any]: ...
+    def read_hidden(self, indices: NDArray[np.int64], name: Hidden) -> list[Any]:
+        """Each record's key or properties, or None where it has none."""
 
 class Recipe:
     def __init__(
@@ -162,7 +167,7 @@ class Request:
     def batch(self, allocate: Callable[[int], NDArray[np.uint8]] | None = None) -> Any:
         """The batch. `allocate(nbytes)` gives the 64-byte-aligned memory for all its arrays."""
 
-    def lengths(self, field: str | int) -> NDArray[np.int64]:
+    def lengths(self, field: Name) -> NDArray[np.int64]:
         """Each row's first dimension, or -1 where only the value itself can tell."""
 
     def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

@@ -6,6 +6,11 @@ A format is a module, listed in `fastio.formats.NAMES`, with
     sniff(probe: Probe) -> bool               whether this file or folder is in the format
     open_shard(path: str, options: Options) -> Shard
 
+and, if it needs them,
+
+    WHOLE_FOLDER = True                       a folder is one dataset, never a set of shards
+    arrange(shards, options, excluded)        check and order the shards that a folder holds
+
 It deals with one file (or one folder that is a single dataset). Shards, globs, field selection,
 subsets, padding, threads, descriptors and pickling are common to all formats.
 """
@@ -66,6 +71,8 @@ class Shard:
     incomplete: str | None = None
     # False where a segment's batches need Python all the same, as compressed ones do.
     gil_free = True
+    # False where `field_names` may leave some out, so that asking for another is no error yet.
+    fields_known = True
 
     def __init__(self, path: str, count: int, identity: Hashable = None) -> None:
         """`identity` must differ when the file is opened again and holds other records.

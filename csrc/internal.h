@@ -1,0 +1,157 @@
+/* What the core's files share among themselves. Include it first. */
+#ifndef FIO_INTERNAL_H
+#define FIO_INTERNAL_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "fastio.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "fastio needs a little-endian processor"
+#endif
+_Static_assert(sizeof(size_t) == 8, "fastio needs a 64-bit processor");
+
+#define FIO_INLINE static inline __attribute__((always_inline))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define TRY(call) \
+    do { \
+        fio_status status_ = (call); \
+        if (UNLIKELY(status_ != FIO_OK)) \
+            return status_; \
+    } while (0)
+
+FIO_INLINE uint64_t min_u64(uint64_t a, uint64_t b) { return a < b ? a : b; }
+FIO_INLINE uint16_t load_u16(const void *p) { uint16_t v; memcpy(&v, p, 2); return v; }
+FIO_INLINE uint32_t load_u32(const void *p) { uint32_t v; memcpy(&v, p, 4); return v; }
+FIO_INLINE uint64_t load_u64(const void *p) { uint64_t v; memcpy(&v, p, 8); return v; }
+
+FIO_INLINE bool fio_within(const fio_source *source, uint64_t offset, uint64_t nbytes)
+{
+    return offset <= source->size && nbytes <= source->size - offset;
+}
+
+/* False if a dimension is negative or the product is not below 2**63. */
+FIO_INLINE bool fio_product(uint64_t unit, const int64_t *dims, uint32_t rank, uint64_t *out)
+{
+    int64_t product = (int64_t)unit;
+    bool bad = false;
+    for (uint32_t axis = 0; axis < rank; axis++)
+        bad |= (dims[axis] < 0) | __builtin_mul_overflow(product, dims[axis], &product);
+    *out = (uint64_t)product;
+    return !bad;
+}
+
+/* ---- Kernels: cpu.c picks one set. CRC kernels work on the register, without the inversions. */
+
+typedef struct {
+    uint32_t (*crc)(uint32_t state, const uint8_t *data, size_t nbytes);
+    uint32_t (*copy_crc)(uint32_t state, uint8_t *out, const uint8_t *data, size_t nbytes);
+    /* False if a value is unfit. `in` may be unaligned. */
+    bool (*convert)(const fio_conversion *how, uint8_t *out, const uint8_t *in, size_t count);
+    void (*fill)(uint8_t *out, const uint8_t *item, size_t item_nbytes, size_t count);
+} fio_kernels;
+
+extern fio_kernels fio_active;
+
+/* Each replaces the kernels that it has better versions of, or returns false. */
+bool fio_select_portable(fio_kernels *kernels);
+bool fio_select_avx2(fio_kernels *kernels);
+bool fio_select_avx512(fio_kernels *kernels);
+bool fio_select_neon(fio_kernels *kernels);
+
+/* x to this power, modulo the CRC32C polynomial, bit-reflected. */
+uint32_t fio_crc_power(uint64_t exponent);
+uint32_t fio_copy_then_crc(uint32_t state, uint8_t *out, const uint8_t *data, size_t nbytes);
+
+/* ---- guard.c */
+
+/* Runs the function, and returns FIO_SHRUNK if it faults on a mapping. It is then abandoned where
+ * it stands, so it must hold no lock and own no memory while it touches one. */
+fio_status fio_guarded(fio_status (*function)(void *), void *argument);
+void fio_guard_init(void);
+
+/* ---- descriptors.c */
+
+void fio_descriptors_init(void);
+void fio_descriptor_keep(fio_source *source, int fd);
+void fio_descriptor_forget(fio_source *source);
+fio_status fio_descriptor_borrow(fio_source *source, int *fd);
+void fio_descriptor_return(fio_source *source, int fd);
+
+/* ---- source.c. These run inside a guard, on ranges that are within the source. */
+
+fio_status fio_source_reopen(const fio_source *source, int *fd);
+fio_status fio_source_copy(fio_source *source, uint64_t offset, uint64_t nbytes, void *out);
+/* A cut inside a mapping's last page reads as zeros with no signal. Call this after reading. */
+fio_status fio_source_intact(const fio_source *source);
+
+/* ---- hints.c: many reads in flight for a cold disk, and no system calls for a warm one. */
+
+typedef struct {
+    fio_source *source;
+    uint64_t start, end;
+} fio_hints;
+
+void fio_expect_cold(void);
+bool fio_is_cold(void);
+void fio_observe_disk(void);
+void fio_hint(fio_hints *hints, fio_source *source, uint64_t offset, uint64_t nbytes);
+void fio_hints_flush(fio_hints *hints);
+
+/* ---- buffers.c */
+
+void fio_buffers_init(void);
+
+/* ---- The stages of a request. They run inside a guard. */
+
+/* Says where a failure would be. The barrier keeps the store ahead of a read that faults. */
+FIO_INLINE void fio_at_row(fio_request *request, size_t row)
+{
+    request->problem.row = row;
+    __asm__ volatile("" : : "m"(request->problem));
+}
+
+void *fio_request_grow(fio_request *request, size_t nbytes);
+
+FIO_INLINE void *fio_allocate(fio_request *request, size_t nbytes)
+{
+    uint8_t *memory = request->free_start;
+    if (UNLIKELY(nbytes > (size_t)(request->free_end - memory)))
+        return fio_request_grow(request, nbytes);
+    request->free_start += (nbytes + 15) & ~(size_t)15;
+    return memory;
+}
+
+FIO_INLINE fio_span fio_span_at(fio_source *source, uint64_t offset, uint64_t nbytes,
+                                const int64_t *dims)
+{
+    return (fio_span){.data = source->map ? source->map + offset : NULL, .source = source,
+                      .offset = offset, .nbytes = nbytes, .dims = dims};
+}
+
+FIO_INLINE const fio_span *fio_input_span(const fio_output *output, const fio_row *row)
+{
+    return &row->spans[output->inputs[row->variant].slot];
+}
+
+FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *span)
+{
+    return span->dims[0] < output->max_length ? span->dims[0] : output->max_length;
+}
+
+fio_status fio_locate(fio_request *request);
+fio_status fio_locate_frames(fio_request *request);
+fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
+fio_status fio_match_recipe(fio_request *request);
+fio_status fio_plan(fio_request *request);
+fio_status fio_gather(fio_request *request);
+fio_status fio_fetch(fio_request *request);
+fio_status fio_check(fio_request *request);
+
+#endif

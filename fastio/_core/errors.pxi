@@ -1,0 +1,63 @@
+# The one table from a status to an exception.
+
+cdef dict _DAMAGE = {
+    FIO_REPLACED: "the file was replaced or changed after it was opened",
+    FIO_SHRUNK: "the file was cut short after it was opened, or its disk failed",
+    FIO_OUT_OF_BOUNDS: "the data runs past the end of the file, which is cut short or damaged",
+    FIO_BAD_HEADER: "the record's header or its index entry is damaged",
+    FIO_BAD_CHECKSUM: "the data does not match its checksum",
+}
+
+cdef dict _MISFITS = {
+    FIO_SHAPES_DIFFER: "has shape {shape} where {other} has {other_shape}; {output.shape_advice}",
+    FIO_TOO_LONG: "has length {shape[0]:,}, more than length={widest}; max_length= would cut it",
+    FIO_UNFIT_VALUE: "holds a value that {output.dtype} can't hold{output.shift_note}",
+    FIO_OFFSETS_OVERFLOW: "packs to more elements than int32 offsets can count",
+}
+
+
+cdef file_error(fio_status status, int error, path, index, str detail=""):
+    if status == FIO_OS_ERROR:
+        return OSError(error, os.strerror(error), path)
+    if status == FIO_NO_MEMORY:
+        return MemoryError()
+    if status == FIO_NOT_A_FILE:
+        return FormatError(f"{path}: not a regular file")
+    return corrupt(path or "an array in memory", _DAMAGE[status] + detail, index)
+
+
+cdef request_error(Request request):
+    cdef fio_problem *problem = &request.c.problem
+    cdef fio_row *row = &request.c.rows[problem.row]
+    if problem.status == FIO_NO_MEMORY:
+        return MemoryError()
+    if problem.status < FIO_SHAPES_DIFFER:
+        path, number = request.origin(problem.row)
+        detail = ""
+        if row.layout != NULL and problem.slot < row.layout.n_fields:
+            if row.segment == NULL and isinstance(request.values[problem.row][problem.slot], Span):
+                path = request.values[problem.row][problem.slot].source.path
+            elif problem.status == FIO_BAD_CHECKSUM:
+                detail = f" ({field_label(packing_at(row).names[problem.slot])})"
+        return file_error(problem.status, problem.error, path, number, detail)
+
+    output = (<Recipe>request.c.recipe.owner).outputs[problem.output]
+    subject = f"{request.where(problem.row)}: field {output.source!r}"
+    if problem.status == FIO_TOO_LARGE:
+        return ValueError(_limits.BATCH_BYTES.refusal(f"{subject} makes a batch that"))
+    return ValueError(subject + " " + _MISFITS[problem.status].format(
+        output=output,
+        widest=max(output.widths, default=0),
+        shape=request.shape(problem.row, problem.output),
+        other=request.where(0),
+        other_shape=request.shape(0, problem.output),
+    ))
+
+
+cdef str field_label(name):
+    return name.name.lower() if isinstance(name, Hidden) else f"field {name!r}"
+
+
+cdef uint64_t limit_of(limit, const char *variable) except? 0:
+    # getenv spares the batch path a look into os.environ.
+    return limit.get() if getenv(variable) else limit.default

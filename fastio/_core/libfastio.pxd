@@ -1,0 +1,172 @@
+# The parts of csrc/fastio.h that the binding uses. The header says what they mean.
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+cdef extern from "fastio.h" nogil:
+    enum:
+        FIO_MAX_RANK, FIO_ALIGNMENT, FIO_MAX_VARINT_NBYTES
+        FIO_FRAME_FIXED_NBYTES, FIO_FRAME_MAX_HEADER_NBYTES, FIO_FRAME_INLINE_SCHEMA
+        FIO_FRAME_PACKED, FIO_SPAN_PACKED
+        FIO_VALUES, FIO_LENGTHS, FIO_MASK, FIO_OFFSETS, FIO_POSITIONS, FIO_N_ARRAYS
+
+    ctypedef enum fio_status:
+        FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_UNPACK, FIO_NEEDS_MEMORY
+        FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
+        FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
+        FIO_SHAPES_DIFFER, FIO_TOO_LONG, FIO_UNFIT_VALUE, FIO_TOO_LARGE, FIO_OFFSETS_OVERFLOW
+    ctypedef enum fio_io:
+        FIO_IO_AUTO, FIO_IO_MMAP, FIO_IO_PREAD
+    ctypedef enum fio_locator:
+        FIO_FRAMES, FIO_TABLE, FIO_STRIDE
+    ctypedef enum fio_mode:
+        FIO_PAD, FIO_PACK, FIO_LOAD
+    ctypedef enum fio_type:
+        FIO_U8
+
+    void fio_init()
+    bint fio_use_isa(const char *name)
+    const char *fio_isa()
+    uint32_t fio_crc32c(uint32_t crc, const void *data, size_t nbytes)
+    void fio_permute(uint64_t size, uint64_t key, uint64_t start, size_t count, int64_t *out)
+    void *fio_buffer_acquire(size_t nbytes)
+    void fio_buffer_release(void *buffer)
+
+    ctypedef struct fio_source:
+        const uint8_t *map
+        uint64_t size
+        int64_t mtime_ns
+    fio_status fio_source_open(fio_source *source, const char *path, fio_io io, bint growing)
+    fio_status fio_source_narrow(fio_source *source, uint64_t size)
+    fio_status fio_source_read(fio_source *source, uint64_t offset, uint64_t nbytes, void *out)
+    void fio_source_close(fio_source *source)
+    void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes)
+    fio_status fio_scan_tfrecord(fio_source *source, uint64_t *position, size_t capacity,
+                                 int64_t *offsets, int64_t *sizes, uint32_t *checksums,
+                                 size_t *count)
+
+    ctypedef struct fio_field:
+        uint32_t rank
+        uint64_t item_nbytes
+    ctypedef struct fio_layout:
+        const fio_field *fields
+        uint32_t n_fields, n_dims
+        void *owner
+    ctypedef struct fio_segment:
+        fio_locator locator
+        fio_source *source
+        const fio_layout **layouts
+        size_t n_layouts
+        const int64_t *offsets
+        const int64_t *dims
+        const int64_t *which
+        const int64_t *dims_starts
+        const uint32_t *checksums
+        const int64_t *extents
+        const int64_t *numbers
+        uint64_t indexed
+        uint32_t salt
+        void *owner
+    ctypedef struct fio_catalog:
+        const fio_segment **segments
+        const int64_t *starts
+        size_t n_segments
+        bint verify
+    ctypedef struct fio_index_slot:
+        uint64_t extent, place, capacity
+    fio_index_slot fio_index_slot_of(uint64_t number)
+    uint8_t *fio_put_varint(uint8_t *out, uint64_t value)
+    void fio_seal_frame(uint8_t *header, uint32_t header_nbytes, uint32_t salt, uint64_t number)
+
+    ctypedef struct fio_conversion:
+        bint convert
+        uint32_t swap_nbytes, lanes
+        fio_type from_ "from"
+        fio_type to
+        uint64_t low, high, shift
+        double real_low, real_high, real_shift
+    ctypedef struct fio_input:
+        uint32_t slot
+        uint64_t item_nbytes
+        fio_conversion conversion
+    ctypedef struct fio_output:
+        fio_mode mode
+        uint32_t rank
+        uint64_t item_nbytes
+        const fio_input *inputs
+        bint wanted[FIO_N_ARRAYS]
+        bint same_shape, pad_left
+        int64_t max_length, multiple_of
+        const int64_t *widths
+        size_t n_widths
+        const uint8_t *fill
+        const uint8_t *first
+    ctypedef struct fio_variant:
+        const fio_layout *layout
+        const void *selection
+    ctypedef struct fio_recipe:
+        const fio_variant *variants
+        size_t n_variants
+        const fio_output *outputs
+        size_t n_outputs
+        void *owner
+
+    ctypedef struct fio_span:
+        const uint8_t *data
+        fio_source *source
+        uint64_t offset, nbytes
+        const int64_t *dims
+        uint8_t *destination
+        uint32_t crc, flags
+    ctypedef struct fio_row:
+        const fio_layout *layout
+        const void *selection
+        fio_span *spans
+        const fio_segment *segment
+        uint64_t number, offset, end
+        const uint8_t *header
+        uint32_t variant
+        bint verify
+    ctypedef struct fio_array:
+        uint8_t *data
+        uint64_t nbytes
+    ctypedef struct fio_result:
+        int64_t dims[FIO_MAX_RANK]
+        fio_array arrays[FIO_N_ARRAYS]
+    ctypedef struct fio_problem:
+        fio_status status
+        int error
+        size_t row, output
+        uint32_t slot
+    ctypedef struct fio_request:
+        const fio_recipe **known
+        size_t n_known
+        const fio_recipe *recipe
+        uint64_t limit_nbytes
+        bint own_memory
+        fio_row *rows
+        size_t n_rows
+        fio_variant *variants
+        size_t n_variants
+        fio_result *results
+        uint64_t total_nbytes
+        fio_problem problem
+        bint packed
+    fio_status fio_request_init(fio_request *request, size_t n_rows)
+    void fio_request_free(fio_request *request)
+    void *fio_request_allocate(fio_request *request, size_t nbytes)
+    void fio_request_add(fio_request *request, const fio_catalog *catalog, const int64_t *indices,
+                         const int64_t *rows, size_t count, const void *selection)
+    fio_status fio_request_locate(fio_request *request)
+    fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout)
+    fio_status fio_request_fetch(fio_request *request)
+    fio_status fio_request_check(fio_request *request)
+    fio_status fio_request_run(fio_request *request)
+    bint fio_request_is_done(const fio_request *request)
+    void fio_request_place(fio_request *request, uint8_t *memory)
+
+    ctypedef struct fio_workers:
+        pass
+    fio_workers *fio_workers_start(unsigned n_threads)
+    void fio_workers_submit(fio_workers *workers, fio_request *request)
+    bint fio_workers_poll(fio_workers *workers, const fio_request *request)
+    void fio_workers_wait(fio_workers *workers, fio_request *request)
+    void fio_workers_stop(fio_workers *workers)

@@ -1,0 +1,62 @@
+# cython: auto_pickle=False
+"""The one extension module. Its parts are the .pxi files; native.pyi describes what it exports."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.buffer cimport (
+    PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer,
+)
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyTypeObject
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.errno cimport errno
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport getenv
+from libc.string cimport memcpy, memset
+from posix.unistd cimport getpid
+
+from fastio._core.libfastio cimport *
+
+import functools
+import json
+import operator
+import os
+import sys
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+
+from fastio import _limits
+from fastio._dtypes import dtype_from_json, dtype_to_json, extended_dtype
+from fastio._layout import KINDS, Hidden, layout_from_text, layout_of, missing_field
+from fastio._zstd import unpack_frames
+from fastio.errors import CorruptDataError, FormatError, corrupt, place
+
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall(const char *where) except -1
+    void Py_LeaveRecursiveCall()
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(PyTypeObject *kind, cnp.dtype dtype, int rank, cnp.npy_intp *dims,
+                                cnp.npy_intp *strides, void *data, int flags, void *parent)
+
+cnp.import_array()
+fio_init()
+
+include "errors.pxi"
+include "memory.pxi"
+include "tools.pxi"
+include "source.pxi"
+include "objects.pxi"
+include "values.pxi"
+include "segments.pxi"
+include "recipe.pxi"
+include "request.pxi"
+include "unpack.pxi"
+include "records.pxi"
+include "workers.pxi"
+include "writer.pxi"

@@ -1,0 +1,64 @@
+# The step between fetching compressed fields and using them.
+
+@cython.final
+cdef class Unpacker:
+    """Swaps compressed spans for their contents, in one call to the codec."""
+
+    cdef Request request
+    cdef Buffer wanted  # row, slot, stored size and unpacked size
+    cdef uint64_t limit_nbytes
+
+    def __cinit__(self, Request request):
+        self.request, self.wanted = request, Buffer.__new__(Buffer)
+        self.limit_nbytes = limit_of(_limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
+
+    cdef int want(self, size_t at, uint32_t slot) except -1:
+        cdef fio_row *row = &self.request.c.rows[at]
+        cdef fio_span *span = &row.spans[slot]
+        if not span.flags & FIO_SPAN_PACKED:
+            return 0
+        cdef uint64_t[4] entry = [at, slot, span.nbytes, row.layout.fields[slot].item_nbytes]
+        for axis in range(row.layout.fields[slot].rank):
+            entry[3] *= span.dims[axis]
+        if entry[3] > self.limit_nbytes:
+            refusal = _limits.UNPACKED_BYTES.refusal(f"a field that unpacks to {entry[3]:,} bytes")
+            raise FormatError(f"{self.request.where(at)}: {refusal}")
+        span.flags &= ~FIO_SPAN_PACKED
+        return self.wanted.add(entry, sizeof(entry))
+
+    cdef inline fio_span *span(self, size_t k) noexcept:
+        cdef uint64_t *entry = <uint64_t *>self.wanted.data + 4 * k
+        return &self.request.c.rows[entry[0]].spans[entry[1]]
+
+    cdef int run(self) except -1:
+        cdef uint64_t *entries = <uint64_t *>self.wanted.data
+        cdef size_t count = self.wanted.used // 32, k
+        cdef uint64_t stored_nbytes = 0, unpacked_nbytes = 0
+        if count == 0:
+            return 0
+        cdef cnp.ndarray ranges = new_int64s(2 * count), sizes = new_int64s(count)
+        for k in range(count):
+            int64s(ranges)[2 * k], int64s(ranges)[2 * k + 1] = stored_nbytes, entries[4 * k + 2]
+            int64s(sizes)[k] = entries[4 * k + 3]
+            stored_nbytes += entries[4 * k + 2]
+            unpacked_nbytes += entries[4 * k + 3]
+            if max(stored_nbytes, unpacked_nbytes) > self.request.c.limit_nbytes:
+                refusal = _limits.BATCH_BYTES.refusal("the batch, unpacked,")
+                raise ValueError(f"{self.request.where(entries[4 * k])}: {refusal}")
+        cdef PooledBuffer stored = pooled(fio_buffer_acquire(stored_nbytes), stored_nbytes)
+        for k in range(count):
+            self.span(k).destination = <uint8_t *>stored.data + int64s(ranges)[2 * k]
+        self.request.step(fio_request_fetch, self.request.is_one_mapped_row())
+
+        contents, bad = unpack_frames(stored, ranges, sizes)
+        if bad is not None:
+            raise self.request.undecodable(entries[4 * <size_t>bad], "its zstd data is damaged")
+        self.request.owners.append(contents)
+        cdef Py_buffer view
+        for k in range(count):
+            PyObject_GetBuffer(contents[k], &view, PyBUF_SIMPLE)
+            self.span(k).data, self.span(k).nbytes = <uint8_t *>view.buf, view.len
+            PyBuffer_Release(&view)
+            if self.span(k).nbytes != entries[4 * k + 3]:
+                raise self.request.undecodable(entries[4 * k], "it unpacks to the wrong size")
+        return 0

@@ -1,0 +1,210 @@
+# Records as .fio frames. All that happens per saved record is here; the rest is in fastio._fio.
+
+cdef enum:
+    MAX_COLUMNS = 8
+    BUFFERED_NBYTES = 1 << 20
+    MIN_PACKED_NBYTES = 64
+
+cdef uint32_t NO_LENGTH = 0xFFFFFFFFu
+
+
+@cython.final
+cdef class Schema:
+    cdef Packing packing
+    cdef uint16_t number
+    cdef bytes text  # if it goes in each frame
+    cdef int[MAX_COLUMNS] column_slots
+    cdef cnp.ndarray ranges  # the least and the greatest of each dimension so far
+
+
+@cython.final
+cdef class FrameWriter:
+    cdef readonly int64_t position, count, pending
+    cdef readonly list columns, column_crcs
+    cdef object sink, register, compress
+    cdef uint32_t salt
+    cdef Splitter splitter
+    cdef Schema schema
+    cdef dict schemas, all_ranges
+    cdef Buffer buffered, header
+    cdef list entries  # a Buffer for the offsets, and one for each column
+
+    def __cinit__(self, write, register, compress, salt, position, count, columns, column_crcs):
+        self.sink, self.register, self.compress, self.salt = write, register, compress, salt
+        self.position, self.count = position, count
+        self.columns, self.column_crcs = columns, list(column_crcs)
+        self.splitter = Splitter.__new__(Splitter)
+        self.splitter.saving = True
+        self.schemas, self.all_ranges = {}, {}
+        self.buffered, self.header = Buffer.__new__(Buffer), Buffer.__new__(Buffer)
+        self.entries = [Buffer.__new__(Buffer) for _ in range(1 + MAX_COLUMNS)]
+
+    cdef Schema schema_for(self, Packing packing):
+        cdef Schema schema = self.schemas.get(packing)
+        if schema is not None:
+            return schema
+        schema = Schema.__new__(Schema)
+        schema.packing = packing
+        registered = self.register(packing.layout)
+        ranges = np.tile(np.array([INT64_MAX, 0], INT64), packing.c.n_dims)
+        if isinstance(registered, bytes):
+            schema.number, schema.text, schema.ranges = FIO_FRAME_INLINE_SCHEMA, registered, ranges
+        else:
+            schema.number = registered
+            schema.ranges = self.all_ranges.setdefault(registered, ranges)
+        measured = {
+            name: slot for name, slot in packing.slots(NO_SELECTION).items()
+            if packing.c.fields[slot].rank and packing.kinds[slot] < STR
+        }
+        if self.columns is None:
+            self.columns = list(measured)[:MAX_COLUMNS]
+        for k, name in enumerate(self.columns):
+            schema.column_slots[k] = measured.get(name, -1)
+        if len(self.schemas) >= 4096:
+            self.schemas.clear()
+        if schema.text is None:
+            self.schemas[packing] = schema
+        return schema
+
+    cdef int pack(self, Part part) except -1:
+        """Swaps the field for its compressed form, and returns whether that was worth it."""
+        limit = limit_of(_limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
+        if not MIN_PACKED_NBYTES <= part.nbytes <= min(limit, _limits.UNPACKED_BYTES.default):
+            return False
+        cdef bytes packed = self.compress(self.view(part))
+        if <uint64_t>len(packed) >= part.nbytes:
+            return False
+        part.hold(packed)
+        return True
+
+    cdef view(self, Part part):
+        cdef int64_t nbytes = part.nbytes
+        return new_array(UINT8, 1, &nbytes, <void *>part.data, part)
+
+    cdef int64_t encode_header(self, Schema schema, list parts) except -1:
+        """Builds the frame's header, and returns the size of the whole frame."""
+        cdef Buffer header = self.header
+        cdef Part part
+        cdef uint32_t word
+        cdef uint64_t nbytes = 0
+        cdef int axis
+        cdef bint packed
+        header.used = 0
+        header.reserve(FIO_FRAME_FIXED_NBYTES)
+        header.used = FIO_FRAME_FIXED_NBYTES
+        if schema.text is not None:
+            word = len(schema.text)
+            header.add(&word, 4)
+            header.add(bytes_at(schema.text), word)
+        for part in parts:
+            for axis in range(part.rank):
+                header.add_varint(part.dims[axis])
+            if self.compress is not None:
+                packed = self.pack(part)
+                header.add_varint(part.nbytes if packed else 0)
+            word = fio_crc32c(0, part.data, part.nbytes)
+            header.add(&word, 4)
+            nbytes += part.nbytes
+        if header.used > FIO_FRAME_MAX_HEADER_NBYTES:
+            raise ValueError(f"the record's names and shapes take {header.used:,} bytes; "
+                             f"the limit is {<int>FIO_FRAME_MAX_HEADER_NBYTES:,}")
+        word = header.used
+        memcpy(header.data + 4, &word, 4)
+        memcpy(header.data + 8, &schema.number, 2)
+        header.data[10] = 0 if self.compress is None else FIO_FRAME_PACKED
+        fio_seal_frame(header.data, word, self.salt, self.count)
+        return nbytes + word
+
+    def append(self, record, key, properties):
+        cdef list parts = self.splitter.split(record, key, properties)
+        if self.schema is None or self.schema.packing is not self.splitter.packing:
+            self.schema = self.schema_for(self.splitter.packing)
+        cdef int64_t nbytes = self.encode_header(self.schema, parts)
+        cdef Part part
+        self.reserve_entry()
+        if self.buffered.used + nbytes > BUFFERED_NBYTES:
+            self.drain()
+        if nbytes > BUFFERED_NBYTES:
+            self.write_through(parts)
+        else:
+            self.buffered.reserve(nbytes)
+            self.buffered.add(self.header.data, self.header.used)
+            for part in parts:
+                self.buffered.add(part.data, part.nbytes)
+        # Nothing from here on can fail or be interrupted.
+        self.add_entry(self.position, parts)
+        self.position += nbytes
+        cdef int64_t *bounds = int64s(self.schema.ranges)
+        cdef int axis
+        for part in parts:
+            for axis in range(part.rank):
+                bounds[0] = min(bounds[0], part.dims[axis])
+                bounds[1] = max(bounds[1], part.dims[axis])
+                bounds += 2
+
+    cdef int write_through(self, list parts) except -1:
+        """Writes a large frame at `position`, without copying its large fields."""
+        cdef Buffer small = self.header
+        cdef int64_t at = self.position
+        cdef Part part
+        for part in parts:
+            if small.used + part.nbytes <= BUFFERED_NBYTES:
+                small.add(part.data, part.nbytes)
+                continue
+            self.sink(at, small)
+            self.sink(at + small.used, self.view(part))
+            at += small.used + part.nbytes
+            small.used = 0
+        self.sink(at, small)
+        return 0
+
+    cdef int reserve_entry(self) except -1:
+        for k in range(1 + len(self.columns)):
+            (<Buffer>self.entries[k]).reserve(8)
+        return 0
+
+    cdef int add_entry(self, int64_t offset, list parts) except -1:
+        cdef uint32_t length
+        cdef Py_ssize_t k
+        (<Buffer>self.entries[0]).add(&offset, 8)
+        for k in range(len(self.columns)):
+            length = NO_LENGTH
+            if parts is not None and self.schema.column_slots[k] >= 0:
+                length = min((<Part>parts[self.schema.column_slots[k]]).dims[0], <int64_t>NO_LENGTH)
+            (<Buffer>self.entries[1 + k]).add(&length, 4)
+        self.count += 1
+        self.pending += 1
+        return 0
+
+    def adopt(self, int64_t offset):
+        if self.columns is None:
+            self.columns = []
+        self.reserve_entry()
+        self.add_entry(offset, None)
+
+    def write(self, bytes data not None, int64_t hole=0):
+        self.drain()
+        cdef int64_t start = self.position
+        self.sink(start, data)
+        self.position += len(data) + hole
+        return start
+
+    cpdef drain(self):
+        if self.buffered.used:
+            self.sink(self.position - self.buffered.used, self.buffered)
+            self.buffered.used = 0
+
+    def index_entries(self):
+        return [(<Buffer>entry).to_bytes() for entry in self.entries[:1 + len(self.columns or ())]]
+
+    def clear_index(self):
+        cdef Buffer entry
+        for k, entry in enumerate(self.entries):
+            if entry.used:
+                self.column_crcs[k] = fio_crc32c(self.column_crcs[k], entry.data, entry.used)
+                entry.used = 0
+        self.pending = 0
+
+    def ranges(self, schema):
+        ranges = self.all_ranges.get(schema)
+        return None if ranges is None else ranges.reshape(-1, 2).tolist()

@@ -1,0 +1,187 @@
+"""A saver's file: every system call that makes, locks, writes or syncs it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from fastio._core import start_writeback
+from fastio.errors import FormatError
+
+_NO_SUPPORT = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_WRITEBACK_BYTES = 1 << 19
+
+_open_files: weakref.WeakSet[File] = weakref.WeakSet()
+
+
+def _drop_in_child() -> None:
+    # A child's copy of a descriptor would keep the lock after the parent has died.
+    for file in list(_open_files):
+        file.close(unlock=False)
+
+
+os.register_at_fork(after_in_child=_drop_in_child)
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+class File:
+    """An open file that no other saver has."""
+
+    fd = -1
+
+    def __init__(self, path: str, flags: int, opened_as: str | None = None) -> None:
+        self.path = path
+        self.failure: OSError | None = None
+        with _naming(path):
+            self.fd = os.open(opened_as or path, flags | os.O_CLOEXEC | os.O_NONBLOCK, 0o666)
+        _open_files.add(self)
+        try:
+            self._lock()
+        except BaseException:
+            self.close(unlock=False)
+            raise
+
+    def _lock(self) -> None:
+        if not stat.S_ISREG(os.fstat(self.fd).st_mode):
+            raise FormatError(f"{self.path}: not a regular file")
+        try:  # Not lockf, which is lost when a reader in this process closes the file.
+            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BlockingIOError(errno.EAGAIN, "Another saver has it open", self.path) from None
+        except OSError as error:
+            if error.errno not in _NO_SUPPORT:
+                raise OSError(error.errno, error.strerror, self.path) from None
+
+    def is_at_path(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.fd), os.stat(self.path))
+        except FileNotFoundError:
+            return False
+
+    def check(self) -> None:
+        if self.failure is not None:
+            cause = (
+                f"{self.failure.strerror}; nothing since the last flush can be trusted to be there"
+            )
+            raise OSError(self.failure.errno, cause, self.path)
+
+    def write(self, offset: int, data: Any) -> None:
+        self.check()
+        done = 0
+        with _naming(self.path), memoryview(data) as view:
+            while done < len(view):
+                done += os.pwrite(self.fd, view[done:], offset + done)
+        if done >= _WRITEBACK_BYTES:
+            start_writeback(self.fd, offset, done)
+
+    @contextlib.contextmanager
+    def critical(self) -> Iterator[None]:
+        """A failure in here is final. The kernel reports a lost write once, then forgets it."""
+        self.check()
+        try:
+            with _naming(self.path):
+                yield
+        except OSError as error:
+            self.failure = self.failure or OSError(error.errno, error.strerror)
+            raise
+
+    def sync(self) -> None:
+        with self.critical():
+            if hasattr(fcntl, "F_FULLFSYNC"):  # macOS's fsync stops at the drive's cache.
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(self.fd, fcntl.F_FULLFSYNC)
+            os.fsync(self.fd)
+
+    def resize(self, size: int) -> None:
+        with _naming(self.path):
+            if os.fstat(self.fd).st_size != size:
+                os.ftruncate(self.fd, size)
+
+    def close(self, unlock: bool = True) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            if unlock:  # A child that has only just been forked still shares the lock.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def open_existing(path: str, flags: int = os.O_RDWR) -> File | None:
+    while True:
+        try:
+            file = File(path, flags)
+        except FileNotFoundError:
+            return None
+        if file.is_at_path():  # If not, another saver replaced it before the lock was ours.
+            return file
+        file.close()
+
+
+def sync_folder(folder: str) -> None:
+    with _naming(folder):
+        try:
+            fd = os.open(folder, os.O_RDONLY | os.O_CLOEXEC)
+        except PermissionError:  # a folder that may be written but not listed
+            return
+        try:
+            os.fsync(fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, *_NO_SUPPORT):
+                raise
+        finally:
+            os.close(fd)
+
+
+def create(path: str, content: bytes, replace: bool) -> File:
+    """A new file that appears at `path` whole, synced and locked, or not at all."""
+    folder = os.path.dirname(path)
+    temporary = os.path.join(folder, f".fastio-{os.urandom(8).hex()}.tmp")
+    file = File(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, temporary)
+    try:
+        file.write(0, content)
+        file.sync()
+        with _naming(path):
+            if replace:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    os.fchmod(file.fd, stat.S_IMODE(os.stat(path).st_mode))
+                os.rename(temporary, path)
+            else:
+                _publish(temporary, path)
+        sync_folder(folder)
+    except BaseException:
+        file.close()
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    return file
+
+
+def _publish(temporary: str, path: str) -> None:
+    try:
+        os.link(temporary, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, *_NO_SUPPORT):
+            raise
+        # No hard links here: claim the name, then fill it.
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        os.rename(temporary, path)
+    else:
+        os.unlink(temporary)

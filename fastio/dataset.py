@@ -1,0 +1,294 @@
+"""The dataset: one interface over every format and every view."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+import time
+from collections import UserList
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._core import Request, as_indices
+from fastio._layout import Hidden, Name
+from fastio._readers import Concat, Indices, Items, Mapped, Reader, Subset
+from fastio._stored import CLOSED
+from fastio.collate import Collation, Rules, collation
+from fastio.formats.base import LazySequence
+
+Self = TypeVar("Self", bound="Dataset")
+
+
+class _Overriding(threading.local):
+    """The datasets whose own `__getitem__` this thread is inside of. They see the plain records."""
+
+    datasets: tuple[int, ...] = ()
+
+
+_inside = _Overriding()
+
+
+def _marking(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def marked(self: Dataset, *args: Any, **kwargs: Any) -> Any:
+        before = _inside.datasets
+        _inside.datasets = (*before, id(self))
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            _inside.datasets = before
+
+    return marked
+
+
+class Dataset:
+    """Records by number, one at a time or as batches. `fastio.open` makes one.
+
+    To subclass it, pass an open dataset to `super().__init__`. An overridden `__getitem__` is then
+    used for batches too.
+    """
+
+    _overridden = False
+
+    def __init__(self, source: Dataset) -> None:
+        self._begin(reader_of(source), owner=False)
+
+    def _begin(self, reader: Reader, owner: bool) -> None:
+        self._open_reader: Reader | None = reader
+        self._owner = owner
+        self._key_table: tuple[Indices, Indices] | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # By the method order rather than the class's own body, which would miss a mixin's.
+        item, items = (
+            next(k for k, base in enumerate(cls.__mro__) if name in vars(base))
+            for name in ("__getitem__", "__getitems__")
+        )
+        if item < items:
+            cls.__getitems__ = None  # type: ignore[assignment]
+        cls._overridden = any(
+            getattr(cls, name) is not getattr(Dataset, name) for name in ("__getitem__", "__len__")
+        )
+        for name in ("__getitem__", "__getitems__", "__len__"):
+            method = getattr(cls, name)
+            if method not in (None, getattr(Dataset, name)):
+                setattr(cls, name, _marking(method))
+
+    @property
+    def _reader(self) -> Reader:
+        if self._open_reader is None:
+            raise ValueError(CLOSED)
+        return self._open_reader
+
+    def __len__(self) -> int:
+        return self._reader.count
+
+    def __getitem__(self, index: int) -> Any:
+        reader = self._reader
+        return reader.read(as_indices([index], reader.count))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
+        """The records, read only when looked at: `fastio.torch.Collate` never does."""
+        reader = self._reader
+        return Records(reader, as_indices(indices, reader.count))
+
+    def __iter__(self) -> Iterator[Any]:
+        reader = reader_of(self)
+        start, step = 0, 1
+        while start < reader.count:
+            indices = np.arange(start, min(start + step, reader.count), dtype=np.int64)
+            began = time.monotonic()
+            try:
+                records = reader.read(indices)
+            except ValueError:
+                if step == 1:
+                    raise
+                step = 1  # The sound records before a bad one come first.
+                continue
+            # Small records come many at a time. Time stands in for size, to bound the memory.
+            quick = reader.native and time.monotonic() - began < 0.002
+            start, step = start + step, min(2 * step, 256) if quick else max(step // 2, 1)
+            yield from records
+
+    def read(self, indices: Any) -> list[Any]:
+        """The records, in the order asked; repeats are allowed."""
+        reader = reader_of(self)
+        return reader.read(as_indices(indices, reader.count))
+
+    def batch(self, indices: Any, collate: Rules = None) -> Any:
+        """The records as one batch: a dict, a tuple or an array, as they are."""
+        return reader_of(self).request(indices, collation(collate)).batch()
+
+    def lengths(self, field: str | int) -> NDArray[np.int64]:
+        """The field's first dimension in every record."""
+        return reader_of(self).lengths(field)
+
+    @property
+    def fields(self) -> list[Any]:
+        """The fields' names, or their positions."""
+        return reader_of(self).fields()
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._reader.metadata()
+
+    @property
+    def keys(self) -> Sequence[Any] | None:
+        """Each record's key, or None where the data has no keys."""
+        return self._hidden(Hidden.KEY)
+
+    @property
+    def properties(self) -> Sequence[Any] | None:
+        """Each record's list of strings, or None where the data has none."""
+        return self._hidden(Hidden.PROPERTIES)
+
+    def _hidden(self, name: Hidden) -> Sequence[Any] | None:
+        reader = reader_of(self)
+        if not reader.has(name):
+            return None
+        return LazySequence(reader.count, functools.partial(reader.hidden, name))
+
+    def index_of(self, key: Any) -> int:
+        """The number of the first record with this key."""
+        keys = self.keys
+        if keys is None or key is None:
+            raise KeyError(key)
+        if self._key_table is None:  # Hashes, so as to keep no object per record.
+            hashes = np.fromiter(map(hash, keys), np.int64, len(keys))
+            order = hashes.argsort(kind="stable")
+            self._key_table = hashes[order], order
+        hashes, order = self._key_table
+        wanted = hash(key)
+        for index in order[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]:
+            if keys[index] == key:
+                return int(index)
+        raise KeyError(key)
+
+    def subset(self, indices: Any) -> Dataset:
+        """A view of these records, in this order."""
+        reader = reader_of(self)
+        if isinstance(indices, range) and len(indices) > 1:
+            ends = [indices[0], indices[-1]]
+            if as_indices(ends, reader.count).tolist() == ends:
+                return over(Subset(reader, indices))
+        return over(Subset(reader, as_indices(indices, reader.count)))
+
+    def select(self, fields: Iterable[str | int] | str | int) -> Dataset:
+        """A view of these fields alone. The others are not read."""
+        reader, names = reader_of(self), field_names(fields)
+        reader.check_fields(names)
+        return over(reader.select(names))
+
+    def map(self, function: Callable[[Any], Any]) -> Dataset:
+        """A view of `function(record)`, called each time that a record is read."""
+        if not callable(function):
+            raise TypeError(f"map needs a function, not {function!r}")
+        return over(Mapped(reader_of(self), function))
+
+    def close(self) -> None:
+        """Release the files. Views of this dataset end with it; closing a view ends only that."""
+        reader, self._open_reader, self._key_table = self._open_reader, None, None
+        if reader is not None and self._owner:
+            reader.close()
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_open_reader": self._reader, "_key_table": None}
+
+    def __repr__(self) -> str:
+        name, reader = type(self).__name__, self._open_reader
+        if reader is None:
+            return f"<{name}, closed>"
+        summary = f"{reader.count:,} records, {reader.describe()}"
+        if reader.native:  # Anything else would have to decode a record, or run the user's code.
+            try:
+                names = reader.fields()
+            except (ValueError, OSError) as error:
+                return f"<{name}: {summary}; {error}>"
+            shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+            summary += f"; fields {shown or 'none'}"
+        return f"<{name}: {summary}>"
+
+
+class Records(UserList[Any]):
+    """A list of records that are read at the first look."""
+
+    def __init__(self, reader: Reader, indices: Indices) -> None:
+        self._reader = reader
+        self._indices = indices
+
+    def __getattr__(self, name: str) -> list[Any]:
+        if name != "data":
+            raise AttributeError(name)
+        self.data = self._reader.read(self._indices)
+        return self.data
+
+    # Code in the wild asks `isinstance(batch, list)`. UserList's slices and sums call this too.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    def __len__(self) -> int:
+        return len(self.data) if "data" in vars(self) else len(self._indices)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+    def __copy__(self) -> list[Any]:  # type: ignore[override]
+        return list(self.data)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (self.data,)
+
+    def request(self, rules: Collation) -> Request:
+        """The batch. Once the records have been looked at they may have been changed, too."""
+        request = Request(len(self), rules)
+        if "data" in vars(self):
+            request.put(self.data)
+        else:
+            self._reader.fill(request, self._indices, None)
+        return request
+
+
+def over(reader: Reader, owner: bool = False) -> Dataset:
+    dataset = Dataset.__new__(Dataset)
+    dataset._begin(reader, owner)
+    return dataset
+
+
+def reader_of(source: Any) -> Reader:
+    """The reader that gives what `source[i]` does."""
+    if isinstance(source, Dataset):
+        if source._overridden and id(source) not in _inside.datasets:
+            return Items(source, source._reader)
+        return source._reader
+    if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")) or isinstance(
+        source, str | bytes
+    ):
+        raise TypeError(f"expected a dataset, not {source!r}; fastio.open makes one from a path")
+    return Items(source, None)
+
+
+def field_names(fields: Any) -> tuple[Name, ...]:
+    listed = [fields] if isinstance(fields, str | int | np.integer) else list(fields)
+    names = tuple(
+        name if isinstance(name, str | bytes) else operator.index(name) for name in listed
+    )
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"fields must name at least one field, each once, not {fields!r}")
+    return names  # type: ignore[return-value]
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of the datasets end to end."""
+    return over(Concat([reader_of(dataset) for dataset in datasets]))

@@ -1,0 +1,242 @@
+"""Saving records."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import operator
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from fastio._core import encode_object
+from fastio._fio.part_writer import PartWriter
+from fastio._fio.structs import CLOSED
+from fastio._fio.writer import FileWriter, Settings, open_file
+
+_Writer = FileWriter | PartWriter
+
+_savers: weakref.WeakSet[Saver] = weakref.WeakSet()
+
+
+def _disown_in_child() -> None:
+    for saver in list(_savers):
+        saver._disown()
+
+
+os.register_at_fork(after_in_child=_disown_in_child)
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes, from a number or from text such as "500MB" (10**6) or "1GiB" (2**30)."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower(), re.ASCII)
+    if match is not None:
+        unit = (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1 if match[2] else 0)
+        if (nbytes := int(Decimal(match[1]) * unit)) > 0:
+            return nbytes
+    raise ValueError(f"shard_size must be a number of bytes or a size such as '1GB', not {size!r}")
+
+
+def _checked_part(part: Any) -> tuple[int, int]:
+    with contextlib.suppress(TypeError, ValueError):
+        number, parts = map(operator.index, part)
+        if 0 <= number < parts < 2**32:
+            return number, parts
+    raise ValueError(f"part must be (i, n) with 0 <= i < n, not {part!r}")
+
+
+def _as_json(state: Any) -> Any:
+    """The state as a restart would get it, and as no later change by the caller can touch."""
+    try:
+        return json.loads(json.dumps(state))
+    except TypeError as error:
+        raise TypeError(f"state must be a JSON value: {error}") from None
+
+
+def _abandon(writer: _Writer) -> None:
+    """Keeps what may be kept, and leaves the file marked as incomplete."""
+    try:
+        if writer.settings.auto_commit:
+            writer.commit()
+    finally:
+        writer.close()
+
+
+class Saver:
+    """Writes records to a .fio file, or with `shard_size` or `part` to a folder of them.
+
+    `mode` "x" refuses an existing path, "w" replaces it and "a" appends or creates. With a first
+    `state`, records count only from each `flush(state=...)`, so that a restart repeats nothing.
+    """
+
+    _live = False
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        mode: str = "x",
+        *,
+        compression: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        state: Any = None,
+        shard_size: int | str | None = None,
+        part: tuple[int, int] | None = None,
+    ) -> None:
+        if mode not in ("x", "w", "a"):
+            raise ValueError(f"mode must be 'x', 'w' or 'a', not {mode!r}")
+        if compression not in (None, "zstd"):
+            raise ValueError(f"compression must be None or 'zstd', not {compression!r}")
+        if not isinstance(metadata, Mapping | None):
+            raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
+        try:
+            encode_object(metadata)
+        except TypeError as error:
+            raise TypeError(f"metadata: {error}") from None
+        state = _as_json(state)
+        settings = Settings(
+            compression is not None, dict(metadata or {}), state is None, self._live
+        )
+
+        self._path = os.fsdecode(path)
+        self._lock = threading.RLock()
+        self._busy = False
+        self._why_closed = "is closed"
+        self._writer: _Writer | None = None
+        writer: _Writer
+        if shard_size is None and part is None:
+            writer = open_file(self._path, mode, settings)
+        else:
+            size = None if shard_size is None else parse_size(shard_size)
+            part = None if part is None else _checked_part(part)
+            writer = PartWriter(self._path, mode, settings, size, part)
+        try:
+            if state is not None and writer.has_unstated_records:
+                raise ValueError(
+                    f"{self._path} has records after its last state, so carrying on would repeat"
+                    " them; its job has finished, or saved without a state"
+                )
+            writer.begin(state if writer.state is None else None)
+        except BaseException:
+            writer.close()
+            raise
+        self._state = state if writer.state is None else writer.state
+        self._count = self._stated_count = writer.count
+        self._writer = writer
+        self._finalizer = weakref.finalize(self, _abandon, writer)
+        _savers.add(self)
+
+    @property
+    def state(self) -> Any:
+        """The state last committed, or None."""
+        return _as_json(self._state)
+
+    def __len__(self) -> int:
+        with self._lock:
+            return self._count if self._writer is None else self._writer.count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _refusal(self) -> Exception:
+        if self._writer is None:
+            return ValueError(f"the saver of {self._path} {self._why_closed}")
+        return RuntimeError(
+            f"the saver of {self._path} was called from inside one of its own calls"
+        )
+
+    def save(self, record: Any, key: Any = None, *, properties: Any = None) -> None:
+        """Add a record, with a str, bytes or int `key` and a list of str `properties` if wanted."""
+        if key is not None and type(key) is not str:
+            key = key.item() if isinstance(key, np.generic) else key
+            if type(key) not in (str, bytes, int):
+                raise TypeError(f"a key must be a str, bytes or an int, not {type(key).__name__}")
+        if properties is not None:
+            if isinstance(properties, str) or not all(type(p) is str for p in properties):
+                raise TypeError(f"properties must be a list of str, not {properties!r}")
+            properties = list(properties)
+        with self._lock:  # As _exclusive, whose generator would double the cost of a record.
+            writer = self._writer
+            if writer is None or self._busy:
+                raise self._refusal()
+            try:
+                self._busy = True
+                if writer.frames.position >= writer.due:
+                    writer.tend()
+                writer.frames.append(record, key, properties)
+                if self._live:
+                    writer.frames.drain()
+            except TypeError as error:
+                raise TypeError(f"{self._path}, record {writer.count}: {error}") from None
+            except ValueError as error:
+                raise ValueError(f"{self._path}, record {writer.count}: {error}") from None
+            finally:
+                self._busy = False
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[_Writer]:
+        with self._lock:
+            if self._writer is None or self._busy:  # A signal handler can get here in mid-save.
+                raise self._refusal()
+            try:
+                self._busy = True
+                yield self._writer
+            finally:
+                self._busy = False
+
+    def flush(self, state: Any = None) -> None:
+        """Put all that is saved on disk, where a new reader sees it, together with `state`."""
+        with self._exclusive() as writer:
+            if writer.settings.auto_commit and state is not None:
+                raise ValueError("flush(state=...) needs a saver that was given a first state=")
+            if not writer.settings.auto_commit and state is None:
+                raise ValueError("this saver has a state, so it needs flush(state=...)")
+            state = _as_json(state)
+            writer.commit(state)
+            if state is not None:
+                self._state, self._stated_count = state, writer.count
+
+    def close(self) -> None:
+        """Flush, and mark the file as complete."""
+        self._end(clean=True)
+
+    def _end(self, clean: bool) -> None:
+        with self._lock:
+            if self._writer is None:
+                return
+            with self._exclusive() as writer:
+                self._finalizer.detach()
+                self._count, self._writer = writer.count, None
+                if not clean:
+                    _abandon(writer)
+                    return
+                with contextlib.closing(writer):
+                    # Said again, because the last shard may be newer than the last state.
+                    stated = not writer.settings.auto_commit and self._stated_count == writer.count
+                    writer.commit(self._state if stated else None, CLOSED)
+
+    def _disown(self) -> None:
+        self._lock = threading.RLock()
+        if self._writer is not None:
+            self._finalizer.detach()
+            self._count, self._writer = self._writer.count, None
+            self._why_closed = "belongs to the process that opened it; give each its own part="
+
+    def __enter__(self) -> Saver:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            # The file is marked as incomplete either way, and the first error says more.
+            with contextlib.suppress(OSError):
+                self._end(clean=False)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Saver can't go to another process; give each its own, with part=")

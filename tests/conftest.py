@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import fastio
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Child processes import this checkout, and no test touches the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        patch.setenv("FASTIO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["mmap", "pread"])
+def io(request):
+    return request.param
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves records to a new .fio file, and returns its path."""
+
+    def save(records, name="data.fio", keys=None, **options):
+        path = tmp_path / name
+        with fastio.Saver(path, **options) as saver:
+            for number, record in enumerate(records):
+                saver.save(record, None if keys is None else keys[number])
+        return path
+
+    return save
