@@ -1,0 +1,49 @@
+# Each target sets up what it needs, in .venv. Only Python and a C compiler must be there already.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+CORE = $(wildcard csrc/*.c csrc/*/*.c)
+SOURCES = $(CORE) $(wildcard csrc/*.h fastio/_core/*.p[xy][dix]) setup.py pyproject.toml
+C_TESTS = $(wildcard tests/c/*.c)
+C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Icsrc
+
+.PHONY: demo test lint test-c test-python bench clean
+
+demo: $(VENV)/.built
+	$(BIN)/python examples/demo.py $(if $(FOLDER),"$(FOLDER)")
+
+test: lint test-c test-python
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-c: build/test-core
+	build/test-core
+
+test-python: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal --timeout 300
+
+bench: $(VENV)/.built
+	$(BIN)/python -m perf --install $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info fastio/_core/native.c fastio/_core/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: $(SOURCES) | $(BIN)/python
+	$(PIP) -e .
+	@touch $@
+
+$(VENV)/.dev: requirements-dev.txt $(VENV)/.built
+	$(PIP) -r requirements-dev.txt
+	@touch $@
+
+build/test-core: $(CORE) $(C_TESTS) $(wildcard csrc/*.h tests/c/*.h)
+	@mkdir -p build
+	$(CC) $(C_FLAGS) -o $@ $(CORE) $(C_TESTS) -lm
