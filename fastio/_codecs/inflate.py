@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -60,6 +61,15 @@ def gunzip(data: bytes) -> bytes:
             if unpacker.eof and not unpacker.unused_data:
                 return unpacked
     return b"".join(within_limit(stream([data])))
+
+
+def peek(head: bytes, wrapper: str, nbytes: int) -> bytes:
+    """As much of a stream's first `nbytes` as its `head` gives, for telling formats apart."""
+    found = b""
+    with contextlib.suppress(CorruptDataError):
+        for piece in stream([head], wrapper, nbytes):
+            found += piece
+    return found
 
 
 def within_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -7,13 +7,15 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from fastio._codecs import examples, msgpack_values, pickles
+from fastio._codecs import cause_of, examples, msgpack_values, pickles
 from fastio.errors import CorruptDataError, FormatError
 
 Decoder = Callable[[bytes], Any]
 
 GENERAL = ("pickle", "msgpack", "raw")
 WITH_EXAMPLES = (*GENERAL, "example", "sequence_example")
+
+GUESS_RECORDS = 64  # how far a format looks for a value that is not empty
 
 # Counts of tensors and buffers, then the start of an Arrow stream's schema message.
 _PYARROW = re.compile(
@@ -61,7 +63,7 @@ def decoder(codec: str | Decoder, allow_pickle: bool, guessed: bool = False) -> 
         except CorruptDataError as error:
             _refuse_pyarrow(data)
             if guessed:
-                raise CorruptDataError(f"{error}{advice}") from error
+                raise CorruptDataError(f"{cause_of(error)}{advice}") from error
             raise
 
     return decode

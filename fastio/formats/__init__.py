@@ -9,13 +9,13 @@ from types import ModuleType
 NAMES = (
     "fio",
     # "hdf5",
-    # "npz",
-    # "lmdb",
-    # "tfrecord",
-    # "datasaver",
-    # "gzjson",
-    # "jsonl",
-    # "files",
+    "npz",
+    "lmdb",
+    "tfrecord",
+    "datasaver",
+    "gzjson",
+    "jsonl",
+    "files",
 )
 
 

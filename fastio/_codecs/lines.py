@@ -1,0 +1,89 @@
+"""Find the lines of UTF-8 text as people save it, a block at a time, with no object per line."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._limits import UNPACKED_BYTES
+from fastio.errors import CorruptDataError, FormatError
+
+Read = Callable[[int, int], bytes]  # an offset and a size
+
+_BLOCK_NBYTES = 2**20
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class Block(NamedTuple):
+    """Whole lines from `offset` on. `starts` and `ends` are within `text`, and skip blank lines."""
+
+    offset: int
+    text: bytes
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+
+def blocks(read: Read, size: int) -> Iterator[Block]:
+    """Only a line feed ends a line. Carriage returns before it and a mark in front are left out."""
+    offset = 0
+    while offset < size:
+        text = read(offset, min(_BLOCK_NBYTES, size - offset))
+        if offset + len(text) < size:
+            whole = text.rfind(b"\n") + 1
+            text = text[:whole] if whole else read(offset, _line_nbytes(read, offset, size))
+        yield Block(offset, text, *_bounds(text))
+        offset += len(text)
+
+
+def _line_nbytes(read: Read, start: int, size: int) -> int:
+    for offset in range(start, size, _BLOCK_NBYTES):
+        if offset - start > UNPACKED_BYTES.get():
+            raise FormatError(UNPACKED_BYTES.refusal(f"line {number_at(read, start)}"))
+        end = read(offset, min(_BLOCK_NBYTES, size - offset)).find(b"\n")
+        if end >= 0:
+            return offset + end + 1 - start
+    return size - start
+
+
+def _bounds(text: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    codes = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(codes == ord("\n"))
+    if not text.endswith(b"\n"):
+        ends = np.append(ends, len(text))
+    starts = np.append(0, ends[:-1] + 1)
+    ends -= (ends > starts) & (codes[ends - 1] == ord("\r"))
+    filled = ends > starts
+    starts, ends = starts[filled], ends[filled]
+    # A mark can begin any line, since files are joined with cat.
+    first = codes[starts]
+    unusual = (first <= ord(" ")) | (first == codecs.BOM_UTF8[0]) | (codes[ends - 1] == ord("\r"))
+    for row in np.flatnonzero(unusual).tolist():
+        if text.startswith(codecs.BOM_UTF8, starts[row]):
+            starts[row] += len(codecs.BOM_UTF8)
+        line = text[starts[row] : ends[row]].rstrip(b"\r")
+        ends[row] = starts[row] + (0 if line.isspace() else len(line))
+    filled = ends > starts
+    return starts[filled], ends[filled]
+
+
+def number_at(read: Read, offset: int) -> int:
+    """The number, from 1, of the line at `offset`. It is counted afresh, as only errors need it."""
+    steps = range(0, offset, _BLOCK_NBYTES)
+    return 1 + sum(read(at, min(_BLOCK_NBYTES, offset - at)).count(b"\n") for at in steps)
+
+
+def is_utf16(head: bytes) -> bool:
+    """Windows PowerShell writes UTF-16, with a mark, whenever its output is redirected."""
+    return head.startswith(_UTF16_MARKS)
+
+
+def from_utf16(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    try:
+        for text in codecs.iterdecode(chunks, "utf-16"):
+            yield text.encode()
+    except UnicodeError as error:
+        raise CorruptDataError("the text starts as UTF-16 but is cut or damaged") from error

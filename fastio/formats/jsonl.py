@@ -1,0 +1,97 @@
+"""A JSON value on each line, plain or gzip."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._codecs import cache, cause_of, inflate, json_values, lines, placed
+from fastio._core import Source
+from fastio._layout import Name
+from fastio.errors import CorruptDataError, FastioError
+from fastio.formats.base import HEAD_BYTES, ByteRanges, Options, Probe, Shard
+
+OPTIONS = ()
+
+_NAMED_SO = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE).search
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]").search
+
+
+def sniff(probe: Probe) -> bool:
+    if probe.is_dir:
+        return False
+    head, whole = probe.head, probe.size <= len(probe.head)
+    if inflate.wrapper_of(head) == "gzip":
+        head = inflate.peek(head, "gzip", HEAD_BYTES)
+        whole = whole and len(head) < HEAD_BYTES
+    if lines.is_utf16(head):
+        head = head.decode("utf-16", "ignore").encode()
+    if _CONTROL(head):
+        return False
+    # Text with no lines, or with a bad first one, has only its name to go by.
+    if _NAMED_SO(probe.path):
+        return True
+    first, ended, _ = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
+    if not (ended or whole):
+        return first.startswith((b"{", b"[", b'"'))
+    with contextlib.suppress(FastioError):
+        json_values.loads(first)
+        return True
+    return False
+
+
+def open_shard(path: str, options: Options) -> Shard:
+    return JsonlShard(path, options.io)
+
+
+class JsonlShard(Shard):
+    def __init__(self, path: str, io: str) -> None:
+        stored = Source(path, io)
+        self._text = _as_utf8(stored, io)
+        self._starts, sizes = cache.index(stored, "jsonl", lambda: _scan(self._text.source, path))
+        super().__init__(path, len(sizes), (stored.size, stored.mtime_ns))
+        self._lines = ByteRanges(self._text.source, self._starts, sizes)
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        stored = self._lines.read(numbers)
+        records: list[Any] = []
+        try:
+            for line in stored:
+                records.append(json_values.loads(line))
+        except FastioError as error:
+            number = int(numbers[len(records)])
+            line_number = lines.number_at(self._text.source.read, int(self._starts[number]))
+            message = f"{self.path}, line {line_number} (record {number}): {cause_of(error)}"
+            if isinstance(error, CorruptDataError):
+                raise CorruptDataError(message, self.path, number) from error
+            raise type(error)(message) from error
+        return records
+
+
+def _as_utf8(stored: Source, io: str) -> cache.Unpacked:
+    head = stored.read(0, min(stored.size, HEAD_BYTES))
+    packed = inflate.wrapper_of(head) == "gzip"
+    wide = lines.is_utf16(inflate.peek(head, "gzip", 2) if packed else head)
+
+    def unpack() -> Iterable[bytes]:
+        pieces = inflate.stream(cache.chunks(stored)) if packed else cache.chunks(stored)
+        return lines.from_utf16(pieces) if wide else pieces
+
+    return cache.unpacked(stored, io, unpack, "text") if packed or wide else cache.Unpacked(stored)
+
+
+def _scan(text: Source, path: str) -> cache.Columns:
+    starts, sizes = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+    try:
+        for block in lines.blocks(text.read, text.size):
+            starts.append(block.offset + block.starts)
+            sizes.append(block.ends - block.starts)
+    except FastioError as error:
+        raise placed(error, path) from error
+    return np.concatenate(starts), np.concatenate(sizes)

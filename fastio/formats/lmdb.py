@@ -1,0 +1,136 @@
+"""An LMDB database, as a folder or a single file. Each value is a record."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._codecs import cache, decode_all, placed, values
+from fastio._core import Source
+from fastio._layout import Name
+from fastio.errors import FastioError, FormatError, corrupt
+from fastio.formats._btree import Entries, Tree, is_lmdb
+from fastio.formats.base import ByteRanges, LazySequence, Options, Probe, Shard
+
+OPTIONS = ("codec",)
+
+DATA_NAME = "data.mdb"
+KEYS_KEY = b"__keys__"
+
+
+def sniff(probe: Probe) -> bool:
+    if probe.is_dir:
+        return os.path.isfile(os.path.join(probe.path, DATA_NAME))
+    return is_lmdb(probe.head)
+
+
+def open_shard(path: str, options: Options) -> Shard:
+    return LmdbShard(os.path.join(path, DATA_NAME) if os.path.isdir(path) else path, options)
+
+
+class _Column:
+    """Keys or values. It is never a native segment, since every read is followed by a check."""
+
+    def __init__(
+        self, source: Source, tree: Tree, offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+    ) -> None:
+        self._tree = tree
+        self._ranges = ByteRanges(source, offsets, sizes)
+
+    def read(self, numbers: NDArray[np.int64]) -> list[bytes]:
+        stored = self._ranges.read(numbers)
+        self._tree.check_unchanged()
+        return stored
+
+
+class LmdbShard(Shard):
+    def __init__(self, path: str, options: Options) -> None:
+        codec = options.extra.get("codec")
+        values.check(codec, values.GENERAL)
+        source = Source(path, options.io, growing=True)
+        tree = Tree(source)
+        entries = Entries(*cache.index(source, f"lmdb {tree.metas!r}", tree.entries))
+        entries = _records(source, tree, entries, codec)
+        super().__init__(path, len(entries.sizes), (source.size, source.mtime_ns, tree.metas))
+        keys = _Column(source, tree, entries.key_offsets, entries.key_sizes)
+        self.keys = LazySequence(self.count, keys.read)
+        if named := keys.read(np.flatnonzero(entries.sizes < 0)[:5]):
+            names = ", ".join(repr(name.rstrip(b"\0").decode(errors="replace")) for name in named)
+            raise FormatError(f"{path} holds named databases ({names}), which are not supported")
+        self._values = _Column(source, tree, entries.offsets, entries.sizes)
+        guessed = codec is None
+        if codec is None:
+            try:
+                codec = values.guess(self._first_values())
+            except FastioError as error:
+                raise placed(error, path) from None
+        self._decode = values.decoder(codec, options.allow_pickle, guessed)
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        return decode_all(self._decode, self._values.read(numbers), self.path, numbers)
+
+    def _first_values(self) -> Iterator[bytes]:
+        for number in range(min(self.count, values.GUESS_RECORDS)):
+            yield from self._values.read(np.array([number], np.int64))
+
+
+def _records(source: Source, tree: Tree, entries: Entries, codec: Any) -> Entries:
+    """The entries that are records, in their order."""
+    keys = _Column(source, tree, entries.key_offsets, entries.key_sizes)
+    row = _find_keys_entry(keys, np.flatnonzero(entries.key_sizes == len(KEYS_KEY)))
+    if row is None or entries.sizes[row] < 0:
+        return entries
+    stored = source.read(int(entries.offsets[row]), int(entries.sizes[row]))
+    tree.check_unchanged()
+    rows = np.delete(np.arange(len(entries.sizes)), row)
+    listed = _listed_keys(stored, codec)
+    if listed is not None:
+        found = keys.read(rows)
+        if listed == found[: len(listed)]:  # as the classic writers leave it
+            rows = rows[: len(listed)]
+        else:
+            rows = _look_up(source.path, listed, dict(zip(found, rows.tolist(), strict=True)))
+    return Entries(*(column[rows] for column in entries))
+
+
+def _find_keys_entry(keys: _Column, candidates: NDArray[np.int64]) -> int | None:
+    for start in range(0, len(candidates), 2**16):
+        found = keys.read(candidates[start : start + 2**16])
+        if KEYS_KEY in found:
+            return int(candidates[start + found.index(KEYS_KEY)])
+    return None
+
+
+def _listed_keys(stored: bytes, codec: Any) -> list[Any] | None:
+    """The keys that the `__keys__` entry lists, or None if it can't be decoded."""
+    for attempt in ("pickle", "msgpack", *([codec] if callable(codec) else [])):
+        try:
+            listed = values.decoder(attempt, allow_pickle=False)(stored)
+        except ModuleNotFoundError:
+            if values.guess([stored]) == attempt:
+                raise
+            continue
+        except Exception:  # the user's function is written for records, and may raise anything
+            continue
+        if isinstance(listed, np.ndarray) and listed.ndim == 1 and listed.itemsize:
+            listed = listed.tolist()
+        if isinstance(listed, list | tuple) and set(map(type, listed)) <= {bytes, str}:
+            return list(listed)
+    return None
+
+
+def _look_up(path: str, listed: list[Any], rows: dict[bytes, int]) -> NDArray[np.int64]:
+    def row_of(key: Any) -> int:
+        if type(key) is str:  # text, or Python 2's bytes, which were read as latin1
+            text, key = key, key.encode("utf-8", "surrogatepass")
+            if key not in rows and max(text, default="") <= "\xff":
+                key = text.encode("latin1")
+        if key not in rows:
+            raise corrupt(path, f"__keys__ lists {key[:80]!r}, which is not in the database")
+        return rows[key]
+
+    return np.fromiter(map(row_of, listed), np.int64, len(listed))
