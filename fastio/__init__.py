@@ -3,21 +3,29 @@
 The names in `__all__`, `fastio.torch` and `fastio.compat` are public. All else may change.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from fastio._open import open
 from fastio.collate import Pack, Pad, pad
 from fastio.dataset import Dataset, concat
 from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning
+from fastio.loader import Loader
 from fastio.record_file import RecordFile
+from fastio.samplers import BucketSampler, ChunkSampler
 from fastio.saver import Saver
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BucketSampler",
+    "ChunkSampler",
     "CorruptDataError",
     "Dataset",
     "FastioError",
     "FormatError",
     "IncompleteFileWarning",
+    "Loader",
     "Pack",
     "Pad",
     "RecordFile",
@@ -26,3 +34,12 @@ __all__ = [
     "open",
     "pad",
 ]
+
+if _typing.TYPE_CHECKING:
+    from fastio import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "torch":
+            return _importlib.import_module(f"fastio.{name}")
+        raise AttributeError(f"module 'fastio' has no attribute {name!r}")

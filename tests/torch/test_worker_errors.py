@@ -16,8 +16,10 @@ class Failing:
 
 
 def raised_in_trainer(dataset):
+    running = iter(DataLoader(dataset, num_workers=1))
     with pytest.raises(CorruptDataError) as caught:
-        list(DataLoader(dataset, num_workers=1))
+        next(running)
+    assert list(running) == []
     return caught.value
 
 

@@ -1,0 +1,188 @@
+"""Epochs of batches, read ahead in threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any, Literal
+
+from fastio._epochs import Cursor, whole
+from fastio._extras import require
+from fastio._orders import choose_order
+from fastio._prefetch import prefetch as read_ahead
+from fastio._ranks import Ranks, find_rank
+from fastio.collate import collation
+from fastio.dataset import reader_of
+
+__all__ = ["Loader"]
+
+Step = Callable[[Any], Any]
+
+
+class Loader:
+    """Batches of `dataset`, an epoch per pass, in an order that depends on seed and epoch alone.
+
+    `batch_size` is per rank. `sampler` (indices) or `batch_sampler` (lists of them) overrides
+    `shuffle` and `seed`. `collate` is what `Dataset.batch` takes. `threads` read up to `prefetch`
+    batches ahead, apply `transform` to each and copy it to `device`, which implies
+    `output="torch"`. `rank` and `world_size` default to those of `torch.distributed`. With `even`,
+    a rank that would have nothing in the last step repeats a record, so that none hangs in a
+    collective; evaluation wants `even=False`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 256,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        collate: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        threads: int | None = None,
+        prefetch: int | None = None,
+        output: Literal["numpy", "torch"] = "numpy",
+        device: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even: bool = True,
+    ) -> None:
+        reader_of(dataset)  # refuses what is not a dataset
+        if output not in ("numpy", "torch"):
+            raise ValueError(f"output must be 'numpy' or 'torch', not {output!r}")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a batch, not {transform!r}")
+        if batch_sampler is None:
+            batch_size = whole("batch_size", batch_size, 1)
+        find_rank(rank, world_size)
+
+        self._dataset = dataset
+        self._batch_size = batch_size if batch_sampler is None else None
+        self._batch_sampler = batch_sampler
+        self._order = choose_order(dataset, batch_size, bool(shuffle), sampler, batch_sampler)
+        self._collation = collation(collate)
+        self._transform = transform
+        self._threads = None if threads is None else whole("threads", threads, 0)
+        self._depth = None if prefetch is None else whole("prefetch", prefetch, 0)
+        self._rank, self._world_size = rank, world_size
+        self._even, self._drop_last = bool(even), bool(drop_last)
+
+        self._tensors = output == "torch" or device is not None
+        self._device = None
+        if self._tensors:
+            require("torch", "Loader(output='torch')" if device is None else "Loader(device=...)")
+        if device is not None:
+            from fastio._devices import checked_device
+
+            checked = checked_device(device)
+            self._device = None if checked.type == "cpu" else checked
+
+        ours = self._order.sampler
+        self._own_cursor = Cursor(seed) if ours is None else Cursor(ours.seed, ours.epoch)
+        self._followed = None if ours is None else ours._asked
+
+    @property
+    def dataset(self) -> Any:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int | None:
+        """Records per batch and rank; None with a batch sampler."""
+        return self._batch_size
+
+    @property
+    def batch_sampler(self) -> Iterable[Iterable[int]] | None:
+        return self._batch_sampler
+
+    @property
+    def sampler(self) -> Any:
+        """Something whose `set_epoch` is this loader's, since frameworks call that."""
+        return _EpochSetter(self) if self._order.sampler is None else self._order.sampler
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the running pass, else of the next."""
+        return self._cursor().epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. The epoch of a loaded state keeps its position."""
+        self._cursor().set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few JSON values that say what has been handed over; the same on every rank."""
+        return self._cursor().state(self._identity(), self._order.layout)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from `state`, with its seed."""
+        self._cursor().load(state, self._identity(), self._order.layout, self._order.end())
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        return self._order.count(self._ranks())
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        ranks, reader = self._ranks(), reader_of(self._dataset)
+        build, finish = self._stages()
+        current = self._cursor().begin()
+        jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
+        batches = read_ahead(reader, self._collation, jobs, build, self._threads, self._depth)
+        try:
+            for batch, position in batches:
+                if finish is not None:
+                    batch = finish(batch)
+                current.position = position
+                yield batch
+            current.position = None
+        finally:
+            current.running = False
+            batches.close()
+
+    def _stages(self) -> tuple[Step | None, Step | None]:
+        """What a loader thread makes of a request, and what the consumer's thread does after.
+
+        Without the first, batches are read by threads that never take the GIL.
+        """
+        transform = self._transform
+        if not self._tensors:
+            return (None if transform is None else lambda request: transform(request.batch())), None
+
+        from fastio._tensors import adopt, to_tensors
+
+        def on_host(request: Any, allocate: Any = None) -> Any:
+            batch = to_tensors(request.batch(allocate))
+            return batch if transform is None else adopt(transform(batch))
+
+        if self._device is None:
+            return (None, to_tensors) if transform is None else (on_host, None)
+
+        from fastio._devices import copier_for
+
+        copier = copier_for(self._device)
+
+        def on_device(request: Any) -> Any:
+            return copier.send(lambda allocate: on_host(request, allocate))
+
+        return on_device, copier.receive
+
+    def _ranks(self) -> Ranks:
+        # Asked anew each time: frameworks start the process group after the loader is made.
+        return Ranks(*find_rank(self._rank, self._world_size), self._even, self._drop_last)
+
+    def _cursor(self) -> Cursor:
+        """The cursor, after any `set_epoch` that the sampler got since the last look."""
+        ours = self._order.sampler
+        if ours is not None and ours._asked != self._followed:
+            self._followed = ours._asked
+            self._own_cursor.set_epoch(ours._asked[1])
+        return self._own_cursor
+
+    def _identity(self) -> dict[str, Any]:
+        reader = reader_of(self._dataset)
+        return {"records": len(reader), "dataset": reader.fingerprint(), **self._order.identity}
+
+
+class _EpochSetter:
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch = loader.set_epoch

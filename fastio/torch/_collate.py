@@ -1,0 +1,28 @@
+"""The collate function that takes the native path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastio.collate import collation, from_records
+from fastio.dataset import Records
+from fastio.torch._transport import build_tensors
+
+
+class Collate:
+    """A `collate_fn` that makes batches of tensors by `rules`, as `Dataset.batch` takes them.
+
+    A fastio dataset's records are read straight into the batch, and any other list of records is
+    padded by the same code. In a worker, the batch is built in memory that the trainer shares.
+    """
+
+    def __init__(self, rules: Any = None) -> None:
+        self._collation = collation(rules)
+
+    def __call__(self, records: Sequence[Any]) -> Any:
+        if type(records) is Records:
+            request = records.request(self._collation)
+        else:
+            request = from_records(records, self._collation)
+        return build_tensors(request.batch)

@@ -1,0 +1,90 @@
+"""Batches that cross from a DataLoader's worker as small references.
+
+A collate function returns real tensors, so that code wrapped around it can use them. The reference
+is made only when the worker's queue pickles a tensor that still lies in a batch's memory.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastio._extras import require
+from fastio.torch._slots import Lease, Pool
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "fastio.torch")
+
+from fastio._tensors import to_tensors
+
+
+class _Worker:
+    """What a worker process keeps between batches."""
+
+    current: _Worker | None = None
+
+    def __init__(self) -> None:
+        self.pool = Pool()
+        self.leases: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+        ForkingPickler.register(torch.Tensor, _reduce_tensor)
+
+    @classmethod
+    def forget(cls) -> None:
+        cls.current = None
+
+
+os.register_at_fork(after_in_child=_Worker.forget)
+
+
+def build_tensors(build: Callable[[Callable[[int], np.ndarray] | None], Any]) -> Any:
+    """The batch of arrays that `build(allocate)` returns, as tensors that are cheap to hand over.
+
+    `build` is `Request.batch` or acts like it: in a worker it gets a function, which it calls at
+    most once, for the uint8 memory that its arrays are views of. Elsewhere it gets None.
+    """
+    if torch.utils.data.get_worker_info() is None:
+        return to_tensors(build(None))
+    worker = _Worker.current = _Worker.current or _Worker()
+    made: list[Lease] = []
+
+    def allocate(nbytes: int) -> np.ndarray:
+        made.append(worker.pool.lease(max(nbytes, 1)))
+        return np.asarray(made[0])
+
+    batch = to_tensors(build(allocate))
+    values = batch.values() if type(batch) is dict else batch if type(batch) is tuple else [batch]
+    for lease in made:
+        for value in values:
+            if type(value) is torch.Tensor and 0 <= value.data_ptr() - lease.address < lease.nbytes:
+                worker.leases[value.data_ptr()] = lease
+    return batch
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
+    worker = _Worker.current
+    plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
+    if worker and plain and not (tensor.requires_grad or tensor.is_conj() or tensor.is_neg()):
+        storage = tensor.untyped_storage()
+        address = storage.data_ptr()
+        lease = worker.leases.get(address)
+        if lease is not None and tensor.numel():
+            # The pickler's memo sends the lease once, however many tensors lie in it.
+            count = storage.nbytes() // tensor.element_size()
+            view = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+            return _rebuild_tensor, (lease, address - lease.address, count, tensor.dtype, *view)
+    reduced: tuple[Any, ...] = torch.multiprocessing.reductions.reduce_tensor(tensor)
+    return reduced
+
+
+def _rebuild_tensor(
+    memory: np.ndarray, offset: int, count: int, dtype: torch.dtype, *view: Any
+) -> torch.Tensor:
+    # A storage per field, so that torch.save of the labels does not save the images.
+    return torch.frombuffer(memory, dtype=dtype, count=count, offset=offset).as_strided(*view)
