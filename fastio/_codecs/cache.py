@@ -14,7 +14,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,25 +75,21 @@ def _load_index(path: str, key: bytes) -> Columns:
     return np.split(numbers, count)
 
 
-class Unpacked(NamedTuple):
-    source: Source
-    memory: IO[bytes] | None = None  # the file behind `source`, which lives while this is held
-
-    def blame(self, error: CorruptDataError, path: str) -> CorruptDataError:
-        """`error`, which is about the unpacked copy, under the name of the user's file."""
-        return CorruptDataError(cause_of(error).replace(self.source.path, path), path, error.index)
-
-
 def unpacked(
     source: Source, io: str, unpack: Callable[[], Iterable[bytes]], part: str = ""
-) -> Unpacked:
+) -> Source:
     """A file of what `unpack` yields, made once for each version and `part` of `source`."""
     version = _version_of(source)
     try:
         path = _unpack_to_disk(source, version, f"{version}-{_digest(part)}-", unpack)
-        return Unpacked(Source(path, io)) if path else _unpack_to_memory(io, unpack)
+        return Source(path, io) if path else _unpack_to_memory(unpack)
     except FastioError as error:
         raise placed(error, source.path) from error
+
+
+def blame(error: CorruptDataError, copy: Source, path: str) -> CorruptDataError:
+    """`error`, which is about an unpacked copy, under the name of the user's file."""
+    return CorruptDataError(cause_of(error).replace(copy.path, path), path, error.index)
 
 
 def _unpack_to_disk(
@@ -125,14 +121,14 @@ def _unpack_to_disk(
         return path
 
 
-def _unpack_to_memory(io: str, unpack: Callable[[], Iterable[bytes]]) -> Unpacked:
+def _unpack_to_memory(unpack: Callable[[], Iterable[bytes]]) -> Source:
     what = f"with no room in {folder()} (FASTIO_CACHE_DIR moves it), the file unpacked in memory"
-    with contextlib.ExitStack() as stack:
-        file = stack.enter_context(_anonymous_file())
+    with _anonymous_file() as file:
         _write(file, unpack(), UNPACKED_BYTES.get(), what)
-        held = Unpacked(Source(f"/dev/fd/{file.fileno()}", io), file)
-        stack.pop_all()
-        return held
+        source = Source(f"/dev/fd/{file.fileno()}", "mmap")  # the mapping keeps the file alive
+    if source.size and not source.mapped:
+        raise OSError(errno.ENOMEM, f"{what} could not be mapped")
+    return source
 
 
 def _anonymous_file() -> IO[bytes]:

@@ -46,11 +46,12 @@ def gzip(data: bytes) -> bytes:
     return packer.compress(data) + packer.flush()
 
 
-def gunzip(data: bytes) -> bytes:
-    """All that the gzip members in `data` hold, checked against their CRCs."""
+def gunzip(data: bytes, max_length: int | None = None) -> bytes:
+    """What the gzip members in `data` hold, as far as `max_length`, checked against their CRCs."""
     # The trailer's size is only a hint, but it lets the usual record be unpacked in one call.
     hint = int.from_bytes(data[-4:], "little")
-    if hint <= _MAX_RATIO * len(data) and hint <= UNPACKED_BYTES.get():
+    wanted = max_length is None or hint <= max_length
+    if wanted and hint <= _MAX_RATIO * len(data) and hint <= UNPACKED_BYTES.get():
         isal = _isal()
         unpacker = isal.IgzipDecompressor(isal.DECOMP_GZIP)
         try:
@@ -60,7 +61,7 @@ def gunzip(data: bytes) -> bytes:
         else:
             if unpacker.eof and not unpacker.unused_data:
                 return unpacked
-    return b"".join(within_limit(stream([data])))
+    return b"".join(within_limit(stream([data], "gzip", max_length)))
 
 
 def peek(head: bytes, wrapper: str, nbytes: int) -> bytes:

@@ -23,6 +23,7 @@ OPTIONS = ("pattern", "max_length", "gunzip")
 WHOLE_FOLDER = True
 
 _GZIP_HEADER_NBYTES = 10
+_AT_ONCE_NBYTES = 2**24
 _UINT8 = np.dtype(np.uint8)
 
 
@@ -160,10 +161,16 @@ class FilesShard(Shard):
         head = source.read(0, min(source.size, _GZIP_HEADER_NBYTES)) if self._gunzip else b""
         if inflate.wrapper_of(head) == "gzip":
             try:
-                pieces = inflate.stream(cache.chunks(source, 2**18), "gzip", self._max_length)
-                return np.frombuffer(bytearray().join(inflate.within_limit(pieces)), _UINT8)
+                return np.frombuffer(_unpack(source, self._max_length), _UINT8)
             except FastioError as error:
                 # Three bytes match by chance in a large collection; a whole header does not.
                 if inflate.is_usual_gzip_header(head) or not isinstance(error, CorruptDataError):
                     raise placed(error, source.path, number) from error
         return Span(source, 0, _UINT8, (min(source.size, self._max_length),))
+
+
+def _unpack(source: Source, max_length: int) -> bytearray:
+    if source.size <= min(max_length, _AT_ONCE_NBYTES):
+        return bytearray(inflate.gunzip(source.read(0, source.size), max_length))
+    pieces = inflate.stream(cache.chunks(source, 2**18), "gzip", max_length)
+    return bytearray().join(inflate.within_limit(pieces))

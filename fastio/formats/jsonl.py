@@ -54,9 +54,9 @@ class JsonlShard(Shard):
     def __init__(self, path: str, io: str) -> None:
         stored = Source(path, io)
         self._text = _as_utf8(stored, io)
-        self._starts, sizes = cache.index(stored, "jsonl", lambda: _scan(self._text.source, path))
+        self._starts, sizes = cache.index(stored, "jsonl", lambda: _scan(self._text, path))
         super().__init__(path, len(sizes), (stored.size, stored.mtime_ns))
-        self._lines = ByteRanges(self._text.source, self._starts, sizes)
+        self._lines = ByteRanges(self._text, self._starts, sizes)
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         stored = self._lines.read(numbers)
@@ -66,7 +66,7 @@ class JsonlShard(Shard):
                 records.append(json_values.loads(line))
         except FastioError as error:
             number = int(numbers[len(records)])
-            line_number = lines.number_at(self._text.source.read, int(self._starts[number]))
+            line_number = lines.number_at(self._text.read, int(self._starts[number]))
             message = f"{self.path}, line {line_number} (record {number}): {cause_of(error)}"
             if isinstance(error, CorruptDataError):
                 raise CorruptDataError(message, self.path, number) from error
@@ -74,7 +74,7 @@ class JsonlShard(Shard):
         return records
 
 
-def _as_utf8(stored: Source, io: str) -> cache.Unpacked:
+def _as_utf8(stored: Source, io: str) -> Source:
     head = stored.read(0, min(stored.size, HEAD_BYTES))
     packed = inflate.wrapper_of(head) == "gzip"
     wide = lines.is_utf16(inflate.peek(head, "gzip", 2) if packed else head)
@@ -83,7 +83,7 @@ def _as_utf8(stored: Source, io: str) -> cache.Unpacked:
         pieces = inflate.stream(cache.chunks(stored)) if packed else cache.chunks(stored)
         return lines.from_utf16(pieces) if wide else pieces
 
-    return cache.unpacked(stored, io, unpack, "text") if packed or wide else cache.Unpacked(stored)
+    return cache.unpacked(stored, io, unpack, "text") if packed or wide else stored
 
 
 def _scan(text: Source, path: str) -> cache.Columns:

@@ -46,6 +46,10 @@ class _Column:
         self._tree.check_unchanged()
         return stored
 
+    def each(self, numbers: NDArray[np.int64]) -> Iterator[bytes]:
+        for start in range(0, len(numbers), 4096):
+            yield from self.read(numbers[start : start + 4096])
+
 
 class LmdbShard(Shard):
     def __init__(self, path: str, options: Options) -> None:
@@ -53,8 +57,7 @@ class LmdbShard(Shard):
         values.check(codec, values.GENERAL)
         source = Source(path, options.io, growing=True)
         tree = Tree(source)
-        entries = Entries(*cache.index(source, f"lmdb {tree.metas!r}", tree.entries))
-        entries = _records(source, tree, entries, codec)
+        entries = _cached_records(source, tree, codec)
         super().__init__(path, len(entries.sizes), (source.size, source.mtime_ns, tree.metas))
         keys = _Column(source, tree, entries.key_offsets, entries.key_sizes)
         self.keys = LazySequence(self.count, keys.read)
@@ -78,10 +81,20 @@ class LmdbShard(Shard):
             yield from self._values.read(np.array([number], np.int64))
 
 
+def _cached_records(source: Source, tree: Tree, codec: Any) -> Entries:
+    # A writer that uses its mapping may leave the file's time alone, so the commit is in the key.
+    if callable(codec):  # which may decode `__keys__`, and can't be part of a key
+        entries = Entries(*cache.index(source, f"lmdb entries {tree.metas!r}", tree.entries))
+        return _records(source, tree, entries, codec)
+    kind = f"lmdb records {tree.metas!r}"
+    return Entries(*cache.index(source, kind, lambda: _records(source, tree, tree.entries(), None)))
+
+
 def _records(source: Source, tree: Tree, entries: Entries, codec: Any) -> Entries:
     """The entries that are records, in their order."""
     keys = _Column(source, tree, entries.key_offsets, entries.key_sizes)
-    row = _find_keys_entry(keys, np.flatnonzero(entries.key_sizes == len(KEYS_KEY)))
+    alike = np.flatnonzero(entries.key_sizes == len(KEYS_KEY))
+    row = next((alike[k] for k, key in enumerate(keys.each(alike)) if key == KEYS_KEY), None)
     if row is None or entries.sizes[row] < 0:
         return entries
     stored = source.read(int(entries.offsets[row]), int(entries.sizes[row]))
@@ -89,20 +102,12 @@ def _records(source: Source, tree: Tree, entries: Entries, codec: Any) -> Entrie
     rows = np.delete(np.arange(len(entries.sizes)), row)
     listed = _listed_keys(stored, codec)
     if listed is not None:
-        found = keys.read(rows)
+        found = list(keys.each(rows))
         if listed == found[: len(listed)]:  # as the classic writers leave it
             rows = rows[: len(listed)]
         else:
             rows = _look_up(source.path, listed, dict(zip(found, rows.tolist(), strict=True)))
     return Entries(*(column[rows] for column in entries))
-
-
-def _find_keys_entry(keys: _Column, candidates: NDArray[np.int64]) -> int | None:
-    for start in range(0, len(candidates), 2**16):
-        found = keys.read(candidates[start : start + 2**16])
-        if KEYS_KEY in found:
-            return int(candidates[start + found.index(KEYS_KEY)])
-    return None
 
 
 def _listed_keys(stored: bytes, codec: Any) -> list[Any] | None:

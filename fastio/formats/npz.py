@@ -175,8 +175,7 @@ class NpzShard(Shard):
         self._form = form
         self._shapes = {name: array.header.shape[1:] for name, array in arrays.items()}
         raw = {name: array for name, array in arrays.items() if not array.header.dtype.hasobject}
-        self._plain, offsets = _in_one_file(stored, options.io, archive, raw)
-        source = self._plain.source
+        source, offsets = _in_one_file(stored, options.io, archive, raw)
         self._columns: dict[Name, Column] = {}
         for name, array in arrays.items():
             if name not in raw:
@@ -186,9 +185,8 @@ class NpzShard(Shard):
                 self._columns[name] = _fortran_rows(source, offsets[name], array.header)
             else:
                 self._columns[name] = _contiguous_rows(source, offsets[name], array.header)
-        self._has_objects = len(raw) < len(arrays)
         headers = [array.header for array in raw.values()]
-        if raw and not self._has_objects and not any(map(_is_scattered, headers)):
+        if raw and len(raw) == len(arrays) and not any(map(_is_scattered, headers)):
             fields = [
                 (name, "array" if h.shape[1:] else "scalar", h.dtype, len(h.shape) - 1)
                 for name, h in zip(raw, headers, strict=True)
@@ -215,10 +213,10 @@ class NpzShard(Shard):
 
 def _in_one_file(
     stored: Source, io: str, archive: zipfile.ZipFile | None, arrays: dict[Name, _Array]
-) -> tuple[cache.Unpacked, dict[Name, int]]:
+) -> tuple[Source, dict[Name, int]]:
     """A file that holds all of `arrays` unpacked, and where each starts in it."""
     if archive is None or not any(array.packed for array in arrays.values()):
-        return cache.Unpacked(stored), {name: array.offset for name, array in arrays.items()}
+        return stored, {name: array.offset for name, array in arrays.items()}
     offsets, end = {}, 0
     for name in sorted(arrays, key=str):
         offsets[name], end = end, end + arrays[name].nbytes

@@ -68,7 +68,7 @@ class TFRecordShard(Shard):
         offsets, sizes, checksums = cache.index(stored, "tfrecord", lambda: self._scan(path))
         super().__init__(path, len(offsets), (stored.size, stored.mtime_ns))
         self._frames = ByteRanges(
-            self._plain.source, offsets, sizes, checksums.astype(np.uint32), options.verify
+            self._plain, offsets, sizes, checksums.astype(np.uint32), options.verify
         )
         guessed = codec is None
         if codec is None:
@@ -77,21 +77,21 @@ class TFRecordShard(Shard):
             except FastioError as error:
                 raise placed(error, path) from None
         self._decode = values.decoder(codec, options.allow_pickle, guessed)
-        if codec == "raw" and self._plain.source is stored:
+        if codec == "raw" and self._plain is stored:
             self.segment = self._frames.segment
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         try:
             stored = self._frames.read(numbers)
         except CorruptDataError as error:
-            raise self._plain.blame(error, self.path) from None
+            raise cache.blame(error, self._plain, self.path) from None
         return decode_all(self._decode, stored, self.path, numbers)
 
     def _scan(self, path: str) -> Any:
         try:
-            return scan_tfrecord(self._plain.source)
+            return scan_tfrecord(self._plain)
         except CorruptDataError as error:
-            raise self._plain.blame(error, path) from None
+            raise cache.blame(error, self._plain, path) from None
 
     def _first_values(self) -> Iterator[bytes]:
         for number in range(min(self.count, values.GUESS_RECORDS)):
@@ -99,8 +99,8 @@ class TFRecordShard(Shard):
                 yield from self._frames.read(np.array([number], np.int64))
 
 
-def _unwrapped(stored: Source, io: str) -> cache.Unpacked:
+def _unwrapped(stored: Source, io: str) -> Source:
     wrapper = _wrapper(stored.read(0, min(stored.size, HEAD_BYTES)))
     if wrapper is None:
-        return cache.Unpacked(stored)
+        return stored
     return cache.unpacked(stored, io, lambda: inflate.stream(cache.chunks(stored), wrapper))

@@ -33,6 +33,7 @@ def test_members_padding_and_chunk_sizes_all_give_the_same_stream():
         assert b"".join(inflate.stream(chunks)) == whole
         length = rng.randrange(len(whole) + 2)
         assert b"".join(inflate.stream(chunks, max_length=length)) == whole[:length]
+        assert inflate.gunzip(data, length) == whole[:length]
 
 
 def test_a_header_may_straddle_two_reads():
