@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -160,7 +160,7 @@ class Saver:
             if isinstance(properties, str) or not all(type(p) is str for p in properties):
                 raise TypeError(f"properties must be a list of str, not {properties!r}")
             properties = list(properties)
-        with self._lock:  # As _exclusive, whose generator would double the cost of a record.
+        with self._lock:  # As _exclusively, without the cost of two more calls a record.
             writer = self._writer
             if writer is None or self._busy:
                 raise self._refusal()
@@ -178,28 +178,30 @@ class Saver:
             finally:
                 self._busy = False
 
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[_Writer]:
+    def _exclusively(self, action: Callable[[_Writer, Any], None], argument: Any) -> None:
+        # Not a context manager: Ctrl-C inside its __enter__ would leave the saver busy for good.
         with self._lock:
             if self._writer is None or self._busy:  # A signal handler can get here in mid-save.
                 raise self._refusal()
             try:
                 self._busy = True
-                yield self._writer
+                action(self._writer, argument)
             finally:
                 self._busy = False
 
     def flush(self, state: Any = None) -> None:
         """Put all that is saved on disk, where a new reader sees it, together with `state`."""
-        with self._exclusive() as writer:
-            if writer.settings.auto_commit and state is not None:
-                raise ValueError("flush(state=...) needs a saver that was given a first state=")
-            if not writer.settings.auto_commit and state is None:
-                raise ValueError("this saver has a state, so it needs flush(state=...)")
-            state = _as_json(state)
-            writer.commit(state)
-            if state is not None:
-                self._state, self._stated_count = state, writer.count
+        self._exclusively(self._flush, state)
+
+    def _flush(self, writer: _Writer, state: Any) -> None:
+        if writer.settings.auto_commit and state is not None:
+            raise ValueError("flush(state=...) needs a saver that was given a first state=")
+        if not writer.settings.auto_commit and state is None:
+            raise ValueError("this saver has a state, so it needs flush(state=...)")
+        state = _as_json(state)
+        writer.commit(state)
+        if state is not None:
+            self._state, self._stated_count = state, writer.count
 
     def close(self) -> None:
         """Flush, and mark the file as complete."""
@@ -207,18 +209,19 @@ class Saver:
 
     def _end(self, clean: bool) -> None:
         with self._lock:
-            if self._writer is None:
-                return
-            with self._exclusive() as writer:
-                self._finalizer.detach()
-                self._count, self._writer = writer.count, None
-                if not clean:
-                    _abandon(writer)
-                    return
-                with contextlib.closing(writer):
-                    # Said again, because the last shard may be newer than the last state.
-                    stated = not writer.settings.auto_commit and self._stated_count == writer.count
-                    writer.commit(self._state if stated else None, CLOSED)
+            if self._writer is not None:
+                self._exclusively(self._finish, clean)
+
+    def _finish(self, writer: _Writer, clean: bool) -> None:
+        self._finalizer.detach()
+        self._count, self._writer = writer.count, None
+        if not clean:
+            _abandon(writer)
+            return
+        with contextlib.closing(writer):
+            # Said again, because the last shard may be newer than the last state.
+            stated = not writer.settings.auto_commit and self._stated_count == writer.count
+            writer.commit(self._state if stated else None, CLOSED)
 
     def _disown(self) -> None:
         self._lock = threading.RLock()

@@ -114,10 +114,13 @@ class File:
 
     def close(self, unlock: bool = True) -> None:
         fd, self.fd = self.fd, -1
-        if fd >= 0:
+        if fd < 0:
+            return
+        try:
             if unlock:  # A child that has only just been forked still shares the lock.
                 with contextlib.suppress(OSError):
                     fcntl.flock(fd, fcntl.LOCK_UN)
+        finally:
             os.close(fd)
 
     def __del__(self) -> None:
@@ -148,6 +151,17 @@ def sync_folder(folder: str) -> None:
                 raise
         finally:
             os.close(fd)
+
+
+def make_folder(folder: str) -> None:
+    with _naming(folder), contextlib.suppress(FileExistsError):
+        os.mkdir(folder)
+    sync_folder(os.path.dirname(os.path.realpath(folder)))
+
+
+def remove(path: str) -> None:
+    with _naming(path), contextlib.suppress(FileNotFoundError):  # Other parts may remove it too.
+        os.unlink(path)
 
 
 def create(path: str, content: bytes, replace: bool) -> File:

@@ -15,7 +15,7 @@ from fastio._fio import disk, structs
 from fastio._fio.chain import follow_chain, list_shards, shard_name
 from fastio._fio.contents import Contents
 from fastio._fio.structs import NO_ID, Preamble
-from fastio._fio.writer import FileWriter, Settings
+from fastio._fio.writer import FileWriter, Settings, settle
 
 _FULL = structs.CLOSED | structs.CONTINUED
 
@@ -38,13 +38,11 @@ class PartWriter:
         self._before = 0  # records in the shards before the current one
         self._head: FileWriter | None = None  # a full shard that awaits the next commit
         self._stale: list[str] = []
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(self.folder)
-        disk.sync_folder(os.path.dirname(self.folder))
+        disk.make_folder(self.folder)
         lock_path = os.path.join(self.folder, f".part-{self.part:05}.lock")
-        self._lock = disk.File(lock_path, os.O_RDWR | os.O_CREAT)
+        self._lock = disk.File(self.folder, os.O_RDWR | os.O_CREAT, opened_as=lock_path)
         try:
-            self._use(self._open(mode, whole=part is None))
+            self._use(self._open(mode, whole=part is None), self._before)
         except BaseException:
             self._lock.close()
             raise
@@ -57,19 +55,24 @@ class PartWriter:
         if mode == "x" and (mine or taken):
             cause = "File exists; mode='w' would replace it"
             raise FileExistsError(errno.EEXIST, cause, mine[min(mine)] if mine else self.folder)
-        for (part, parts, _), path in sorted(listed.items(), reverse=True):
+        for (_, parts, _), path in sorted(listed.items(), reverse=True):
             if parts != self.parts and mode != "w":
                 raise ValueError(f"{path} is one of {parts} parts, not of {self.parts}")
-            if mode == "w" and (part == self.part or parts != self.parts):
-                with contextlib.suppress(FileNotFoundError):  # The other parts do the same.
-                    os.unlink(path)
+            if parts != self.parts:
+                disk.remove(path)
         if mode == "w" or not mine:
+            # The new first shard ends the chain, so the old ones go at once or not at all.
+            self._stale = [path for number, path in sorted(mine.items()) if number]
             return self._create(0, NO_ID)
 
         chain = follow_chain(
             self.folder, self.part, self.parts, {n: Contents(path) for n, path in mine.items()}
         )
-        self._before = sum(contents.count for contents in chain[:-1])
+        for contents in chain[:-1]:
+            self._before += contents.count
+            if contents.slots[0] != contents.slots[1]:  # Later shards hang on its last commit.
+                with contextlib.closing(disk.File(contents.path, os.O_RDWR)) as file:
+                    settle(file, contents)
         self._stale = [path for number, path in sorted(mine.items()) if number >= len(chain)]
         return FileWriter.reopen(disk.File(chain[-1].path, os.O_RDWR), self.settings, sharded=True)
 
@@ -79,12 +82,12 @@ class PartWriter:
         # It replaces any that an earlier, failed try left.
         return FileWriter.create(path, preamble, self.settings, replace=True)
 
-    def _use(self, writer: FileWriter) -> None:
-        self._current, self.frames, self.due = writer, writer.frames, 0
+    def _use(self, writer: FileWriter, before: int) -> None:
+        self._current, self._before, self.frames, self.due = writer, before, writer.frames, 0
 
     def begin(self, state: Any) -> None:
         for path in reversed(self._stale):
-            os.unlink(path)
+            disk.remove(path)
         if self._stale:
             disk.sync_folder(self.folder)
         self._current.begin(state)
@@ -114,26 +117,32 @@ class PartWriter:
         self.due = min(self._current.due, self.shard_size)
 
     def _roll(self, full: FileWriter) -> None:
+        if self._head is not None and self._head.slot.flags & structs.CONTINUED:
+            self._release_head()  # Its commit was cut off, and may no longer hide what follows.
         following = self._create(full.preamble.shard + 1, full.preamble.file_id)
-        if self._head is None and not self.settings.auto_commit:
-            self._head = full
-            self._before += full.count
-        else:
-            full.commit(flags=_FULL)
-            self._before += full.count
-            full.close()
-        self._use(following)
+        try:
+            if self._head is None and not self.settings.auto_commit:
+                self._head = full
+            else:
+                full.commit(flags=_FULL)
+                full.close()
+        except BaseException:
+            following.close()
+            raise
+        self._use(following, self._before + full.count)
 
     def commit(self, state: Any = None, flags: int = 0) -> None:
         self._lock.check()
         self._current.commit(state, flags)
+        self._release_head()
+
+    def _release_head(self) -> None:
         if self._head is not None:
             self._head.commit(flags=_FULL)
             head, self._head = self._head, None
             head.close()
 
     def close(self) -> None:
-        for writer in (self._head, self._current):
-            if writer is not None:
-                writer.close()
-        self._lock.close()
+        with contextlib.closing(self._lock), contextlib.closing(self._current):
+            if self._head is not None:
+                self._head.close()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,7 @@ TEND_BYTES = 256 << 10
 INDEX_ENTRIES = 1 << 15  # held in memory before they are written
 MAX_SCHEMAS = 1024
 MAX_SCHEMA_BYTES = 1 << 20  # of all together, since every open reads them
+_COPY_BYTES = 1 << 20
 
 
 @dataclass
@@ -38,6 +40,25 @@ class Settings:
 
 def _block(file_id: bytes, kind: bytes, offset: int, records: int, payload: bytes, n: int) -> bytes:
     return Block(file_id, kind, n, offset, records, len(payload), crc32c(payload)).pack() + payload
+
+
+def settle(file: disk.File, contents: Contents) -> Slot:
+    """Puts on the disk what an earlier saver may have left only in the cache, and returns the slot.
+
+    If it was killed, a sync would do. If its own sync failed, the kernel has forgotten that those
+    pages are dirty, so they must be written again.
+    """
+    for start in range(contents.slot.end, contents.end, _COPY_BYTES):
+        file.write(start, contents.source.read(start, min(_COPY_BYTES, contents.end - start)))
+    # One slot must be sound on the disk while the other is written. The second is only ever written
+    # once the first is synced: so if they agree the first is safe, and if not, the second.
+    slot, (first, second), offsets = contents.slot, contents.slots, [SLOT_OFFSETS[1]]
+    if first is None or second not in (None, first):
+        slot, offsets = slot._replace(sequence=slot.sequence + 1), [*SLOT_OFFSETS]
+    for offset in offsets:
+        file.write(offset, slot.pack(contents.preamble.salt))
+        file.sync()
+    return slot
 
 
 def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
@@ -54,7 +75,8 @@ def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
             if not settings.live:
                 raise
             return FileWriter.create(path, Preamble(os.urandom(16)), settings, replace=True)
-        if old is not None and mode == "a":
+        # An empty file is a name that someone has claimed, as `create` does without hard links.
+        if old is not None and mode == "a" and os.fstat(old.fd).st_size:
             return FileWriter.reopen(old, settings)
         try:
             if old is not None and mode == "x":
@@ -90,9 +112,11 @@ class FileWriter:
         self._schemas = {to_text(old.to_json()): k for k, old in enumerate(directory.layouts)}
         self._schema_bytes = sum(map(len, self._schemas))
         directory.packed |= settings.compress
+        # In a cycle, a writer that an error has dropped would keep its lock until a collection.
+        this = weakref.proxy(self)
         self.frames = FrameWriter(
             file.write,
-            self._register,
+            lambda layout: this._register(layout),
             _zstd.compressor() if settings.compress else None,
             preamble.salt,
             position,
@@ -126,16 +150,10 @@ class FileWriter:
             contents = Contents(file.path)
             if contents.preamble.parts and not sharded:
                 raise ValueError(f"{file.path} is a shard; append to its folder, with shard_size=")
-            slot, directory = contents.slot, contents.directory
+            disk.sync_folder(os.path.dirname(file.path))
+            slot, directory = settle(file, contents), contents.directory
             self = cls(file, contents.preamble, slot, directory, settings, contents.end)
             self.state = contents.state()
-            for offset, other in zip(SLOT_OFFSETS, contents.slots, strict=True):
-                if (
-                    other != slot
-                ):  # A commit counts on one slot being sound while it writes the other.
-                    file.sync()
-                    file.write(offset, slot.pack(contents.preamble.salt))
-                    file.sync()
             if contents.count > slot.records:
                 self._saved_directory = b""
             for offsets in contents.tail:
@@ -269,7 +287,6 @@ class FileWriter:
 
     def close(self) -> None:
         self.file.close()
-        del self.frames  # It refers back to this writer, and holds a megabyte.
 
 
 def _hidden_names(layouts: list[Layout]) -> set[Any]:
