@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 CORE = $(wildcard csrc/*.c csrc/*/*.c)
-SOURCES = $(CORE) $(wildcard csrc/*.h fastio/_core/*.p[xy][dix]) setup.py pyproject.toml
+SOURCES = $(CORE) $(wildcard csrc/*.h fastio/_core/*.pyx fastio/_core/*.px[di]) setup.py pyproject.toml
 C_TESTS = $(wildcard tests/c/*.c)
 C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Icsrc
 

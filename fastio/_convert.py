@@ -97,9 +97,9 @@ def item(value: Any, dtype: np.dtype[Any]) -> bytes:
                 held = np.array(value, dtype)
                 fits = dtype.kind not in "SU" or held.item() == value
             else:
-                exact = complex(value + 0) if dtype.kind == "c" else float(value + 0)
+                exact = complex(value) if dtype.kind == "c" else float(value)
                 held = np.array(exact).astype(dtype)
-                fits = bool(np.isfinite(held)) == bool(np.isfinite(exact))
+                fits = not isinstance(value, str) and np.isfinite(held) == np.isfinite(exact)
         if fits and held.ndim == 0:
             return held.tobytes()
     except (TypeError, ValueError, OverflowError):

@@ -5,21 +5,27 @@ from __future__ import annotations
 import errno
 import fnmatch
 import glob
+import itertools
 import os
 import re
 import stat
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastio import formats
 from fastio._core import Source
 from fastio.errors import FormatError
 from fastio.formats.base import HEAD_BYTES, Options, Probe, Shard
 
+_NOTES = re.compile(r"(?i)\..*|_SUCCESS|(readme|licen[cs]e|notice|changelog)(\.\w+)?")
 # What people keep beside their shards. Such a file is data only where nothing else is.
-_NOTES = re.compile(r"(?i)[._].*|(readme|license|licence|notice|changelog)\b.*")
 _SIDECARS = (".json", ".txt", ".md", ".csv", ".yaml", ".yml", ".log", ".idx", ".index")
+
+
+class _Group(NamedTuple):
+    paths: list[str]
+    whole: bool  # whether they are all that their folder holds
 
 
 def natural_key(path: str) -> tuple[list[Any], str]:
@@ -28,25 +34,14 @@ def natural_key(path: str) -> tuple[list[Any], str]:
     return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)], path
 
 
-def _probe(path: str, extra: Mapping[str, Any]) -> Probe:
-    if stat.S_ISDIR(os.stat(path).st_mode):
-        return Probe(path, True, 0, b"", extra)
-    source = Source(path, "pread")
-    return Probe(path, False, source.size, source.read(0, min(source.size, HEAD_BYTES)), extra)
+def _listing(folder: str) -> list[str]:
+    return sorted((os.path.join(folder, name) for name in os.listdir(folder)), key=natural_key)
 
 
-def _sniff(probe: Probe, named: str | None) -> str | None:
-    candidates = formats.NAMES if named is None else (named,)
-    return next((name for name in candidates if formats.load(name).sniff(probe)), None)
-
-
-def _is_named_like(path: str, patterns: set[tuple[str, str]]) -> bool:
-    stem, suffix = _pattern(path)
-    return any(suffix == other[1] and (suffix or stem == other[0]) for other in patterns)
-
-
-def _pattern(path: str) -> tuple[str, str]:
-    return os.path.splitext(re.sub(r"[0-9]+", "0", os.path.basename(path)))
+def _naming(path: str) -> tuple[str, str]:
+    """What files that are named alike have in common: a suffix, or else all but their digits."""
+    stem, suffix = os.path.splitext(re.sub(r"[0-9]+", "0", os.path.basename(path)))
+    return "" if suffix else stem, suffix
 
 
 class _Search:
@@ -57,6 +52,8 @@ class _Search:
         self.extra = extra
         self.exclude = exclude
         self.found: dict[str, str] = {}  # each format seen, and a path that is in it
+        self.of_empty: str | None = None  # An empty file goes by its neighbours, if it has any.
+        self.unreadable: Exception | None = None
 
     def is_excluded(self, path: str) -> bool:
         names = (os.path.basename(path), path, os.path.relpath(path)) if self.exclude else ()
@@ -66,119 +63,110 @@ class _Search:
             for pattern in self.exclude
         )
 
-    def groups(self, source: Any) -> list[tuple[list[str], bool]]:
-        """Runs of shards, each with whether it is all that its folder holds."""
+    def groups(self, source: Any) -> list[_Group]:
         if not isinstance(source, str | bytes | os.PathLike):
             if not isinstance(source, Iterable):
                 raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
             return [group for entry in source for group in self.groups(os.fspath(entry))]
         text = os.fsdecode(source)
-        if os.path.lexists(text) or not re.search(r"[*?[]", text):
-            return self._path(os.path.abspath(text)) if text else self._missing(text)
+        if os.path.lexists(text):
+            path = os.path.abspath(text)
+            return [] if self.is_excluded(path) else self._required(self._path(path), path)
         matches = sorted(map(os.path.abspath, glob.glob(text, recursive=True)), key=natural_key)
-        if not matches:
-            return self._missing(text, "No file matches the pattern")
-        if "**" in text:  # It lists the folders as well as what they hold.
-            matches = [path for path in matches if not os.path.isdir(path)]
-        if any(map(os.path.isdir, matches)):
-            return [group for path in matches for group in self._path(path)]
-        folders: dict[str, list[str]] = {}
-        for path in self._shards_among(matches, text):
-            folders.setdefault(os.path.dirname(path), []).append(path)
-        matched = set(matches)
-        return [
-            (paths, self._is_all_of(folder, paths, matched)) for folder, paths in folders.items()
-        ]
+        if not matches and not self.is_excluded(os.path.abspath(text)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), text)
+        return self._required(self._matches(matches, recursive="**" in text), text)
 
-    def _missing(self, text: str, why: str = os.strerror(errno.ENOENT)) -> Any:
-        raise FileNotFoundError(errno.ENOENT, why, text)
+    def _required(self, groups: list[_Group], where: str) -> list[_Group]:
+        if not (self.exclude or any(group.paths for group in groups)):
+            wanted = f"the format {self.named}" if self.named else "a known format"
+            raise self.unreadable or FormatError(
+                f"{where}: there are no shards here in {wanted};"
+                " format='files' reads any folder's files as bytes"
+            )
+        return groups
 
-    def _is_all_of(self, folder: str, paths: list[str], matched: set[str]) -> bool:
-        patterns = set(map(_pattern, paths))
-        listed = (os.path.join(folder, name) for name in os.listdir(folder))
-        return all(path in matched for path in listed if _pattern(path) in patterns)
-
-    def _path(self, path: str) -> list[tuple[list[str], bool]]:
-        if self.is_excluded(path):
-            return []
-        probe = _probe(path, self.extra)
-        whole = self.named and getattr(formats.load(self.named), "WHOLE_FOLDER", False)
-        name = (
-            self.named if self.named and (whole or not probe.is_dir) else _sniff(probe, self.named)
+    def _path(self, path: str) -> list[_Group]:
+        probe = self._probe(path)
+        taken = self.named and (
+            not probe.is_dir or hasattr(formats.load(self.named), "WHOLE_FOLDER")
         )
-        if name is not None:
-            if probe.size or probe.is_dir or name == "fio":
-                self.found.setdefault(name, path)
-            else:  # An empty file takes the format of its neighbours, if it has any.
-                self.empty_format = name
-            return [([path], False)]
-        if not probe.is_dir:
+        name = self.named if taken else self._sniff(probe)
+        if name is None and probe.is_dir:
+            return [_Group(self._shards_among(_listing(path)), True)]
+        if name is None:
             known = ", ".join(formats.NAMES)
             raise FormatError(
                 f"{path}: unknown format, or damaged at its start; fastio reads {known}"
             )
-        entries = sorted((os.path.join(path, name) for name in os.listdir(path)), key=natural_key)
-        return [(self._shards_among(entries, path), True)]
+        if probe.size or probe.is_dir:
+            self.found.setdefault(name, path)
+        else:
+            self.of_empty = name
+        return [_Group([path], False)]
 
-    empty_format: str | None = None
+    def _matches(self, matches: list[str], recursive: bool) -> list[_Group]:
+        kept, matched = set(self._shards_among(matches)), set(matches)
+        inner = {  # A recursive pattern has matched what the folders hold already.
+            path: self._path(path)
+            for path in matches
+            if not (recursive or path in kept or self.is_excluded(path)) and os.path.isdir(path)
+        }
+        wanted = [p for p in matches if p in kept or any(g.paths for g in inner.get(p, ()))]
+        groups: list[_Group] = []
+        for folder, run in itertools.groupby(wanted, lambda p: p in kept and os.path.dirname(p)):
+            paths = list(run)
+            if not folder:
+                groups += [group for path in paths for group in inner[path]]
+                continue
+            namings = set(map(_naming, paths))
+            alike = [p for p in _listing(folder) if _naming(p) in namings and p not in matched]
+            groups.append(_Group(paths, all(os.path.basename(p)[0] == "." for p in alike)))
+        return groups
 
-    def _shards_among(self, paths: list[str], where: str) -> list[str]:
+    def _shards_among(self, paths: list[str]) -> list[str]:
         paths = [
             path
             for path in paths
             if not _NOTES.fullmatch(os.path.basename(path)) and not self.is_excluded(path)
         ]
-        sniffed: dict[str, str | None] = {}
+        known: dict[str, str] = {}
         for sidecars in (False, True):
-            for path in paths:
-                if path.lower().endswith(_SIDECARS) == sidecars:
-                    sniffed[path] = self._try(path)
-            if any(sniffed.values()):
-                break
-        known = {path: name for path, name in sniffed.items() if name is not None}
-        if not known and not (paths or self.exclude):
-            raise FormatError(f"{where}: there are no shards here")
-        if not known and paths:
-            wanted = f"the format {self.named}" if self.named else "a known format"
-            raise FormatError(
-                f"{where}: no file here is in {wanted}"
-                f" ({os.path.basename(paths[0])} is not); format='files' reads any files as bytes"
-            )
+            tried = [] if known else [p for p in paths if p.lower().endswith(_SIDECARS) == sidecars]
+            known.update({path: name for path in tried if (name := self._try(path))})
         for path, name in known.items():
             self.found.setdefault(name, path)
         # One that can't be read but is named like the others is kept, for opening it to say why.
-        patterns = set(map(_pattern, known))
-        return [
-            path
-            for path in paths
-            if path in known
-            or (_is_named_like(path, patterns) and not _is_plain_folder(path, known))
-        ]
+        namings = set(map(_naming, known))
+        return [path for path in paths if path in known or _naming(path) in namings]
+
+    def _probe(self, path: str) -> Probe:
+        if stat.S_ISDIR(os.stat(path).st_mode):
+            return Probe(path, True, 0, b"", self.extra)
+        source = Source(path, "pread")
+        head = source.read(0, min(source.size, HEAD_BYTES))
+        return Probe(path, False, source.size, head, self.extra)
+
+    def _sniff(self, probe: Probe) -> str | None:
+        candidates = formats.NAMES if self.named is None else (self.named,)
+        return next((name for name in candidates if formats.load(name).sniff(probe)), None)
 
     def _try(self, path: str) -> str | None:
         try:
-            probe = _probe(path, self.extra)
-        except (OSError, FormatError):
+            probe = self._probe(path)
+        except (OSError, FormatError) as error:
+            self.unreadable = self.unreadable or error
             return None
-        if not (probe.size or probe.is_dir):
-            return None
-        return _sniff(probe, self.named)
+        return self._sniff(probe) if probe.size or probe.is_dir else None
 
-    def format(self, source: Any) -> str:
+    def format(self) -> str | None:
         if len(self.found) > 1:
             (one, here), (other, there) = list(self.found.items())[:2]
             raise FormatError(
                 f"{here} is {one} but {there} is {other}; choose with format=, exclude= or a glob,"
                 " or join them with fastio.concat"
             )
-        name = next(iter(self.found), self.empty_format)
-        if name is None:
-            raise ValueError(f"no shards are left to open in {source!r}")
-        return name
-
-
-def _is_plain_folder(path: str, known: Mapping[str, str]) -> bool:
-    return os.path.isdir(path) and _pattern(path) not in map(_pattern, known)
+        return next(iter(self.found), self.of_empty)
 
 
 def open_shards(
@@ -188,7 +176,9 @@ def open_shards(
         formats.load(named)
     search = _Search(named, options.extra, exclude)
     groups = search.groups(source)
-    name = search.format(source)
+    name = search.format()
+    if name is None:
+        raise ValueError(f"no shards are left to open in {source!r}")
     module = formats.load(name)
     for option in options.extra.keys() - set(module.OPTIONS):
         offered = ", ".join(module.OPTIONS) or "none"
@@ -198,8 +188,6 @@ def open_shards(
     for paths, whole in groups:
         opened = [module.open_shard(path, options) for path in paths]
         shards += arrange(opened, options, search.is_excluded) if whole and arrange else opened
-    if not shards:
-        raise ValueError(f"no shards are left to open in {source!r}")
     return name, shards
 
 

@@ -1,0 +1,193 @@
+/* Whole batches, from a table and from .fio frames, in this thread and in workers. */
+#include "check.h"
+
+enum { N_RECORDS = 60, N_ROWS = 24, SALT = 77 };
+
+static const fio_field field = {.rank = 1, .item_nbytes = 1};
+static const fio_layout layout = {.fields = &field, .n_fields = 1, .n_dims = 1};
+static const fio_layout *const layouts[] = {&layout};
+
+/* One file of frames behind an index extent, which a table also describes. */
+static uint8_t file[8 * 64 + N_RECORDS * 320];
+static size_t file_nbytes;
+static int64_t offsets[N_RECORDS], sizes[N_RECORDS];
+static uint32_t checksums[N_RECORDS];
+
+static void build_file(void)
+{
+    uint8_t *at = file + 8 * 64;
+    for (uint64_t number = 0; number < N_RECORDS; number++) {
+        uint8_t data[300], *header = at;
+        sizes[number] = number % 9 ? (int64_t)(random_u64() % sizeof data) : 0;
+        random_bytes(data, sizeof data);
+        checksums[number] = fio_crc32c(0, data, sizes[number]);
+        memcpy(file + 8 * number, &(uint64_t){at - file}, 8);
+        memset(header, 0, FIO_FRAME_FIXED_NBYTES);
+        at = fio_put_varint(at + FIO_FRAME_FIXED_NBYTES, sizes[number]);
+        at = (uint8_t *)memcpy(at, &checksums[number], 4) + 4;
+        header[4] = (uint8_t)(at - header);
+        fio_seal_frame(header, header[4], SALT, number);
+        offsets[number] = at - file;
+        at = (uint8_t *)memcpy(at, data, sizes[number]) + sizes[number];
+    }
+    file_nbytes = at - file;
+}
+
+typedef struct {
+    fio_source source;
+    fio_segment segment;
+    const fio_segment *segments[1];
+    fio_catalog catalog;
+} dataset;
+
+static void open_dataset(dataset *data, fio_locator locator, fio_io io)
+{
+    static const int64_t zero = 0;
+    CHECK(fio_source_open(&data->source, scratch_file(file, file_nbytes), io, false) == FIO_OK);
+    data->segment = (fio_segment){.locator = locator, .source = &data->source, .layouts = layouts,
+                                  .n_layouts = 1, .offsets = offsets, .dims = sizes,
+                                  .checksums = checksums, .extents = &zero, .indexed = N_RECORDS,
+                                  .salt = SALT};
+    data->segments[0] = &data->segment;
+    data->catalog = (fio_catalog){data->segments, &zero, 1, true};
+}
+
+/* Bytes plus one as int16, cut to 200 and padded on the left with -1; and the same bytes, packed. */
+static const int16_t minus_one = -1;
+static const fio_input widened = {0, 1, {.convert = true, .lanes = 1, .from = FIO_U8, .to = FIO_I16,
+                                         .high = 255, .shift = 1}};
+static const fio_input plain = {.item_nbytes = 1};
+static const fio_output outputs[] = {
+    {.mode = FIO_PAD, .rank = 1, .item_nbytes = 2, .inputs = &widened, .pad_left = true,
+     .wanted = {[FIO_VALUES] = true, [FIO_MASK] = true}, .max_length = 200, .multiple_of = 16,
+     .fill = (const uint8_t *)&minus_one},
+    {.mode = FIO_PACK, .rank = 1, .item_nbytes = 1, .inputs = &plain, .max_length = INT64_MAX,
+     .wanted = {[FIO_VALUES] = true, [FIO_OFFSETS] = true}, .multiple_of = 1,
+     .fill = (const uint8_t *)""},
+};
+static const fio_variant variant = {&layout, NULL};
+static const fio_recipe recipe = {&variant, 1, outputs, 2, NULL};
+static const fio_recipe *const known[] = {&recipe};
+
+static void begin(fio_request *request, const dataset *data, int64_t *indices)
+{
+    for (int i = 0; i < N_ROWS; i++)
+        indices[i] = (int64_t)(random_u64() % N_RECORDS);
+    indices[5] = 7;
+    CHECK(fio_request_init(request, N_ROWS) == FIO_OK);
+    fio_request_add(request, &data->catalog, indices, NULL, N_ROWS, NULL);
+    request->known = known;
+    request->n_known = 1;
+}
+
+static void check_batch(const fio_request *request, const int64_t *indices)
+{
+    const fio_array *padded = request->results[0].arrays, *packed = request->results[1].arrays;
+    const int32_t *bounds = (const int32_t *)packed[FIO_OFFSETS].data;
+    int64_t width = request->results[0].dims[0];
+    CHECK(width % 16 == 0 && width <= 208 && bounds[0] == 0);
+    for (int i = 0; i < N_ROWS; i++) {
+        const uint8_t *record = file + offsets[indices[i]];
+        int64_t size = sizes[indices[i]], start = width - (size < 200 ? size : 200);
+        for (int64_t k = 0; k < width; k++) {
+            int16_t value = ((const int16_t *)padded[FIO_VALUES].data)[i * width + k];
+            CHECK(value == (k < start ? -1 : record[k - start] + 1));
+            CHECK(padded[FIO_MASK].data[i * width + k] == (k >= start));
+        }
+        CHECK(bounds[i + 1] - bounds[i] == size);
+        CHECK(!memcmp(packed[FIO_VALUES].data + bounds[i], record, size));
+    }
+}
+
+static void workers_build_every_batch(const dataset *data, unsigned n_threads)
+{
+    enum { COUNT = 40 };
+    fio_request requests[COUNT];
+    int64_t indices[COUNT][N_ROWS];
+    fio_workers *workers = fio_workers_start(n_threads);
+    for (int k = 0; k < COUNT; k++) {
+        begin(&requests[k], data, indices[k]);
+        fio_workers_submit(workers, &requests[k]);
+    }
+    for (int k = 0; k < COUNT - 10; k++) { /* The last few are dropped, begun or not. */
+        fio_workers_wait(workers, &requests[k]);
+        CHECK(fio_workers_poll(workers, &requests[k]) && fio_request_is_done(&requests[k]));
+        check_batch(&requests[k], indices[k]);
+        fio_request_free(&requests[k]);
+    }
+    fio_workers_stop(workers);
+    for (int k = COUNT - 10; k < COUNT; k++)
+        fio_request_free(&requests[k]);
+}
+
+static void a_request_asks_for_what_it_lacks(const dataset *data)
+{
+    fio_request request;
+    int64_t indices[N_ROWS];
+    begin(&request, data, indices);
+    request.n_known = 0;
+    request.own_memory = true;
+    CHECK(fio_request_run(&request) == FIO_NEEDS_RECIPE && request.n_variants == 1);
+    request.recipe = &recipe;
+    CHECK(fio_request_run(&request) == FIO_NEEDS_MEMORY);
+    uint8_t *memory = aligned_alloc(FIO_ALIGNMENT, request.total_nbytes);
+    fio_request_place(&request, memory);
+    CHECK(fio_request_run(&request) == FIO_OK);
+    check_batch(&request, indices);
+    fio_request_free(&request);
+    free(memory);
+
+    begin(&request, data, indices);
+    request.limit_nbytes = 100;
+    CHECK(fio_request_run(&request) == FIO_TOO_LARGE);
+    fio_request_free(&request);
+}
+
+static void damage_names_its_row(fio_locator locator, fio_io io, size_t at, fio_status expected)
+{
+    dataset data;
+    fio_request request;
+    int64_t indices[N_ROWS];
+    file[at] ^= 4;
+    open_dataset(&data, locator, io);
+    file[at] ^= 4;
+    begin(&request, &data, indices);
+    CHECK(fio_request_run(&request) == expected && indices[request.problem.row] == 7);
+    CHECK(fio_request_run(&request) == expected);
+    fio_request_free(&request);
+    fio_source_close(&data.source);
+}
+
+static void index_slots_follow_on_without_a_gap(void)
+{
+    fio_index_slot last = fio_index_slot_of(0);
+    CHECK(last.extent == 0 && last.place == 0 && last.capacity == 64);
+    for (uint64_t number = 1; number < 100000; number++) {
+        fio_index_slot slot = fio_index_slot_of(number);
+        bool full = last.place + 1 == last.capacity;
+        CHECK(slot.extent == last.extent + full && slot.place == (full ? 0 : last.place + 1));
+        CHECK(slot.capacity == 64 || 4 * slot.capacity <= number);
+        last = slot;
+    }
+}
+
+void test_requests(void)
+{
+    do
+        build_file();
+    while (!sizes[7]);
+    for (fio_io io = FIO_IO_MMAP; io <= FIO_IO_PREAD; io++) {
+        for (fio_locator locator = FIO_FRAMES; locator <= FIO_TABLE; locator++) {
+            dataset data;
+            open_dataset(&data, locator, io);
+            workers_build_every_batch(&data, 0);
+            workers_build_every_batch(&data, 3);
+            a_request_asks_for_what_it_lacks(&data);
+            fio_source_close(&data.source);
+            damage_names_its_row(locator, io, offsets[7] + sizes[7] - 1, FIO_BAD_CHECKSUM);
+        }
+        damage_names_its_row(FIO_FRAMES, io, offsets[7] - 1, FIO_BAD_HEADER);
+        damage_names_its_row(FIO_FRAMES, io, 8 * 7, FIO_BAD_HEADER);
+    }
+    index_slots_follow_on_without_a_gap();
+}
