@@ -101,7 +101,9 @@ def main() -> None:
 
         loader = fastio.Loader(ds.select("bytes"), BATCH_SIZE)
         rng = np.random.default_rng(0)
-        print(f"\nBatches of {BATCH_SIZE}, median of 5 epochs, instruction set {instruction_set()}:")
+        print(
+            f"\nBatches of {BATCH_SIZE}, median of 5 epochs, instruction set {instruction_set()}:"
+        )
         for label, epoch in (
             ("fastio, with checksums", lambda: loader),
             ("NumPy memmap, without", lambda: numpy_epoch(work / "flat.bin", offsets, rng)),
