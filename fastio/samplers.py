@@ -25,6 +25,7 @@ Indices = NDArray[np.int64]
 
 _BLOCK = 4096  # indices computed at once
 _SPREAD = 32  # a pool's lengths lie within one part in this many of its longest
+_LEAST_TRADED = 8  # by each of two batches, so that a deal hardly ever comes twice
 
 
 class _Sampler(ABC, Generic[Item]):
@@ -167,6 +168,7 @@ class _Pool(NamedTuple):
     start: int
     size: int
     rows: int
+    settled: int  # in a pool of two batches, the records at each end that stay in theirs
 
 
 class BucketSampler(_Sampler[list[int]]):
@@ -222,10 +224,14 @@ class BucketSampler(_Sampler[list[int]]):
         if position < self._full_batches:
             position = int(permute(self._full_batches, key, position, position + 1)[0])
         number = bisect_right(self._firsts, position) - 1
-        start, size, rows = self._pools[number]
-        first = (position - self._firsts[number]) * rows
-        members = permute(size, shuffle_key(key + number), first, min(first + rows, size))
-        return self._by_length[start : start + size][members]
+        start, size, rows, settled = self._pools[number]
+        pool, place = self._by_length[start : start + size], position - self._firsts[number]
+        size, rows = size - 2 * settled, rows - settled
+        first, stop = place * rows, min((place + 1) * rows, size)
+        dealt = pool[settled:][permute(size, shuffle_key(key + number), first, stop)]
+        if not settled:
+            return dealt
+        return np.concatenate([dealt, pool[-settled:] if place else pool[:settled]])
 
 
 def _checked_lengths(lengths: ArrayLike, max_tokens: int | None) -> Indices:
@@ -266,5 +272,11 @@ def _pools(ascending: Indices, batch_size: int | None, max_tokens: int | None) -
         if stop - size < rows:
             size = stop
         stop -= size
-        pools.append(_Pool(stop, size, rows))
+        traded = rows
+        if size == 2 * rows:
+            # Where records are sparse, a full deal would pad the shorter batch far out.
+            middle = int(ascending[stop + rows])
+            near = int(ascending.searchsorted(middle + middle // _SPREAD, "right")) - stop - rows
+            traded = min(rows, max(near, rows // 4, _LEAST_TRADED))
+        pools.append(_Pool(stop, size, rows, rows - traded))
     return pools

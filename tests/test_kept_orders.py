@@ -1,5 +1,6 @@
 """Orders and states that release 0.1 wrote. Checkpoints rely on them: never update these values."""
 
+import numpy as np
 import pytest
 
 from fastio import BucketSampler, ChunkSampler, Loader
@@ -13,6 +14,10 @@ BUCKETS = {"order": "buckets", "lengths": 951567418, "position": 2}
 def test_the_shuffle_never_changes():
     assert next(iter(Loader(range(10), 10))).tolist() == [7, 8, 0, 5, 6, 3, 1, 9, 2, 4]
     assert next(iter(Loader(range(10**10), 3))).tolist() == [9134404607, 1773492969, 5194020717]
+
+
+def test_sparse_buckets_never_change():
+    assert next(iter(BucketSampler(2 ** np.arange(40), 10))) == [7, 15, 17, 3, 12, 14, 10, 16, 0, 1]
 
 
 @pytest.mark.parametrize(

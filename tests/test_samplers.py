@@ -74,6 +74,14 @@ def test_buckets_waste_little_and_change_each_epoch(limit):
     assert abs(np.corrcoef(widths, range(len(widths)))[0, 1]) < 0.15
 
 
+def test_buckets_waste_little_where_records_are_sparse():
+    lengths = token_lengths(20_000)
+    sampler = BucketSampler(lengths, 256)
+    first, second = list(sampler), list(sampler)
+    assert 1 - lengths.sum() / sum(len(batch) * lengths[batch].max() for batch in first) < 0.05
+    assert not set(map(frozenset, first)) & set(map(frozenset, second))
+
+
 def test_a_token_budget_is_well_used():
     lengths = token_lengths(50_000)
     assert len(BucketSampler(lengths, max_tokens=16_384)) < 1.06 * lengths.sum() / 16_384
