@@ -182,6 +182,24 @@ def test_epochs_differ_and_are_the_same_for_any_worker_count(name, persistent):
         assert len(loader) == len(expected[0])
 
 
+@pytest.mark.parametrize("limits", [(8, None), (None, 2048), (8, 2048)])
+def test_accelerate_loses_no_bucket_and_sets_the_epoch(limits):
+    from accelerate.data_loader import prepare_data_loader
+
+    def make():
+        return BucketSampler(token_lengths(103), limits[0], max_tokens=limits[1])
+
+    shares = []
+    for rank in range(3):
+        loader = prepare_data_loader(torch_loader(DataLoader, make()), None, 3, rank)
+        loader.set_epoch(5)
+        shares.append(list(loader))
+    reference = make()
+    reference.set_epoch(5)
+    dealt = [index for step in zip(*shares, strict=True) for batch in step for index in batch]
+    assert dealt[:103] == [index for batch in reference for index in batch]
+
+
 @pytest.mark.filterwarnings("ignore:'set_vital' is deprecated")
 @pytest.mark.parametrize("name", ["chunks", "tokens"])
 @pytest.mark.parametrize("workers", [0, 2])

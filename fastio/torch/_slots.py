@@ -9,6 +9,7 @@ A slot's first word says whose turn it is, and each side writes it only in its o
     FREE      the worker may refill the slot, once its own views are gone
     a ticket  a reference with this number is on its way
     HELD      the receiver has views of it
+    SPENT     the receiver forked while it had them, so the worker must let it go
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-FREE, HELD = 0, 1
+FREE, HELD, SPENT = 0, 1, 2
 HEADER_BYTES = 64  # keeps the batch aligned
 
 SMALL_BYTES = 16 * 1024  # up to here the queue's pipe is as quick as a mapping
@@ -122,6 +123,10 @@ class _Slot:
         # In this order: only a live lease can be sent.
         return (self.lease is None or self.lease() is None) and self.mapping.turn.value == FREE
 
+    def is_spent(self) -> bool:
+        forked_here = self.forks_before != _Forks.count
+        return self.mapping.turn.value == SPENT or (forked_here and self.is_free())
+
     def has_arrived(self) -> bool:
         return self.sent and self.mapping.turn.value in (FREE, HELD)
 
@@ -138,7 +143,7 @@ class Lease:
     slot, and otherwise a copy.
     """
 
-    _tickets = itertools.count(HELD + 1)
+    _tickets = itertools.count(SPENT + 1)
 
     def __init__(self, nbytes: int, slot: _Slot | None) -> None:
         self.nbytes = nbytes
@@ -185,10 +190,10 @@ class Pool:
     def _take(self, nbytes: int) -> _Slot | None:
         slots = self._slots
         free = []
-        for slot in [slot for slot in slots if slot.is_free()]:
-            if slot.forks_before == _Forks.count:
+        for slot in tuple(slots):
+            if slot.is_free() and slot.forks_before == _Forks.count:
                 free.append(slot)
-            else:
+            elif slot.is_spent():
                 slots.remove(slot)
         if len(free) > SPARE_SLOTS:
             slots.remove(free[0])
@@ -243,9 +248,8 @@ class _Loan:
         self.__array_interface__ = _interface(mapping.address + HEADER_BYTES, nbytes)
         mapping.turn.value = HELD
 
-    def __del__(self, free: int = FREE) -> None:
-        if self._forks_before == self._forks.count:
-            self._mapping.turn.value = free
+    def __del__(self, free: int = FREE, spent: int = SPENT) -> None:
+        self._mapping.turn.value = free if self._forks_before == self._forks.count else spent
 
 
 class _Lender:

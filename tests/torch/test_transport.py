@@ -140,6 +140,18 @@ def test_a_batch_held_at_a_fork_is_safe_on_both_sides(dropped_by):
     os.close(wait), os.close(wake)
 
 
+def test_slots_held_at_forks_do_not_pile_up_in_the_worker():
+    collate = Collate()
+    for index, (batch, slots) in enumerate(loader_of(20, lambda r: (collate(r), len(slot_maps())))):
+        if index == 0:
+            inherited = slots - 1
+        assert (batch["x"] == index).all() and slots - inherited <= 6
+        child = os.fork()
+        if child == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+
+
 @pytest.mark.filterwarnings("ignore:Sparse invariant")
 def test_code_around_collate_sees_real_tensors_and_may_send_any_view():
     collate = Collate()
