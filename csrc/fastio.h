@@ -163,6 +163,12 @@ uint8_t *fio_put_varint(uint8_t *out, uint64_t value);
 /* Fills in a frame's first four bytes, once the rest of its header is there. */
 void fio_seal_frame(uint8_t *header, uint32_t header_nbytes, uint32_t salt, uint64_t number);
 
+/* Moves *offset to the first place before `stop` that may hold the header of one of the n_numbers
+ * records from *number on, and *number to that record; or else *offset to `stop`. Chance alone can
+ * make such a header, so the caller goes on to check the frame's fields. */
+fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
+                          uint64_t *number, uint64_t n_numbers);
+
 /* ---- What to build -------------------------------------------------------------------------- */
 
 typedef enum {

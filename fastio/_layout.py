@@ -49,6 +49,15 @@ class Field(NamedTuple):
     rank: int
 
 
+class Single:
+    """Makes a list or a dict be saved as a record's one value, instead of as its fields."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class Layout:
     """Shared by all records that differ only in their dimensions. Get one from `layout_of`."""
 

@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +19,7 @@ from fastio._core import encode_object
 from fastio._fio.part_writer import PartWriter
 from fastio._fio.structs import CLOSED
 from fastio._fio.writer import FileWriter, Settings, open_file
+from fastio._layout import Layout
 
 _Writer = FileWriter | PartWriter
 
@@ -177,6 +178,17 @@ class Saver:
                 raise ValueError(f"{self._path}, record {writer.count}: {error}") from None
             finally:
                 self._busy = False
+
+    def _splice(self, frames: bytes, layouts: Sequence[Layout]) -> None:
+        """Adds records that are already frames, as `fastio convert` and `fastio repair` have."""
+
+        def splice(writer: _Writer, done: int) -> None:
+            while done < len(frames):
+                if writer.frames.position >= writer.due:
+                    writer.tend()
+                done = writer.frames.splice(frames, done, layouts, writer.due)
+
+        self._exclusively(splice, 0)
 
     def _exclusively(self, action: Callable[[_Writer, Any], None], argument: Any) -> None:
         # Not a context manager: Ctrl-C inside its __enter__ would leave the saver busy for good.

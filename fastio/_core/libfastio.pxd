@@ -5,7 +5,7 @@ cdef extern from "fastio.h" nogil:
     enum:
         FIO_MAX_RANK, FIO_ALIGNMENT, FIO_MAX_VARINT_NBYTES
         FIO_FRAME_FIXED_NBYTES, FIO_FRAME_MAX_HEADER_NBYTES, FIO_FRAME_INLINE_SCHEMA
-        FIO_FRAME_PACKED, FIO_SPAN_PACKED
+        FIO_FRAME_PACKED, FIO_SPAN_CHECK, FIO_SPAN_PACKED
         FIO_VALUES, FIO_LENGTHS, FIO_MASK, FIO_OFFSETS, FIO_POSITIONS, FIO_N_ARRAYS
 
     ctypedef enum fio_status:
@@ -75,6 +75,8 @@ cdef extern from "fastio.h" nogil:
     fio_index_slot fio_index_slot_of(uint64_t number)
     uint8_t *fio_put_varint(uint8_t *out, uint64_t value)
     void fio_seal_frame(uint8_t *header, uint32_t header_nbytes, uint32_t salt, uint64_t number)
+    fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
+                              uint64_t *number, uint64_t n_numbers)
 
     ctypedef struct fio_conversion:
         bint convert

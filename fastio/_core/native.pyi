@@ -130,6 +130,16 @@ class Catalog:
     def read_hidden(self, indices: NDArray[np.int64], name: Hidden) -> list[Any]:
         """Each record's key or properties, or None where it has none."""
 
+def audit_frames(
+    catalog: Catalog, indices: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Where these frames start and end. Raises whatever reading them would, at less cost."""
+
+def find_frame(
+    frames: Frames, offset: int, stop: int, number: int, count: int
+) -> tuple[int, int] | None:
+    """The offset and number of the next likely header of one of `count` records from `number`."""
+
 class Recipe:
     def __init__(
         self, variants: Sequence[Any], outputs: Sequence[Any], assemble: Callable[[list[Any]], Any]
@@ -197,6 +207,7 @@ class FrameWriter:
     pending: int
     columns: list[str | int] | None
     column_crcs: list[int]
+    spliced_packed: bool  # whether `splice` has added a frame that may be compressed
     def __init__(
         self,
         write: Callable[[int, Any], None],
@@ -209,6 +220,13 @@ class FrameWriter:
         column_crcs: Sequence[int],
     ) -> None: ...
     def append(self, record: Any, key: Any, properties: Any) -> None: ...
+    def splice(self, data: bytes, start: int, layouts: Sequence[Layout], until: int) -> int:
+        """Copy in frames that were made elsewhere, with the schemas `layouts`, undecoded.
+
+        Takes one from `start`, then more while `position` is below `until`; returns where it
+        stopped in `data`. If it raises, the frames before the trouble have been added.
+        """
+
     def adopt(self, offset: int) -> None: ...
     def write(self, data: bytes, hole: int = 0) -> int: ...
     def drain(self) -> None: ...

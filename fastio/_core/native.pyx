@@ -31,7 +31,7 @@ import numpy as np
 
 from fastio import _limits
 from fastio._dtypes import dtype_from_json, dtype_to_json, extended_dtype
-from fastio._layout import KINDS, Hidden, layout_from_text, layout_of, missing_field
+from fastio._layout import KINDS, Hidden, Single, layout_from_text, layout_of, missing_field
 from fastio._zstd import unpack_frames
 from fastio.errors import CorruptDataError, FormatError, corrupt, place
 
@@ -58,5 +58,7 @@ include "recipe.pxi"
 include "request.pxi"
 include "unpack.pxi"
 include "records.pxi"
+include "audit.pxi"
 include "workers.pxi"
+include "parser.pxi"
 include "writer.pxi"

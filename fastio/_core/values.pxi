@@ -270,6 +270,9 @@ cdef class Splitter:
             form = "list" if isinstance(record, list) else "tuple"
             for value in record:
                 self.add(parts, len(parts), value, False)
+        elif type(record) is Single:
+            form = "single"
+            self.add(parts, 0, record.value, False)
         elif not cnp.PyArray_Check(record) and isinstance(record, Mapping):
             return self.split(dict(record), key, properties)
         else:

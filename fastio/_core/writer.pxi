@@ -21,6 +21,7 @@ cdef class Schema:
 cdef class FrameWriter:
     cdef readonly int64_t position, count, pending
     cdef readonly list columns, column_crcs
+    cdef readonly bint spliced_packed
     cdef object sink, register, compress
     cdef uint32_t salt
     cdef Splitter splitter
@@ -89,13 +90,7 @@ cdef class FrameWriter:
         cdef uint64_t nbytes = 0
         cdef int axis
         cdef bint packed
-        header.used = 0
-        header.reserve(FIO_FRAME_FIXED_NBYTES)
-        header.used = FIO_FRAME_FIXED_NBYTES
-        if schema.text is not None:
-            word = len(schema.text)
-            header.add(&word, 4)
-            header.add(bytes_at(schema.text), word)
+        self.begin_header(schema)
         for part in parts:
             for axis in range(part.rank):
                 header.add_varint(part.dims[axis])
@@ -105,21 +100,57 @@ cdef class FrameWriter:
             word = fio_crc32c(0, part.data, part.nbytes)
             header.add(&word, 4)
             nbytes += part.nbytes
+        self.seal_header(schema, 0 if self.compress is None else FIO_FRAME_PACKED)
+        return nbytes + header.used
+
+    cdef inline int begin_header(self, Schema schema) except -1:
+        cdef Buffer header = self.header
+        cdef uint32_t word
+        header.used = 0
+        header.reserve(FIO_FRAME_FIXED_NBYTES)
+        header.used = FIO_FRAME_FIXED_NBYTES
+        if schema.text is not None:
+            word = len(schema.text)
+            header.add(&word, 4)
+            header.add(bytes_at(schema.text), word)
+        return 0
+
+    cdef inline int seal_header(self, Schema schema, uint8_t flags) except -1:
+        cdef Buffer header = self.header
+        cdef uint32_t word
         if header.used > FIO_FRAME_MAX_HEADER_NBYTES:
             raise ValueError(f"the record's names and shapes take {header.used:,} bytes; "
                              f"the limit is {<int>FIO_FRAME_MAX_HEADER_NBYTES:,}")
         word = header.used
         memcpy(header.data + 4, &word, 4)
         memcpy(header.data + 8, &schema.number, 2)
-        header.data[10] = 0 if self.compress is None else FIO_FRAME_PACKED
+        header.data[10] = flags
         fio_seal_frame(header.data, word, self.salt, self.count)
-        return nbytes + word
+        return 0
 
     def append(self, record, key, properties):
         cdef list parts = self.splitter.split(record, key, properties)
         if self.schema is None or self.schema.packing is not self.splitter.packing:
             self.schema = self.schema_for(self.splitter.packing)
-        cdef int64_t nbytes = self.encode_header(self.schema, parts)
+        self.add_frame(parts, self.encode_header(self.schema, parts))
+
+    def splice(self, bytes data not None, size_t start, layouts, int64_t until):
+        cdef FrameParser frame = FrameParser(data, start, layouts)
+        while frame.at < frame.end:
+            frame.advance()
+            if self.schema is None or self.schema.packing is not frame.packing:
+                self.schema = self.schema_for(frame.packing)
+            self.begin_header(self.schema)
+            self.header.add(frame.entries, frame.entries_nbytes)
+            self.seal_header(self.schema, frame.flags)
+            self.spliced_packed |= frame.flags != 0
+            self.add_frame(frame.parts, self.header.used + frame.fields_nbytes)
+            if self.position >= until:
+                break
+        return frame.at - bytes_at(data)
+
+    cdef int add_frame(self, list parts, int64_t nbytes) except -1:
+        """Adds the frame whose header has just been sealed."""
         cdef Part part
         self.reserve_entry()
         if self.buffered.used + nbytes > BUFFERED_NBYTES:
@@ -141,6 +172,7 @@ cdef class FrameWriter:
                 bounds[0] = min(bounds[0], part.dims[axis])
                 bounds[1] = max(bounds[1], part.dims[axis])
                 bounds += 2
+        return 0
 
     cdef int write_through(self, list parts) except -1:
         """Writes a large frame at `position`, without copying its large fields."""

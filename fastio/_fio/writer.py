@@ -228,6 +228,7 @@ class FileWriter:
     def _write_directory(self) -> tuple[int, bytes]:
         directory = self.directory
         directory.columns = self.frames.columns
+        directory.packed |= self.frames.spliced_packed
         for number, layout in enumerate(directory.layouts):
             if number == len(directory.ranges):
                 rank = sum(entry.rank for entry in layout.fields)
