@@ -34,6 +34,11 @@ def natural_key(path: str) -> tuple[list[Any], str]:
     return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)], path
 
 
+def is_beside_shards(name: str) -> bool:
+    """Whether a file of this name is passed over in a folder of shards."""
+    return bool(_NOTES.fullmatch(name)) or name.lower().endswith(_SIDECARS)
+
+
 def _listing(folder: str) -> list[str]:
     return sorted((os.path.join(folder, name) for name in os.listdir(folder)), key=natural_key)
 
@@ -167,6 +172,15 @@ class _Search:
                 " or join them with fastio.concat"
             )
         return next(iter(self.found), self.of_empty)
+
+
+def list_paths(
+    source: Any, named: str | None, extra: Mapping[str, Any], exclude: Sequence[str]
+) -> tuple[str | None, list[str]]:
+    """The format and the files that `open_shards` would open."""
+    search = _Search(named, extra, exclude)
+    paths = [path for group in search.groups(source) for path in group.paths]
+    return search.format(), paths
 
 
 def open_shards(

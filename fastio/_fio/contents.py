@@ -101,6 +101,7 @@ class Contents:
         self.count = self.slot.records
         if self.slot.flags & structs.LIVE:
             self._scan_tail()
+        self.file_size = self.source.size
         self.source.narrow(self.end)
         self.frames = self._frames(np.concatenate(self.tail))
 

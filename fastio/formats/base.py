@@ -103,6 +103,10 @@ class Shard:
         """What tells this data from other data of the same count, and survives a copy."""
         return ""
 
+    def disk_bytes(self) -> int:
+        """The size of the files that it is read from."""
+        return os.path.getsize(self.path)
+
 
 def stamp(path: str) -> tuple[int, int]:
     status = os.stat(path)

@@ -156,6 +156,9 @@ class FilesShard(Shard):
             return None
         return np.minimum(self.listing.sizes, self._max_length)
 
+    def disk_bytes(self) -> int:
+        return int(self.listing.sizes.sum())
+
     def _content(self, name: str, number: int) -> Span | NDArray[np.uint8]:
         source = Source(name if name[0] == "/" else self._prefix + name, self._io)
         head = source.read(0, min(source.size, _GZIP_HEADER_NBYTES)) if self._gunzip else b""

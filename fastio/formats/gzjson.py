@@ -170,3 +170,6 @@ class GzjsonShard(Shard):
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         members = self._members.read(numbers)
         return decode_all(json_values.decompress, members, self.source.path, numbers)
+
+    def disk_bytes(self) -> int:
+        return self.source.size + os.path.getsize(self.index.path)

@@ -1,0 +1,63 @@
+"""The `fastio` command, a module per subcommand. Its Python names are private."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+import click
+
+import fastio
+from fastio._core import instruction_set
+from fastio.cli import convert, head, info, verify
+from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, explain, tell
+
+
+@click.group(
+    "fastio",
+    commands=[info.info, head.head, convert.convert, verify.verify],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+)
+@click.version_option(fastio.__version__, message=f"fastio %(version)s ({instruction_set()})")
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Look at, convert, check and time datasets, in any format that fastio reads.
+
+    Exits with 0 for success, 1 for bad data or a failing disk, and 2 for bad usage.
+
+    \b
+    Examples:
+      fastio info train.fio
+      fastio convert molecules/ molecules.fio --jobs 8
+      fastio verify shards/
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help(), err=True)
+        context.exit(BAD_USAGE)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", fastio.IncompleteFileWarning)
+            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            return command.main(arguments, "fastio", standalone_mode=False) or 0
+    except ClosedPipe:
+        # Or Python's last flush of the stream would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (click.Abort, KeyboardInterrupt):
+        tell("fastio: interrupted")
+        return 128 + signal.SIGINT
+    except click.UsageError as error:
+        complain(error.format_message())
+        return BAD_USAGE
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, RecursionError) as error:
+        complain(explain(error))
+        return BAD_DATA

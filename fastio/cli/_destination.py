@@ -1,0 +1,78 @@
+"""Whether a command may write where it was told to. It only ever replaces .fio data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import click
+
+from fastio._fio import disk
+from fastio._fio.chain import list_shards
+from fastio._fio.structs import MAGIC
+from fastio.shards import is_beside_shards
+
+
+def _is_within(path: str, folder: str) -> bool:
+    """By identity, so that links and other spellings make no difference."""
+    path = os.path.realpath(path)
+    while not (os.path.exists(path) and os.path.samefile(path, folder)):
+        if path == os.path.dirname(path):
+            return False
+        path = os.path.dirname(path)
+    return True
+
+
+def check_apart(dest: str, sources: Iterable[str], listed: Iterable[str] = ()) -> None:
+    """`listed` are the folders that are read by listing them, which a new file would change."""
+    if os.path.exists(dest):
+        for source in sources:
+            if _is_within(source, dest):
+                relation = "is also" if os.path.samefile(source, dest) else f"holds {source},"
+                raise click.UsageError(f"{dest} {relation} a source; choose another destination")
+    for folder in listed:
+        if _is_within(dest, folder):
+            raise click.UsageError(f"{dest} is inside the source {folder}; choose another place")
+
+
+def _is_fio_file(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return path.endswith(".fio") or file.read(len(MAGIC)) == MAGIC
+
+
+def check_only_shards(folder: str, notes: bool = True) -> None:
+    """Refuses a folder that holds more than shards, a saver's hidden files and perhaps notes."""
+    shards = set(map(os.path.basename, list_shards(folder).values()))
+    for name in sorted(os.listdir(folder)):
+        ours = name in shards or name.startswith((".part-", ".fastio-"))
+        if not (ours or (notes and is_beside_shards(name))):
+            raise click.UsageError(
+                f"{folder} holds {name}, which is no shard; choose another destination"
+            )
+
+
+def make_way(dest: str, sharded: bool) -> None:
+    """For --overwrite. A saver replaces what is of its own kind, so this removes the other kind."""
+    if os.path.isdir(dest):
+        check_only_shards(dest, notes=sharded)
+        if not sharded:
+            _remove_folder(os.path.realpath(dest))
+    elif os.path.exists(dest):
+        if not _is_fio_file(dest):
+            raise click.UsageError(f"{dest} is not a .fio file, so it will not be overwritten")
+        if sharded:
+            disk.File(dest, os.O_RDONLY).close()  # Raises if a saver has it.
+            os.unlink(dest)
+
+
+def _remove_folder(folder: str) -> None:
+    # Last shard first, so that what a kill leaves is never a whole, shorter dataset.
+    paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder), reverse=True)]
+    for path in paths:
+        if path.endswith(".lock"):
+            disk.File(path, os.O_RDONLY).close()
+    for path in paths:
+        os.unlink(path)
+    os.rmdir(folder)

@@ -1,0 +1,153 @@
+"""Turning a source's records into .fio frames in memory, which a saver has only to copy in."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fastio
+from fastio import _zstd
+from fastio._core import FrameWriter
+from fastio._fio.structs import MAX_COLUMNS
+from fastio._layout import Hidden, Layout, Single, join_record, missing_field, split_record
+from fastio.cli._sources import files_of, holds_whole_lists, is_number_list, reading_pace
+from fastio.dataset import reader_of
+from fastio.errors import place
+
+PIECE_BYTES = 256 << 10
+_PIECE_RECORDS = 8192  # With one more read, still fewer than there are schema numbers.
+
+
+class Piece(NamedTuple):
+    """The frames of some records, end to end, and the schemas that their numbers stand for."""
+
+    records: int
+    frames: bytes
+    layouts: Sequence[Layout]
+
+
+class _Framer:
+    def __init__(self, compress: Any) -> None:
+        chunks: list[bytes] = []
+        layouts: list[Layout] = []
+
+        def register(layout: Layout) -> int:
+            layouts.append(layout)
+            return len(layouts) - 1
+
+        def write(offset: int, data: Any) -> None:
+            chunks.append(bytes(data))
+
+        self._chunks, self._layouts = chunks, layouts
+        self.writer = FrameWriter(write, register, compress, 0, 0, 0, [], [0] * (1 + MAX_COLUMNS))
+
+    def piece(self) -> Piece:
+        self.writer.drain()
+        return Piece(self.writer.count, b"".join(self._chunks), self._layouts)
+
+
+class Encoder:
+    """`arrays` names the fields to store as arrays, each with its dtype or None."""
+
+    def __init__(
+        self, datasets: Sequence[fastio.Dataset], compress: bool, arrays: Mapping[str, Any]
+    ) -> None:
+        self._files = [files_of(dataset) for dataset in datasets]
+        self._reader = reader_of(datasets[0] if len(datasets) == 1 else fastio.concat(datasets))
+        self._hidden = [name for name in Hidden if self._reader.has(name)]
+        self._whole_lists = any(map(holds_whole_lists, self._files))
+        self._pace = reading_pace([files.format for files in self._files])
+        self._compress = _zstd.compressor() if compress else None
+        self._arrays = arrays
+
+    def __call__(self, start: int, stop: int) -> Generator[Piece, None, None]:
+        while start < stop:
+            framer = _Framer(self._compress)
+            writer = framer.writer
+            while start < stop and writer.position < PIECE_BYTES and writer.count < _PIECE_RECORDS:
+                count, before = min(self._pace.step, stop - start), writer.position
+                self._add(writer, start, count)
+                # Compressed frames may stand for far more memory than they take.
+                self._pace.took(count, (writer.position - before) * (8 if self._compress else 1))
+                start += count
+            yield framer.piece()
+
+    def _add(self, writer: FrameWriter, start: int, count: int) -> None:
+        indices = np.arange(start, start + count, dtype=np.int64)
+        keys, properties = (
+            self._reader.hidden(name, indices) if name in self._hidden else [None] * count
+            for name in (Hidden.KEY, Hidden.PROPERTIES)
+        )
+        for k, record in enumerate(self._reader.read(indices)):
+            try:
+                if self._whole_lists and is_number_list(record):
+                    record = Single(record)
+                if self._arrays:
+                    record = _with_arrays(record, self._arrays)
+                try:
+                    writer.append(record, keys[k], properties[k])
+                except TypeError:
+                    writer.append(_storable(record), keys[k], properties[k])
+            except (TypeError, ValueError, OverflowError) as error:
+                raise ValueError(f"{self._where(start + k)}: {error}") from None
+
+    def _where(self, index: int) -> str:
+        for files in self._files:
+            for path, count in zip(files.paths, files.counts, strict=True):
+                if index < count:
+                    return place(path, index)
+                index -= count
+        raise IndexError(index)
+
+
+def _with_arrays(record: Any, arrays: Mapping[str, Any]) -> Any:
+    form, found = split_record(record)
+    fields, names = dict(found), {str(name): name for name in found}
+    if type(record) is Single:
+        fields[0] = record.value
+    for text, dtype in arrays.items():
+        if text not in names:
+            raise missing_field(text, fields)
+        try:
+            fields[names[text]] = _as_array(fields[names[text]], dtype)
+        except ValueError as error:
+            raise ValueError(f"field {text!r} {error}") from None
+    return join_record(form, fields)
+
+
+def _as_array(value: Any, dtype: np.dtype[Any] | None) -> Any:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("has rows of different lengths, so it is no array") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError("holds more than numbers, so it is no array")
+    if dtype is None:
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    kept = np.isfinite(cast) == np.isfinite(array) if dtype.kind == "f" else cast == array
+    if not kept.all():
+        raise ValueError(f"holds a value that {dtype} can't hold")
+    return cast
+
+
+def _storable(record: Any) -> Any:
+    """The nearest thing to a record that a saver has refused."""
+    record = _without_objects(record)
+    if isinstance(record, dict) and not all(isinstance(name, str) for name in record):
+        return Single(record)
+    return record
+
+
+def _without_objects(value: Any) -> Any:
+    """With lists for arrays of Python objects, such as HDF5's rows of strings."""
+    if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
+        return _without_objects(value.tolist())
+    if isinstance(value, dict):
+        return {name: _without_objects(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_without_objects, value))
+    return bytes(value) if isinstance(value, bytearray) else value

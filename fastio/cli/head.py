@@ -1,0 +1,67 @@
+"""`fastio head`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from fastio._layout import split_record
+from fastio.cli._preview import preview
+from fastio.cli._sources import PATH, Opener, is_number_list, opening
+from fastio.cli._terminal import escape, say, to_json
+
+_SHOWN_FIELDS = 100
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option(
+    "-n",
+    "count",
+    type=click.IntRange(0),
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="How many records.",
+)
+@click.option("--start", type=int, default=0, metavar="N", help="The first; -1 is the last record.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list of whole records.")
+@click.option("--keys", is_flag=True, help="With --json, add each one's index, key and properties.")
+@opening
+def head(path: str, count: int, start: int, as_json: bool, keys: bool, opener: Opener) -> None:
+    """Print the first records.
+
+    \b
+    Examples:
+      fastio head train.fio -n 3
+      fastio head molecules/ --start -1 --json
+    """
+    with opener(path) as dataset:
+        numbers = range(len(dataset))[start:][:count]
+        columns = {"key": dataset.keys, "properties": dataset.properties}
+        if as_json:
+            say("[")
+        for number in numbers:
+            record = dataset[number]
+            about = {name: None if c is None else c[number] for name, c in columns.items()}
+            if as_json:
+                value = {"index": number, **about, "record": record} if keys else record
+                say(to_json(value) + ("" if number == numbers[-1] else ","))
+            else:
+                _show(number, about, record)
+        if as_json:
+            say("]")
+
+
+def _show(number: int, about: dict[str, Any], record: Any) -> None:
+    notes = [f"  {name} {preview(v)}" for name, v in about.items() if v is not None and v != []]
+    say(f"record {number}{''.join(notes)}")
+    form, fields = split_record(record)
+    if form == "single" or not 0 < len(fields) <= _SHOWN_FIELDS or is_number_list(record):
+        say(f"  {preview(record)}")
+        return
+    names = [escape(str(name)) for name in fields]
+    width = min(max(map(len, names)), 24)
+    for name, value in zip(names, fields.values(), strict=True):
+        say(f"  {name:{width}}  {preview(value)}")

@@ -1,0 +1,185 @@
+"""`fastio info`."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._core import permute
+from fastio._stored import ShardSet
+from fastio.cli._preview import preview
+from fastio.cli._sources import PATH, Opener, files_of, opening
+from fastio.cli._survey import Summary, Survey
+from fastio.cli._terminal import counted, escape, in_units, say, to_json
+from fastio.samplers import BucketSampler
+
+_BINS = 10
+_BAR = 40
+_PADDING_SAMPLE = 1 << 16
+_SHOWN_FIELDS = 100
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option(
+    "--batch-size",
+    type=click.IntRange(1),
+    default=256,
+    show_default=True,
+    metavar="N",
+    help="For the padding figures.",
+)
+@click.option("--all", "everything", is_flag=True, help="Read every record rather than a sample.")
+@opening
+def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Opener) -> None:
+    """Describe a dataset and its fields.
+
+    A field whose length varies gets a histogram, and the share of a batch that would be padding.
+    A .fio file answers from its index; in other formats a sample of the records is read.
+
+    \b
+    Examples:
+      fastio info train.fio --batch-size 32
+      fastio info 'data/*.h5' --json
+    """
+    with opener(path) as dataset:
+        files, survey = files_of(dataset), Survey(dataset, everything)
+        fields = {}
+        for name, summary in survey.fields.items():
+            lengths = survey.lengths(name)
+            fields[name] = _describe(summary)
+            if lengths is not None:
+                fields[name]["lengths"] = _spread(lengths, batch_size)
+        report = {
+            "path": path,
+            "format": files.format,
+            "records": len(dataset),
+            "bytes": _size_on_disk(files),
+            "shards": len(files.paths),
+            "complete": all(shard.incomplete is None for shard in files.get()[0]),
+            "keys": dataset.keys is not None,
+            "properties": dataset.properties is not None,
+            "metadata": dataset.metadata,
+            "sampled": survey.sampled,
+            "fields": fields,
+        }
+    if as_json:
+        say(to_json(report))
+    else:
+        _show(report)
+
+
+def _size_on_disk(files: ShardSet) -> int:
+    return sum(shard.disk_bytes() for shard in files.get()[0])
+
+
+def _describe(summary: Summary) -> dict[str, Any]:
+    shapes = [shape for _, shape in sorted(summary.shapes.items())]
+    return {
+        "kind": " or ".join(summary.kinds),
+        "dtype": " or ".join(summary.dtypes) or None,
+        "shapes": [
+            {"min": [a for a, _ in shape], "max": [b for _, b in shape]} for shape in shapes
+        ],
+        "optional": summary.optional,
+    }
+
+
+def _spread(lengths: NDArray[np.int64], batch_size: int) -> dict[str, Any]:
+    least, greatest = int(lengths.min()), int(lengths.max())
+    width = (greatest - least) // _BINS + 1
+    counts = np.zeros((greatest - least) // width + 1, np.int64)
+    for start in range(0, len(lengths), 1 << 16):  # in pieces that stay in the cache
+        bins = (lengths[start : start + (1 << 16)] - least) // width
+        counts += np.bincount(bins, minlength=len(counts))
+    histogram = [
+        {"min": low, "max": min(low + width - 1, greatest), "records": count}
+        for low, count in zip(itertools.count(least, width), counts.tolist())
+    ]
+    return {
+        "records": len(lengths),
+        "min": least,
+        "mean": float(lengths.mean()),
+        "max": greatest,
+        "histogram": histogram,
+        "padding": {"batch_size": batch_size, **_padding(lengths, batch_size, least == greatest)},
+    }
+
+
+def _padding(lengths: NDArray[np.int64], batch_size: int, equal: bool) -> dict[str, float]:
+    """The share of all batches' places, along the first axis, that no record fills."""
+    if equal:
+        return {"random": 0.0, "bucketed": 0.0}
+    count = min(len(lengths), max(_PADDING_SAMPLE, 256 * batch_size))
+    shuffled = lengths[permute(len(lengths), 0, 0, count)]
+    random = [shuffled[start : start + batch_size] for start in range(0, count, batch_size)]
+    bucketed = [shuffled[batch] for batch in BucketSampler(shuffled, batch_size)]
+
+    def waste(batches: list[NDArray[np.int64]]) -> float:
+        places = sum(len(batch) * int(batch.max()) for batch in batches)
+        return 1 - int(shuffled.sum()) / places if places else 0.0
+
+    return {"random": waste(random), "bucketed": waste(bucketed)}
+
+
+def _show(report: dict[str, Any]) -> None:
+    beside = [name for name in ("keys", "properties") if report[name]]
+    say(f"path      {report['path']}")
+    say(f"format    {report['format']}" + ("" if report["complete"] else ", incomplete"))
+    say(f"records   {report['records']:,}" + (f", with {' and '.join(beside)}" if beside else ""))
+    say(f"size      {in_units(report['bytes'])}")
+    say(f"shards    {report['shards']:,}")
+    say("metadata" + ("" if report["metadata"] else "  none"))
+    for name, value in report["metadata"].items():
+        say(f"  {name}: {preview(value)}")
+
+    fields, sampled = report["fields"], report["sampled"]
+    note = f"    from {counted(sampled, 'record')}; --all reads them all" if sampled else ""
+    say("fields" + (note if fields else "    none"))
+    shown = list(itertools.islice(fields.items(), _SHOWN_FIELDS))
+    rows = [(escape(str(name)), _type_text(field), _shape_text(field)) for name, field in shown]
+    widths = [max((len(row[k]) for row in rows), default=0) for k in range(2)]
+    for name, kind, shape in rows:
+        say(f"  {name:{widths[0]}}  {kind:{widths[1]}}  {shape}".rstrip())
+    if len(fields) > len(shown):
+        say(f"  and {len(fields) - len(shown):,} more; --json lists them")
+    for name, field in shown:
+        if "lengths" in field and field["lengths"]["min"] < field["lengths"]["max"]:
+            _show_lengths(name, field["lengths"])
+
+
+def _type_text(field: dict[str, Any]) -> str:
+    if field["dtype"] is None:
+        return field["kind"]
+    return field["dtype"] + ("" if field["kind"] == "number" else f" {field['kind']}")
+
+
+def _shape_text(field: dict[str, Any]) -> str:
+    texts = []
+    for shape in field["shapes"]:
+        pairs = zip(shape["min"], shape["max"], strict=True)
+        sizes = ", ".join(str(a) if a == b else f"{a}..{b}" for a, b in pairs)
+        texts.append(f"{sizes} bytes" if field["kind"] in ("str", "bytes") else f"[{sizes}]")
+    text = "" if field["kind"] == "number" else " or ".join(texts)
+    return (text + (" (not in every record)" if field["optional"] else "")).strip()
+
+
+def _show_lengths(name: Any, spread: dict[str, Any]) -> None:
+    say()
+    say(f"lengths of {name}, in {counted(spread['records'], 'record')}: mean {spread['mean']:,.1f}")
+    tallest = max(row["records"] for row in spread["histogram"])
+    digits, count_digits = len(str(spread["max"])), len(f"{tallest:,}")
+    for row in spread["histogram"]:
+        bar = "#" * -(-_BAR * row["records"] // tallest)
+        bounds = f"{row['min']:>{digits}}..{row['max']:<{digits}}"
+        say(f"  {bounds}  {row['records']:>{count_digits},}  {bar}".rstrip())
+    padding = spread["padding"]
+    say(
+        f"  padding in batches of {padding['batch_size']:,}:"
+        f" {padding['random']:.1%} if random, {padding['bucketed']:.1%} if bucketed"
+    )

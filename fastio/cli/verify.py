@@ -1,0 +1,160 @@
+"""`fastio verify`."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import click
+import numpy as np
+
+import fastio
+from fastio._fio.audit import Audit, Run
+from fastio._layout import Hidden
+from fastio._stored import ShardSet, Stored
+from fastio.cli._sources import PATH, Opener, count_cores, files_of, opening, reading_pace, weigh
+from fastio.cli._terminal import BAD_DATA, complain, counted, explain, progress, say, to_json
+from fastio.errors import corrupt
+from fastio.formats.fio import FioShard
+from fastio.shards import list_paths
+
+Advance = Callable[[int], Any]
+
+_MOST_THREADS = 8
+_TROUBLES = (ValueError, OSError)
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@opening
+def verify(path: str, as_json: bool, opener: Opener) -> int:
+    """Read everything, and name each bad record.
+
+    In .fio that covers every checksum, the index, both copies of the header, and that the saver
+    finished. Other formats are checked as far as they allow: each record is read and decoded.
+
+    \b
+    Examples:
+      fastio verify train.fio
+      fastio verify 'data/*.tfrecord' --json
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fastio.IncompleteFileWarning)  # It is a problem instead.
+        opened, unopened = _open_what_opens(opener, path)
+    if not (opened or as_json or unopened[1:]):
+        raise unopened[0]
+    total = sum(sum(files.counts) for files in opened)
+
+    listed, count = [], 0
+    with progress("Verifying", total) as advance:
+        for problem in _problems(opened, unopened, advance):
+            count += 1
+            if not as_json:
+                say(explain(problem))
+                continue
+            where = getattr(problem, "path", None) or getattr(problem, "filename", None)
+            index = getattr(problem, "index", None)
+            listed.append({"path": where or path, "index": index, "message": explain(problem)})
+    if as_json:
+        name = opened[0].format if opened else None
+        say(to_json({"ok": not count, "format": name, "records": total, "problems": listed}))
+    elif not count:
+        say(f"{path}: ok, {counted(total, 'record')}")
+    if count:
+        complain(f"{path}: {counted(count, 'problem')} in {counted(total, 'record')}")
+    return BAD_DATA if count else 0
+
+
+def _open_what_opens(opener: Opener, path: str) -> tuple[list[ShardSet], list[Exception]]:
+    """One shard that is damaged or missing should not hide the state of the others."""
+    try:
+        return [files_of(opener(path))], []
+    except _TROUBLES as error:
+        problems: dict[str, Exception] = {str(error): error}
+    try:
+        name, paths = list_paths(path, opener.format, opener.extra, opener.exclude)
+    except _TROUBLES:
+        return [], list(problems.values())
+    opened = []
+    for shard in paths if len(paths) > 1 else ():
+        try:
+            opened.append(files_of(dataclasses.replace(opener, format=name)(shard)))
+        except (*_TROUBLES, click.UsageError) as error:
+            problems.setdefault(str(error), error)
+    return opened, list(problems.values())
+
+
+def _problems(
+    opened: list[ShardSet], unopened: list[Exception], advance: Advance
+) -> Iterator[Exception]:
+    yield from unopened
+    for files in opened:
+        for shard in files.get()[0]:
+            if shard.incomplete is not None:
+                yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
+            if files.format == "fio":
+                yield from _check_fio(Audit(cast(FioShard, shard).contents), advance)
+            else:
+                yield from _check_by_reading(
+                    ShardSet(files.format, files.options, [shard]), advance
+                )
+
+
+def _check_fio(audit: Audit, advance: Advance) -> Iterator[Exception]:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    threads = min(count_cores(), _MOST_THREADS)
+    running: deque[Future[Run]] = deque()
+
+    def finish(leave: int) -> Iterator[Exception]:
+        while len(running) > leave:
+            run = running.popleft().result()
+            advance(run.records)
+            yield from audit.follow(run)
+
+    yield from audit.check_head()
+    with ThreadPoolExecutor(threads) as pool:
+        for numbers in audit.runs():
+            running.append(pool.submit(audit.check_run, numbers))
+            yield from finish(4 * threads)
+        yield from finish(0)
+    yield from audit.check_tail()
+
+
+def _check_by_reading(files: ShardSet, advance: Advance) -> Iterator[Exception]:
+    fields = files.options.fields
+    reader, pace = Stored(files, () if fields is None else (fields,)), reading_pace([files.format])
+    hidden = [name for name in Hidden if reader.has(name)]
+
+    def read(start: int, count: int) -> int:
+        indices = np.arange(start, start + count, dtype=np.int64)
+        for name in hidden:
+            reader.hidden(name, indices)
+        return weigh(reader.read(indices))
+
+    start = 0
+    while start < reader.count:
+        count = min(pace.step, reader.count - start)
+        try:
+            pace.took(count, read(start, count))
+        except _TROUBLES:
+            for number in range(start, start + count):
+                try:
+                    read(number, 1)
+                except _TROUBLES as error:
+                    yield _placed(error, files.paths[0], number)
+        advance(count)
+        start += count
+
+
+def _placed(error: Exception, path: str, number: int) -> Exception:
+    """The error, with `path` and `index` whatever its type."""
+    if getattr(error, "index", None) is not None:
+        return error
+    if isinstance(error, OSError) or f"record {number}" not in str(error):
+        return corrupt(path, explain(error), number)
+    return fastio.CorruptDataError(str(error), path, number)

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+import fastio
+from fastio._fio.contents import Contents
+from fastio.cli import _survey
+
+
+def varied(count):
+    return [
+        {"tokens": np.zeros(1 + k % 100, "u2"), "box": np.zeros((2, k % 3), "f4"), "label": k}
+        for k in range(count)
+    ]
+
+
+def test_the_report_has_sizes_shapes_and_metadata(run, save):
+    folder = save(varied(1000), "shards", shard_size="60kB", metadata={"vocab": "gpt2"})
+    shards = list(folder.glob("*.fio"))
+    report = run("info", folder, "--json").json
+    assert (report["format"], report["records"], report["shards"]) == ("fio", 1000, len(shards))
+    assert report["bytes"] == sum(shard.stat().st_size for shard in shards)
+    assert (report["metadata"], report["sampled"]) == ({"vocab": "gpt2"}, None)
+    assert {name: (f["dtype"], f["shapes"]) for name, f in report["fields"].items()} == {
+        "tokens": ("uint16", [{"min": [1], "max": [100]}]),
+        "box": ("float32", [{"min": [2, 0], "max": [2, 2]}]),
+        "label": ("int64", [{"min": [], "max": []}]),
+    }
+    assert report["fields"]["tokens"]["lengths"]["histogram"] == [
+        {"min": low, "max": low + 9, "records": 100} for low in range(1, 100, 10)
+    ]
+    text = run("info", folder).out
+    for expected in ("1,000", "vocab: 'gpt2'", "uint16 array", "[1..100]", "[2, 0..2]", "####"):
+        assert expected in text
+
+
+def test_the_padding_figures_match_real_batches(run, save):
+    path = save(varied(4000))
+    ds = fastio.open(path, fields=["tokens"])
+    lengths = ds.lengths("tokens")
+
+    def waste(**options):
+        return 1 - lengths.sum() / sum(b["tokens"].size for b in fastio.Loader(ds, **options))
+
+    report = run("info", path, "--json", "--batch-size", 8).json
+    padding = report["fields"]["tokens"]["lengths"]["padding"]
+    assert padding["random"] == pytest.approx(waste(batch_size=8), abs=0.01)
+    buckets = fastio.BucketSampler(lengths, 8)
+    assert padding["bucketed"] == pytest.approx(waste(batch_sampler=buckets), abs=0.005)
+
+
+def test_no_fio_record_is_read(run, save):
+    records = [{**record, "text": "a" * k} for k, record in enumerate(varied(500))]
+    path = save([*records, {"label": 1}], keys=range(501))
+    before, data = run("info", path, "--json").json, bytearray(path.read_bytes())
+    for offset in Contents(str(path)).column(0).tolist():
+        data[offset] ^= 1
+    path.write_bytes(data)
+    assert run("info", path, "--json").json == before
+    assert [field["optional"] for field in before["fields"].values()] == [True, True, False, True]
+    assert before["fields"]["tokens"]["lengths"]["records"] == 500
+
+
+def test_a_source_and_its_conversion_are_described_alike(run, jsonl, tmp_path):
+    records = [{"t": [1] * k, "s": "é" * k, "f": 0.5, "o": {"a": None}} for k in range(30)]
+    for name, values in (("dicts", [*records, {"t": [0.5]}]), ("lists", [[1, 2], [], [3] * 900])):
+        source = jsonl(values, f"{name}.jsonl")
+        run("convert", source, tmp_path / name)
+        fields = run("info", tmp_path / name, "--json", "--all").json["fields"]
+        sampled = run("info", source, "--json").json["fields"]
+        for field in (*fields.values(), *sampled.values()):
+            field["dtype"] = set(str(field["dtype"]).split(" or "))
+        assert fields == sampled
+    assert fields["0"]["shapes"] == [{"min": [0], "max": [900]}]
+
+
+def test_a_sample_is_called_one(run, jsonl, monkeypatch):
+    monkeypatch.setattr(_survey, "SAMPLE_RECORDS", 20)
+    source = jsonl([{"t": [0] * k} for k in range(200)])
+    assert "from 20 records" in run("info", source).out
+    report = run("info", source, "--json", "--all").json
+    assert report["sampled"] is None
+    assert report["fields"]["t"]["shapes"] == [{"min": [0], "max": [199]}]
+
+
+def test_an_empty_or_unfinished_file(run, tmp_path):
+    with fastio.Saver(tmp_path / "data.fio"):
+        result = run("info", tmp_path / "data.fio")
+    assert "incomplete" in result.out
+    assert result.err.startswith("fastio: warning: ")
+    report = run("info", tmp_path / "data.fio", "--json").json
+    assert (report["records"], report["fields"], report["complete"]) == (0, {}, True)
