@@ -202,6 +202,8 @@ def open_shards(
     for paths, whole in groups:
         opened = [module.open_shard(path, options) for path in paths]
         shards += arrange(opened, options, search.is_excluded) if whole and arrange else opened
+    if hasattr(module, "compare"):
+        module.compare(shards)
     return name, shards
 
 

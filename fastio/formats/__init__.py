@@ -8,7 +8,7 @@ from types import ModuleType
 # In the order that they are asked to sniff: those with the surest signs first.
 NAMES = (
     "fio",
-    # "hdf5",
+    "hdf5",
     "npz",
     "lmdb",
     "tfrecord",

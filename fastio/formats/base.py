@@ -10,6 +10,7 @@ and, if it needs them,
 
     WHOLE_FOLDER = True                       a folder is one dataset, never a set of shards
     arrange(shards, options, excluded)        check and order the shards that a folder holds
+    compare(shards)                           raise if they can't be one dataset, however found
 
 It deals with one file (or one folder that is a single dataset). Shards, globs, field selection,
 subsets, padding, threads, descriptors and pickling are common to all formats.
