@@ -45,6 +45,17 @@ def _marking(method: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
+def respect_getitem(cls: Any) -> None:
+    """Turn `__getitems__` off in a class that overrides only `__getitem__`."""
+    # By the method order rather than the class's own body, which would miss a mixin's.
+    item, items = (
+        next(k for k, base in enumerate(cls.__mro__) if name in vars(base))
+        for name in ("__getitem__", "__getitems__")
+    )
+    if item < items:
+        cls.__getitems__ = None
+
+
 class Dataset:
     """Records by number, one at a time or as batches. `fastio.open` makes one.
 
@@ -64,13 +75,7 @@ class Dataset:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # By the method order rather than the class's own body, which would miss a mixin's.
-        item, items = (
-            next(k for k, base in enumerate(cls.__mro__) if name in vars(base))
-            for name in ("__getitem__", "__getitems__")
-        )
-        if item < items:
-            cls.__getitems__ = None  # type: ignore[assignment]
+        respect_getitem(cls)
         cls._overridden = any(
             getattr(cls, name) is not getattr(Dataset, name) for name in ("__getitem__", "__len__")
         )

@@ -54,7 +54,11 @@ def flush_writers(file: Any) -> None:
 def require_same(file: Any, path: str, stamp: tuple[int, int]) -> None:
     status = os.fstat(file.id.get_vfd_handle()) if file.driver == "sec2" else os.stat(path)
     if (status.st_size, status.st_mtime_ns) != stamp:
-        raise corrupt(path, "the file was replaced or changed after it was opened")
+        raise replaced(path)
+
+
+def replaced(path: str) -> FastioError:
+    return corrupt(path, "the file was replaced or changed after it was opened")
 
 
 @contextlib.contextmanager

@@ -138,8 +138,7 @@ class FilesShard(Shard):
         self._prefix = os.path.join(listing.root, "")
         self._max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
         self._gunzip = gunzip
-        # A mapping that is used once costs more to make and undo than the copy that it saves.
-        self._io = "pread" if io == "auto" else io
+        self._io = io
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         labels = self.listing.labels[numbers].tolist()
@@ -160,16 +159,26 @@ class FilesShard(Shard):
         return int(self.listing.sizes.sum())
 
     def _content(self, name: str, number: int) -> Span | NDArray[np.uint8]:
-        source = Source(name if name[0] == "/" else self._prefix + name, self._io)
-        head = source.read(0, min(source.size, _GZIP_HEADER_NBYTES)) if self._gunzip else b""
-        if inflate.wrapper_of(head) == "gzip":
-            try:
-                return np.frombuffer(_unpack(source, self._max_length), _UINT8)
-            except FastioError as error:
-                # Three bytes match by chance in a large collection; a whole header does not.
-                if inflate.is_usual_gzip_header(head) or not isinstance(error, CorruptDataError):
-                    raise placed(error, source.path, number) from error
-        return Span(source, 0, _UINT8, (min(source.size, self._max_length),))
+        path = name if name[0] == "/" else self._prefix + name
+        return content(path, number, self._max_length, self._gunzip, self._io)
+
+
+def content(
+    path: str, number: int, max_length: int | None, gunzip: bool = True, io: str = "auto"
+) -> Span | NDArray[np.uint8]:
+    """The first `max_length` bytes of the file that is record `number`."""
+    max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
+    # A mapping that is used once costs more to make and undo than the copy that it saves.
+    source = Source(path, "pread" if io == "auto" else io)
+    head = source.read(0, min(source.size, _GZIP_HEADER_NBYTES)) if gunzip else b""
+    if inflate.wrapper_of(head) == "gzip":
+        try:
+            return np.frombuffer(_unpack(source, max_length), _UINT8)
+        except FastioError as error:
+            # Three bytes match by chance in a large collection; a whole header does not.
+            if inflate.is_usual_gzip_header(head) or not isinstance(error, CorruptDataError):
+                raise placed(error, source.path, number) from error
+    return Span(source, 0, _UINT8, (min(source.size, max_length),))
 
 
 def _unpack(source: Source, max_length: int) -> bytearray:

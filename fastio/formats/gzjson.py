@@ -78,8 +78,12 @@ class Index:
     @property
     def properties(self) -> LazySequence[list[str]]:
         def fetch(numbers: NDArray[np.int64]) -> list[list[str]]:
-            # The classic writer ends a line that has no properties in a tab.
-            return [[] if row[3:] == [""] else row[3:] for row in self._rows(numbers)]
+            # The classic writer ends a line that has no properties in a tab. With a space before
+            # that tab, create_mmap marks a line whose one property is empty.
+            return [
+                [] if row[3:] == [""] and not row[2].endswith(" ") else row[3:]
+                for row in self._rows(numbers)
+            ]
 
         return LazySequence(len(self), fetch)
 

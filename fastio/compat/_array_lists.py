@@ -1,0 +1,126 @@
+"""DataSaver and DataLoader: records that are lists of arrays."""
+
+from __future__ import annotations
+
+import os
+import random
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+import fastio
+from fastio._core import decode_object, encode_object, permute
+from fastio.compat._common import Path, at_least, shuffle_key
+from fastio.compat._datasaver_writer import DatasaverWriter
+
+
+class _LiveSaver(fastio.Saver):
+    _live = True
+
+
+class DataSaver:
+    """Saves lists of arrays, replacing any file at `save_path`.
+
+    Each record is readable as soon as `save` returns. `format="datasaver"` writes the old layout
+    for old readers instead, which is readable after `flush()`, `close()` or exit.
+    """
+
+    def __init__(self, save_path: Path, comment: Any = None, *, format: str = "fio") -> None:
+        if format not in ("fio", "datasaver"):
+            raise ValueError(f"format must be 'fio' or 'datasaver', not {format!r}")
+        try:
+            comment = decode_object(encode_object(comment))  # as it is now, whatever happens to it
+        except TypeError as error:
+            raise TypeError(f"comment: {error}") from None
+        self._path = os.fsdecode(save_path)
+        self._writer: _LiveSaver | DatasaverWriter
+        if format == "fio":
+            self._writer = _LiveSaver(self._path, "w", metadata={"comment": comment})
+        else:
+            self._writer = DatasaverWriter(self._path, comment)
+            weakref.finalize(self, self._writer.close)
+
+    def save(self, list_of_arrays: Iterable[np.ndarray]) -> None:
+        arrays = list(list_of_arrays)
+        for position, array in enumerate(arrays):
+            if type(array) is np.ndarray:
+                continue
+            if not isinstance(array, np.ndarray | np.generic) or np.ma.isMaskedArray(array):
+                kind = type(array).__name__
+                raise TypeError(f"{self._path}: element {position} is a {kind}, not a plain array")
+            arrays[position] = np.asarray(array)
+        self._writer.save(arrays)
+
+    def flush(self) -> None:
+        """Put all that is saved on disk."""
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def __enter__(self) -> DataSaver:
+        return self
+
+    def __exit__(self, *exc_info: Any) -> None:
+        if isinstance(self._writer, _LiveSaver):
+            self._writer.__exit__(*exc_info)
+        else:
+            self._writer.close()
+
+
+class DataLoader:
+    """Hands out a DataSaver's records, in either layout, round and round.
+
+    `shuffle` gives each pass a new order, `max_items` keeps the first records only, and
+    `random_seed` starts at a random position. Randomness follows `random.seed`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        shuffle: bool = False,
+        load_into_memory: bool = False,
+        max_items: int | None = None,
+        random_seed: bool = False,
+    ) -> None:
+        self._path = os.fsdecode(path)
+        self._dataset = fastio.open(path)
+        self._count = len(self._dataset)
+        if max_items is not None:
+            self._count = min(self._count, at_least("max_items", max_items, 0))
+        self._key = shuffle_key() if shuffle else None
+        self._position = random.randrange(self._count) if random_seed and self._count else 0
+        self._in_memory = load_into_memory
+        self._records = self._load()
+
+    def _load(self) -> list[Any] | None:
+        return self._dataset.read(range(self._count)) if self._in_memory else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_records": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._records = self._load()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def getComment(self) -> Any:
+        return self._dataset.metadata.get("comment")
+
+    def getItem(self) -> list[np.ndarray]:
+        """The next record, as arrays that are the caller's own."""
+        if not self._count:
+            raise IndexError(f"{self._path} has no records to hand out")
+        if self._position == self._count:
+            self._position, self._key = 0, None if self._key is None else shuffle_key()
+        index = self._position
+        self._position += 1
+        if self._key is not None:
+            index = int(permute(self._count, self._key, index, index + 1)[0])
+        if self._records is None:
+            return self._dataset[index]
+        return [array.copy() for array in self._records[index]]

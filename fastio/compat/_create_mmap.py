@@ -1,0 +1,93 @@
+"""create_mmap: the writer of the gzjson format."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fastio._codecs.json_values import compress
+from fastio._extras import require
+from fastio.compat._common import Path, at_least
+from fastio.formats.gzjson import DATA_NAME, INDEX_NAME
+
+_UNFIT = re.compile("[\t\n\r\ud800-\udfff]").search
+
+
+def create_mmap(
+    iterator: Iterable[Sequence[Any]],
+    out_dir: Path,
+    total_len: int | None = None,
+    commit_batch: int = 10000,
+) -> None:
+    """Write `(id, value, properties, entry_idx)` items to `data.bin` and `index.txt` in `out_dir`.
+
+    The progress bar counts `entry_idx`, which may be left out, against `total_len`. Both files are
+    put on disk every `commit_batch` records, and when an exception ends the call.
+    """
+    commit_batch = at_least("commit_batch", commit_batch, 1)
+    progress = require("tqdm", "the progress bar").tqdm
+    os.makedirs(out_dir, exist_ok=True)
+    paths = os.path.join(out_dir, INDEX_NAME), os.path.join(out_dir, DATA_NAME)
+    for path in paths:  # New files, so that readers of the old ones are not disturbed.
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    with (
+        open(paths[1], "xb") as data,
+        open(paths[0], "xb") as index,
+        progress(total=total_len) as bar,
+    ):
+        lines: list[bytes] = []  # held back, so that none is on disk before its data
+        end = saved = done = 0
+
+        def commit() -> None:
+            data.flush()
+            os.fsync(data.fileno())
+            text = b"".join(lines)
+            lines.clear()
+            index.write(text)
+            index.flush()
+            os.fsync(index.fileno())
+
+        def show() -> None:
+            status = f"saved={saved}"
+            if total_len and done > 0:
+                status += f", estimated size={bar.format_sizeof(end * total_len / done, 'B')}"
+            bar.set_postfix_str(status, refresh=False)
+
+        try:
+            for item in iterator:
+                member, line = _encode(item, end)
+                data.write(member)
+                lines.append(line)
+                end, saved = end + len(member), saved + 1
+                done = saved if len(item) < 4 or item[3] is None else int(item[3])
+                show()
+                bar.update(done - bar.n)
+                if len(lines) >= commit_batch:
+                    commit()
+        finally:
+            commit()
+
+
+def _encode(item: Sequence[Any], start: int) -> tuple[bytes, bytes]:
+    """A record's gzip member, and its line of the index."""
+    if len(item) not in (3, 4):
+        raise ValueError(f"an item is (id, value, properties, entry_idx), not {len(item)} values")
+    name = str(item[0])
+    properties = [] if item[2] is None else list(map(str, item[2]))
+    if any(map(_UNFIT, (name, *properties))) or (not start and name.startswith("\ufeff")):
+        raise ValueError(
+            f"the index can't hold the id {name!r} with the properties {properties!r}: a tab, a"
+            " line break, a lone surrogate or a leading byte-order mark would be read back wrong"
+        )
+    try:
+        member = compress(item[1])
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"the value of the id {name!r}: {error}") from None
+    # A tab straight after the end means no properties, so a space marks a lone empty one.
+    end = f"{start + len(member)}{' ' if properties == [''] else ''}"
+    return member, "\t".join([name, str(start), end, "\t".join(properties)]).encode() + b"\n"

@@ -1,0 +1,149 @@
+"""MMAPDataset: the gzjson format as a torch Dataset, with the insides that subclasses use."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections import UserList
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastio._codecs import placed
+from fastio._codecs.json_values import decompress
+from fastio._core import as_indices
+from fastio._stored import ShardSet, Stored
+from fastio.compat._common import Path
+from fastio.compat._torch_dataset import TorchDataset
+from fastio.dataset import Records
+from fastio.errors import FastioError
+from fastio.formats import gzjson
+from fastio.formats.base import LazySequence, Options
+
+
+def _shard(files: ShardSet) -> Any:
+    return files.get()[0][0]
+
+
+class _Column(UserList[Any]):
+    """A list that is read from the index, and becomes a real one only when it has to."""
+
+    def __init__(self, files: ShardSet) -> None:
+        self._files = files
+
+    def _view(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> list[Any]:
+        if name != "data":
+            raise AttributeError(name)
+        self.data = list(self._view())
+        return self.data
+
+    # UserList makes its sums and copies by calling this.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return (type(self), (self._files,)) if self.unread else (list, (self.data,))
+
+    def __copy__(self) -> list[Any]:  # type: ignore[override]
+        return list(self)
+
+    copy = __copy__  # type: ignore[assignment]
+
+    @property
+    def unread(self) -> bool:
+        return "data" not in vars(self)
+
+    def __len__(self) -> int:
+        return self._files.counts[0] if self.unread else len(self.data)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self._view() if self.unread else self.data)[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._view() if self.unread else self.data)
+
+
+class _Indexes(_Column):
+    def _view(self) -> Sequence[Any]:
+        shard = _shard(self._files)
+
+        def fetch(numbers: np.ndarray) -> list[tuple[str, int, int]]:
+            starts, ends = shard.index.starts[numbers], shard.index.ends[numbers]
+            return list(zip(shard.keys.fetch(numbers), starts.tolist(), ends.tolist(), strict=True))
+
+        return LazySequence(shard.count, fetch)
+
+
+class _Properties(_Column):
+    def _view(self) -> Sequence[Any]:
+        return _shard(self._files).properties
+
+
+class _Bytes:
+    """The data file, sliced as an mmap is. If the file shrinks, this raises instead of crashing."""
+
+    def __init__(self, files: ShardSet) -> None:
+        self._files = files
+
+    def __len__(self) -> int:
+        return _shard(self._files).source.size
+
+    def __getitem__(self, index: Any) -> Any:
+        source = _shard(self._files).source
+        chosen = range(source.size)[index]
+        if isinstance(chosen, int):
+            return source.read(chosen, 1)[0]
+        if not chosen:
+            return b""
+        low, high = sorted((chosen[0], chosen[-1]))
+        return source.read(low, high + 1 - low)[:: chosen.step]
+
+
+class MMAPDataset(TorchDataset):
+    """The values that `create_mmap` saved. `specify_data` and `specify_index` name other files.
+
+    A subclass may read `_indexes[i]` (id, start, end) and `_properties[i]`, assign filtered lists
+    to both, and call `decompress(self._mmap[start:end])`.
+    """
+
+    def __init__(
+        self, mmap_dir: Path, specify_data: Path | None = None, specify_index: Path | None = None
+    ) -> None:
+        data = os.path.abspath(specify_data or os.path.join(mmap_dir, gzjson.DATA_NAME))
+        index = os.path.abspath(specify_index or os.path.join(mmap_dir, gzjson.INDEX_NAME))
+        options = Options(extra={"data": data, "index": index})
+        self.__files = ShardSet("gzjson", options, [gzjson.open_shard(data, options)])
+        self._indexes: Any = _Indexes(self.__files)
+        self._properties: Any = _Properties(self.__files)
+        self._mmap: Any = _Bytes(self.__files)
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    def __as_opened(self) -> bool:
+        indexes = self._indexes
+        return type(indexes) is _Indexes and indexes.unread and indexes._files is self.__files
+
+    def __getitem__(self, idx: int) -> Any:
+        idx = operator.index(idx)
+        if not 0 <= idx < len(self._indexes):
+            raise IndexError(f"index {idx} is out of range for {len(self._indexes):,} records")
+        shard = _shard(self.__files)
+        if self.__as_opened():
+            start, end = shard.index.starts.item(idx), shard.index.ends.item(idx)
+        else:
+            start, end = self._indexes[idx][1:3]
+        try:
+            return decompress(self._mmap[start:end])
+        except FastioError as error:
+            raise placed(error, shard.path, idx) from error
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
+        if self.__as_opened() and min(indices, default=0) >= 0:
+            return Records(Stored(self.__files), as_indices(indices, len(self._indexes)))
+        return [MMAPDataset.__getitem__(self, index) for index in indices]

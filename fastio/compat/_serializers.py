@@ -1,0 +1,174 @@
+"""tensorpack's four serializers, and the dataflow that their `load` returns."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import fastio
+from fastio._codecs import msgpack_values
+from fastio._core import permute
+from fastio._extras import require
+from fastio.compat import _old_pickles
+from fastio.compat._common import Path, at_least, replacing, shuffle_key
+from fastio.compat._hdf5_writer import write_hdf5
+from fastio.compat._lmdb_writer import write_lmdb
+from fastio.formats.tfrecord import frame
+
+_INDICES_AT_ONCE = 4096
+
+
+class DataFlow:
+    """A dataset's records, pass after pass. Shuffled orders follow `random.seed`.
+
+    With `size`, a pass has that many records, and the next goes on from there, round and round.
+    With `components`, a datapoint is the list of those fields.
+    """
+
+    def __init__(
+        self,
+        dataset: fastio.Dataset,
+        shuffle: bool,
+        size: int | None = None,
+        components: Sequence[str] | None = None,
+    ) -> None:
+        self._dataset = dataset
+        self._shuffle = shuffle
+        self._size = None if size is None else at_least("size", size, 0)
+        self._components = components
+        self._position = 0
+        if size and not len(dataset):
+            raise ValueError(
+                f"size={size} needs at least one record, but there are none: {dataset}"
+            )
+        # tensorpack asks isinstance of whatever it is given.
+        with contextlib.suppress(KeyError, AttributeError):
+            sys.modules["tensorpack.dataflow.base"].DataFlow.register(DataFlow)
+
+    def reset_state(self) -> None:
+        self._position = 0
+
+    def __len__(self) -> int:
+        return len(self._dataset) if self._size is None else self._size
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in self._indices():
+            record = self._dataset[index]
+            yield record if self._components is None else [record[n] for n in self._components]
+
+    def _indices(self) -> Iterator[int]:
+        count = len(self._dataset)
+        if self._size is not None:
+            for _ in range(self._size):
+                index, self._position = self._position, (self._position + 1) % count
+                yield index
+        elif self._shuffle:
+            key = shuffle_key()
+            for start in range(0, count, _INDICES_AT_ONCE):
+                yield from permute(count, key, start, min(start + _INDICES_AT_ONCE, count)).tolist()
+        else:
+            yield from range(count)
+
+
+def _datapoints(df: Iterable[Any]) -> Iterator[Any]:
+    """One pass of `df`, under a progress bar. Its length is only a hint."""
+    if hasattr(df, "reset_state"):
+        df.reset_state()
+    total = None
+    with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+        total = len(df)  # type: ignore[arg-type]
+    with require("tqdm", "the progress bar").tqdm(total=total) as bar:
+        for datapoint in df:
+            yield datapoint
+            bar.update()
+
+
+def _encoder(codec: str) -> Callable[[Any], bytes]:
+    if codec not in ("pickle", "msgpack"):
+        raise ValueError(f"codec must be 'pickle' or 'msgpack', not {codec!r}")
+    dumps: Any = _old_pickles.dumps if codec == "pickle" else msgpack_values.dumps
+    dumps(None)  # A missing package is reported before any file is made.
+    return dumps
+
+
+class LMDBSerializer:
+    """Datapoints under the keys b"00000000", b"00000001", ..., which `__keys__` lists."""
+
+    @staticmethod
+    def save(
+        df: Iterable[Any], path: Path, write_frequency: int = 5000, *, codec: str = "pickle"
+    ) -> None:
+        """Make a new database: in `path` if that is a folder, else as a single file."""
+        per_commit = at_least("write_frequency", write_frequency, 1)
+        write_lmdb(_datapoints(df), os.fsdecode(path), per_commit, _encoder(codec))
+
+    @staticmethod
+    def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
+        return DataFlow(fastio.open(path, "lmdb", allow_pickle=allow_pickle), shuffle)
+
+
+class NumpySerializer:
+    """Datapoints as one object array in a .npz file, which is held in memory."""
+
+    @staticmethod
+    def save(df: Iterable[Any], path: Path) -> None:
+        """Like `np.savez`, this adds ".npz" to a name that lacks it."""
+        # One axis, whatever the shapes: with more, NumPy would turn arrays into Python numbers.
+        buffer = np.fromiter(map(copy.deepcopy, _datapoints(df)), object)
+        with (
+            replacing(_with_npz(path)) as partial,
+            zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
+            archive.open("buffer.npy", "w", force_zip64=True) as member,
+        ):
+            header = np.lib.format.header_data_from_array_1_0(buffer)
+            np.lib.format.write_array_header_1_0(member, header)
+            member.write(_old_pickles.dumps(buffer))
+
+    @staticmethod
+    def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
+        if not os.path.isfile(path) and os.path.isfile(_with_npz(path)):
+            path = _with_npz(path)
+        return DataFlow(fastio.open(path, "npz", allow_pickle=allow_pickle), shuffle)
+
+
+def _with_npz(path: Path) -> str:
+    return os.fsdecode(path).removesuffix(".npz") + ".npz"
+
+
+class TFRecordSerializer:
+    """A datapoint to each frame of a TFRecord file. TensorFlow is not needed."""
+
+    @staticmethod
+    def save(df: Iterable[Any], path: Path, *, codec: str = "pickle") -> None:
+        dumps = _encoder(codec)
+        with replacing(path) as partial, open(partial, "wb") as file:
+            for datapoint in _datapoints(df):
+                file.write(frame(dumps(datapoint)))
+
+    @staticmethod
+    def load(path: Path, size: int | None = None, *, allow_pickle: bool = False) -> DataFlow:
+        """In stored order. `size` fixes the length, going round the file if need be."""
+        return DataFlow(fastio.open(path, "tfrecord", allow_pickle=allow_pickle), False, size)
+
+
+class HDF5Serializer:
+    """A dataset for each component, at `data_paths`. A datapoint is the list of their rows."""
+
+    @staticmethod
+    def save(df: Iterable[Any], path: Path, data_paths: Sequence[str]) -> None:
+        write_hdf5(_datapoints(df), os.fsdecode(path), data_paths)
+
+    @staticmethod
+    def load(
+        path: Path, data_paths: Sequence[str], shuffle: bool = True, *, allow_pickle: bool = False
+    ) -> DataFlow:
+        names = [data_paths] if isinstance(data_paths, str) else list(data_paths)
+        dataset = fastio.open(path, "hdf5", fields=dict.fromkeys(names), allow_pickle=allow_pickle)
+        return DataFlow(dataset, shuffle, components=names)
