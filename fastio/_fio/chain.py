@@ -17,6 +17,10 @@ def shard_name(part: int, parts: int, shard: int) -> str:
     return f"part-{part:05}-of-{parts:05}-{shard:06}.fio"
 
 
+def is_shard_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
 def list_shards(folder: str) -> dict[tuple[int, int, int], str]:
     """The paths of the files that are named as shards, by (part, parts, shard)."""
     matches = filter(None, map(_NAME.fullmatch, os.listdir(folder)))

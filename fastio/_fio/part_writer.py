@@ -1,23 +1,43 @@
 """Writing one part of a folder of shards.
 
 A shard counts once the one before it is committed as continued. So a commit that spans several
-shards ends with the oldest, and they all appear at once or not at all.
+shards ends with the oldest, and they all appear at once or not at all. As in a FileWriter, any
+step may be cut off and a commit may still follow.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import os
 from typing import Any
 
 from fastio._fio import disk, structs
-from fastio._fio.chain import follow_chain, list_shards, shard_name
+from fastio._fio.chain import follow_chain, is_shard_name, list_shards, shard_name
 from fastio._fio.contents import Contents
 from fastio._fio.structs import NO_ID, Preamble
 from fastio._fio.writer import FileWriter, Settings, settle
 
 _FULL = structs.CLOSED | structs.CONTINUED
+
+
+class _Lock:
+    """One part's lock: a hidden file, which is there only while a saver runs or if it died."""
+
+    def __init__(self, folder: str, part: int) -> None:
+        self._path = os.path.join(folder, f".part-{part:05}.lock")
+        while True:
+            self._file = disk.File(folder, os.O_RDWR | os.O_CREAT, opened_as=self._path)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(self._file.fd), os.stat(self._path)):
+                    return
+            self._file.close()  # Its last holder removed it after it was opened here.
+
+    def close(self) -> None:
+        with contextlib.closing(self._file), contextlib.suppress(OSError):
+            if self._file.fd >= 0:
+                os.unlink(self._path)
 
 
 class PartWriter:
@@ -36,33 +56,39 @@ class PartWriter:
         self.shard_size = shard_size or 2**62
         self.part, self.parts = part or (0, 1)
         self._before = 0  # records in the shards before the current one
-        self._head: FileWriter | None = None  # a full shard that awaits the next commit
-        self._stale: list[str] = []
+        self._full: list[FileWriter] = []  # shards that await their last commit, oldest first
+        self._stale: set[int] = set()  # numbers of shards that may be there without counting
+        if os.path.exists(self.folder) and not os.path.isdir(self.folder):
+            cause = "Is a file, but shard_size= and part= need a folder"
+            raise OSError(errno.EEXIST if mode == "x" else errno.ENOTDIR, cause, self.folder)
         disk.make_folder(self.folder)
-        lock_path = os.path.join(self.folder, f".part-{self.part:05}.lock")
-        self._lock = disk.File(self.folder, os.O_RDWR | os.O_CREAT, opened_as=lock_path)
+        self._lock = _Lock(self.folder, self.part)
         try:
-            self._use(self._open(mode, whole=part is None), self._before)
+            self._current = self._open(mode, whole=part is None)
         except BaseException:
             self._lock.close()
             raise
-        self.state = self._current.state
+        self.frames, self.due, self.state = self._current.frames, 0, self._current.state
 
     def _open(self, mode: str, whole: bool) -> FileWriter:
         listed = list_shards(self.folder)
+        visible = sorted(name for name in os.listdir(self.folder) if not name.startswith("."))
         mine = {key[2]: path for key, path in listed.items() if key[:2] == (self.part, self.parts)}
-        taken = whole and any(not name.startswith(".") for name in os.listdir(self.folder))
-        if mode == "x" and (mine or taken):
+        if mode == "x" and (mine or (whole and visible)):
             cause = "File exists; mode='w' would replace it"
             raise FileExistsError(errno.EEXIST, cause, mine[min(mine)] if mine else self.folder)
+        for name in visible:
+            if name.endswith(".fio") and not is_shard_name(name):
+                cause = "It is no shard, and would keep the folder from opening"
+                raise FileExistsError(errno.EEXIST, cause, os.path.join(self.folder, name))
         for (_, parts, _), path in sorted(listed.items(), reverse=True):
             if parts != self.parts and mode != "w":
                 raise ValueError(f"{path} is one of {parts} parts, not of {self.parts}")
             if parts != self.parts:
                 disk.remove(path)
+        self._stale = set(mine)
         if mode == "w" or not mine:
             # The new first shard ends the chain, so the old ones go at once or not at all.
-            self._stale = [path for number, path in sorted(mine.items()) if number]
             return self._create(0, NO_ID)
 
         chain = follow_chain(
@@ -73,23 +99,30 @@ class PartWriter:
             if contents.slots[0] != contents.slots[1]:  # Later shards hang on its last commit.
                 with contextlib.closing(disk.File(contents.path, os.O_RDWR)) as file:
                     settle(file, contents)
-        self._stale = [path for number, path in sorted(mine.items()) if number >= len(chain)]
+        # Each shard has all of the metadata so far, and a reader goes by the last.
+        metadata = {**chain[-1].metadata(), **self.settings.metadata}
+        self.settings = dataclasses.replace(self.settings, metadata=metadata)
         return FileWriter.reopen(disk.File(chain[-1].path, os.O_RDWR), self.settings, sharded=True)
 
-    def _create(self, shard: int, previous_id: bytes) -> FileWriter:
-        path = os.path.join(self.folder, shard_name(self.part, self.parts, shard))
-        preamble = Preamble(os.urandom(16), self.part, self.parts, shard, previous_id)
-        # It replaces any that an earlier, failed try left.
-        return FileWriter.create(path, preamble, self.settings, replace=True)
+    def _path(self, shard: int) -> str:
+        return os.path.join(self.folder, shard_name(self.part, self.parts, shard))
 
-    def _use(self, writer: FileWriter, before: int) -> None:
-        self._current, self._before, self.frames, self.due = writer, before, writer.frames, 0
+    def _create(self, shard: int, previous_id: bytes) -> FileWriter:
+        preamble = Preamble(os.urandom(16), self.part, self.parts, shard, previous_id)
+        self._stale.add(shard)
+        # It replaces any that an earlier, failed try left.
+        return FileWriter.create(self._path(shard), preamble, self.settings, replace=True)
+
+    def _remove_stale(self) -> None:
+        beyond = [shard for shard in self._stale if shard > self._current.preamble.shard]
+        for shard in sorted(beyond, reverse=True):
+            disk.remove(self._path(shard))
+        if beyond:
+            disk.sync_folder(self.folder)
+        self._stale.clear()
 
     def begin(self, state: Any) -> None:
-        for path in reversed(self._stale):
-            disk.remove(path)
-        if self._stale:
-            disk.sync_folder(self.folder)
+        self._remove_stale()
         self._current.begin(state)
 
     @property
@@ -102,47 +135,40 @@ class PartWriter:
         return current.has_unstated_records or (self._before > 0 and not current.slot.state)
 
     def tend(self) -> None:
-        full = self._current
-        if full.count and full.frames.position >= self.shard_size:
-            # Half a change of shards can't be made whole again, so it ends the saver.
-            self._lock.check()
-            self._lock.failure = OSError(errno.EIO, "A change of shards did not finish")
-            try:
-                self._roll(full)
-            except OSError as error:
-                self._lock.failure = OSError(error.errno, error.strerror)
-                raise
-            self._lock.failure = None
+        if self._current.count and self.frames.position >= self.shard_size:
+            self._roll()
         self._current.tend()
         self.due = min(self._current.due, self.shard_size)
 
-    def _roll(self, full: FileWriter) -> None:
-        if self._head is not None and self._head.slot.flags & structs.CONTINUED:
-            self._release_head()  # Its commit was cut off, and may no longer hide what follows.
-        following = self._create(full.preamble.shard + 1, full.preamble.file_id)
+    def _roll(self) -> None:
+        if self._full and self._full[0].slot.flags & structs.CONTINUED:
+            self._seal()  # Its commit was cut off, and may no longer hide what follows.
+        old = self._current
         try:
-            if self._head is None and not self.settings.auto_commit:
-                self._head = full
-            else:
-                full.commit(flags=_FULL)
-                full.close()
-        except BaseException:
-            following.close()
+            new = self._create(old.preamble.shard + 1, old.preamble.file_id)
+        except OSError as error:
+            if error.errno == errno.EIO:  # As final as a failed sync of the shard itself.
+                old.file.failure = OSError(error.errno, error.strerror)
             raise
-        self._use(following, self._before + full.count)
+        after = [*self._full, old], self._before + old.count, new, new.frames, 0
+        # One statement that calls nothing, so that Ctrl-C comes before it or after.
+        self._full, self._before, self._current, self.frames, self.due = after
+        # With a state, the oldest stays open, which hides the others until the next commit.
+        self._seal(leave=0 if self.settings.auto_commit else 1)
+
+    def _seal(self, leave: int = 0) -> None:
+        while len(self._full) > leave:
+            self._full[-1].commit(flags=_FULL)
+            self._full.pop().close()
 
     def commit(self, state: Any = None, flags: int = 0) -> None:
-        self._lock.check()
+        if flags & structs.CLOSED:  # A shard after the last one would be damage.
+            self._remove_stale()
         self._current.commit(state, flags)
-        self._release_head()
-
-    def _release_head(self) -> None:
-        if self._head is not None:
-            self._head.commit(flags=_FULL)
-            head, self._head = self._head, None
-            head.close()
+        self._seal()
 
     def close(self) -> None:
-        with contextlib.closing(self._lock), contextlib.closing(self._current):
-            if self._head is not None:
-                self._head.close()
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._lock.close)
+            for writer in (self._current, *self._full):
+                stack.callback(writer.close)

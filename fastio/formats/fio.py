@@ -90,6 +90,11 @@ def arrange(
         if part not in by_part and excluded(os.path.join(folder, shard_name(part, parts, 0))):
             continue
         found = by_part.get(part, {})
-        for contents in follow_chain(folder, part, parts, found, options.io, excluded):
-            ordered.append(opened.get(contents.path) or FioShard(contents, options.verify))
+        chain = [
+            opened.get(contents.path) or FioShard(contents, options.verify)
+            for contents in follow_chain(folder, part, parts, found, options.io, excluded)
+        ]
+        for shard in chain:  # An append can change the metadata only from the last shard on.
+            shard.metadata = {**shard.metadata, **chain[-1].metadata}
+        ordered += chain
     return ordered
