@@ -104,8 +104,9 @@ class Block(NamedTuple):
         return _seal(_BLOCK.pack(BLOCK_MAGIC, *self))
 
     @classmethod
-    def unpack(cls, data: bytes, offset: int) -> Block | None:
+    def unpack(cls, data: bytes, offset: int | None) -> Block | None:
+        """With None for `offset`, also a block that is not where it was written."""
         if not (_is_sealed(data, BLOCK_BYTES) and data.startswith(BLOCK_MAGIC)):
             return None
         block = cls._make(_BLOCK.unpack_from(data)[1:])
-        return block if block.offset == offset else None
+        return block if offset in (None, block.offset) else None

@@ -12,13 +12,13 @@ import click
 
 import fastio
 from fastio._core import instruction_set
-from fastio.cli import convert, head, info, verify
+from fastio.cli import bench, convert, head, info, repair, verify
 from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, explain, tell
 
 
 @click.group(
     "fastio",
-    commands=[info.info, head.head, convert.convert, verify.verify],
+    commands=[info.info, head.head, convert.convert, verify.verify, repair.repair, bench.bench],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

@@ -4,13 +4,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 import click
 
 from fastio._fio import disk
-from fastio._fio.chain import list_shards
+from fastio._fio.chain import is_shard_name
 from fastio._fio.structs import MAGIC
+from fastio.saver import parse_size
 from fastio.shards import is_beside_shards
+
+
+def _size(context: Any, parameter: Any, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_size(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a size such as 500MB or 1GiB") from None
+
+
+shard_size_option = click.option(
+    "--shard-size", metavar="SIZE", callback=_size, help="Make DEST a folder of shards."
+)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the .fio data at DEST.")
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -44,9 +59,8 @@ def _is_fio_file(path: str) -> bool:
 
 def check_only_shards(folder: str, notes: bool = True) -> None:
     """Refuses a folder that holds more than shards, a saver's hidden files and perhaps notes."""
-    shards = set(map(os.path.basename, list_shards(folder).values()))
     for name in sorted(os.listdir(folder)):
-        ours = name in shards or name.startswith((".part-", ".fastio-"))
+        ours = is_shard_name(name) or name.startswith((".part-", ".fastio-"))
         if not (ours or (notes and is_beside_shards(name))):
             raise click.UsageError(
                 f"{folder} holds {name}, which is no shard; choose another destination"

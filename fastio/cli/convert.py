@@ -12,7 +12,7 @@ import click
 import numpy as np
 
 import fastio
-from fastio._fio.chain import follow_chain, list_shards
+from fastio._fio.chain import follow_chain, is_shard_name, list_shards
 from fastio._fio.contents import Contents
 from fastio._fio.structs import CLOSED
 from fastio._fio.writer import COMMIT_BYTES
@@ -22,16 +22,8 @@ from fastio.cli._encoder import Encoder
 from fastio.cli._jobs import encode_in_parallel
 from fastio.cli._sources import PATH, Opener, files_of, opening
 from fastio.cli._terminal import counted, progress, say
-from fastio.saver import parse_size
 
 _COMMIT_SECONDS = 10
-
-
-def _size(context: Any, parameter: Any, text: str | None) -> int | None:
-    try:
-        return None if text is None else parse_size(text)
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a size such as 500MB or 1GiB") from None
 
 
 def _arrays(context: Any, parameter: Any, entries: Sequence[str]) -> dict[str, Any]:
@@ -50,12 +42,12 @@ def _arrays(context: Any, parameter: Any, entries: Sequence[str]) -> dict[str, A
 @click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
 @click.argument("dest", type=PATH)
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="Compress each field.")
-@click.option("--shard-size", metavar="SIZE", callback=_size, help="Make DEST a folder of shards.")
+@_destination.shard_size_option
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Decode in N processes."
 )
 @click.option("--resume", is_flag=True, help="Finish DEST if it was begun, and else begin it.")
-@click.option("--overwrite", is_flag=True, help="Replace the .fio data at DEST.")
+@_destination.overwrite_option
 @click.option(
     "--array",
     "arrays",
@@ -126,6 +118,11 @@ def convert(
 
 
 def _open_all(opener: Opener, sources: Sequence[str]) -> list[fastio.Dataset]:
+    folder = os.path.dirname(os.path.abspath(sources[0]))
+    if len(sources) > 1 and is_shard_name(os.path.basename(sources[0])) and os.path.isdir(folder):
+        shards = list_shards(folder)
+        if list(map(os.path.abspath, sources)) == [shards[key] for key in sorted(shards)]:
+            sources = [folder]  # The shell expanded `folder/*`, which may lack a part.
     # Every page of a mapping that has been read would count as this process's memory.
     try:
         return [opener(sources, "pread")]

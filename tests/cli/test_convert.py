@@ -82,6 +82,14 @@ def test_sources_of_several_formats_are_joined_with_their_metadata(run, save, js
     assert (ds.metadata, ds.keys) == ({"vocab": "gpt2"}, [b"raw", None, None])
 
 
+def test_all_of_a_folders_shards_are_checked_as_the_folder(run, refused, save, tmp_path):
+    shards = sorted(save([0, 1, 2, 3], "shards", shard_size=1).iterdir())
+    run("convert", shards[2], shards[0], tmp_path / "some.fio")
+    assert list(fastio.open(tmp_path / "some.fio")) == [2, 0]
+    shards.pop(1).unlink()
+    assert "missing" in refused("convert", *shards, tmp_path / "all.fio", status=1)
+
+
 def test_an_empty_source_gives_an_empty_dataset(run, gzjson, tmp_path):
     run("convert", gzjson([]), tmp_path / "dest", "--shard-size", "1MB", "-j2")
     assert len(fastio.open(tmp_path / "dest")) == 0

@@ -1,0 +1,146 @@
+"""`fastio bench`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Generator
+from typing import Any
+
+import click
+
+import fastio
+from fastio.cli._sources import PATH, Opener, count_cores, files_of, opening, weigh
+from fastio.cli._terminal import counted, progress, say
+from fastio.errors import FormatError
+
+_MODES = ("mmap", "pread")
+
+
+def _thread_counts(context: Any, parameter: Any, text: str | None) -> list[int]:
+    if text is None:
+        return [count for count in (1, 2, 4, 8, 16) if count <= max(count_cores(), 4)]
+    if not re.fullmatch(r"[1-9][0-9]{0,2}(,[1-9][0-9]{0,2})*", text):
+        raise click.BadParameter(f"{text!r} is not a list of thread counts such as 1,2,8")
+    return sorted(set(map(int, text.split(","))))
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option(
+    "--batch-size",
+    type=click.IntRange(1),
+    default=256,
+    show_default=True,
+    metavar="N",
+    help="Records in a batch.",
+)
+@click.option(
+    "--threads",
+    metavar="N,N",
+    callback=_thread_counts,
+    help="The thread counts to try.  [default: 1,2,4, and up to 16 with the cores]",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 86_400),
+    default=1.0,
+    show_default=True,
+    metavar="S",
+    help="For each setting.",
+)
+@click.option("--shuffle/--no-shuffle", default=True, help="Shuffled (the default), or in order.")
+@click.option("--cold", is_flag=True, help="Drop the data from the page cache before each setting.")
+@opening
+def bench(
+    path: str,
+    batch_size: int,
+    threads: list[int],
+    seconds: float,
+    shuffle: bool,
+    cold: bool,
+    opener: Opener,
+) -> None:
+    """Time a Loader on this data and disk.
+
+    Each io mode is tried with each thread count. Gigabytes are those of the batches, padding and
+    all. Data that fits in memory is soon read from the page cache; --cold times the disk instead.
+
+    \b
+    Examples:
+      fastio bench train.fio
+      fastio bench 'data/*.h5' --batch-size 32 --threads 1,8 --cold
+    """
+    if cold and not hasattr(os, "posix_fadvise"):
+        raise click.UsageError("--cold needs posix_fadvise, which this system lacks")
+    with opener(path) as dataset:
+        if not len(dataset):
+            raise FormatError(f"{path}: it has no records to time")
+        files = files_of(dataset)
+        size = f"{counted(len(dataset), 'record')} in batches of {min(batch_size, len(dataset)):,}"
+        say(f"{path}: {files.format}, {size}, {'shuffled' if shuffle else 'in order'}")
+
+    def measure(io: str, count: int, whole: bool) -> tuple[float, float]:
+        with opener(path, io) as dataset:
+            if cold:
+                _evict(files.paths)
+            # As one nested value, a record is never padded or compared with another.
+            source = dataset.map(lambda record: [{"record": record}]) if whole else dataset
+            loader = fastio.Loader(source, batch_size, shuffle=shuffle, threads=count)
+            return _time(loader, seconds, again=not cold)
+
+    settings, whole = list(itertools.product(_MODES, threads)), False
+    rates: dict[tuple[str, int], tuple[float, float]] = {}
+    with progress("Timing", len(settings), " settings") as advance:
+        while len(rates) < len(settings):
+            io, count = settings[len(rates)]
+            try:
+                rates[io, count] = measure(io, count, whole)
+                advance(1)
+            except ValueError as error:
+                if whole or isinstance(error, fastio.FastioError):
+                    raise
+                say(f"Timing lists of records, since these make no batch: {error}")
+                advance(-len(rates))
+                rates, whole = {}, True
+    say(f"{'io':6}{'threads':>8}{'records/s':>14}{'GB/s':>10}")
+    for (io, count), (records, nbytes) in rates.items():
+        say(f"{io:6}{count:>8}{records:>14,.0f}{nbytes / 1e9:>10.3f}")
+    io, count = max(rates, key=lambda setting: rates[setting])
+    say(f"fastest: io={io!r}, threads={count}")
+
+
+def _evict(paths: list[str]) -> None:
+    for path in paths:
+        inside = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
+        for file in filter(os.path.isfile, itertools.chain([path], inside)):
+            with open(file, "rb") as opened:
+                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _batches(loader: fastio.Loader, again: bool) -> Generator[Any, None, None]:
+    yield from loader
+    while again:
+        yield from loader
+
+
+def _rows(batch: Any) -> int:
+    fields = list(batch.values()) if isinstance(batch, dict) else batch
+    if isinstance(batch, dict | tuple) and not fields:
+        raise ValueError("the records have no fields")
+    return len(fields[0] if isinstance(batch, dict | tuple) else batch)
+
+
+def _time(loader: fastio.Loader, seconds: float, again: bool) -> tuple[float, float]:
+    """Records and bytes a second. With `again`, small data is read for several epochs."""
+    records = nbytes = 0
+    began = now = time.perf_counter()
+    with contextlib.closing(_batches(loader, again)) as batches:
+        for batch in batches:
+            records, nbytes = records + _rows(batch), nbytes + weigh(batch)
+            if (now := time.perf_counter()) - began >= seconds:
+                break
+    return records / (now - began), nbytes / (now - began)

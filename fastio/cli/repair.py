@@ -1,0 +1,147 @@
+"""`fastio repair`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+import click
+
+import fastio
+from fastio._fio.chain import list_shards, shard_name
+from fastio._fio.salvage import Salvage
+from fastio._fio.structs import CONTINUED
+from fastio._readers import merged
+from fastio.cli import _destination
+from fastio.cli._sources import PATH
+from fastio.cli._terminal import counted, progress, say
+from fastio.errors import corrupt
+
+Key = tuple[int, int, int]  # part, parts, shard
+
+
+@click.command()
+@click.argument("source", type=PATH)
+@click.argument("dest", type=PATH)
+@_destination.shard_size_option
+@_destination.overwrite_option
+def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> None:
+    """Copy every sound record of damaged .fio data.
+
+    SOURCE is a file or a folder of shards, and is never changed. Its header and its index may be
+    gone. The report numbers records as their own file did.
+
+    \b
+    Examples:
+      fastio repair broken.fio saved.fio
+      fastio repair shards/ saved/ --shard-size 1GB
+    """
+    is_folder = os.path.isdir(source)
+    paths = dict(sorted(list_shards(source).items())) if is_folder else {(0, 1, 0): source}
+    if not paths:
+        raise fastio.FormatError(f"{source}: no saver's shards are here; name one .fio file")
+    sizes = [os.path.getsize(path) for path in paths.values()]
+    _destination.check_apart(dest, [source, *paths.values()], [source] if is_folder else [])
+    if os.path.lexists(dest) and not overwrite:
+        raise click.UsageError(f"{dest} exists; --overwrite replaces it")
+
+    found, notes = _search(paths, 2 * sum(sizes), is_folder)
+    salvages = list(found.values())
+    if not any(salvage.found_any for salvage in salvages) and not (
+        salvages and all(salvage.is_closed and not salvage.count for salvage in salvages)
+    ):
+        raise corrupt(source, "no sound record was found in it")
+    if overwrite:
+        _destination.make_way(dest, sharded=shard_size is not None)
+    by_part = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
+    metadata, mode = merged(list(by_part.values())), "w" if overwrite else "x"
+    with (
+        fastio.Saver(dest, mode, metadata=metadata, shard_size=shard_size) as saver,
+        progress("Copying", sum(sizes), "B") as advance,
+    ):
+        for salvage in salvages:
+            for piece in salvage.pieces():
+                saver._splice(piece, salvage.layouts)
+                advance(len(piece))
+
+    if is_folder:
+        notes += _missing(source, paths, found)
+    for line in (*_report(found), *notes):
+        say(line)
+    lost = sum(len(numbers) for salvage in salvages for numbers in salvage.lost)
+    if notes or not all(salvage.is_closed for salvage in salvages):
+        verdict = f"{lost:,} known to be lost"
+    else:
+        verdict = f"{lost:,} lost" if lost else "none lost"
+    say(f"{dest}: {counted(len(saver), 'record')} recovered, {verdict}")
+
+
+def _search(
+    paths: dict[Key, str], nbytes: int, is_folder: bool
+) -> tuple[dict[Key, Salvage], list[str]]:
+    found: dict[Key, Salvage] = {}
+    notes = []
+    foreign = None  # the part whose remaining shards are an earlier saver's
+    with progress("Searching", nbytes, "B") as advance:
+        for (part, parts, shard), path in paths.items():
+            try:
+                salvage = Salvage(path, advance)
+            except fastio.FastioError as error:
+                if not is_folder:
+                    raise
+                notes.append(f"{error}; all its records are lost")
+                continue
+            before, preamble = found.get((part, parts, shard - 1)), salvage.preamble
+            if before and preamble and preamble.previous_id != before.file_id:
+                foreign = part, parts
+            if foreign == (part, parts):
+                notes.append(f"{path}: left out, since it is of another run than the shards before")
+            else:
+                found[part, parts, shard] = salvage
+    return found, notes
+
+
+def _missing(folder: str, paths: dict[Key, str], found: dict[Key, Salvage]) -> Iterator[str]:
+    wanted = {(part, parts, 0) for parts in {key[1] for key in paths} for part in range(parts)}
+    for (part, parts, shard), salvage in found.items():
+        continued = salvage.slot is not None and salvage.slot.flags & CONTINUED
+        wanted.update((part, parts, k) for k in range(shard + (2 if continued else 1)))
+    for key in sorted(wanted - paths.keys()):
+        yield f"{os.path.join(folder, shard_name(*key))}: missing; all its records are lost"
+
+
+def _report(found: dict[Key, Salvage]) -> Iterator[str]:
+    uncommitted = None  # the part whose remaining shards never came to count
+    for key, salvage in found.items():
+        slot = salvage.slot
+        committed = 0 if uncommitted == key[:2] else slot.records if slot else None
+        for line in _findings(salvage, committed):
+            yield f"{salvage.path}: {line}"
+        if slot is not None and not slot.flags & CONTINUED:
+            uncommitted = key[:2]
+
+
+def _findings(salvage: Salvage, committed: int | None) -> Iterator[str]:
+    for numbers in salvage.lost:
+        yield f"lost {_spell(numbers)}"
+    if salvage.metadata_lost:
+        older = "; an earlier version is kept" if salvage.metadata else ""
+        yield ("lost its metadata" if salvage.slot else "lost its metadata, if it had any") + older
+    if salvage.slot is None:
+        yield "its header is gone, so which records were committed is not known"
+    if committed is not None:
+        for numbers in salvage.recovered:
+            if late := range(max(numbers.start, committed), numbers.stop):
+                yield f"recovered {_spell(late)} from beyond the last commit"
+    if not salvage.is_closed:
+        why = "it is not known where it ended" if salvage.slot is None else "it was never closed"
+        rest = f"any records from {salvage.count} on are lost"
+        if nbytes := salvage.unexplained_bytes:
+            rest += f" (its last {counted(nbytes, 'byte')} held no sound record)"
+        yield f"{why}, so {rest}"
+
+
+def _spell(numbers: range) -> str:
+    if len(numbers) == 1:
+        return f"record {numbers[0]}"
+    return f"records {numbers[0]} to {numbers[-1]} ({len(numbers):,})"
