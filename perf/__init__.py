@@ -1,0 +1,1 @@
+"""fastio beside its peers: `make bench`. docs/performance.md has the method and the figures."""

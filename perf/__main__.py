@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from perf import arrays, classic, command, report, scale, training
+from perf.bench import Bench
+
+SUITES = {
+    "tokens": arrays.tokens,
+    "images": arrays.images,
+    "variants": arrays.variants,
+    "bucketing": arrays.bucketing,
+    "writing": arrays.writing,
+    "workers": training.workers,
+    "waiting": training.waiting,
+    "cold": arrays.cold,
+    "gzjson": classic.gzjson,
+    "binaries": classic.binaries,
+    "hdf5": classic.hdf5,
+    "datasaver": classic.datasaver,
+    "command": command.command,
+    "scale": scale.ten_million,
+    "growth": scale.growth,
+}
+
+
+def install() -> None:
+    for line in Path(__file__).with_name("requirements.txt").read_text().splitlines():
+        if not line.startswith("#") and not importlib.util.find_spec(line.partition("==")[0]):
+            print(f"Installing {line}", file=sys.stderr)
+            if subprocess.run([sys.executable, "-m", "pip", "install", "-q", line]).returncode:
+                print(f"{line} won't install on this machine", file=sys.stderr)
+    importlib.invalidate_caches()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m perf", description="Time fastio beside its peers.")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--install", action="store_true", help="pip install the missing peers")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--scale", type=float, default=1, help="shrink the data, to try the code")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the results")
+    parser.add_argument("--data", type=Path, help="a folder on the disk to test; needs 15 GB")
+    args = parser.parse_args()
+    for name in set(args.suites) - set(SUITES):
+        parser.error(f"there is no suite {name!r}")
+    if args.install:
+        install()
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    print(", ".join(f"{name}: {value}" for name, value in report.machine().items()))
+    with tempfile.TemporaryDirectory(dir=args.data or args.out) as root:
+        bench = Bench(Path(root).resolve(), args.rounds, args.scale)
+        for name in args.suites or SUITES:
+            done = len(bench.sections)
+            SUITES[name](bench)
+            print(*map(report.table, bench.sections[done:]), sep="\n", flush=True)
+            report.write_json(args.out / "results.json", bench.sections)
+    if importlib.util.find_spec("matplotlib"):
+        report.write_chart(args.out / "chart.png", bench.sections)
+    missed = [t.name for section in bench.sections for t in section.targets if not t.met]
+    print(f"\nTargets missed: {'; '.join(missed) or 'none'}. Results are in {args.out}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""A run as a table, as JSON and as a chart."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from fastio._core import instruction_set
+from perf.harness import Row, Section
+
+_PACKAGES = ("numpy", "torch", "h5py", "pyarrow", "bagz", "lmdb", "array_record", "granular")
+_CHARTED = ("tokens: shuffled", "images", "cold", "tokens: writing")
+
+
+def machine() -> dict[str, Any]:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    installed = {d.name.replace("-", "_"): d.version for d in metadata.distributions()}
+    return {
+        "processor": names[0] if names else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "instruction set": instruction_set(),
+        "python": platform.python_version(),
+        **{name: installed[name] for name in _PACKAGES if name in installed},
+    }
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    for size, suffix in ((1e6, " M"), (1e3, " k")):
+        if value >= size * 0.9995:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def _cells(row: Row) -> list[str]:
+    spread = f"{_number(min(row.samples))} to {_number(max(row.samples))}"
+    return [
+        row.name,
+        f"{_number(row.median)} {row.unit}",
+        spread if len(row.samples) > 1 else "",
+        *("" if size is None else f"{size:,.0f}" for size in (row.peak_mb, row.file_mb)),
+        row.note,
+    ]
+
+
+def table(section: Section) -> str:
+    heads = ["", "Median", "Range", "Peak MB", "File MB", "Best with"]
+    rows = [heads, *map(_cells, section.rows.values())]
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    lines = ["| " + " | ".join(cells) + " |" for cells in zip(*padded, strict=True)]
+    lines[1:1] = ["|" + "|".join("-" * (len(column[0]) + 2) for column in padded) + "|"]
+    lines.append("")
+    for target in section.targets:
+        verdict = ""
+        if target.goal is not None:
+            bound = "at most" if target.at_most else "at least"
+            verdict = f" (target {bound} {target.goal:g}: {'met' if target.met else 'MISSED'})"
+        lines.append(f"- {target.name}: {target.value:.2f}{verdict}")
+    return "\n".join([f"\n## {section.name}\n", *lines, *(f"- {note}" for note in section.notes)])
+
+
+def write_json(path: Path, sections: list[Section]) -> None:
+    entries = [dataclasses.asdict(section) for section in sections]
+    for entry, section in zip(entries, sections, strict=True):
+        entry["rows"] = [{**vars(row), "median": row.median} for row in section.rows.values()]
+        entry["targets"] = [{**vars(target), "met": bool(target.met)} for target in section.targets]
+    path.write_text(json.dumps({"machine": machine(), "sections": entries}, indent=1) + "\n")
+
+
+def write_chart(path: Path, sections: list[Section]) -> None:
+    from matplotlib.figure import Figure
+
+    shown = [section for section in sections if section.name.startswith(_CHARTED)]
+    if not shown:
+        return
+    heights = [len(section.rows) + 1.5 for section in shown]
+    figure = Figure(figsize=(8, 0.25 * sum(heights) + 0.5 * len(shown)), layout="constrained")
+    panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
+    for panel, section in zip(panels, shown, strict=True):
+        rows = sorted(section.rows.values(), key=lambda row: row.median)
+        colours = ["#d9541e" if row.name.startswith("fastio") else "#9aa5b1" for row in rows]
+        spread = [[r.median - min(r.samples) for r in rows], [max(r.samples) - r.median for r in rows]]
+        bars = panel.barh([r.name for r in rows], [r.median for r in rows], xerr=spread, color=colours)
+        panel.bar_label(bars, [_number(row.median) for row in rows], padding=4)
+        panel.set_title(f"{section.name} (records a second)", loc="left", fontsize=10)
+        panel.set_xticks([])
+        panel.margins(x=0.12, y=0.02)
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=110)
