@@ -109,7 +109,9 @@ def reading(bench: Bench, name: str) -> Section:
     for store_name, (setting, threads) in chosen.items():
         folder = bench.stored(work, store_name)
         row = section.rows[LOADER if store_name == "fastio" else store_name]
-        row.peak_mb = in_new_process(peak_mb, store_name, folder, name, work.count, setting, threads)
+        row.peak_mb = in_new_process(
+            peak_mb, store_name, folder, name, work.count, setting, threads
+        )
         row.file_mb = size_mb(folder)
         if store_name in LIBRARIES:
             row.note = f"threads: {threads}" + ("" if setting is None else f", setting: {setting}")
@@ -171,7 +173,11 @@ def variants(bench: Bench) -> None:
 
 def cold(bench: Bench) -> None:
     work, section = bench.workload("tokens"), bench.section("cold: the first 20 batches of tokens")
-    batches, fio, flat = work.batches()[:20], bench.stored(work, "fastio"), bench.stored(work, "NumPy")
+    batches, fio, flat = (
+        work.batches()[:20],
+        bench.stored(work, "fastio"),
+        bench.stored(work, "NumPy"),
+    )
     openers: dict[str, tuple[Path, Callable[[], Pass]]] = {
         LOADER: (fio, lambda: loader_pass(fio / "data.fio")),
         "NumPy": (flat, lambda: on_one_thread(stores.numpy_reader(flat, work), batches)),

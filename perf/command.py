@@ -51,7 +51,10 @@ def command(bench: Bench) -> None:
 
     for times in (1, 10):
         path = bench.stored(bench.workload("tokens", times), "fastio") / "data.fio"
-        readers = {f"cat, tokens {times}x": ("cat",), f"verify, tokens {times}x": (*FASTIO, "verify")}
+        readers = {
+            f"cat, tokens {times}x": ("cat",),
+            f"verify, tokens {times}x": (*FASTIO, "verify"),
+        }
         section.in_turns("s", {n: functools.partial(seconds, *w, path) for n, w in readers.items()})
         section.ratio(*readers, 0.5)
 

@@ -80,7 +80,9 @@ class Section:
             rate(one, 5 * TURN_SECONDS)
         self.in_turns("records/s", {name: functools.partial(rate, p) for name, p in passes.items()})
 
-    def ratio(self, name: str, other: str, goal: float | None = None, at_most: bool = False) -> None:
+    def ratio(
+        self, name: str, other: str, goal: float | None = None, at_most: bool = False
+    ) -> None:
         if name in self.rows and other in self.rows:
             value = self.rows[name].median / self.rows[other].median
             self.targets.append(Target(f"{name} / {other}", value, goal, at_most))

@@ -87,8 +87,13 @@ def write_chart(path: Path, sections: list[Section]) -> None:
     for panel, section in zip(panels, shown, strict=True):
         rows = sorted(section.rows.values(), key=lambda row: row.median)
         colours = ["#d9541e" if row.name.startswith("fastio") else "#9aa5b1" for row in rows]
-        spread = [[r.median - min(r.samples) for r in rows], [max(r.samples) - r.median for r in rows]]
-        bars = panel.barh([r.name for r in rows], [r.median for r in rows], xerr=spread, color=colours)
+        spread = [
+            [r.median - min(r.samples) for r in rows],
+            [max(r.samples) - r.median for r in rows],
+        ]
+        bars = panel.barh(
+            [r.name for r in rows], [r.median for r in rows], xerr=spread, color=colours
+        )
         panel.bar_label(bars, [_number(row.median) for row in rows], padding=4)
         panel.set_title(f"{section.name} (records a second)", loc="left", fontsize=10)
         panel.set_xticks([])

@@ -142,7 +142,9 @@ def arrow_reader(folder: Path, work: Workload, padding: str) -> Fetch:
     def fetch(indices: np.ndarray) -> Any:
         column, labels = table.take(indices).columns
         if work.shape:
-            flat = np.frombuffer(column.buffers()[1], np.uint8, len(column) * column.type.byte_width)
+            flat = np.frombuffer(
+                column.buffers()[1], np.uint8, len(column) * column.type.byte_width
+            )
             return flat.reshape(-1, *work.shape), labels.to_numpy()
         flat, offsets = column.values.to_numpy(), column.offsets.to_numpy()
         if padding == "slices":
