@@ -13,11 +13,13 @@ static volatile sig_atomic_t passed_on;
 
 static void on_sigbus(int number, siginfo_t *info, void *context)
 {
-    (void)context;
     bool fault = info->si_code == BUS_ADRERR || info->si_code == BUS_OBJERR;
     sigjmp_buf *landing = pthread_getspecific(landing_key);
-    if (landing && fault)
+    if (landing && fault) {
+        /* A library that wraps sigaction may have blocked the signal in spite of SA_NODEFER. */
+        pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
         siglongjmp(*landing, 1);
+    }
     /* Not ours. The handler that we displaced may have displaced us before, and would send the
      * signal back for ever, so it has one turn. A fault comes again when we return. */
     struct sigaction fatal = {.sa_handler = SIG_DFL};

@@ -117,12 +117,19 @@ FIO_INLINE void fio_at_row(fio_request *request, size_t row)
     __asm__ volatile("" : : "m"(request->problem));
 }
 
+/* AddressSanitizer can't see an overrun within a block, so for it each allocation gets its own. */
+#if defined(__SANITIZE_ADDRESS__) || defined(FIO_SEPARATE_ALLOCATIONS)
+#define FIO_SHARES_BLOCKS false
+#else
+#define FIO_SHARES_BLOCKS true
+#endif
+
 void *fio_request_grow(fio_request *request, size_t nbytes);
 
 FIO_INLINE void *fio_allocate(fio_request *request, size_t nbytes)
 {
     uint8_t *memory = request->free_start;
-    if (UNLIKELY(nbytes > (size_t)(request->free_end - memory)))
+    if (!FIO_SHARES_BLOCKS || UNLIKELY(nbytes > (size_t)(request->free_end - memory)))
         return fio_request_grow(request, nbytes);
     request->free_start += (nbytes + 15) & ~(size_t)15;
     return memory;

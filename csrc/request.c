@@ -12,7 +12,7 @@ struct fio_block {
 
 void *fio_request_grow(fio_request *request, size_t nbytes)
 {
-    bool alone = nbytes > BLOCK_NBYTES / 4;
+    bool alone = !FIO_SHARES_BLOCKS || nbytes > BLOCK_NBYTES / 4;
     struct fio_block *block =
         nbytes >> 62 ? NULL : fio_buffer_acquire(sizeof *block + (alone ? nbytes : BLOCK_NBYTES));
     if (!block)
