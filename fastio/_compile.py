@@ -11,6 +11,8 @@ import numpy as np
 from fastio._convert import Conversion, as_gathered, conversion, item
 from fastio._core import Recipe
 from fastio._layout import Field, Layout, Name, Selection, missing_field
+from fastio._limits import UNPACKED_BYTES
+from fastio.errors import FormatError
 
 _EXTRAS = ("lengths", "mask", "offsets", "positions")  # in the order that the core builds them
 _PYTHON_DTYPES = {"b": "bool", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
@@ -242,5 +244,9 @@ def compile_recipe(
 ) -> Recipe:
     """`where(k)` names a record of variant k, for errors; the recipe does not keep it."""
     form, columns = _columns(variants, where)
+    # Each output keeps an item to pad with, and an empty array can claim items of any size.
+    nbytes = sum(max(_stored(f).itemsize for f in c.fields) for c in columns.values())
+    if nbytes > max(UNPACKED_BYTES.get(), 2**20):
+        raise FormatError(f"{where(0)}: {UNPACKED_BYTES.refusal('the size of its dtypes')}")
     outputs = _outputs(rules, form, columns, where)
     return Recipe(variants, list(outputs.values()), _assembler(form, outputs))

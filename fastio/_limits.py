@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass
 
@@ -29,9 +30,16 @@ class Limit:
         return f"{what} is past the limit of {self.get():,} {self.unit}; {self.variable} raises it"
 
 
-_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def usable_memory(cgroup: str = "/sys/fs/cgroup") -> int:
+    """The machine's memory, or the container's: past that the kernel kills without a word."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError), open(f"{cgroup}/{name}") as file:
+            sizes.append(int(file.read()))
+    return min(sizes)
+
 
 UNPACKED_BYTES = Limit("FASTIO_MAX_UNPACKED_BYTES", 2**30, "bytes")
-BATCH_BYTES = Limit("FASTIO_MAX_BATCH_BYTES", _MEMORY, "bytes")
+BATCH_BYTES = Limit("FASTIO_MAX_BATCH_BYTES", usable_memory(), "bytes")
 DEPTH = Limit("FASTIO_MAX_DEPTH", 200, "levels")
 FIELDS = Limit("FASTIO_MAX_FIELDS", 65_536, "fields")

@@ -19,7 +19,7 @@ from fastio._fio import disk, structs
 from fastio._fio.contents import Contents, entry_offset, index_runs
 from fastio._fio.directory import Directory, to_text
 from fastio._fio.structs import BLOCK_BYTES, BODY_OFFSET, SLOT_OFFSETS, Block, Preamble, Slot
-from fastio._layout import Hidden, Layout
+from fastio._layout import Hidden, Layout, layout_from_text
 
 COMMIT_BYTES = 64 << 20
 TEND_BYTES = 256 << 10
@@ -193,6 +193,9 @@ class FileWriter:
         text, directory = to_text(layout.to_json()), self.directory
         if text in self._schemas:
             return self._schemas[text]
+        # One schema that can't be read back would make the whole directory unreadable.
+        if layout_from_text(text).fields != layout.fields:
+            raise ValueError("its field names or dtypes would not be read back as they are")
         number = len(directory.layouts)
         full = number >= MAX_SCHEMAS or self._schema_bytes + len(text) > MAX_SCHEMA_BYTES
         # The listed schemas are how a reader knows that the file has keys or properties.
