@@ -168,7 +168,7 @@ class PartWriter:
         self._seal()
 
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._lock.close)
-            for writer in (self._current, *self._full):
-                stack.callback(writer.close)
+        # No ExitStack: Ctrl-C in one leaves a cycle, which holds the locks until it is collected.
+        with contextlib.closing(self._lock), contextlib.closing(self._current):
+            for writer in self._full:
+                writer.close()
