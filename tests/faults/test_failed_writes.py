@@ -1,6 +1,7 @@
 """Each system call of a saver fails in turn, and Ctrl-C comes at each step."""
 
 import errno
+import gc
 import inspect
 import random
 import re
@@ -113,7 +114,15 @@ def _caller_file(frame):
     return frame.f_back.f_code.co_filename
 
 
-def test_ctrl_c_loses_no_flushed_record(job, new_disk, tmp_path):
+@pytest.fixture
+def no_collector():
+    """An interrupted saver must let go of its locks without waiting for a collection."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_ctrl_c_loses_no_flushed_record(job, new_disk, tmp_path, no_collector):
     disk = new_disk(rng := random.Random(0))
     with Interrupter() as counter:
         two_runs(job, disk.root / "data", Ledger(), ())

@@ -1,0 +1,118 @@
+# Sanitizers, fuzzers, other platforms, and the long versions of the fault tests.
+.PHONY: soak soak-python test-sanitizers test-c-asan test-c-tsan test-python-asan test-isas fuzz \
+	test-cross test-versions
+
+CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,collate dataset format prefetch record_file saver shards))
+PYTEST = -m pytest -q --timeout 300 -p no:cacheprovider
+ASAN = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+HEADERS = $(wildcard csrc/*.h tests/c/*.h)
+# The core's own handler must get SIGBUS, and a huge allocation must fail as it does without them.
+SANITIZER_OPTIONS = handle_sigbus=0:allocator_may_return_null=1
+
+# ---- In `make test`. They need the compiler's sanitizer runtimes, which come with gcc.
+
+test-sanitizers:
+	$(MAKE) -j2 build/test-core-asan build/test-core-tsan build/asan/native.so
+	$(MAKE) test-c-asan test-c-tsan test-python-asan
+
+build/test-core-asan: $(CORE) $(C_TESTS) $(HEADERS)
+	@mkdir -p build
+	$(CC) $(C_FLAGS) -O1 $(ASAN) -o $@ $(CORE) $(C_TESTS) -lm
+
+build/test-core-tsan: $(CORE) $(C_TESTS) $(HEADERS)
+	@mkdir -p build
+	$(CC) $(C_FLAGS) -O1 -fsanitize=thread -o $@ $(CORE) $(C_TESTS) -lm
+
+# Older runtimes die at start under the wider address randomisation of newer kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+test-c-asan: build/test-core-asan
+	ASAN_OPTIONS=$(SANITIZER_OPTIONS) $(FIXED_ADDRESSES) $<
+
+test-c-tsan: build/test-core-tsan
+	TSAN_OPTIONS=$(SANITIZER_OPTIONS):halt_on_error=1 $(FIXED_ADDRESSES) $<
+
+build/native.c: $(wildcard fastio/_core/*.pyx fastio/_core/*.px[di]) | $(VENV)/.dev
+	@mkdir -p build
+	$(BIN)/cython -3 -o $@ fastio/_core/native.pyx
+
+INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
+	print('-I', sysconfig.get_path('include'), '-I', numpy.get_include())")
+EXTENSION = -shared -fPIC -O1 -g1 -pthread -Icsrc $(INCLUDES) \
+	-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION -o $@ build/native.c $(CORE)
+
+build/asan/native.so: build/native.c $(CORE) $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(ASAN) $(EXTENSION)
+
+# Copies the package and its tests into the folder $(1), around the extension that is there.
+define stage
+	rm -rf $(1)/fastio $(1)/tests $(1)/docs
+	cp -R fastio tests docs pyproject.toml $(1)
+	rm -f $(1)/fastio/_core/*.so
+	cp $(1)/native.so $(1)/fastio/_core
+endef
+
+# Python frees little at exit, so leaks are left to the C tests and tests/faults/test_leaks.py.
+SANITIZED_PYTHON = PYTHONMALLOC=malloc ASAN_OPTIONS=$(SANITIZER_OPTIONS):detect_leaks=0 \
+	$(FIXED_ADDRESSES) $(abspath $(BIN))/python
+RUNTIMES = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so.6)
+ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz -k "not torch and not tensor"
+
+test-python-asan: build/asan/native.so
+	$(call stage,build/asan)
+	cd build/asan && export LD_PRELOAD="$(RUNTIMES)" && \
+		$(SANITIZED_PYTHON) -c "import fastio; assert '/build/asan/' in fastio.__file__" && \
+		$(SANITIZED_PYTHON) $(PYTEST) -n 2 --dist worksteal --capture=sys $(ASAN_TESTS)
+
+# ---- The long versions
+
+soak: soak-python test-isas fuzz test-cross test-versions
+
+soak-python: $(VENV)/.dev
+	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz
+
+# The C tests try every instruction set by themselves.
+test-isas: $(VENV)/.dev
+	FASTIO_ISA=portable $(BIN)/python $(PYTEST) $(CORE_TESTS)
+
+# Needs clang. A failing input is left in build/fuzz, as TARGET-crash-... or the like.
+FUZZ_SECONDS ?= 180
+FUZZ_TARGETS ?= $(shell $(BIN)/python -c "from tests.fuzz.targets import TARGETS; print(*TARGETS)")
+ATHERIS = $$($(abspath $(BIN))/python -c "import atheris; print(atheris.path())")
+
+build/fuzz/native.so: build/native.c $(CORE) $(HEADERS)
+	@mkdir -p $(@D)
+	clang -fsanitize=address,fuzzer-no-link -DFIO_SEPARATE_ALLOCATIONS $(EXTENSION)
+
+fuzz: build/fuzz/native.so
+	$(PIP) atheris
+	$(call stage,build/fuzz)
+	cd build/fuzz && for target in $(FUZZ_TARGETS); do \
+		LD_PRELOAD=$(ATHERIS)/asan_with_fuzzer.so $(SANITIZED_PYTHON) -m tests.fuzz $$target \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=20 -malloc_limit_mb=512 -rss_limit_mb=3000 \
+			-handle_bus=0 -verbosity=0 -print_final_stats=1 -artifact_prefix=$$target- || exit; \
+	done
+
+# The C tests on the other processor family. On Debian it needs qemu-user, and
+# gcc-aarch64-linux-gnu or gcc-x86-64-linux-gnu.
+CROSS ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+
+test-cross:
+	@mkdir -p build
+	$(CROSS)-linux-gnu-gcc $(C_FLAGS) -static -o build/test-core-$(CROSS) $(CORE) $(C_TESTS) -lm
+	qemu-$(CROSS) -cpu max build/test-core-$(CROSS)
+
+# The core's tests, without torch, on each PYTHON:NUMPY. It needs those Pythons.
+VERSIONS ?= python3.10:1.26 python3.10:2 python3.13:2
+
+test-versions:
+	for pair in $(VERSIONS); do \
+		folder=build/versions/$$(basename $$pair | tr : -) && rm -rf $$folder && mkdir -p $$folder && \
+		cp -R csrc fastio tests docs setup.py pyproject.toml README.md $$folder && \
+		rm -f $$folder/fastio/_core/*.so $$folder/fastio/_core/native.c && \
+		$${pair%:*} -m venv $$folder/.venv && \
+		(cd $$folder && .venv/bin/pip install --quiet --disable-pip-version-check -e . \
+			"numpy==$${pair##*:}.*" pytest pytest-timeout ml_dtypes msgpack protobuf lmdb && \
+		.venv/bin/python $(PYTEST) $(CORE_TESTS) tests/faults tests/fuzz) || exit; \
+	done

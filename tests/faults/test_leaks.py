@@ -1,0 +1,117 @@
+"""A million batches and ten thousand opens leave the process as they found it."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import fastio
+from tests.faults import probes
+from tests.faults.effort import effort, tally
+from tests.samples import tokens
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+class _HeapUse(ctypes.Structure):
+    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t)]  # noqa: RUF012
+    _fields_ += [("between", ctypes.c_size_t * 2), ("used", ctypes.c_size_t)]
+    _fields_ += [("after", ctypes.c_size_t * 2)]
+
+
+def holdings():
+    """Bytes in use from malloc show a small leak that the resident size would hide."""
+    gc.collect()
+    sys._clear_type_cache()  # It keeps thousands of the names that were last looked up.
+    if not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
+        pytest.skip("it needs glibc 2.33")
+    libc.mallinfo2.restype = _HeapUse
+    heap = libc.mallinfo2()
+    with open("/proc/self/maps") as maps:
+        mappings = sum("/" in line for line in maps)
+    return {
+        "bytes": heap.used + heap.mapped,
+        "objects": sys.getallocatedblocks(),
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "mappings": mappings,
+        "threads": len(os.listdir("/proc/self/task")),
+    }
+
+
+def assert_no_growth(step, count):
+    """Caches fill in the first stretch. A leak shows in both of the others."""
+    marks = []
+    for stretch in range(3):
+        for k in range(count // 3 + 1):
+            step(stretch * count + k)
+        marks.append(holdings())
+    allowed = {"bytes": min(16 * count // 3, 200_000), "objects": min(count // 6, 200)}
+    for name in marks[0]:
+        growth = min(marks[1][name] - marks[0][name], marks[2][name] - marks[1][name])
+        assert growth <= allowed.get(name, 0), f"{name} grow: {[mark[name] for mark in marks]}"
+
+
+@pytest.mark.parametrize("leak", [lambda: bytearray(1000), object, lambda: os.dup(0)])
+def test_a_leak_would_be_noticed(leak):
+    kept = []
+    with pytest.raises(AssertionError, match="grow"):
+        assert_no_growth(lambda k: kept.append(leak()), 60)
+    for fd in kept * (type(kept[0]) is int):
+        os.close(fd)
+
+
+def test_batches_leave_nothing(save):
+    records = [{**record, "text": "a", "more": [None]} for record in tokens(300)]
+    paths = save(records), save(records, "packed.fio", compression="zstd")
+    sets = [fastio.open(path, io=io) for path in paths for io in ("mmap", "pread")]
+    sets.append(fastio.concat([sets[0].map(dict), sets[1].subset(range(100))]))
+    rules = [None, fastio.Pad(dtype="int64", mask="mask"), fastio.Pack(offsets="offsets")]
+    indices = np.random.default_rng(0).integers(0, 300, (97, 8))
+
+    def step(k):
+        ds, chosen = sets[k % 5], indices[k % 97]
+        ds.batch(chosen, rules[k % 3])
+        if k % 7 == 0:
+            ds.read(chosen)
+            with pytest.raises(ValueError):
+                ds.batch(chosen, fastio.Pad(length=0))
+
+    assert_no_growth(step, count := effort(6000, 1_000_000))
+    tally(count, "batches")
+
+
+@pytest.mark.parametrize("name", sorted(probes.FORMATS))
+def test_opens_leave_nothing(name, tmp_path):
+    options, _ = probes.write(name, tmp_path / "data", 5)
+    _, files = probes.write(name, tmp_path / "cut", 5)
+    os.truncate(files[0], files[0].stat().st_size // 2)
+
+    def step(k):
+        ds = fastio.open(tmp_path / "data", io=["mmap", "pread"][k % 2], **options)
+        ds.batch([4, 0])
+        if k % 3:
+            ds.close()
+        if k % 5 == 0:
+            with contextlib.suppress(fastio.FastioError):
+                list(fastio.open(tmp_path / "cut", **options))
+
+    assert_no_growth(step, count := effort(150, 10_000))
+    tally(count, "opens")
+
+
+def test_epochs_and_savers_leave_nothing(save, tmp_path):
+    ds = fastio.open(save(tokens(40)))
+
+    def step(k):
+        loader = fastio.Loader(ds, batch_size=8, threads=2, transform=dict if k % 2 else None)
+        next(iter(loader))
+        assert len(list(loader)) == 5
+        with fastio.Saver(tmp_path / "new", "w", shard_size=10**6) as saver:
+            saver.save({"k": k})
+
+    assert_no_growth(step, count := effort(60, 3000))
+    tally(count, "loaders and savers")
