@@ -2,7 +2,6 @@
 #include "internal.h"
 
 #define POLYNOMIAL 0x82F63B78u
-#define CACHED_NBYTES 12288 /* a piece and its copy fit the first-level cache */
 
 uint32_t fio_crc32c(uint32_t crc, const void *data, size_t nbytes)
 {
@@ -26,14 +25,4 @@ uint32_t fio_crc_power(uint64_t exponent)
         if (exponent & 1)
             power = multiply(power, square);
     return power;
-}
-
-uint32_t fio_copy_then_crc(uint32_t state, uint8_t *out, const uint8_t *data, size_t nbytes)
-{
-    for (size_t done = 0; done < nbytes; done += CACHED_NBYTES) {
-        size_t piece = min_u64(nbytes - done, CACHED_NBYTES);
-        memcpy(out + done, data + done, piece);
-        state = fio_active.crc(state, out + done, piece);
-    }
-    return state;
 }

@@ -107,10 +107,11 @@ FIO_INLINE fio_status fio_move_span(fio_request *request, fio_span *span, uint8_
     return FIO_OK;
 }
 
-/* How far ahead of the copy a span's first bytes are asked for, and how many of them. The
- * processor's own prefetcher takes over in a longer span. */
+/* How far ahead of the copy a span's first bytes are asked for, and how many of them. In a longer
+ * span, a line of each of the next pages is enough to have their addresses translated early. */
 #define AHEAD_ROWS 4
 #define AHEAD_NBYTES 2048
+#define AHEAD_PAGES_NBYTES 32768
 
 FIO_INLINE void fio_prefetch_span(const fio_span *span)
 {
@@ -119,6 +120,9 @@ FIO_INLINE void fio_prefetch_span(const fio_span *span)
     uintptr_t end = (uintptr_t)span->data + min_u64(span->nbytes, AHEAD_NBYTES);
     for (uintptr_t line = (uintptr_t)span->data & -(uintptr_t)64; line < end; line += 64)
         __builtin_prefetch((const void *)line);
+    uintptr_t last = (uintptr_t)span->data + min_u64(span->nbytes, AHEAD_PAGES_NBYTES);
+    for (uintptr_t page = (end + 4095) & -(uintptr_t)4096; page < last; page += 4096)
+        __builtin_prefetch((const void *)page);
 }
 
 FIO_INLINE void fio_hint_span(fio_hints *hints, const fio_span *span)

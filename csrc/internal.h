@@ -67,7 +67,6 @@ bool fio_select_neon(fio_kernels *kernels);
 
 /* x to this power, modulo the CRC32C polynomial, bit-reflected. */
 uint32_t fio_crc_power(uint64_t exponent);
-uint32_t fio_copy_then_crc(uint32_t state, uint8_t *out, const uint8_t *data, size_t nbytes);
 
 /* ---- guard.c */
 

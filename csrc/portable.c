@@ -4,6 +4,8 @@
 #define TARGET
 #include "convert_kernels.h"
 
+#define CACHED_NBYTES 12288 /* a piece and its copy fit the first-level cache */
+
 static uint32_t tables[8][256];
 
 static uint32_t crc(uint32_t state, const uint8_t *data, size_t nbytes)
@@ -19,6 +21,16 @@ static uint32_t crc(uint32_t state, const uint8_t *data, size_t nbytes)
     return state;
 }
 
+static uint32_t copy_crc(uint32_t state, uint8_t *out, const uint8_t *data, size_t nbytes)
+{
+    for (size_t done = 0; done < nbytes; done += CACHED_NBYTES) {
+        size_t piece = min_u64(nbytes - done, CACHED_NBYTES);
+        memcpy(out + done, data + done, piece);
+        state = crc(state, out + done, piece);
+    }
+    return state;
+}
+
 bool fio_select_portable(fio_kernels *kernels)
 {
     for (int k = 0; k < 8; k++)
@@ -28,6 +40,6 @@ bool fio_select_portable(fio_kernels *kernels)
             for (int lower = 0; lower < 1 << bit; lower++)
                 tables[k][1 << bit | lower] = effect ^ tables[k][lower];
         }
-    *kernels = (fio_kernels){crc, fio_copy_then_crc, convert, fill};
+    *kernels = (fio_kernels){crc, copy_crc, convert, fill};
     return true;
 }

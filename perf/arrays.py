@@ -196,10 +196,8 @@ def cold(bench: Bench) -> None:
     turns = {name: functools.partial(turn, *opener) for name, opener in openers.items()}
     section.in_turns("records/s", turns)
     section.ratio(LOADER, "NumPy", 5)
-    for folder in (fio, flat):  # Put them back as a sequential read leaves them.
+    for folder in (fio, flat):  # Pages read one by one would slow the suites that follow.
         evict(folder)
-        for path in folder.iterdir():
-            path.read_bytes()
 
 
 def writing(bench: Bench) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perf import stores
 from perf.harness import Section
-from perf.workloads import Workload, sync
+from perf.workloads import Workload, sync, warm
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Bench:
         return self.root / name
 
     def stored(self, work: Workload, store: str) -> Path:
-        """The folder that holds the workload in this store, written on first use."""
+        """The folder that holds the workload in this store: written on first use, and cached."""
         name = f"{work.name}-{work.count}-{store}"
         if not (self.root / name).exists():
             if store == "Arrow IPC":
@@ -41,6 +41,7 @@ class Bench:
             else:
                 stores.STORES[store].write(self.folder(name), work.records(), work)
             sync(self.root / name)
+        warm(self.root / name)
         return self.root / name
 
 

@@ -72,6 +72,15 @@ def sync(folder: Path) -> None:
         os.fsync(fd)
 
 
+def warm(folder: Path) -> None:
+    """Reads the files through. Some machines drop idle pages even when memory is plentiful."""
+    room = bytearray(1 << 20)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(room):
+                pass
+
+
 def evict(folder: Path) -> None:
     """Drops the files from the page cache. Pages that are mapped stay, so close readers first."""
     for fd in files_of(folder):
