@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 from fastio._core import Source, Span
 from fastio._hdf5 import filters
 from fastio._hdf5.contents import encoded
-from fastio._hdf5.library import Handle, errors_of, h5py, open_file, require_one_file, require_same
+from fastio._hdf5.library import (
+    Handle,
+    errors_of,
+    h5py,
+    open_file,
+    require_one_file,
+    require_same,
+    require_uncut,
+)
 from fastio._hdf5.placement import Chunked, Contiguous, filters_of, grid_of
 from fastio._limits import BATCH_BYTES, UNPACKED_BYTES
 from fastio.errors import CorruptDataError, FormatError, corrupt, place
@@ -231,9 +239,10 @@ def read_with_h5py(dataset: Any, selection: Any) -> Any:
 
 
 class LibraryColumn(Column):
-    def __init__(self, path: str, handle: Handle, name: str, dataset: Any) -> None:
+    def __init__(self, source: Source, handle: Handle, name: str, dataset: Any) -> None:
         check_chunk_size(dataset)
-        self._path = path
+        self._path = source.path
+        self._size = source.size
         self._handle = handle
         self._name = name
         self.row_nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
@@ -250,4 +259,5 @@ class LibraryColumn(Column):
         for position in sorted(range(len(numbers)), key=numbers.__getitem__):
             with errors_of(self._path, numbers[position]):
                 rows[position] = read_with_h5py(dataset, numbers[position])
+        require_uncut(file, self._path, self._size)
         return rows

@@ -51,10 +51,20 @@ def flush_writers(file: Any) -> None:
         h5f.flush(writer)
 
 
+def _status(file: Any, path: str) -> os.stat_result:
+    return os.fstat(file.id.get_vfd_handle()) if file.driver == "sec2" else os.stat(path)
+
+
 def require_same(file: Any, path: str, stamp: tuple[int, int]) -> None:
-    status = os.fstat(file.id.get_vfd_handle()) if file.driver == "sec2" else os.stat(path)
+    status = _status(file, path)
     if (status.st_size, status.st_mtime_ns) != stamp:
         raise replaced(path)
+
+
+def require_uncut(file: Any, path: str, size: int) -> None:
+    """For after a read: libhdf5 gives zeros for what lies past the end of a file."""
+    if _status(file, path).st_size < size:
+        raise corrupt(path, "the file has been cut short since it was opened")
 
 
 def replaced(path: str) -> FastioError:

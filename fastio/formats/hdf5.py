@@ -97,7 +97,7 @@ class RowsShard(Shard):
                 self._columns[name] = column.keep_last_band()
             else:
                 handle = handle or columns.handle_for(source)
-                self._columns[name] = columns.LibraryColumn(self.path, handle, name, dataset)
+                self._columns[name] = columns.LibraryColumn(source, handle, name, dataset)
         if len(native) == len(datasets):
             fields = [_field(name, w.dtype, len(w.shape) - 1) for name, w in native.items()]
             bases, shapes = [w.offset for w in native.values()], list(self._shapes.values())
@@ -164,7 +164,9 @@ class NumberedShard(Shard):
                 raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
             if where is None:
                 columns.check_chunk_size(dataset)
-                return columns.read_with_h5py(dataset, ())
+                value = columns.read_with_h5py(dataset, ())
+                library.require_uncut(self._handle.get()[0], self.path, self._source.size)
+                return value
         return columns.read_whole(self._source, number, where, self._verify)
 
 

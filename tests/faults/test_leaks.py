@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 
 
 class _HeapUse(ctypes.Structure):
-    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t)]  # noqa: RUF012
+    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t)]
     _fields_ += [("between", ctypes.c_size_t * 2), ("used", ctypes.c_size_t)]
     _fields_ += [("after", ctypes.c_size_t * 2)]
 
