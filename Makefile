@@ -14,7 +14,7 @@ C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Ics
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py $(if $(FOLDER),"$(FOLDER)")
 
-test: lint test-c test-python
+test: lint test-c test-python test-sanitizers
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -47,3 +47,5 @@ $(VENV)/.dev: requirements-dev.txt $(VENV)/.built
 build/test-core: $(CORE) $(C_TESTS) $(wildcard csrc/*.h tests/c/*.h)
 	@mkdir -p build
 	$(CC) $(C_FLAGS) -o $@ $(CORE) $(C_TESTS) -lm
+
+include tests/faults/faults.mk

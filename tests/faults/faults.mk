@@ -12,8 +12,8 @@ SANITIZER_OPTIONS = handle_sigbus=0:allocator_may_return_null=1
 # ---- In `make test`. They need the compiler's sanitizer runtimes, which come with gcc.
 
 test-sanitizers:
-	$(MAKE) -j2 build/test-core-asan build/test-core-tsan build/asan/native.so
-	$(MAKE) test-c-asan test-c-tsan test-python-asan
+	$(MAKE) -j2 build/asan/native.so test-c-asan test-c-tsan
+	$(MAKE) test-python-asan
 
 build/test-core-asan: $(CORE) $(C_TESTS) $(HEADERS)
 	@mkdir -p build
@@ -38,12 +38,17 @@ build/native.c: $(wildcard fastio/_core/*.pyx fastio/_core/*.px[di]) | $(VENV)/.
 
 INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-I', sysconfig.get_path('include'), '-I', numpy.get_include())")
-EXTENSION = -shared -fPIC -O1 -g1 -pthread -Icsrc $(INCLUDES) \
-	-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION -o $@ build/native.c $(CORE)
+
+# Builds the extension with the compiler and flags $(1). Optimising Cython's output takes minutes.
+define extension
+	@mkdir -p $(@D)
+	$(1) -fPIC -O0 -g1 -pthread -Icsrc $(INCLUDES) -DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION \
+		-c -o $(@D)/native.o build/native.c
+	$(1) -fPIC -O1 -g1 -pthread -Icsrc -shared -o $@ $(@D)/native.o $(CORE)
+endef
 
 build/asan/native.so: build/native.c $(CORE) $(HEADERS)
-	@mkdir -p $(@D)
-	$(CC) $(ASAN) $(EXTENSION)
+	$(call extension,$(CC) $(ASAN))
 
 # Copies the package and its tests into the folder $(1), around the extension that is there.
 define stage
@@ -67,7 +72,7 @@ test-python-asan: build/asan/native.so
 
 # ---- The long versions
 
-soak: soak-python test-isas fuzz test-cross test-versions
+soak: test-sanitizers soak-python test-isas fuzz test-cross test-versions
 
 soak-python: $(VENV)/.dev
 	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz
@@ -79,11 +84,11 @@ test-isas: $(VENV)/.dev
 # Needs clang. A failing input is left in build/fuzz, as TARGET-crash-... or the like.
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= $(shell $(BIN)/python -c "from tests.fuzz.targets import TARGETS; print(*TARGETS)")
+FUZZ_CC = clang -fsanitize=address,fuzzer-no-link -DFIO_SEPARATE_ALLOCATIONS
 ATHERIS = $$($(abspath $(BIN))/python -c "import atheris; print(atheris.path())")
 
 build/fuzz/native.so: build/native.c $(CORE) $(HEADERS)
-	@mkdir -p $(@D)
-	clang -fsanitize=address,fuzzer-no-link -DFIO_SEPARATE_ALLOCATIONS $(EXTENSION)
+	$(call extension,$(FUZZ_CC))
 
 fuzz: build/fuzz/native.so
 	$(PIP) atheris
@@ -103,16 +108,22 @@ test-cross:
 	$(CROSS)-linux-gnu-gcc $(C_FLAGS) -static -o build/test-core-$(CROSS) $(CORE) $(C_TESTS) -lm
 	qemu-$(CROSS) -cpu max build/test-core-$(CROSS)
 
-# The core's tests, without torch, on each PYTHON:NUMPY. It needs those Pythons.
-VERSIONS ?= python3.10:1.26 python3.10:2 python3.13:2
+# The core's tests, without torch, on each PYTHON:NUMPY:NUMPY... It needs those Pythons.
+VERSIONS ?= python3.10:1.26:2 python3.13:2
+VERSION_TESTS ?= $(CORE_TESTS) tests/test_kept_orders.py tests/test_public_api.py tests/fuzz \
+	$(addprefix tests/faults/test_,$(addsuffix .py,kills limits shrinking))
 
 test-versions:
-	for pair in $(VERSIONS); do \
-		folder=build/versions/$$(basename $$pair | tr : -) && rm -rf $$folder && mkdir -p $$folder && \
-		cp -R csrc fastio tests docs setup.py pyproject.toml README.md $$folder && \
-		rm -f $$folder/fastio/_core/*.so $$folder/fastio/_core/native.c && \
-		$${pair%:*} -m venv $$folder/.venv && \
-		(cd $$folder && .venv/bin/pip install --quiet --disable-pip-version-check -e . \
-			"numpy==$${pair##*:}.*" pytest pytest-timeout ml_dtypes msgpack protobuf lmdb && \
-		.venv/bin/python $(PYTEST) $(CORE_TESTS) tests/faults tests/fuzz) || exit; \
+	set -e; for entry in $(VERSIONS); do ( \
+		python=$${entry%%:*}; folder=build/versions/$$(basename $$python); \
+		rm -rf $$folder; mkdir -p $$folder; \
+		cp -R csrc fastio tests docs setup.py pyproject.toml README.md $$folder; \
+		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so fastio/_core/native.c; \
+		for numpy in $$(echo $${entry#*:} | tr : ' '); do \
+			.venv/bin/pip install --quiet --disable-pip-version-check "numpy==$$numpy.*" \
+				$$(test -f fastio/_core/native.c || printf %s --editable=.) \
+				pytest pytest-timeout ml_dtypes msgpack protobuf lmdb; \
+			.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
+			.venv/bin/python $(PYTEST) $(VERSION_TESTS); \
+		done ); \
 	done
