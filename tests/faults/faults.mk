@@ -59,7 +59,9 @@ define stage
 endef
 
 # Python frees little at exit, so leaks are left to the C tests and tests/faults/test_leaks.py.
-SANITIZED_PYTHON = PYTHONMALLOC=malloc ASAN_OPTIONS=$(SANITIZER_OPTIONS):detect_leaks=0 \
+# Noting a whole stack at each of its allocations would take most of the time.
+SANITIZED_PYTHON = PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=$(SANITIZER_OPTIONS):detect_leaks=0:malloc_context_size=2:quarantine_size_mb=64 \
 	$(FIXED_ADDRESSES) $(abspath $(BIN))/python
 RUNTIMES = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so.6)
 ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz -k "not torch and not tensor"
@@ -83,7 +85,7 @@ test-isas: $(VENV)/.dev
 
 # Needs clang. A failing input is left in build/fuzz, as TARGET-crash-... or the like.
 FUZZ_SECONDS ?= 180
-FUZZ_TARGETS ?= $(shell $(BIN)/python -c "from tests.fuzz.targets import TARGETS; print(*TARGETS)")
+FUZZ_TARGETS ?= $(shell $(BIN)/python -c "from tests.fuzz.targets import TARGETS; print(*TARGETS, sep=',')")
 FUZZ_CC = clang -fsanitize=address,fuzzer-no-link -DFIO_SEPARATE_ALLOCATIONS
 ATHERIS = $$($(abspath $(BIN))/python -c "import atheris; print(atheris.path())")
 
@@ -93,11 +95,10 @@ build/fuzz/native.so: build/native.c $(CORE) $(HEADERS)
 fuzz: build/fuzz/native.so
 	$(PIP) atheris
 	$(call stage,build/fuzz)
-	cd build/fuzz && for target in $(FUZZ_TARGETS); do \
-		LD_PRELOAD=$(ATHERIS)/asan_with_fuzzer.so $(SANITIZED_PYTHON) -m tests.fuzz $$target \
-			-max_total_time=$(FUZZ_SECONDS) -timeout=20 -malloc_limit_mb=512 -rss_limit_mb=3000 \
-			-handle_bus=0 -verbosity=0 -print_final_stats=1 -artifact_prefix=$$target- || exit; \
-	done
+	cd build/fuzz && LD_PRELOAD=$(ATHERIS)/asan_with_fuzzer.so $(SANITIZED_PYTHON) \
+		-m tests.fuzz $(FUZZ_TARGETS) -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+		-malloc_limit_mb=512 -rss_limit_mb=3000 -handle_bus=0 -verbosity=0 -print_funcs=0 \
+		-print_final_stats=1
 
 # The C tests on the other processor family. On Debian it needs qemu-user, and
 # gcc-aarch64-linux-gnu or gcc-x86-64-linux-gnu.
