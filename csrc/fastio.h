@@ -115,6 +115,11 @@ typedef struct {
 
 typedef enum { FIO_FRAMES, FIO_TABLE, FIO_STRIDE } fio_locator;
 
+/* Where each record keeps a field that is compressed. */
+typedef struct {
+    const int64_t *offsets, *sizes;
+} fio_packed_field;
+
 typedef struct {
     fio_locator locator;
     fio_source *source;
@@ -128,6 +133,8 @@ typedef struct {
     /* FIO_TABLE, optional: each record's layout and place in dims; its one field's checksum. */
     const int64_t *which, *dims_starts;
     const uint32_t *checksums;
+    /* FIO_STRIDE, optional: one per field, all zeros for a field that is a plain array. */
+    const fio_packed_field *packed;
     /* FIO_FRAMES */
     const int64_t *extents;
     const int64_t *numbers; /* optional: the record numbers that go with `offsets` */

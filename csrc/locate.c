@@ -40,15 +40,24 @@ static fio_status locate_row(fio_request *request, fio_row *row)
         const fio_field *field = &layout->fields[slot];
         if (!fio_product(field->item_nbytes, dims, field->rank, &nbytes))
             return FIO_OUT_OF_BOUNDS;
-        if (!table && (__builtin_mul_overflow(number, nbytes, &offset)
-                       || __builtin_add_overflow(offset, segment->offsets[slot], &offset)))
+        bool packed = segment->packed && segment->packed[slot].offsets;
+        if (packed) {
+            offset = (uint64_t)segment->packed[slot].offsets[number];
+            nbytes = (uint64_t)segment->packed[slot].sizes[number];
+        } else if (!table && (__builtin_mul_overflow(number, nbytes, &offset)
+                              || __builtin_add_overflow(offset, segment->offsets[slot], &offset))) {
             return FIO_OUT_OF_BOUNDS;
+        }
         if (!fio_within(segment->source, offset, nbytes))
             return FIO_OUT_OF_BOUNDS;
         row->spans[slot] = fio_span_at(segment->source, offset, nbytes, dims);
         if (segment->checksums && row->verify) {
             row->spans[slot].crc = segment->checksums[number];
             row->spans[slot].flags = FIO_SPAN_CHECK;
+        }
+        if (packed) {
+            row->spans[slot].flags |= FIO_SPAN_PACKED;
+            request->packed = true;
         }
         dims += field->rank;
         offset += nbytes;

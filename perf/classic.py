@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gzip
 import io
@@ -18,7 +19,7 @@ import fastio
 from fastio import compat
 from perf.bench import Bench, can_import
 from perf.harness import seconds_of
-from perf.workloads import first_epoch, shuffled
+from perf.workloads import first_epoch, shuffled, warm
 
 RESIDUES = ["ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE", "LEU", "LYS"]
 
@@ -35,7 +36,8 @@ def proteins(bench: Bench, count: int) -> Path:
             "b_factors": rng.uniform(10, 90, size).round(2).tolist(),
         }
 
-    compat.create_mmap(((f"p{k}", protein(), [k], k) for k in range(count)), folder)
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
+        compat.create_mmap(((f"p{k}", protein(), [k], k) for k in range(count)), folder)
     return folder
 
 
@@ -106,13 +108,16 @@ def binaries(bench: Bench) -> None:
 
 
 def hdf5(bench: Bench) -> None:
-    for name, goal in (("contiguous", 8), ("gzip", 3)):
-        _hdf5(bench, name, goal)
+    _hdf5(bench, "contiguous", 1500, 8)
+    # From HDF5 2.0 on, h5py keeps 8 MiB of unpacked chunks per dataset: most of the smaller one.
+    _hdf5(bench, "gzip", 1500, 3)
+    _hdf5(bench, "gzip", 15_000, 3)
 
 
-def _hdf5(bench: Bench, name: str, goal: float) -> None:
-    section, folder = bench.section(f"hdf5, {name}: shuffled batches of 64"), bench.folder(name)
-    rng, rows, shape = np.random.default_rng(0), bench.count(1500), (3, 36, 60)
+def _hdf5(bench: Bench, name: str, rows: int, goal: float) -> None:
+    section = bench.section(f"hdf5, {name}, 8 shards of {rows:,} rows: shuffled batches of 64")
+    folder = bench.folder(f"{name}-{rows}")
+    rng, rows, shape = np.random.default_rng(0), bench.count(rows), (3, 36, 60)
     layout = {"chunks": (1, *shape), "compression": "gzip"} if name == "gzip" else {}
     for number in range(8):
         with h5py.File(folder / f"{number}.h5", "w") as file:
@@ -128,6 +133,7 @@ def _hdf5(bench: Bench, name: str, goal: float) -> None:
             places = [divmod(index, rows) for index in batch.tolist()]
             yield [np.stack([datasets[shard][k][row] for shard, row in places]) for k in (0, 1)]
 
+    warm(folder)
     ds = fastio.open(folder)
     ours = {
         "fastio batch": lambda: map(ds.batch, batches),

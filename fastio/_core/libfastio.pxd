@@ -50,6 +50,9 @@ cdef extern from "fastio.h" nogil:
         const fio_field *fields
         uint32_t n_fields, n_dims
         void *owner
+    ctypedef struct fio_packed_field:
+        const int64_t *offsets
+        const int64_t *sizes
     ctypedef struct fio_segment:
         fio_locator locator
         fio_source *source
@@ -60,6 +63,7 @@ cdef extern from "fastio.h" nogil:
         const int64_t *which
         const int64_t *dims_starts
         const uint32_t *checksums
+        const fio_packed_field *packed
         const int64_t *extents
         const int64_t *numbers
         uint64_t indexed

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,11 @@ class Table(Segment):
     ) -> None: ...
 
 class Stride(Segment):
-    """Field f of record i is row i of a C-order array at `bases[f]`, with rows of `shapes[f]`."""
+    """Field f of record i is row i of a C-order array at `bases[f]`, with rows of `shapes[f]`.
+
+    Or else `packed[f]` has the offset and size of each compressed row, and a function that unpacks
+    one or raises CorruptDataError with the cause.
+    """
 
     def __init__(
         self,
@@ -98,6 +102,7 @@ class Stride(Segment):
         count: int,
         bases: Sequence[int],
         shapes: Sequence[Sequence[int]],
+        packed: Mapping[int, tuple[ArrayLike, ArrayLike, Callable[[bytes], bytes]]] | None = None,
     ) -> None: ...
 
 class Frames(Segment):

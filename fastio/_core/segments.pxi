@@ -7,6 +7,7 @@ cdef class Segment:
     cdef readonly tuple layouts
     cdef int64_t count
     cdef list owners
+    cdef dict codecs  # by slot, for compressed fields that are not zstd
 
     def __len__(self):
         return self.count
@@ -68,12 +69,26 @@ cdef class Table(Segment):
 
 @cython.final
 cdef class Stride(Segment):
-    def __init__(self, Source source not None, layout, count, bases, shapes):
+    def __init__(self, Source source not None, layout, count, bases, shapes, packed=None):
         self.begin(FIO_STRIDE, source, [layout])
         self.c.offsets = self.keep_int64s(bases, len(layout.fields), "offsets")
         dims = [size for shape in shapes for size in shape]
         self.c.dims = self.keep_int64s(dims, self.c.layouts[0].n_dims, "dimensions")
+        if packed:
+            self.keep_packed(packed, count)
         self.count = count
+
+    cdef int keep_packed(self, packed, count) except -1:
+        cdef uint32_t slot, n_fields = self.c.layouts[0].n_fields
+        cdef fio_packed_field *fields = <fio_packed_field *>zeroed(
+            self.owners, n_fields * sizeof(fio_packed_field))
+        self.c.packed, self.codecs = fields, {}
+        for slot in range(n_fields):
+            if slot in packed:
+                offsets, sizes, self.codecs[slot] = packed[slot]
+                fields[slot].offsets = self.keep_int64s(offsets, count, "offsets")
+                fields[slot].sizes = self.keep_int64s(sizes, count, "sizes")
+        return 0
 
 
 @cython.final

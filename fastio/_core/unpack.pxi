@@ -2,14 +2,15 @@
 
 @cython.final
 cdef class Unpacker:
-    """Swaps compressed spans for their contents, in one call to the codec."""
+    """Swaps compressed spans for their contents."""
 
     cdef Request request
     cdef Buffer wanted  # row, slot, stored size and unpacked size
+    cdef dict codecs  # by place in `wanted`, for the spans that are not zstd
     cdef uint64_t limit_nbytes
 
     def __cinit__(self, Request request):
-        self.request, self.wanted = request, Buffer.__new__(Buffer)
+        self.request, self.wanted, self.codecs = request, Buffer.__new__(Buffer), {}
         self.limit_nbytes = limit_of(_limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
 
     cdef int want(self, size_t at, uint32_t slot) except -1:
@@ -24,6 +25,8 @@ cdef class Unpacker:
             refusal = _limits.UNPACKED_BYTES.refusal(f"a field that unpacks to {entry[3]:,} bytes")
             raise FormatError(f"{self.request.where(at)}: {refusal}")
         span.flags &= ~FIO_SPAN_PACKED
+        if row.segment.packed != NULL:
+            self.codecs[self.wanted.used // 32] = (<Segment>row.segment.owner).codecs[slot]
         return self.wanted.add(entry, sizeof(entry))
 
     cdef inline fio_span *span(self, size_t k) noexcept:
@@ -50,9 +53,10 @@ cdef class Unpacker:
             self.span(k).destination = <uint8_t *>stored.data + int64s(ranges)[2 * k]
         self.request.step(fio_request_fetch, self.request.is_one_mapped_row())
 
-        contents, bad = unpack_frames(stored, ranges, sizes)
-        if bad is not None:
-            raise self.request.undecodable(entries[4 * <size_t>bad], "its zstd data is damaged")
+        if self.codecs:
+            contents = [self.unpack_one(k, stored, ranges, sizes) for k in range(count)]
+        else:
+            contents = self.unpack_zstd(0, stored, ranges, sizes)
         self.request.owners.append(contents)
         cdef Py_buffer view
         for k in range(count):
@@ -60,5 +64,23 @@ cdef class Unpacker:
             self.span(k).data, self.span(k).nbytes = <uint8_t *>view.buf, view.len
             PyBuffer_Release(&view)
             if self.span(k).nbytes != entries[4 * k + 3]:
-                raise self.request.undecodable(entries[4 * k], "it unpacks to the wrong size")
+                raise self.damaged(k, "it unpacks to the wrong size")
         return 0
+
+    cdef unpack_zstd(self, size_t first, stored, ranges, sizes):
+        contents, bad = unpack_frames(stored, ranges, sizes)
+        if bad is not None:
+            raise self.damaged(first + <size_t>bad, "its zstd data is damaged")
+        return contents
+
+    cdef unpack_one(self, size_t k, stored, ranges, sizes):
+        codec = self.codecs.get(k)
+        if codec is None:
+            return self.unpack_zstd(k, stored, ranges[2 * k:2 * k + 2], sizes[k:k + 1])[0]
+        try:
+            return codec((<const char *>self.span(k).data)[:self.span(k).nbytes])
+        except CorruptDataError as error:
+            raise self.damaged(k, error.args[0]) from error
+
+    cdef damaged(self, size_t k, cause):
+        return self.request.undecodable((<uint64_t *>self.wanted.data)[4 * k], cause)

@@ -109,6 +109,8 @@ class FileWriter:
         self.due = position + TEND_BYTES  # where `tend` should next be called
         self._saved_directory = directory.to_text()
         self._metadata = slot.metadata
+        self._old_metadata: dict[str, Any] | None = None  # of a reopened file
+        self._is_committed = True
         self._schemas = {to_text(old.to_json()): k for k, old in enumerate(directory.layouts)}
         self._schema_bytes = sum(map(len, self._schemas))
         directory.packed |= settings.compress
@@ -164,8 +166,6 @@ class FileWriter:
         except BaseException:
             file.close()
             raise
-
-    _old_metadata: dict[str, Any] | None = None
 
     def begin(self, state: Any) -> None:
         """Drops what was never committed, and marks the file as being written."""
@@ -286,8 +286,6 @@ class FileWriter:
             if flags:
                 self.file.sync()
         self._is_committed = True
-
-    _is_committed = True
 
     def close(self) -> None:
         self.file.close()

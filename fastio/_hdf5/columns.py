@@ -98,6 +98,13 @@ class ChunkedColumn(Column):
             weakref.finalize(self, _kept.pop, self._key, None)
         return self
 
+    def packed_rows(self) -> tuple[Any, Any, filters.Step] | None:
+        """What the core needs to fetch the rows itself, if each is a chunk like all the others."""
+        _, offsets, sizes, masks = self._where.table
+        if self._whole_rows and self._band_rows == 1 and not masks.any():
+            return offsets, sizes, self._unpack
+        return None
+
     def rows(self, numbers: list[int]) -> list[Any]:
         return list(self.block(numbers))
 
@@ -112,9 +119,6 @@ class ChunkedColumn(Column):
             pieces = [
                 read(offsets[n // band_rows] + n % band_rows * step, step, n) for n in numbers
             ]
-        elif band_rows == 1:
-            chunks = {number: self._chunk(number, number) for number in dict.fromkeys(numbers)}
-            pieces = [chunks[number] for number in numbers]
         else:
             pieces = [None] * len(numbers)
             for band, positions in self._by_band(numbers):
@@ -178,8 +182,14 @@ class ChunkedColumn(Column):
     def _chunk(self, entry: int, number: int) -> bytes:
         number += self.first_record
         data = self._source.read(self._offsets[entry], self._sizes[entry], number)
+        try:
+            return self._unpack(data, self._masks[entry])
+        except CorruptDataError as error:
+            raise corrupt(self._source.path, error.args[0], number) from error
+
+    def _unpack(self, data: bytes, mask: int = 0) -> bytes:
         steps, nbytes = self._steps, self._chunk_nbytes
-        if mask := self._masks[entry]:
+        if mask:
             steps = filters.undoing(self._where.filters, mask, nbytes, self._verify)
         try:
             for step in steps:
@@ -188,7 +198,7 @@ class ChunkedColumn(Column):
                 raise CorruptDataError(f"it holds {len(data):,} bytes instead of {nbytes:,}")
         except CorruptDataError as error:
             cause = f"a chunk of {self._name!r} is damaged: {error.args[0]}"
-            raise corrupt(self._source.path, cause, number) from error
+            raise CorruptDataError(cause) from error
         return data
 
 

@@ -68,9 +68,9 @@ def compare(shards: Sequence[Shard]) -> None:
             )
 
 
-def _is_native(where: Contiguous | Chunked | None, rank: int) -> bool:
+def _is_native(dtype: np.dtype[Any], rank: int) -> bool:
     # A lone string batches as a list by every other route, and shards must agree.
-    return isinstance(where, Contiguous) and (rank > 0 or where.dtype.kind != "S")
+    return rank > 0 or dtype.kind != "S"
 
 
 def _field(name: Name, dtype: np.dtype[Any], rank: int) -> tuple[Name, str, Any, int]:
@@ -84,24 +84,27 @@ class RowsShard(Shard):
         self._columns: dict[Any, columns.Column] = {}
         self._shapes = {}
         handle = None
-        native = {}
-        for name, dataset in datasets.items():
+        native, packed = {}, {}
+        for slot, (name, dataset) in enumerate(datasets.items()):
             where = locate(file, dataset, source)
             self._shapes[name] = (*dataset.shape, *dataset.dtype.shape)[1:]
             if isinstance(where, Contiguous):
                 self._columns[name] = columns.ContiguousColumn(source, where)
-                if _is_native(where, len(where.shape) - 1):
-                    native[name] = where
+                native[name] = where.dtype, where.offset
             elif isinstance(where, Chunked):
                 column = columns.ChunkedColumn(source, name, where, options.verify)
                 self._columns[name] = column.keep_last_band()
+                if (rows := column.packed_rows()) is not None:
+                    native[name], packed[slot] = (where.dtype, 0), rows
             else:
                 handle = handle or columns.handle_for(source)
                 self._columns[name] = columns.LibraryColumn(source, handle, name, dataset)
-        if len(native) == len(datasets):
-            fields = [_field(name, w.dtype, len(w.shape) - 1) for name, w in native.items()]
-            bases, shapes = [w.offset for w in native.values()], list(self._shapes.values())
-            self.segment = Stride(source, layout_of("dict", fields), self.count, bases, shapes)
+        fields = [_field(name, kept[0], len(self._shapes[name])) for name, kept in native.items()]
+        if len(native) == len(datasets) and all(_is_native(*field[2:]) for field in fields):
+            bases, shapes = [base for _, base in native.values()], list(self._shapes.values())
+            layout = layout_of("dict", fields)
+            self.segment = Stride(source, layout, self.count, bases, shapes, packed)
+            self.gil_free = not packed
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         wanted = numbers.tolist()
@@ -138,7 +141,7 @@ class NumberedShard(Shard):
             self._bounds[number + 1] = len(self._places)
             if where is not None and where.shape:
                 self._lengths[number] = where.shape[0]
-            if isinstance(where, Contiguous) and _is_native(where, len(where.shape)):
+            if isinstance(where, Contiguous) and _is_native(where.dtype, len(where.shape)):
                 native.append(where)
         if len(native) == count:
             self.segment = _table(source, native)

@@ -225,7 +225,7 @@ def test_a_replaced_file_never_gives_other_records(tmp_path):
             stale[0]
 
 
-@pytest.mark.parametrize("chunks", [(1, 3), (10, 3), (10, 2)])
+@pytest.mark.parametrize("chunks", [(1, 2), (10, 3), (10, 2)])
 def test_a_chunk_is_unpacked_once_for_a_batch_and_for_a_run_of_rows(tmp_path, monkeypatch, chunks):
     ds = fastio.open(write(tmp_path / "a.h5", 40, chunks=chunks, compression="gzip"))
     unpacked, unpack = [], ChunkedColumn._chunk

@@ -171,6 +171,21 @@ def test_the_usual_layouts_are_read_without_h5py(tmp_path, without_h5py, libver,
     assert_as_h5py(tmp_path / "a.h5", names)
 
 
+def test_rows_that_are_gzip_chunks_are_fetched_by_the_core_beside_zstd_records(tmp_path):
+    rows = np.arange(600).reshape(6, 100)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=rows[:3], chunks=(1, 100), compression="gzip", shuffle=True)
+        file["y"] = np.arange(3)
+    with fastio.Saver(tmp_path / "b.fio", compression="zstd") as saver:
+        for number in range(3, 6):
+            saver.save({"x": rows[number], "y": np.int64(number)})
+    chunked = fastio.open(tmp_path / "a.h5")
+    assert chunked._reader.files.located
+    order = [4, 0, 5, 2, 2, 3, 1]
+    batch = fastio.concat([chunked, fastio.open(tmp_path / "b.fio")]).batch(order)
+    assert (batch["x"].tolist(), batch["y"].tolist()) == (rows[order].tolist(), order)
+
+
 def test_contiguous_files_need_no_python_for_a_batch(tmp_path):
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         file["x"], file["y"] = np.ones((4, 3), ">f4"), np.arange(4)
