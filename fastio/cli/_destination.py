@@ -11,8 +11,11 @@ import click
 from fastio._fio import disk
 from fastio._fio.chain import is_shard_name
 from fastio._fio.structs import MAGIC
+from fastio.cli._terminal import complain
 from fastio.saver import parse_size
 from fastio.shards import is_beside_shards
+
+_OTHER_FORMATS = (".h5", ".hdf5", ".npz", ".npy", ".jsonl", ".tfrecord", ".lmdb", ".parquet")
 
 
 def _size(context: Any, parameter: Any, text: str | None) -> int | None:
@@ -26,6 +29,16 @@ shard_size_option = click.option(
     "--shard-size", metavar="SIZE", callback=_size, help="Make DEST a folder of shards."
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the .fio data at DEST.")
+
+
+def check_name(dest: str, sharded: bool) -> None:
+    """Refuses a name that shows that the user expects something other than what would be made."""
+    if not dest:
+        raise click.UsageError("the name of the destination is empty")
+    if dest.endswith(os.sep) and not sharded:
+        raise click.UsageError(f"{dest} names a folder; add --shard-size, or name a .fio file")
+    if dest.lower().endswith(_OTHER_FORMATS) and not os.path.lexists(dest):
+        complain(f"warning: {dest} will be in the .fio format, whatever its name says")
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -43,6 +43,17 @@ _OPTIONS = [
 ]
 
 
+def batch_size_option(help: str) -> Callable[..., Any]:
+    return click.option(
+        "--batch-size",
+        type=click.IntRange(1),
+        default=256,
+        show_default=True,
+        metavar="N",
+        help=help,
+    )
+
+
 @dataclass
 class Opener:
     """`fastio.open`, with the arguments that the command line gave."""
@@ -131,17 +142,21 @@ def holds_whole_lists(files: ShardSet) -> bool:
     )
 
 
-def weigh(value: Any) -> int:
+def weigh(value: Any, seen: set[int] | None = None) -> int:
     """Roughly the bytes of data in a record. A long list is judged by its first item."""
     if isinstance(value, np.ndarray | np.generic):
         return value.nbytes
     if isinstance(value, bytes | str):
         return len(value)
-    if isinstance(value, dict):
-        return sum(map(weigh, value.values()))
-    if isinstance(value, list | tuple):
-        return sum(map(weigh, value)) if len(value) <= 16 else len(value) * weigh(value[0])
-    return 8
+    seen = set() if seen is None else seen
+    # A pickled container may be shared many times over, or hold itself.
+    if not isinstance(value, dict | list | tuple) or id(value) in seen:
+        return 8
+    seen.add(id(value))
+    if isinstance(value, dict) or len(value) <= 16:
+        items = value.values() if isinstance(value, dict) else value
+        return sum([weigh(item, seen) for item in items])
+    return len(value) * weigh(value[0], seen)
 
 
 class Pace:

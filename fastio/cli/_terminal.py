@@ -20,7 +20,9 @@ _FLAGS = {
     "format='files'": "--format files",
     "format=, exclude=": "--format, --exclude",
     "fields=": "--fields",
+    "codec= ": "--codec ",
     "codec=": "--codec=",
+    "or join them with fastio.concat": "or join them with fastio convert",
 }
 
 _bars: list[Any] = []
@@ -61,9 +63,13 @@ def tell(line: str) -> None:
 
 
 def complain(message: str) -> None:
+    tell(f"fastio: {with_flags(message)}")
+
+
+def with_flags(message: str) -> str:
     for keyword, flag in _FLAGS.items():
         message = message.replace(keyword, flag)
-    tell(f"fastio: {message}")
+    return message
 
 
 def explain(error: BaseException) -> str:

@@ -13,7 +13,15 @@ from typing import Any
 import click
 
 import fastio
-from fastio.cli._sources import PATH, Opener, count_cores, files_of, opening, weigh
+from fastio.cli._sources import (
+    PATH,
+    Opener,
+    batch_size_option,
+    count_cores,
+    files_of,
+    opening,
+    weigh,
+)
 from fastio.cli._terminal import counted, progress, say
 from fastio.errors import FormatError
 
@@ -30,14 +38,7 @@ def _thread_counts(context: Any, parameter: Any, text: str | None) -> list[int]:
 
 @click.command()
 @click.argument("path", type=PATH)
-@click.option(
-    "--batch-size",
-    type=click.IntRange(1),
-    default=256,
-    show_default=True,
-    metavar="N",
-    help="Records in a batch.",
-)
+@batch_size_option("Records in a batch.")
 @click.option(
     "--threads",
     metavar="N,N",

@@ -39,7 +39,7 @@ def _arrays(context: Any, parameter: Any, entries: Sequence[str]) -> dict[str, A
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1)
 @click.argument("dest", type=PATH)
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="Compress each field.")
 @_destination.shard_size_option
@@ -79,6 +79,9 @@ def convert(
       fastio convert molecules/ shards/ --shard-size 1GB --jobs 8 --array X=float32
       fastio convert images/ images.fio --format files --pattern '*.jpg' --resume
     """
+    if not sources:
+        raise click.UsageError("give a SOURCE and then a DEST, as in: convert data.h5 data.fio")
+    _destination.check_name(dest, sharded=shard_size is not None)
     if resume and overwrite:
         raise click.UsageError("give --resume or --overwrite, not both")
     compression = None if compression == "none" else compression
@@ -93,9 +96,7 @@ def convert(
         "--array": {name: str(dtype) for name, dtype in arrays.items()},
         "format options": files_of(datasets[0]).options.extra,
     }
-    if overwrite:
-        _destination.make_way(dest, sharded=shard_size is not None)
-    elif os.path.lexists(dest):
+    if os.path.lexists(dest) and not overwrite:
         if not resume:
             raise click.UsageError(f"{dest} exists; --overwrite replaces it, --resume finishes it")
         if _is_finished(dest, job):
@@ -103,6 +104,10 @@ def convert(
             return
 
     encoder = Encoder(datasets, compression is not None, arrays)
+    # A mistake in the options shows at the first record, and must not cost the data at DEST.
+    list(encoder(0, min(total, 1)))
+    if overwrite:
+        _destination.make_way(dest, sharded=shard_size is not None)
     state = {"convert": job}
     with fastio.Saver(
         dest,

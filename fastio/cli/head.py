@@ -10,6 +10,7 @@ from fastio._layout import split_record
 from fastio.cli._preview import preview
 from fastio.cli._sources import PATH, Opener, is_number_list, opening
 from fastio.cli._terminal import escape, say, to_json
+from fastio.errors import place
 
 _SHOWN_FIELDS = 100
 
@@ -47,7 +48,11 @@ def head(path: str, count: int, start: int, as_json: bool, keys: bool, opener: O
             about = {name: None if c is None else c[number] for name, c in columns.items()}
             if as_json:
                 value = {"index": number, **about, "record": record} if keys else record
-                say(to_json(value) + ("" if number == numbers[-1] else ","))
+                try:
+                    text = to_json(value)
+                except (RecursionError, ValueError) as error:
+                    raise ValueError(f"{place(path, number)}: no JSON holds it: {error}") from None
+                say(text + ("" if number == numbers[-1] else ","))
             else:
                 _show(number, about, record)
         if as_json:

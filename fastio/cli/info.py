@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastio._core import permute
 from fastio._stored import ShardSet
 from fastio.cli._preview import preview
-from fastio.cli._sources import PATH, Opener, files_of, opening
+from fastio.cli._sources import PATH, Opener, batch_size_option, files_of, opening
 from fastio.cli._survey import Summary, Survey
 from fastio.cli._terminal import counted, escape, in_units, say, to_json
 from fastio.samplers import BucketSampler
@@ -26,14 +26,7 @@ _SHOWN_FIELDS = 100
 @click.command()
 @click.argument("path", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option(
-    "--batch-size",
-    type=click.IntRange(1),
-    default=256,
-    show_default=True,
-    metavar="N",
-    help="For the padding figures.",
-)
+@batch_size_option("For the padding figures.")
 @click.option("--all", "everything", is_flag=True, help="Read every record rather than a sample.")
 @opening
 def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Opener) -> None:
@@ -165,7 +158,7 @@ def _shape_text(field: dict[str, Any]) -> str:
         pairs = zip(shape["min"], shape["max"], strict=True)
         sizes = ", ".join(str(a) if a == b else f"{a}..{b}" for a, b in pairs)
         texts.append(f"{sizes} bytes" if field["kind"] in ("str", "bytes") else f"[{sizes}]")
-    text = "" if field["kind"] == "number" else " or ".join(texts)
+    text = " or ".join(text for text in texts if text != "[]" or "array" in field["kind"])
     return (text + (" (not in every record)" if field["optional"] else "")).strip()
 
 

@@ -36,6 +36,7 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
       fastio repair broken.fio saved.fio
       fastio repair shards/ saved/ --shard-size 1GB
     """
+    _destination.check_name(dest, sharded=shard_size is not None)
     is_folder = os.path.isdir(source)
     paths = dict(sorted(list_shards(source).items())) if is_folder else {(0, 1, 0): source}
     if not paths:

@@ -16,7 +16,16 @@ from fastio._fio.audit import Audit, Run
 from fastio._layout import Hidden
 from fastio._stored import ShardSet, Stored
 from fastio.cli._sources import PATH, Opener, count_cores, files_of, opening, reading_pace, weigh
-from fastio.cli._terminal import BAD_DATA, complain, counted, explain, progress, say, to_json
+from fastio.cli._terminal import (
+    BAD_DATA,
+    complain,
+    counted,
+    explain,
+    progress,
+    say,
+    to_json,
+    with_flags,
+)
 from fastio.errors import corrupt
 from fastio.formats.fio import FioShard
 from fastio.shards import list_paths
@@ -53,12 +62,13 @@ def verify(path: str, as_json: bool, opener: Opener) -> int:
     with progress("Verifying", total) as advance:
         for problem in _problems(opened, unopened, advance):
             count += 1
+            message = with_flags(explain(problem))
             if not as_json:
-                say(explain(problem))
+                say(message)
                 continue
             where = getattr(problem, "path", None) or getattr(problem, "filename", None)
             index = getattr(problem, "index", None)
-            listed.append({"path": where or path, "index": index, "message": explain(problem)})
+            listed.append({"path": where or path, "index": index, "message": message})
     if as_json:
         name = opened[0].format if opened else None
         say(to_json({"ok": not count, "format": name, "records": total, "problems": listed}))

@@ -160,6 +160,7 @@ def pickled(path, values):
 def test_pickles_run_only_when_allowed(run, refused, tmp_path):
     source = pickled(tmp_path / "db", [collections.UserDict(a=1)])
     assert "--allow-pickle" in refused("convert", source, tmp_path / "safe.fio", status=1)
+    assert "--allow-pickle" in run("verify", source, status=1).out
     run("convert", source, tmp_path / "loaded.fio", "--allow-pickle")
     run("convert", source, tmp_path / "raw.fio", "--codec", "raw")
     assert list(fastio.open(tmp_path / "loaded.fio")) == [{"a": 1}]
@@ -216,6 +217,33 @@ def test_an_existing_destination_is_refused_unless_overwritten(
     for other in (shape, [] if shape else ["--shard-size", "1MB"], shape):
         run("convert", tmp_path / "source.jsonl", dest, "--overwrite", *other)
         assert (list(fastio.open(dest)), dest.is_dir()) == ([{"n": 1}], bool(other))
+
+
+@SHAPES
+def test_a_mistake_that_the_first_record_shows_costs_no_data(refused, run, jsonl, tmp_path, shape):
+    source = jsonl([{"tokens": [1]}])
+    run("convert", source, tmp_path / "old.fio")
+    before = snapshot(tmp_path)
+    for dest in ("old.fio", "new.fio"):
+        options = ["--overwrite", "--array", "token", *shape]
+        assert "'tokens'" in refused("convert", source, tmp_path / dest, *options, status=1)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_destination_named_like_another_format_gets_a_warning(run, jsonl, tmp_path):
+    assert ".fio format" in run("convert", jsonl([1]), tmp_path / "a.h5").err
+
+
+def test_a_pickle_that_holds_itself_stops_only_what_would_copy_it(run, refused, tmp_path):
+    looped, shared = [], []
+    looped.append(looped)
+    for _ in range(90):
+        shared = [shared, shared]
+    source = pickled(tmp_path / "db", [{"a": looped}, {"a": shared}])
+    for name in ("info", "head", "verify"):
+        run(name, source)
+    assert f"{source}, record 0" in run("head", source, "--json", status=1).err
+    assert "record 0" in refused("convert", source, tmp_path / "dest.fio", status=1)
 
 
 def test_overwrite_never_destroys_a_source(run, refused, save, tmp_path):

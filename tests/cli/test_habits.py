@@ -44,6 +44,8 @@ def test_help_has_examples(run, name):
         "head DATA -n -1",
         "verify DATA --fields absent",
         "convert DATA",
+        "convert DATA new/",
+        "repair DATA new/",
         "convert DATA new --jobs 0",
         "convert DATA new --shard-size big",
         "convert DATA new --array x=object",
