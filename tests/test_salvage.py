@@ -116,6 +116,13 @@ def test_a_fio_file_inside_a_damaged_record_is_not_taken_for_records(save):
     assert salvaged(path)[1] == [b"outer", b"last"]
 
 
+@pytest.mark.parametrize("added", [1, 512])
+def test_bytes_put_in_front_of_a_file_cost_no_record(save, added):
+    path = save(list(range(200)))
+    path.write_bytes(b"\n" * added + path.read_bytes())
+    assert salvaged(path)[1] == list(range(200))
+
+
 def test_a_lost_schema_costs_only_its_own_records(save, tmp_path):
     path = save([{"first": 0}, {"second": 1}, {"first": 2}, {"second": 3}])
     data = path.read_bytes()[: bounds_of(path)[-1][1]]

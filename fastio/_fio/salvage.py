@@ -246,4 +246,6 @@ def _owner_of(blocks: list[tuple[int, Block]]) -> bytes | None:
     in_place = (block for at, block in blocks if at == block.offset)
     moved_up = (block for at, block in reversed(blocks) if at < block.offset)
     block = next(in_place, None) or next(moved_up, None)
+    if block is None and len({found.file_id for _, found in blocks}) == 1:
+        block = blocks[0][1]  # With no sign of an outer file, bytes were put in front of this one.
     return None if block is None else block.file_id
