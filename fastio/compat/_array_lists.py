@@ -6,14 +6,17 @@ import os
 import random
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import fastio
 from fastio._core import decode_object, encode_object, permute
-from fastio.compat._common import Path, at_least, shuffle_key
+from fastio._epochs import whole
+from fastio._stored import Stored
+from fastio.compat._common import Path, shuffle_key
 from fastio.compat._datasaver_writer import DatasaverWriter
+from fastio.dataset import reader_of
 
 
 class _LiveSaver(fastio.Saver):
@@ -87,9 +90,14 @@ class DataLoader:
     ) -> None:
         self._path = os.fsdecode(path)
         self._dataset = fastio.open(path)
+        found = cast(Stored, reader_of(self._dataset)).files.format
+        if found not in ("fio", "datasaver"):
+            raise fastio.FormatError(
+                f"{self._path} is {found}, which no DataSaver writes; fastio.open reads it"
+            )
         self._count = len(self._dataset)
         if max_items is not None:
-            self._count = min(self._count, at_least("max_items", max_items, 0))
+            self._count = min(self._count, whole("max_items", max_items, 0))
         self._key = shuffle_key() if shuffle else None
         self._position = random.randrange(self._count) if random_seed and self._count else 0
         self._in_memory = load_into_memory

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 from fastio._core import Request, as_indices
+from fastio._epochs import whole
 from fastio._readers import Indices, Reader
 from fastio.collate import Pad, collation, from_records
-from fastio.compat._common import Path, at_least, shuffle_key
+from fastio.compat._common import Path, shuffle_key
 from fastio.compat._torch_dataset import TorchDataset, torch
 from fastio.dataset import Records
 from fastio.formats import files
@@ -58,7 +59,7 @@ class BinaryDataset(TorchDataset):
     def __init__(
         self, good_dir: Path, bad_dir: Path, sort_by_size: bool = False, max_len: int = 4000000
     ) -> None:
-        self.max_len = max_len if max_len is None else at_least("max_len", max_len, 0)
+        self.max_len = max_len if max_len is None else whole("max_len", max_len, 0)
         self.all_files = [
             (os.path.join(folder, name), label, size)
             for label, folder in enumerate(map(os.fsdecode, (good_dir, bad_dir)))
@@ -96,7 +97,7 @@ class RandomChunkSampler(torch.utils.data.Sampler[int]):
 
     def __init__(self, data_source: Sized, batch_size: int) -> None:
         self.data_source = data_source
-        self.batch_size = at_least("batch_size", batch_size, 1)
+        self.batch_size = whole("batch_size", batch_size, 1)
 
     def __len__(self) -> int:
         return len(self.data_source)

@@ -3,20 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 import os
 import random
 import secrets
 from collections.abc import Iterator
-from typing import Any
 
 Path = str | os.PathLike[str]
-
-
-def at_least(name: str, value: Any, least: int) -> int:
-    if operator.index(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return operator.index(value)
 
 
 def shuffle_key() -> int:

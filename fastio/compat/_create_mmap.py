@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastio._codecs.json_values import compress
+from fastio._epochs import whole
 from fastio._extras import require
-from fastio.compat._common import Path, at_least
+from fastio.compat._common import Path
 from fastio.formats.gzjson import DATA_NAME, INDEX_NAME
 
 _UNFIT = re.compile("[\t\n\r\ud800-\udfff]").search
@@ -27,7 +28,8 @@ def create_mmap(
     The progress bar counts `entry_idx`, which may be left out, against `total_len`. Both files are
     put on disk every `commit_batch` records, and when an exception ends the call.
     """
-    commit_batch = at_least("commit_batch", commit_batch, 1)
+    commit_batch = whole("commit_batch", commit_batch, 1)
+    items = iter(iterator)  # If that fails, the old set is still there.
     progress = require("tqdm", "the progress bar").tqdm
     os.makedirs(out_dir, exist_ok=True)
     paths = os.path.join(out_dir, INDEX_NAME), os.path.join(out_dir, DATA_NAME)
@@ -59,7 +61,7 @@ def create_mmap(
             bar.set_postfix_str(status, refresh=False)
 
         try:
-            for item in iterator:
+            for item in items:
                 member, line = _encode(item, end)
                 data.write(member)
                 lines.append(line)
@@ -78,6 +80,8 @@ def _encode(item: Sequence[Any], start: int) -> tuple[bytes, bytes]:
     if len(item) not in (3, 4):
         raise ValueError(f"an item is (id, value, properties, entry_idx), not {len(item)} values")
     name = str(item[0])
+    if not isinstance(item[2], Iterable | None):
+        raise TypeError(f"the properties of the id {name!r} must be a list, not {item[2]!r}")
     properties = [] if item[2] is None else list(map(str, item[2]))
     if any(map(_UNFIT, (name, *properties))) or (not start and name.startswith("\ufeff")):
         raise ValueError(

@@ -85,6 +85,7 @@ class HDF5Dataset(TorchDataset):
         if shuffle_shards:
             random.Random(seed).shuffle(self.ps)
         self.custom_getitem = custom_getitem
+        self.opener = opener
         self.transform = transform
         self.transform_label = transform_label
         self.__handles = {

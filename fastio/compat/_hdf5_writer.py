@@ -92,6 +92,8 @@ def write_hdf5(datapoints: Iterable[Any], path: str, names: Sequence[str]) -> No
         ]
         for number, datapoint in enumerate(datapoints):
             where = f"{path}, datapoint {number}"
+            if not hasattr(datapoint, "__len__"):
+                raise TypeError(f"{where}: it must be a list or a dict, not {datapoint!r:.40}")
             by_name = isinstance(datapoint, Mapping)
             if len(datapoint) != len(names) or (by_name and set(datapoint) != set(names)):
                 found = list(datapoint) if by_name else len(datapoint)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections import UserList
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,10 @@ class _Column(UserList[Any]):
         return list
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return (type(self), (self._files,)) if self.unread else (list, (self.data,))
+        return (type(self), self._arguments()) if self.unread else (list, (self.data,))
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._files,)
 
     def __copy__(self) -> list[Any]:  # type: ignore[override]
         return list(self)
@@ -79,9 +82,51 @@ class _Indexes(_Column):
         return LazySequence(shard.count, fetch)
 
 
+class _Row(list[Any]):
+    """A record's properties, made for one look. Its first change has the column keep it."""
+
+    changed: dict[int, Any] | None = None
+    number = 0
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def _keeping(name: str) -> Callable[..., Any]:
+    def change(row: _Row, *args: Any, **kwargs: Any) -> Any:
+        if row.changed is not None:
+            row.changed[row.number], row.changed = row, None
+        return getattr(list, name)(row, *args, **kwargs)
+
+    return change
+
+
+for _name in (
+    *("__setitem__", "__delitem__", "__iadd__", "__imul__"),
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"),
+):
+    setattr(_Row, _name, _keeping(_name))
+
+
 class _Properties(_Column):
+    def __init__(self, files: ShardSet, changed: dict[int, Any] | None = None) -> None:
+        super().__init__(files)
+        self._changed = changed or {}
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._files, self._changed
+
     def _view(self) -> Sequence[Any]:
-        return _shard(self._files).properties
+        stored = _shard(self._files).properties
+
+        def row(number: int, values: list[str]) -> Any:
+            made = _Row(values)
+            made.changed, made.number = self._changed, number
+            return self._changed.get(number, made)
+
+        return LazySequence(
+            len(stored), lambda numbers: list(map(row, numbers.tolist(), stored.fetch(numbers)))
+        )
 
 
 class _Bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
+import pickle
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,9 +16,10 @@ import numpy as np
 import fastio
 from fastio._codecs import msgpack_values
 from fastio._core import permute
+from fastio._epochs import whole
 from fastio._extras import require
 from fastio.compat import _old_pickles
-from fastio.compat._common import Path, at_least, replacing, shuffle_key
+from fastio.compat._common import Path, replacing, shuffle_key
 from fastio.compat._hdf5_writer import write_hdf5
 from fastio.compat._lmdb_writer import write_lmdb
 from fastio.formats.tfrecord import frame
@@ -41,7 +43,7 @@ class DataFlow:
     ) -> None:
         self._dataset = dataset
         self._shuffle = shuffle
-        self._size = None if size is None else at_least("size", size, 0)
+        self._size = None if size is None else whole("size", size, 0)
         self._components = components
         self._position = 0
         if size and not len(dataset):
@@ -62,6 +64,10 @@ class DataFlow:
         for index in self._indices():
             record = self._dataset[index]
             yield record if self._components is None else [record[n] for n in self._components]
+
+    # Older tensorpack code calls these.
+    size = __len__
+    get_data = __iter__
 
     def _indices(self) -> Iterator[int]:
         count = len(self._dataset)
@@ -98,6 +104,15 @@ def _encoder(codec: str) -> Callable[[Any], bytes]:
     return dumps
 
 
+def _encoded(df: Iterable[Any], path: Path, dumps: Callable[[Any], bytes]) -> Iterator[bytes]:
+    for number, datapoint in enumerate(_datapoints(df)):
+        try:
+            value = dumps(datapoint)
+        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            raise TypeError(f"{os.fsdecode(path)}, datapoint {number}: {error}") from error
+        yield value
+
+
 class LMDBSerializer:
     """Datapoints under the keys b"00000000", b"00000001", ..., which `__keys__` lists."""
 
@@ -106,8 +121,8 @@ class LMDBSerializer:
         df: Iterable[Any], path: Path, write_frequency: int = 5000, *, codec: str = "pickle"
     ) -> None:
         """Make a new database: in `path` if that is a folder, else as a single file."""
-        per_commit = at_least("write_frequency", write_frequency, 1)
-        write_lmdb(_datapoints(df), os.fsdecode(path), per_commit, _encoder(codec))
+        per_commit, dumps = whole("write_frequency", write_frequency, 1), _encoder(codec)
+        write_lmdb(_encoded(df, path, dumps), os.fsdecode(path), per_commit, dumps)
 
     @staticmethod
     def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
@@ -149,8 +164,7 @@ class TFRecordSerializer:
     def save(df: Iterable[Any], path: Path, *, codec: str = "pickle") -> None:
         dumps = _encoder(codec)
         with replacing(path) as partial, open(partial, "wb") as file:
-            for datapoint in _datapoints(df):
-                file.write(frame(dumps(datapoint)))
+            file.writelines(map(frame, _encoded(df, path, dumps)))
 
     @staticmethod
     def load(path: Path, size: int | None = None, *, allow_pickle: bool = False) -> DataFlow:

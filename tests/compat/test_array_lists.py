@@ -190,3 +190,9 @@ def test_the_random_seed_flag_moves_the_start(counted):
     runs = [take(DataLoader(counted, random_seed=True), 20) for _ in range(5)]
     assert all(found == [(found[0] + k) % 20 for k in range(20)] for found in runs)
     assert len({found[0] for found in runs}) > 1
+
+
+def test_a_file_of_another_format_is_refused(tmp_path):
+    (tmp_path / "a.jsonl").write_text("[1]\n")
+    with pytest.raises(ValueError, match=r"a\.jsonl is jsonl"):
+        DataLoader(tmp_path / "a.jsonl")

@@ -101,9 +101,16 @@ def test_a_tab_or_newline_is_refused_and_earlier_records_stay(tmp_path, name, va
     assert [value["n"] for value in MMAPDataset(tmp_path)] == [0, 1]
 
 
-def test_a_value_that_is_not_json_is_named(tmp_path):
+@pytest.mark.parametrize("item", [("bad", {1}, []), ("bad", 1, 5)])
+def test_an_item_that_cannot_be_written_is_named(tmp_path, item):
     with pytest.raises(TypeError, match="'bad'"):
-        create_mmap([("bad", {1}, [])], tmp_path)
+        create_mmap([item], tmp_path)
+
+
+def test_what_is_not_iterable_leaves_the_old_set(folder):
+    with pytest.raises(TypeError):
+        create_mmap(items, folder)
+    assert len(MMAPDataset(folder)) == 10
 
 
 def test_empty_properties_and_ids_are_kept(tmp_path):
@@ -141,6 +148,18 @@ def test_assigned_lists_are_followed(folder):
     for ds in (Odd(folder), pickle.loads(pickle.dumps(Odd(folder)))):
         assert (len(ds), ds[1]["n"]) == (5, 3)
         assert next(iter(DataLoader(ds, 5, collate_fn=Collate())))["n"].tolist() == [1, 3, 5, 7, 9]
+
+
+def test_a_records_properties_can_be_changed_in_place(folder):
+    ds = MMAPDataset(folder)
+    for row in ds._properties[:5]:
+        row[0] = int(row[0])
+    ds._properties[-1].append("last")
+    copy.copy(ds._properties[7]).clear()
+    expected = [[n if n < 5 else str(n), "x"] for n in range(9)] + [["9", "x", "last"]]
+    assert list(ds._properties) == list(pickle.loads(pickle.dumps(ds))._properties) == expected
+    ds._properties.reverse()
+    assert ds._properties == expected[::-1]
 
 
 def test_the_lists_can_be_changed_in_place(folder):

@@ -66,8 +66,8 @@ def round_trip(request, tmp_path):
 def test_any_iterable_comes_back_whatever_its_length_says(round_trip, make):
     df = pickle.loads(pickle.dumps(round_trip(make(datapoints()))))
     df.reset_state()
-    assert len(df) == 30
-    assert_same([list(df), list(df)], [datapoints(), datapoints()])
+    assert len(df) == df.size() == 30
+    assert_same([list(df), list(df.get_data())], [datapoints(), datapoints()])
 
 
 def test_an_empty_dataflow(round_trip):
@@ -162,6 +162,14 @@ def test_lmdb_commits_as_it_goes(tmp_path):
     with pytest.raises(ZeroDivisionError):
         LMDBSerializer.save(([1 / (8 - n)] for n in range(9)), tmp_path, 3)
     assert len(LMDBSerializer.load(tmp_path)) == 6
+
+
+@pytest.mark.parametrize("name", ["lmdb", "tfrecord", "h5"])
+def test_a_datapoint_that_cannot_be_saved_is_named_and_leaves_nothing(tmp_path, name):
+    serializer, paths, _ = SERIALIZERS[name]
+    with pytest.raises(TypeError, match=f"a.{name}, datapoint 2"):
+        serializer.save([*datapoints(2), lambda: 0], tmp_path / f"a.{name}", *paths)
+    assert os.listdir(tmp_path) == []
 
 
 def test_npz_keeps_dtypes_where_components_have_one_shape(tmp_path):
