@@ -142,8 +142,13 @@ def collation(rules: Rules | Collation) -> Collation:
         else:
             key = tuple([(name, rule._key) for name, rule in rules.items()])
     except AttributeError:
+        advice = ""
+        if isinstance(rules, list):  # DataLoader has called the class with a batch.
+            advice = "; DataLoader takes Collate(), not Collate"
+        elif callable(rules) and not isinstance(rules, type):
+            advice = "; a function of a batch goes in a Loader's transform="
         raise ValueError(
-            f"collate must be a Pad, a Pack or a dict of them by field, not {rules!r}"
+            f"collate must be a Pad, a Pack or a dict of them by field, not {rules!r:.100}{advice}"
         ) from None
     found = _collations.get(key)
     if found is None:

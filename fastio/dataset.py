@@ -45,6 +45,17 @@ def _marking(method: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
+def _explained(error: TypeError, index: Any) -> TypeError:
+    """For the ways of indexing that other libraries' datasets have."""
+    if isinstance(index, str):
+        advice = f"ds.select([{index!r}]) gives a field, and ds.index_of finds a key"
+    elif isinstance(index, slice | list):
+        advice = "ds.read, ds.batch and ds.subset take a list or a range of them"
+    else:
+        return error
+    return TypeError(f"a dataset is indexed by one record number, not {index!r:.40}; {advice}")
+
+
 def respect_getitem(cls: Any) -> None:
     """Turn `__getitems__` off in a class that overrides only `__getitem__`."""
     # By the method order rather than the class's own body, which would miss a mixin's.
@@ -95,12 +106,25 @@ class Dataset:
 
     def __getitem__(self, index: int) -> Any:
         reader = self._reader
-        return reader.read(as_indices([index], reader.count))[0]
+        try:
+            indices = as_indices([index], reader.count)
+        except TypeError as error:
+            raise _explained(error, index) from None
+        return reader.read(indices)[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         """The records, read only when looked at: `fastio.torch.Collate` never does."""
         reader = self._reader
-        return Records(reader, as_indices(indices, reader.count))
+        try:
+            return Records(reader, as_indices(indices, reader.count))
+        except TypeError as error:
+            if isinstance(indices, int):
+                advice = "a sampler of single indices goes in sampler="
+            elif isinstance(indices, list) and isinstance(indices[0], list):
+                advice = "a sampler of batches goes in batch_sampler="
+            else:
+                raise
+            raise TypeError(f"{error}; {advice}") from None
 
     def __iter__(self) -> Iterator[Any]:
         reader = reader_of(self)

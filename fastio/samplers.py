@@ -10,6 +10,7 @@ import zlib
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sized
+from numbers import Integral
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastio._core import permute
 from fastio._epochs import Cursor, Pass, saved_integer, shuffle_key, whole
+from fastio.dataset import Dataset
 
 __all__ = ["BucketSampler", "ChunkSampler"]
 
@@ -235,6 +237,9 @@ class BucketSampler(_Sampler[list[int]]):
 
 
 def _checked_lengths(lengths: ArrayLike, max_tokens: int | None) -> Indices:
+    # NumPy would read a whole dataset into memory before anything could be said against it.
+    if isinstance(lengths, Dataset) and len(lengths) and not isinstance(lengths[0], Integral):
+        raise TypeError("BucketSampler takes lengths, not a dataset: pass ds.lengths(field)")
     given = np.asarray(lengths)
     if given.ndim != 1:
         raise ValueError(f"lengths must hold one number per record, not have shape {given.shape}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastio.collate import collation, from_records
@@ -23,6 +23,11 @@ class Collate:
     def __call__(self, records: Sequence[Any]) -> Any:
         if type(records) is Records:
             request = records.request(self._collation)
+        elif isinstance(records, Mapping):
+            raise TypeError(
+                "Collate takes a list of records, but got one record;"
+                " give the DataLoader a batch_size or a batch_sampler"
+            )
         else:
             request = from_records(records, self._collation)
         return build_tensors(request.batch)

@@ -233,3 +233,21 @@ def test_a_workers_private_memory_stays_flat_over_ten_million_records(tmp_path):
         sizes.append(size)
     assert total == 100 * sum(range(100_000))
     assert max(sizes) - sizes[50] < 8_000_000  # a byte per record would be more
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda ds: DataLoader(ds, 4, collate_fn=Collate), r"Collate\(\), not"),
+        (lambda ds: DataLoader(ds, None, collate_fn=Collate()), "give the DataLoader a batch_size"),
+        (lambda ds: DataLoader(ds, sampler=fastio.BucketSampler([1], 1)), "in batch_sampler="),
+        (lambda ds: DataLoader(ds, batch_sampler=fastio.ChunkSampler(ds, 4)), "in sampler="),
+        (lambda ds: fastio.Loader(ds, collate=sum), "transform="),
+        (lambda ds: fastio.BucketSampler(ds, 4), r"ds\.lengths"),
+        (lambda ds: ds[:2], r"ds\.read"),
+        (lambda ds: ds["id"], r"ds\.select"),
+    ],
+)
+def test_a_common_mistake_is_told_what_to_do(save, mistake, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        next(iter(mistake(fastio.open(save(map(record, range(9)))))))
