@@ -97,6 +97,8 @@ def main() -> None:
                 if dist.get_rank() == 0:
                     print(f"epoch {loader.epoch} step {step} loss {loss.item():.4f}", flush=True)
     checkpoint()
+    # If DDP is the last to hold a gloo process group, freeing it can deadlock inside torch.
+    del parallel
 
     # even=False repeats no file. Ranks may then differ by a batch, so no collective goes inside.
     totals = torch.zeros(2, dtype=torch.int64, device=device)
