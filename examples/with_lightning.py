@@ -32,13 +32,13 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=1.0)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data")
     parser.add_argument("checkpoints")
     parser.add_argument("--route", choices=["loader", "dataloader"], default="loader")
     parser.add_argument("--resume", help="a checkpoint")
-    args = parser.parse_args(arguments)
+    args = parser.parse_args()
 
     ds = fastio.open(args.data)
     if args.route == "loader":

@@ -3,6 +3,7 @@ import gzip
 import json
 import os
 import re
+import runpy
 import signal
 import socket
 import subprocess
@@ -16,18 +17,19 @@ import torch
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TOY_RECORDS = 96
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(240)
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [*options, *map(str, arguments)]
 
 
 @contextlib.contextmanager
-def started(*arguments, ranks=None):
-    launcher = []
-    if ranks:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+def started(*arguments):
     environment = {
         **os.environ,
         "CUDA_VISIBLE_DEVICES": "",
@@ -35,7 +37,7 @@ def started(*arguments, ranks=None):
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
     }
-    command = [sys.executable, *launcher, *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
             yield process
@@ -43,11 +45,24 @@ def started(*arguments, ranks=None):
             process.terminate()  # torchrun passes this on to its ranks
 
 
-def run(*arguments, ranks=None):
-    with started(*arguments, ranks=ranks) as process:
-        output = process.communicate(timeout=300)[0]
+def run(*arguments):
+    with started(*arguments) as process:
+        output = process.communicate(timeout=180)[0]
     assert process.returncode == 0, output
     return output
+
+
+def run_on_two_ranks(framework, *commands):
+    """Each command's output under torchrun. Imports take most of the time, so ranks are forked."""
+    jobs = [torchrun("--start-method=fork", "--run-path", *command) for command in commands]
+    code = f"""if True:
+        import sys, torch._dynamo, torch.distributed.run, {framework}
+        sys.path.insert(0, {str(EXAMPLES)!r})
+        for job in {jobs!r}:
+            torch.distributed.run.main(job)
+            print("end of job", flush=True)
+    """
+    return run("-c", code).split("end of job\n")[:-1]
 
 
 def children(parent):
@@ -69,7 +84,7 @@ def test_a_killed_ddp_job_ends_with_the_weights_of_an_unbroken_one(tmp_path):
         options = [f"--epochs={epochs}", "--batch-size=4", "--save-every=5"]
         return EXAMPLES / "byte_classifier.py", tmp_path / "files", tmp_path / name, *options
 
-    with started(*command("killed.pt", 10**6), ranks=2) as job:
+    with started("-m", "torch.distributed.run", *torchrun(*command("killed.pt", 10**6))) as job:
         assert any("step 15 " in line for line in job.stdout)
         ranks = list(children(job.pid))
         assert len(ranks) == 2
@@ -79,10 +94,11 @@ def test_a_killed_ddp_job_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     at_kill = torch.load(tmp_path / "killed.pt")
     epochs = at_kill["loader"]["epoch"] + 2
 
-    output = run(*command("killed.pt", epochs), ranks=2)
+    output = run_on_two_ranks(
+        "torch", command("killed.pt", epochs), command("unbroken.pt", epochs)
+    )[0]
     assert f"step {at_kill['step'] + 5} " in output.splitlines()[0]
     assert "right on 89 of 89 " in output
-    run(*command("unbroken.pt", epochs), ranks=2)
     resumed, unbroken = (torch.load(tmp_path / name) for name in ("killed.pt", "unbroken.pt"))
     assert resumed["step"] == unbroken["step"] == 12 * epochs
     torch.testing.assert_close(resumed["model"], unbroken["model"], rtol=0, atol=0)
@@ -111,7 +127,9 @@ def test_trainer_works_when_it_hides_the_lazy_batch(tmp_path):
 @pytest.fixture(scope="module")
 def toy(tmp_path_factory):
     path = tmp_path_factory.mktemp("toy") / "toy.fio"
-    run(EXAMPLES / "toy.py", path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["toy.py", str(path)])
+        runpy.run_path(str(EXAMPLES / "toy.py"), run_name="__main__")
     return path
 
 
@@ -133,31 +151,20 @@ def check_two_ranks_see_each_record_once(seen):
 
 @pytest.mark.parametrize("framework", ["accelerate", "torchdata"])
 def test_two_ranks_see_each_record_once(toy, framework):
-    output = run(EXAMPLES / f"with_{framework}.py", toy, ranks=2)
+    (output,) = run_on_two_ranks(framework, [EXAMPLES / f"with_{framework}.py", toy])
     check_two_ranks_see_each_record_once(reports(output))
 
 
 def test_lightning_shards_and_resumes(toy, tmp_path):
-    # Four runs in one launch, since importing Lightning takes longer than they do.
-    (tmp_path / "runs.py").write_text(f"""if True:
-        import os, sys
-        sys.path.insert(0, {str(EXAMPLES)!r})
-        import torch, with_lightning
-        os.chdir({str(tmp_path)!r})
-        for options in (
-            ["a", "--route=dataloader"],
-            ["b"],
-            ["c", "--resume=b/step=8.ckpt"],
-            ["d", "--resume=b/step=6.ckpt"],
-        ):
-            with_lightning.main([{str(toy)!r}, *options])
-            torch.distributed.barrier()
-            if torch.distributed.get_rank() == 0:
-                print("end of run", flush=True)
-            torch.distributed.barrier()
-    """)
-    output = run(tmp_path / "runs.py", ranks=2)
-    by_torch, whole, mid_epoch, epoch_end, _ = map(reports, output.split("end of run"))
+    command = EXAMPLES / "with_lightning.py", toy
+    outputs = run_on_two_ranks(
+        "lightning",
+        [*command, tmp_path / "a", "--route=dataloader"],
+        [*command, tmp_path / "b"],
+        [*command, tmp_path / "c", f"--resume={tmp_path}/b/step=8.ckpt"],
+        [*command, tmp_path / "d", f"--resume={tmp_path}/b/step=6.ckpt"],
+    )
+    by_torch, whole, mid_epoch, epoch_end = map(reports, outputs)
     check_two_ranks_see_each_record_once(by_torch)
     check_two_ranks_see_each_record_once(whole)
     for rank in (0, 1):
