@@ -7,15 +7,14 @@ import json
 import operator
 import os
 import re
-import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from fastio._core import encode_object
+from fastio._core import Gate, encode_object
 from fastio._fio.part_writer import PartWriter
 from fastio._fio.structs import CLOSED
 from fastio._fio.writer import FileWriter, Settings, open_file
@@ -105,10 +104,6 @@ class Saver:
         )
 
         self._path = os.fsdecode(path)
-        self._lock = threading.RLock()
-        self._busy = False
-        self._why_closed = "is closed"
-        self._writer: _Writer | None = None
         writer: _Writer
         if shard_size is None and part is None:
             writer = open_file(self._path, mode, settings)
@@ -127,8 +122,8 @@ class Saver:
             writer.close()
             raise
         self._state = state if writer.state is None else writer.state
-        self._count = self._stated_count = writer.count
-        self._writer = writer
+        self._stated_count = writer.count
+        self._gate = Gate(writer, self._path, self._live)
         self._finalizer = weakref.finalize(self, _abandon, writer)
         _savers.add(self)
 
@@ -138,18 +133,10 @@ class Saver:
         return _as_json(self._state)
 
     def __len__(self) -> int:
-        with self._lock:
-            return self._count if self._writer is None else self._writer.count
+        return self._gate.count()
 
     def __bool__(self) -> bool:
         return True
-
-    def _refusal(self) -> Exception:
-        if self._writer is None:
-            return ValueError(f"the saver of {self._path} {self._why_closed}")
-        return RuntimeError(
-            f"the saver of {self._path} was called from inside one of its own calls"
-        )
 
     def save(self, record: Any, key: Any = None, *, properties: Any = None) -> None:
         """Add a record, with a str, bytes or int `key` and a list of str `properties` if wanted."""
@@ -161,23 +148,7 @@ class Saver:
             if isinstance(properties, str) or not all(type(p) is str for p in properties):
                 raise TypeError(f"properties must be a list of str, not {properties!r}")
             properties = list(properties)
-        with self._lock:  # As _exclusively, without the cost of two more calls a record.
-            writer = self._writer
-            if writer is None or self._busy:
-                raise self._refusal()
-            try:
-                self._busy = True
-                if writer.frames.position >= writer.due:
-                    writer.tend()
-                writer.frames.append(record, key, properties)
-                if self._live:
-                    writer.frames.drain()
-            except TypeError as error:
-                raise TypeError(f"{self._path}, record {writer.count}: {error}") from None
-            except ValueError as error:
-                raise ValueError(f"{self._path}, record {writer.count}: {error}") from None
-            finally:
-                self._busy = False
+        self._gate.save(record, key, properties)
 
     def _splice(self, frames: bytes, layouts: Sequence[Layout]) -> None:
         """Adds records that are already frames, as `fastio convert` and `fastio repair` have."""
@@ -188,22 +159,11 @@ class Saver:
                     writer.tend()
                 done = writer.frames.splice(frames, done, layouts, writer.due)
 
-        self._exclusively(splice, 0)
-
-    def _exclusively(self, action: Callable[[_Writer, Any], None], argument: Any) -> None:
-        # Not a context manager: Ctrl-C inside its __enter__ would leave the saver busy for good.
-        with self._lock:
-            if self._writer is None or self._busy:  # A signal handler can get here in mid-save.
-                raise self._refusal()
-            try:
-                self._busy = True
-                action(self._writer, argument)
-            finally:
-                self._busy = False
+        self._gate.call(splice, 0)
 
     def flush(self, state: Any = None) -> None:
         """Put all that is saved on disk, where a new reader sees it, together with `state`."""
-        self._exclusively(self._flush, state)
+        self._gate.call(self._flush, state)
 
     def _flush(self, writer: _Writer, state: Any) -> None:
         if writer.settings.auto_commit and state is not None:
@@ -217,16 +177,10 @@ class Saver:
 
     def close(self) -> None:
         """Flush, and mark the file as complete."""
-        self._end(clean=True)
-
-    def _end(self, clean: bool) -> None:
-        with self._lock:
-            if self._writer is not None:
-                self._exclusively(self._finish, clean)
+        self._gate.close(self._finish, True)
 
     def _finish(self, writer: _Writer, clean: bool) -> None:
         self._finalizer.detach()
-        self._count, self._writer = writer.count, None
         if not clean:
             _abandon(writer)
             return
@@ -236,11 +190,8 @@ class Saver:
             writer.commit(self._state if stated else None, CLOSED)
 
     def _disown(self) -> None:
-        self._lock = threading.RLock()
-        if self._writer is not None:
-            self._finalizer.detach()
-            self._count, self._writer = self._writer.count, None
-            self._why_closed = "belongs to the process that opened it; give each its own part="
+        self._finalizer.detach()
+        self._gate.disown("belongs to the process that opened it; give each its own part=")
 
     def __enter__(self) -> Saver:
         return self
@@ -251,7 +202,7 @@ class Saver:
         else:
             # The file is marked as incomplete either way, and the first error says more.
             with contextlib.suppress(OSError):
-                self._end(clean=False)
+                self._gate.close(self._finish, False)
 
     def __reduce__(self) -> Any:
         raise TypeError("a Saver can't go to another process; give each its own, with part=")

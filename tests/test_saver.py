@@ -269,6 +269,21 @@ def test_threads_may_share_a_saver(tmp_path):
     assert counts == dict.fromkeys(range(3), 1000)
 
 
+def test_a_call_from_inside_a_save_is_refused_and_harms_nothing(tmp_path):
+    class Meddling(collections.UserDict):
+        def keys(self):
+            assert len(saver) == 1
+            for call in (saver.flush, saver.close, lambda: saver.save(0)):
+                with pytest.raises(RuntimeError, match="inside one of its own calls"):
+                    call()
+            return ["x"]
+
+    with fastio.Saver(tmp_path / "a.fio") as saver:
+        saver.save({"x": 1})
+        saver.save(Meddling(x=2, unlisted=3))
+    assert list(fastio.open(tmp_path / "a.fio")) == [{"x": 1}, {"x": 2}]
+
+
 def test_zstd_shrinks_what_it_can(save):
     records = [{"x": np.arange(5000) % 10}] * 20
     assert save(records, "b", compression="zstd").stat().st_size < save(records).stat().st_size / 9

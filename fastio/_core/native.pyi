@@ -224,7 +224,7 @@ class FrameWriter:
         columns: list[str | int] | None,
         column_crcs: Sequence[int],
     ) -> None: ...
-    def append(self, record: Any, key: Any, properties: Any) -> None: ...
+    def append(self, record: Any, key: Any, properties: Any) -> object: ...
     def splice(self, data: bytes, start: int, layouts: Sequence[Layout], until: int) -> int:
         """Copy in frames that were made elsewhere, with the schemas `layouts`, undecoded.
 
@@ -238,6 +238,23 @@ class FrameWriter:
     def index_entries(self) -> list[bytes]: ...
     def clear_index(self) -> None: ...
     def ranges(self, schema: int) -> list[list[int]] | None: ...
+
+class Gate:
+    """Lets one call at a time reach a writer, which has `frames`, `due`, `tend()` and `count`."""
+
+    def __init__(self, writer: Any, path: str, live: bool) -> None:
+        """With `live`, each record is written at once."""
+
+    def save(self, record: Any, key: Any, properties: Any) -> None: ...
+    def call(self, action: Callable[[Any, Any], None], argument: Any) -> None:
+        """Calls `action(writer, argument)`, or raises ValueError once closed."""
+
+    def close(self, action: Callable[[Any, Any], None], argument: Any) -> None:
+        """Makes a last call, unless closed already."""
+
+    def count(self) -> int: ...
+    def disown(self, why: str) -> None:
+        """Closes it in a forked child, with no call."""
 
 def extent_of(number: int) -> tuple[int, int, int]:
     """The index extent that holds a record, the record's place in it, and its capacity."""

@@ -128,11 +128,11 @@ cdef class FrameWriter:
         fio_seal_frame(header.data, word, self.salt, self.count)
         return 0
 
-    def append(self, record, key, properties):
+    cpdef int append(self, record, key, properties) except -1:
         cdef list parts = self.splitter.split(record, key, properties)
         if self.schema is None or self.schema.packing is not self.splitter.packing:
             self.schema = self.schema_for(self.splitter.packing)
-        self.add_frame(parts, self.encode_header(self.schema, parts))
+        return self.add_frame(parts, self.encode_header(self.schema, parts))
 
     def splice(self, bytes data not None, size_t start, layouts, int64_t until):
         cdef FrameParser frame = FrameParser(data, start, layouts)
