@@ -6,6 +6,7 @@ from indices to (array, labels). The byte stores hold the array's bytes, then an
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import itertools
 import os
@@ -224,6 +225,7 @@ def granular_reader(folder: Path, work: Workload, _: Any) -> Fetch:
     import granular
 
     reader = granular.BagReader(folder / "data.bag")
+    atexit.register(reader.close)  # It keeps its index in named shared memory.
     return lambda indices: from_bytes([reader[k] for k in indices.tolist()], work)
 
 
