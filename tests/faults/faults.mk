@@ -123,7 +123,7 @@ test-versions:
 		for numpy in $$(echo $${entry#*:} | tr : ' '); do \
 			.venv/bin/pip install --quiet --disable-pip-version-check "numpy==$$numpy.*" \
 				$$(test -f fastio/_core/native.c || printf %s --editable=.) \
-				pytest pytest-timeout ml_dtypes msgpack protobuf lmdb; \
+				pytest pytest-timeout ml_dtypes msgpack msgpack-numpy protobuf lmdb tfrecord; \
 			.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
 			.venv/bin/python $(PYTEST) $(VERSION_TESTS); \
 		done ); \

@@ -1,7 +1,8 @@
 """Sizes past 32 bits, on sparse files.
 
-The other cases of size are with what they test: kinds of index and empty datasets in test_dataset,
-thousands of shards and ten million records in torch/test_dataloader, a full LMDB map in compat.
+The other cases of size are with what they test: an empty dataset in test_dataset,
+a garbage length in test_limits, thousands of shards and ten million records in
+torch/test_dataloader, a full LMDB map in compat.
 """
 
 import os
@@ -148,3 +149,15 @@ def test_empty_things_work(save, tmp_path, io):
     assert batch["x"].shape == batch["list"].shape == batch["mask"].shape == (3, 0)
     assert batch["raw"] == [b""] * 3 and ds.lengths("x").tolist() == [0, 0, 0]
     assert ds.read([]) == list(ds.subset([])) == list(fastio.Loader(ds.subset([]))) == []
+
+
+def test_every_kind_of_index_gives_the_same_batch(save):
+    torch = pytest.importorskip("torch")
+    ds = fastio.open(save(range(10)))
+    kinds = [[0, 3, 6], range(0, 7, 3), torch.tensor([0, 3, 6]), torch.arange(7).int()[::3]]
+    for dtype in np.typecodes["AllInteger"]:
+        kinds += [np.array([0, 3, 6], dtype), np.arange(7, dtype=dtype)[::3]]
+    assert [ds.batch(indices).tolist() for indices in kinds] == [[0, 3, 6]] * len(kinds)
+    for bad in (torch.ones(3), torch.ones(10, dtype=torch.bool), np.ones(3), np.ones(10, bool)):
+        with pytest.raises(TypeError):
+            ds.batch(bad)
