@@ -156,7 +156,7 @@ class FileWriter:
             slot, directory = settle(file, contents), contents.directory
             self = cls(file, contents.preamble, slot, directory, settings, contents.end)
             self.state = contents.state()
-            if contents.count > slot.records:
+            if contents.end > slot.end:  # Even with no record, it may have taken in a schema.
                 self._saved_directory = b""
             for offsets in contents.tail:
                 for offset in offsets.tolist():

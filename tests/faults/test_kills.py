@@ -13,7 +13,7 @@ import pytest
 
 import fastio
 from tests.faults.effort import effort, tally
-from tests.faults.jobs import LARGE, Job, Ledger, check, check_appending, read_runs, work
+from tests.faults.jobs import LARGE, Job, Ledger, LiveSaver, check, check_appending, read_runs, work
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -133,3 +133,20 @@ def test_appending_starts_afresh_on_the_empty_file_that_a_kill_can_leave(tmp_pat
     """Where there are no hard links, a saver claims its name before it fills it."""
     (tmp_path / "data").touch()
     check_appending(Job(), tmp_path / "data", [])
+
+
+def test_appending_carries_on_wherever_a_live_saver_was_cut_off(tmp_path):
+    """Between a schema and its first record, for one."""
+    path, records = tmp_path / "data", [{"a": 0}, {"b": 1}]
+    with LiveSaver(path) as saver:
+        saver.save(records[0])
+        saver.flush()
+        flushed = path.stat().st_size
+        saver.save(records[1])
+        data = path.read_bytes()
+    for length in range(flushed, len(data), effort(7, 1)):
+        path.write_bytes(data[:length])
+        with LiveSaver(path, "a") as saver:
+            for record in records[len(saver) :]:
+                saver.save(record)
+        assert list(fastio.open(path)) == records, length

@@ -43,7 +43,8 @@ def test_a_power_cut_loses_no_flushed_record(job, new_disk, tmp_path):
     for seed in range(effort(1, 12)):
         rng = random.Random(seed)
         moments = two_runs(job, new_disk(rng), rng)
-        cuts += cut_power(job, effort(rng.sample(moments, 80), moments), rng, tmp_path / "after")
+        chosen = rng.sample(moments, min(len(moments), effort(80, 10_000)))
+        cuts += cut_power(job, chosen, rng, tmp_path / "after")
     tally(cuts, "power cuts")
 
 
