@@ -54,6 +54,7 @@ class _Search:
 
     def __init__(self, named: str | None, extra: Mapping[str, Any], exclude: Sequence[str]) -> None:
         self.named = named
+        self.takes_all = named is not None and hasattr(formats.load(named), "WHOLE_FOLDER")
         self.extra = extra
         self.exclude = exclude
         self.found: dict[str, str] = {}  # each format seen, and a path that is in it
@@ -70,7 +71,7 @@ class _Search:
 
     def groups(self, source: Any) -> list[_Group]:
         if not isinstance(source, str | bytes | os.PathLike):
-            if not isinstance(source, Iterable):
+            if not isinstance(source, Iterable) or hasattr(source, "read"):
                 raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
             return [group for entry in source for group in self.groups(os.fspath(entry))]
         text = os.fsdecode(source)
@@ -93,9 +94,7 @@ class _Search:
 
     def _path(self, path: str) -> list[_Group]:
         probe = self._probe(path)
-        taken = self.named and (
-            not probe.is_dir or hasattr(formats.load(self.named), "WHOLE_FOLDER")
-        )
+        taken = self.named and (not probe.is_dir or self.takes_all)
         name = self.named if taken else self._sniff(probe)
         if name is None and probe.is_dir:
             return [_Group(self._shards_among(_listing(path)), True)]
@@ -130,6 +129,11 @@ class _Search:
         return groups
 
     def _shards_among(self, paths: list[str]) -> list[str]:
+        if self.named and self.takes_all:  # Any file is data then, even an empty one or a README.
+            paths = [p for p in paths if os.path.isfile(p) and not self.is_excluded(p)]
+            if paths:
+                self.found.setdefault(self.named, paths[0])
+            return paths
         paths = [
             path
             for path in paths
@@ -186,8 +190,6 @@ def list_paths(
 def open_shards(
     source: Any, named: str | None, options: Options, exclude: Sequence[str]
 ) -> tuple[str, list[Shard]]:
-    if named is not None:
-        formats.load(named)
     search = _Search(named, options.extra, exclude)
     groups = search.groups(source)
     name = search.format()

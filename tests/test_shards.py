@@ -83,3 +83,8 @@ def test_a_relative_path_survives_a_change_of_folder(save, tmp_path, monkeypatch
     ds = fastio.open("data.fio")
     monkeypatch.chdir("/")
     assert list(pickle.loads(pickle.dumps(ds))) == [1]
+
+
+def test_an_open_file_is_not_taken_for_a_list_of_paths(save):
+    with open(save([1]), "rb") as file, pytest.raises(TypeError, match="expected a path"):
+        fastio.open(file)

@@ -167,3 +167,18 @@ def test_damaged_gzip_gives_its_data_or_its_own_bytes_or_an_error(tmp_path):
         assert found[0][0].tobytes() in (data, (tmp_path / "a.gz").read_bytes())
 
     assert count_refusals(tmp_path / "a.gz", tmp_path, check=check, format="files") > 250
+
+
+def test_a_glob_gives_every_file_that_it_matches(tmp_path):
+    contents = {"1.jpg": b"one", "2.txt": b"two", "10.bin": b"", "README": b"mine"}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    for pattern in ("*", "**"):
+        ds = fastio.open(tmp_path / pattern, format="files")
+        assert [(bytes(content), label) for content, label in ds] == [
+            (content, 0) for content in contents.values()
+        ]
+    assert fastio.open(tmp_path / "*.*", format="files", exclude="*.txt").keys == [
+        "1.jpg",
+        "10.bin",
+    ]
