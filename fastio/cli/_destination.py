@@ -70,6 +70,14 @@ def _is_fio_file(path: str) -> bool:
         return path.endswith(".fio") or file.read(len(MAGIC)) == MAGIC
 
 
+def check_is_fio(dest: str) -> None:
+    """Such a file is most often the last of a shell's glob, with the destination forgotten."""
+    if os.path.exists(dest) and not (os.path.isdir(dest) or _is_fio_file(dest)):
+        raise click.UsageError(
+            f"the destination {dest} exists and is not a .fio file, so it is never overwritten"
+        )
+
+
 def check_only_shards(folder: str, notes: bool = True) -> None:
     """Refuses a folder that holds more than shards, a saver's hidden files and perhaps notes."""
     for name in sorted(os.listdir(folder)):
@@ -87,8 +95,7 @@ def make_way(dest: str, sharded: bool) -> None:
         if not sharded:
             _remove_folder(os.path.realpath(dest))
     elif os.path.exists(dest):
-        if not _is_fio_file(dest):
-            raise click.UsageError(f"{dest} is not a .fio file, so it will not be overwritten")
+        check_is_fio(dest)
         if sharded:
             disk.File(dest, os.O_RDONLY).close()  # Raises if a saver has it.
             os.unlink(dest)

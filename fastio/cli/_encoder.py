@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ import fastio
 from fastio import _zstd
 from fastio._core import FrameWriter
 from fastio._fio.structs import MAX_COLUMNS
-from fastio._layout import Hidden, Layout, Single, join_record, missing_field, split_record
+from fastio._layout import Hidden, Layout, Name, Single, join_record, missing_field, split_record
 from fastio.cli._sources import files_of, holds_whole_lists, is_number_list, reading_pace
 from fastio.dataset import reader_of
 from fastio.errors import place
 
 PIECE_BYTES = 256 << 10
 _PIECE_RECORDS = 8192  # With one more read, still fewer than there are schema numbers.
+_SEARCHED_RECORDS = 10_000
+_COMPARED_ARRAYS = 32
 
 
 class Piece(NamedTuple):
@@ -61,6 +64,7 @@ class Encoder:
         self._pace = reading_pace([files.format for files in self._files])
         self._compress = _zstd.compressor() if compress else None
         self._arrays = arrays
+        self._empties: dict[str, Any] = {}
 
     def __call__(self, start: int, stop: int) -> Generator[Piece, None, None]:
         while start < stop:
@@ -82,16 +86,40 @@ class Encoder:
         )
         for k, record in enumerate(self._reader.read(indices)):
             try:
-                if self._whole_lists and is_number_list(record):
-                    record = Single(record)
+                record = self._whole(record)
                 if self._arrays:
-                    record = _with_arrays(record, self._arrays)
+                    record = _with_arrays(record, self._arrays, self._empty)
                 try:
                     writer.append(record, keys[k], properties[k])
                 except TypeError:
                     writer.append(_storable(record), keys[k], properties[k])
             except (TypeError, ValueError, OverflowError) as error:
                 raise ValueError(f"{self._where(start + k)}: {error}") from None
+
+    def _whole(self, record: Any) -> Any:
+        return Single(record) if self._whole_lists and is_number_list(record) else record
+
+    def _empty(self, name: str) -> Any:
+        """The array for `[]`, which shows neither dtype nor rank, to batch with the others.
+
+        It goes by the start of the data, so that every job and every restart finds the same.
+        """
+        if name not in self._empties:
+            found: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
+            for index in range(min(self._reader.count, _SEARCHED_RECORDS)):
+                with contextlib.suppress(ValueError, KeyError):  # That is raised in its turn.
+                    _, fields, names = _split(self._whole(self._reader.read(np.array([index]))[0]))
+                    array = _as_array(fields[names[name]], self._arrays[name])
+                    if array.size:
+                        found.append((array.shape[1:], array.dtype))
+                if len(found) == _COMPARED_ARRAYS:
+                    break
+            columns = zip(*(shape for shape, _ in found), strict=False)
+            inner = [sizes[0] if len(set(sizes)) == 1 else 0 for sizes in columns]
+            self._empties[name] = np.empty(
+                (0, *inner), found[0][1] if found else self._arrays[name]
+            )
+        return self._empties[name]
 
     def _where(self, index: int) -> str:
         for files in self._files:
@@ -102,16 +130,24 @@ class Encoder:
         raise IndexError(index)
 
 
-def _with_arrays(record: Any, arrays: Mapping[str, Any]) -> Any:
+def _split(record: Any) -> tuple[str, dict[Name, Any], dict[str, Name]]:
+    """The form, the fields, and their names by how a command line spells them."""
     form, found = split_record(record)
-    fields, names = dict(found), {str(name): name for name in found}
+    fields = dict(found)
     if type(record) is Single:
         fields[0] = record.value
+    return form, fields, {str(name): name for name in found}
+
+
+def _with_arrays(record: Any, arrays: Mapping[str, Any], empty: Callable[[str], Any]) -> Any:
+    form, fields, names = _split(record)
     for text, dtype in arrays.items():
         if text not in names:
             raise missing_field(text, fields)
+        value = fields[names[text]]
         try:
-            fields[names[text]] = _as_array(fields[names[text]], dtype)
+            is_bare = type(value) is list and not value
+            fields[names[text]] = empty(text) if is_bare else _as_array(value, dtype)
         except ValueError as error:
             raise ValueError(f"field {text!r} {error}") from None
     return join_record(form, fields)

@@ -97,6 +97,7 @@ def convert(
         "format options": files_of(datasets[0]).options.extra,
     }
     if os.path.lexists(dest) and not overwrite:
+        _destination.check_is_fio(dest)
         if not resume:
             raise click.UsageError(f"{dest} exists; --overwrite replaces it, --resume finishes it")
         if _is_finished(dest, job):

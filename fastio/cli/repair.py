@@ -70,7 +70,10 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
     for line in (*_report(found), *notes):
         say(line)
     lost = sum(len(numbers) for salvage in salvages for numbers in salvage.lost)
-    if notes or not all(salvage.is_closed for salvage in salvages):
+    if notes:
+        besides = f" and {counted(lost, 'other record')}" if lost else ""
+        verdict = f"at least {counted(len(notes), 'whole shard')}{besides} lost"
+    elif not all(salvage.is_closed for salvage in salvages):
         verdict = f"{lost:,} known to be lost"
     else:
         verdict = f"{lost:,} lost" if lost else "none lost"

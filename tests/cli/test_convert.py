@@ -125,6 +125,19 @@ def test_fields_are_chosen_by_name_or_position(run, refused, save, jsonl, tmp_pa
     assert not (tmp_path / "no").exists()
 
 
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_an_empty_list_becomes_an_array_that_batches_with_the_others(run, jsonl, tmp_path, jobs):
+    source = jsonl({"boxes": [[1, 2, 3, 4]] * n, "square": [[1] * n] * n} for n in (0, 3, 0, 1))
+    run(
+        "convert", source, tmp_path / "a.fio", "--array=boxes=float32", "--array=square", "-j", jobs
+    )
+    batch = fastio.open(tmp_path / "a.fio").batch(
+        [0, 2, 3], {"boxes": fastio.Pack(), "square": fastio.Pad()}
+    )
+    assert (batch["boxes"].tolist(), batch["boxes"].dtype) == ([[1, 2, 3, 4]], np.float32)
+    assert (batch["square"].tolist(), batch["square"].dtype) == ([[[0]], [[0]], [[1]]], np.int64)
+
+
 def test_array_stores_nested_lists_as_arrays(run, jsonl, tmp_path):
     source = jsonl([{"X": [[1, 2.5]], "t": [1]}, {"X": [[3, 4], [5, 6]], "t": [65535, 2]}])
     run("convert", source, tmp_path / "dest.fio", "--array", "X=float32", "--array", "t=uint16")
@@ -275,6 +288,7 @@ def test_overwrite_never_destroys_what_is_not_fio(run, refused, save, jsonl, tmp
     (tmp_path / "photos" / "cat.jpg").write_text("mine")
     before = snapshot(tmp_path)
     assert "not a .fio" in refused("convert", source, other, "--overwrite", status=2)
+    assert "not a .fio" in refused("convert", source, other, status=2)
     assert "README.md" in refused("convert", source, folder, "--overwrite", status=2)
     sharded = ["--overwrite", "--shard-size", "1MB"]
     assert "cat.jpg" in refused("convert", source, tmp_path / "photos", *sharded, status=2)

@@ -133,7 +133,7 @@ def test_a_folder_with_shards_missing_ruined_and_foreign(repair, save, tmp_path)
         ("0", "5", "missing"),
         ("1", "0", "missing"),
     ]
-    assert "none lost" not in report
+    assert report.endswith("4 records recovered, at least 5 whole shards lost\n")
 
 
 def test_nothing_is_written_when_nothing_can_be_saved(refused, save, jsonl, tmp_path):
