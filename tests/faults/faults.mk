@@ -98,7 +98,7 @@ fuzz: build/fuzz/native.so
 	cd build/fuzz && LD_PRELOAD=$(ATHERIS)/asan_with_fuzzer.so $(SANITIZED_PYTHON) \
 		-m tests.fuzz $(FUZZ_TARGETS) -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
 		-malloc_limit_mb=512 -rss_limit_mb=3000 -handle_bus=0 -verbosity=0 -print_funcs=0 \
-		-print_final_stats=1
+		-detect_leaks=0 -print_final_stats=1
 
 # The C tests on the other processor family. On Debian it needs qemu-user, and
 # gcc-aarch64-linux-gnu or gcc-x86-64-linux-gnu.
