@@ -8,6 +8,11 @@ import fastio
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on names, but gzip holds the time, and protobuf shuffles its maps."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory):
     """Child processes import this checkout, and no test touches the user's cache."""
