@@ -7,7 +7,7 @@
 fio_status fio_fetch(fio_request *request)
 {
     fio_row *rows = request->rows;
-    fio_hints hints = {0};
+    fio_hints hints = fio_hints_for(request);
     for (size_t i = 0; request->cold && i < request->n_rows; i++)
         FOR_SPANS(span, &rows[i])
             if (span->destination)

@@ -10,6 +10,7 @@
 #define SMALL_FRAME_NBYTES 8192 /* read in one piece, wanted or not; past this, the header alone */
 #define HEADER_GUESS_NBYTES 512
 #define HINTED_FRAME_NBYTES 16384
+#define AHEAD_HEADERS 16
 
 FIO_INLINE fio_index_slot slot_of(uint64_t number)
 {
@@ -209,6 +210,15 @@ FIO_INLINE fio_status follow_entry(fio_row *row, bool with_end)
     return fio_within(source, row->offset, FIO_FRAME_FIXED_NBYTES) ? FIO_OK : FIO_BAD_HEADER;
 }
 
+FIO_INLINE void prefetch_header(const fio_row *row)
+{
+    const fio_segment *segment = row->segment;
+    if (segment && segment->locator == FIO_FRAMES && segment->source->map) {
+        __builtin_prefetch(segment->source->map + row->offset);
+        __builtin_prefetch(segment->source->map + row->offset + 32);
+    }
+}
+
 #define FOR_FRAMES(row) \
     for (fio_row *row = request->rows; row < request->rows + request->n_rows; row++) \
         if (row->segment && row->segment->locator == FIO_FRAMES \
@@ -216,7 +226,7 @@ FIO_INLINE fio_status follow_entry(fio_row *row, bool with_end)
 
 fio_status fio_locate_frames(fio_request *request)
 {
-    fio_hints hints = {0};
+    fio_hints hints = fio_hints_for(request);
     bool cold = request->cold;
     FOR_FRAMES(row) {
         fio_source *source = row->segment->source;
@@ -234,13 +244,16 @@ fio_status fio_locate_frames(fio_request *request)
             if (row->end - row->offset > HINTED_FRAME_NBYTES)
                 row->end = row->offset + HEADER_GUESS_NBYTES;
             fio_hint(&hints, source, row->offset, row->end - row->offset);
-        } else if (source->map) {
-            __builtin_prefetch(source->map + row->offset);
-            __builtin_prefetch(source->map + row->offset + 32);
+        } else {
+            prefetch_header(row);
         }
     }
     fio_hints_flush(&hints);
-    FOR_FRAMES(row)
+    FOR_FRAMES(row) {
+        /* Again, since a prefetch is dropped if its page was not yet mapped. */
+        if (request->rows + request->n_rows - row > AHEAD_HEADERS)
+            prefetch_header(row + AHEAD_HEADERS);
         TRY(parse_frame(request, row));
+    }
     return FIO_OK;
 }

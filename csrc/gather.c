@@ -199,7 +199,7 @@ fio_status fio_gather(fio_request *request)
     for (size_t k = 0; k < n_outputs; k++)
         aim(&targets[k], &outputs[k], &request->results[k]);
 
-    fio_hints hints = {0};
+    fio_hints hints = fio_hints_for(request);
     for (size_t i = 0; request->cold && i < n_rows; i++)
         for (size_t k = 0; k < n_outputs; k++)
             fio_hint_span(&hints, fio_input_span(&outputs[k], &request->rows[i]));

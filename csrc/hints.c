@@ -3,7 +3,11 @@
  *
  * A cold disk needs a whole batch's reads in flight at once, and no read-ahead around each. Asking
  * for that takes a system call per record, which would triple the cost of a warm batch. So hints
- * are given only while recent batches have had to go to the disk.
+ * are given only while recent batches have had to go to the disk, for more than a stray page.
+ *
+ * Page by page is a slow way to fill the cache, though. Once the reads have cost a good part of
+ * what one pass over the open files would, and if those fit in memory, each hint takes in the block
+ * around it. That ends after one pass's worth: files that are still cold then do not fit after all.
  */
 #include "internal.h"
 
@@ -13,38 +17,70 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define QUIET_BATCHES 8 /* in a row, before hints stop */
+#define QUIET_BATCHES 8   /* in a row, before hints stop */
+#define ROWS_PER_MISS 128 /* hinting this many takes about as long as one read from a fast disk */
+#define NARROW_SHARE 8    /* one part in this many of the open files is read page by page */
+#define WIDE_NBYTES (128u << 10)
 #define JOIN_NBYTES 4096
 
+#define LOAD(variable) atomic_load_explicit(&variable, memory_order_relaxed)
+#define STORE(variable, value) atomic_store_explicit(&variable, value, memory_order_relaxed)
+#define ADD(variable, value) atomic_fetch_add_explicit(&variable, value, memory_order_relaxed)
+
+/* Threads may lose each other's stores, which only makes the advice less apt. */
 static atomic_int batches_to_hint;
+static _Atomic uint64_t open_nbytes, unread_nbytes;
 
-static int load(void) { return atomic_load_explicit(&batches_to_hint, memory_order_relaxed); }
-static void store(int n) { atomic_store_explicit(&batches_to_hint, n, memory_order_relaxed); }
+bool fio_is_cold(void) { return LOAD(batches_to_hint) > 0; }
 
-bool fio_is_cold(void) { return load() > 0; }
-
-void fio_expect_cold(void)
+void fio_note_opened(uint64_t nbytes)
 {
+    ADD(open_nbytes, nbytes);
+    ADD(unread_nbytes, nbytes);
     if (!fio_is_cold())
-        store(1);
+        STORE(batches_to_hint, 1);
 }
 
-void fio_observe_disk(void)
+void fio_note_closed(uint64_t nbytes)
 {
-    static _Thread_local long seen;
+    uint64_t left = ADD(open_nbytes, -nbytes) - nbytes;
+    STORE(unread_nbytes, min_u64(LOAD(unread_nbytes), left));
+}
+
+fio_reads fio_reads_since(fio_reads before)
+{
     struct rusage usage;
 #ifdef RUSAGE_THREAD
     getrusage(RUSAGE_THREAD, &usage);
 #else
     getrusage(RUSAGE_SELF, &usage);
 #endif
-    long reads = usage.ru_inblock + usage.ru_majflt;
-    int left = load();
-    if (reads != seen)
-        store(QUIET_BATCHES);
+    return (fio_reads){(uint64_t)usage.ru_majflt - before.faults,
+                       512 * (uint64_t)usage.ru_inblock - before.nbytes};
+}
+
+void fio_note_reads(size_t n_rows, bool hinted, fio_reads reads)
+{
+    /* A fault reads far around itself, but was one wait. */
+    uint64_t misses = reads.faults + (hinted || !reads.faults ? reads.nbytes / 4096 : 0);
+    int left = LOAD(batches_to_hint);
+    if (misses >= 2 + n_rows / ROWS_PER_MISS)
+        STORE(batches_to_hint, QUIET_BATCHES);
     else if (left > 0)
-        store(left - 1);
-    seen = reads;
+        STORE(batches_to_hint, left - 1);
+    if (reads.nbytes) {
+        uint64_t unread = LOAD(unread_nbytes);
+        STORE(unread_nbytes, unread - min_u64(unread, reads.nbytes));
+    }
+}
+
+fio_hints fio_hints_for(const fio_request *request)
+{
+    if (!request->cold)
+        return (fio_hints){0};
+    uint64_t open = LOAD(open_nbytes), unread = LOAD(unread_nbytes);
+    bool fits = open <= request->limit_nbytes / 2;
+    return (fio_hints){.wide = fits && unread && unread < open - open / NARROW_SHARE};
 }
 
 void fio_hints_flush(fio_hints *hints)
@@ -71,12 +107,16 @@ void fio_hint(fio_hints *hints, fio_source *source, uint64_t offset, uint64_t nb
     if (!nbytes || offset >= source->size)
         return;
     uint64_t end = offset + min_u64(nbytes, source->size - offset);
+    if (hints->wide) {
+        offset -= offset % WIDE_NBYTES;
+        end = min_u64(end + -end % WIDE_NBYTES, source->size);
+    }
     if (source == hints->source && offset >= hints->start && offset <= hints->end + JOIN_NBYTES) {
         hints->end = end > hints->end ? end : hints->end;
         return;
     }
     fio_hints_flush(hints);
-    *hints = (fio_hints){source, offset, end};
+    *hints = (fio_hints){source, offset, end, hints->wide};
 }
 
 void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes)

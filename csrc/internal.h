@@ -95,11 +95,19 @@ fio_status fio_source_intact(const fio_source *source);
 typedef struct {
     fio_source *source;
     uint64_t start, end;
+    bool wide;
 } fio_hints;
 
-void fio_expect_cold(void);
+typedef struct {
+    uint64_t faults, nbytes; /* that this thread took from the disk */
+} fio_reads;
+
+void fio_note_opened(uint64_t nbytes);
+void fio_note_closed(uint64_t nbytes);
+fio_reads fio_reads_since(fio_reads before);
+void fio_note_reads(size_t n_rows, bool hinted, fio_reads reads);
 bool fio_is_cold(void);
-void fio_observe_disk(void);
+fio_hints fio_hints_for(const fio_request *request);
 void fio_hint(fio_hints *hints, fio_source *source, uint64_t offset, uint64_t nbytes);
 void fio_hints_flush(fio_hints *hints);
 

@@ -146,9 +146,10 @@ static fio_status perform(fio_request *request, fio_status (*step)(fio_request *
     bool many = request->n_rows >= MIN_HINTED_ROWS;
     if (request->stage == FILLING)
         request->cold = many && fio_is_cold() && is_scattered(request);
+    fio_reads before = many ? fio_reads_since((fio_reads){0}) : (fio_reads){0};
     fio_status status = remember(request, fio_guarded(call_step, &(step_call){step, request}));
-    if (many && status == FIO_OK)
-        fio_observe_disk();
+    if (many)
+        fio_note_reads(request->n_rows, request->cold, fio_reads_since(before));
     return status;
 }
 

@@ -157,7 +157,7 @@ fio_status fio_source_open(fio_source *source, const char *path, fio_io io, bool
     source->mtime_ns = mtime_ns(&info);
     source->device = (uint64_t)info.st_dev;
     source->inode = (uint64_t)info.st_ino;
-    fio_expect_cold();
+    fio_note_opened(source->opened_size);
     if (source->size && (io == FIO_IO_MMAP || (io == FIO_IO_AUTO && !is_remote(fd))))
         source->map = try_to_map(fd, source->size);
     if (!source->map) {
@@ -180,6 +180,7 @@ void fio_source_close(fio_source *source)
         atomic_fetch_sub(&n_mappings, 1);
     }
     fio_descriptor_forget(source);
+    fio_note_closed(source->opened_size);
     free(source->path);
     *source = (fio_source){.slot = -1};
 }

@@ -22,6 +22,7 @@ const char *scratch_file(const void *data, size_t nbytes);
 
 void test_kernels(void);
 void test_sources(void);
+void test_hints(void);
 void test_requests(void);
 
 #endif

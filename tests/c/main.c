@@ -48,6 +48,7 @@ int main(void)
             continue;
         test_kernels();
         test_sources();
+        test_hints();
         test_requests();
         remove_files();
         printf("core tests pass with %s\n", fio_isa());
