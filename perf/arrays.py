@@ -172,12 +172,13 @@ def variants(bench: Bench) -> None:
 
 
 def cold(bench: Bench) -> None:
-    work, section = bench.workload("tokens"), bench.section("cold: the first 20 batches of tokens")
-    batches, fio, flat = (
-        work.batches()[:20],
-        bench.stored(work, "fastio"),
-        bench.stored(work, "NumPy"),
-    )
+    _cold(bench, "the first 20 batches", 20, 5)
+    _cold(bench, "the whole first epoch", None, None)
+
+
+def _cold(bench: Bench, part: str, count: int | None, goal: float | None) -> None:
+    work, section = bench.workload("tokens"), bench.section(f"cold: {part} of tokens")
+    batches, fio, flat = work.batches(), bench.stored(work, "fastio"), bench.stored(work, "NumPy")
     openers: dict[str, tuple[Path, Callable[[], Pass]]] = {
         LOADER: (fio, lambda: loader_pass(fio / "data.fio")),
         "NumPy": (flat, lambda: on_one_thread(stores.numpy_reader(flat, work), batches)),
@@ -188,14 +189,14 @@ def cold(bench: Bench) -> None:
         gc.collect()
         evict(folder)
         one, before = make(), resource.getrusage(resource.RUSAGE_SELF).ru_inblock
-        speed = rate(lambda: itertools.islice(one(), 20), 60)
+        speed = rate(lambda: itertools.islice(one(), count), 60)
         if resource.getrusage(resource.RUSAGE_SELF).ru_inblock == before:
             section.notes[:] = ["nothing was read from a disk: this folder can't be made cold"]
         return speed
 
     turns = {name: functools.partial(turn, *opener) for name, opener in openers.items()}
     section.in_turns("records/s", turns)
-    section.ratio(LOADER, "NumPy", 5)
+    section.ratio(LOADER, "NumPy", goal)
     for folder in (fio, flat):  # Pages read one by one would slow the suites that follow.
         evict(folder)
 

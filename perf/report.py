@@ -14,7 +14,7 @@ from fastio._core import instruction_set
 from perf.harness import Row, Section
 
 _PACKAGES = ("numpy", "torch", "h5py", "pyarrow", "bagz", "lmdb", "array_record", "granular")
-_CHARTED = ("tokens: shuffled", "images", "cold", "tokens: writing")
+_CHARTED = ("tokens: shuffled", "images", "cold: the first", "tokens: writing")
 
 
 def machine() -> dict[str, Any]:

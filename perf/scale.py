@@ -128,6 +128,8 @@ def growth(bench: Bench) -> None:
         fio, flat = bench.stored(work, "fastio"), bench.stored(work, "NumPy")
         passes[f"{LOADER}, {times}x"] = loader_pass(fio / "data.fio")
         passes[f"NumPy, {times}x"] = on_one_thread(stores.numpy_reader(flat, work), work.batches())
+    for times, store in itertools.product((10, 1), ("NumPy", "fastio")):
+        bench.stored(bench.workload("tokens", times), store)  # warm again, after all that writing
     section.race(passes, same=False)
     section.ratio(f"{LOADER}, 10x", f"{LOADER}, 1x")
     passes.clear()
