@@ -42,8 +42,8 @@ def on_one_thread(fetch: Fetch, batches: list[np.ndarray]) -> Pass:
 
 
 def on_two_threads(make: Callable[[], Fetch], batches: list[np.ndarray]) -> Pass:
-    own = threading.local()
-    pool = ThreadPoolExecutor(2, initializer=lambda: setattr(own, "fetch", make()))
+    own, fetches = threading.local(), [make(), make()]
+    pool = ThreadPoolExecutor(2, initializer=lambda: setattr(own, "fetch", fetches.pop()))
 
     def one() -> Iterator[Any]:
         pending: deque[Future[Any]] = deque()
