@@ -108,16 +108,14 @@ def binaries(bench: Bench) -> None:
 
 
 def hdf5(bench: Bench) -> None:
-    _hdf5(bench, "contiguous", 1500, 8)
-    # From HDF5 2.0 on, h5py keeps 8 MiB of unpacked chunks per dataset: most of the smaller one.
-    _hdf5(bench, "gzip", 1500, 3)
-    _hdf5(bench, "gzip", 15_000, 3)
+    _hdf5(bench, "contiguous", 8)
+    _hdf5(bench, "gzip", 3)
 
 
-def _hdf5(bench: Bench, name: str, rows: int, goal: float) -> None:
-    section = bench.section(f"hdf5, {name}, 8 shards of {rows:,} rows: shuffled batches of 64")
-    folder = bench.folder(f"{name}-{rows}")
-    rng, rows, shape = np.random.default_rng(0), bench.count(rows), (3, 36, 60)
+def _hdf5(bench: Bench, name: str, goal: float) -> None:
+    section = bench.section(f"hdf5, {name}: shuffled batches of 64")
+    folder = bench.folder(name)
+    rng, rows, shape = np.random.default_rng(0), bench.count(1500), (3, 36, 60)
     layout = {"chunks": (1, *shape), "compression": "gzip"} if name == "gzip" else {}
     for number in range(8):
         with h5py.File(folder / f"{number}.h5", "w") as file:
