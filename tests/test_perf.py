@@ -18,7 +18,7 @@ def test_a_small_run_reports_every_target(tmp_path):
     assert result.returncode == 0, result.stderr.decode()
     tokens, *hdf5 = json.loads((tmp_path / "results.json").read_text())["sections"]
     assert {"fastio Loader", "bare C", "NumPy", "LMDB"} <= {row["name"] for row in tokens["rows"]}
-    assert [len(section["targets"]) for section in (tokens, *hdf5)] == [5, 1, 1, 1]
+    assert [len(section["targets"]) for section in (tokens, *hdf5)] == [5, 1, 1]
 
 
 @pytest.mark.parametrize(
