@@ -31,6 +31,12 @@ FIO_INLINE uint16_t load_u16(const void *p) { uint16_t v; memcpy(&v, p, 2); retu
 FIO_INLINE uint32_t load_u32(const void *p) { uint32_t v; memcpy(&v, p, 4); return v; }
 FIO_INLINE uint64_t load_u64(const void *p) { uint64_t v; memcpy(&v, p, 8); return v; }
 
+/* What an array takes of a batch's memory. Planning and placing must agree on it. */
+FIO_INLINE uint64_t fio_aligned(uint64_t nbytes)
+{
+    return (nbytes + FIO_ALIGNMENT - 1) & -(uint64_t)FIO_ALIGNMENT;
+}
+
 FIO_INLINE bool fio_within(const fio_source *source, uint64_t offset, uint64_t nbytes)
 {
     return offset <= source->size && nbytes <= source->size - offset;

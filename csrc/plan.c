@@ -116,7 +116,7 @@ static fio_status size_arrays(fio_request *request, const fio_output *output, fi
             continue;
         if (!fio_product(1, factors[k], 2, nbytes))
             return FIO_TOO_LARGE;
-        request->total_nbytes += (*nbytes + FIO_ALIGNMENT - 1) & -(uint64_t)FIO_ALIGNMENT;
+        request->total_nbytes += fio_aligned(*nbytes);
         if (request->total_nbytes > request->limit_nbytes)
             return FIO_TOO_LARGE;
     }

@@ -56,8 +56,6 @@ void fio_request_free(fio_request *request)
     *request = (fio_request){0};
 }
 
-static uint64_t aligned(uint64_t nbytes) { return (nbytes + FIO_ALIGNMENT - 1) & -FIO_ALIGNMENT; }
-
 /* With no memory given, each array gets a buffer of its own, so that keeping a batch's labels does
  * not keep its images. */
 static fio_status place(fio_request *request, uint8_t *memory)
@@ -70,7 +68,7 @@ static fio_status place(fio_request *request, uint8_t *memory)
             if (!(array->data = memory ? memory : fio_buffer_acquire(array->nbytes)))
                 return FIO_NO_MEMORY;
             if (memory)
-                memory += aligned(array->nbytes);
+                memory += fio_aligned(array->nbytes);
         }
     request->stage = PLACED;
     return FIO_OK;
