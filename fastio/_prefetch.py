@@ -16,11 +16,14 @@ from fastio.collate import Collation
 Tag = TypeVar("Tag")
 
 
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads() -> int:
     """This process's share of the cores, up to four: past that, memory sets the pace."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return min(4, max(1, (cores or 1) // (int(ranks) or 1 if ranks.isdecimal() else 1)))
+    return min(4, max(1, count_cores() // (int(ranks) or 1 if ranks.isdecimal() else 1)))
 
 
 class _NativeThreads:

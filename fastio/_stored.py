@@ -21,7 +21,7 @@ from fastio._readers import (
     require_fields,
     starts_of,
 )
-from fastio.errors import corrupt, place
+from fastio.errors import place, replaced
 from fastio.formats.base import LazySequence, Options, Shard
 
 CLOSED = "the dataset is closed"
@@ -64,7 +64,7 @@ class ShardSet:
     def _reopen(self, k: int) -> Shard:
         shard = formats.load(self.format).open_shard(self.paths[k], self.options)
         if shard.identity != self.identities[k] or shard.count < self.counts[k]:
-            raise corrupt(self.paths[k], "the file was replaced or changed after it was opened")
+            raise replaced(self.paths[k])
         return shard
 
     def close(self) -> None:

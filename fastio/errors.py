@@ -13,6 +13,8 @@ from typing import Any
 _JSON_STRING = r'"(?:[^"\\\n]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
 _PLACE = rf"(?m)^\(path=(null|{_JSON_STRING}), index=(null|0|[1-9][0-9]*)\)$"
 
+REPLACED = "the file was replaced or changed after it was opened"
+
 
 class FastioError(Exception):
     """The base of the errors about a file's content."""
@@ -64,3 +66,7 @@ def corrupt(path: str, cause: str, index: int | None = None) -> CorruptDataError
     """A CorruptDataError whose message names the file, the record and the cause."""
     index = None if index is None else int(index)
     return CorruptDataError(f"{place(path, index)}: {cause}", path, index)
+
+
+def replaced(path: str) -> CorruptDataError:
+    return corrupt(path, REPLACED)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio._core import Catalog, Request, Source, as_indices
-from fastio.errors import corrupt
+from fastio.errors import corrupt, replaced
 from fastio.formats.base import ByteRanges
 
 
@@ -68,7 +68,7 @@ class RecordFile:
         if catalog is None:
             source = Source(self._path, self._io)
             if (source.size, source.mtime_ns) != self._identity:
-                raise corrupt(self._path, "the file was replaced or changed after it was opened")
+                raise replaced(self._path)
             catalog = self._catalog = ByteRanges(source, self._offsets, self._sizes).catalog
         return catalog
 

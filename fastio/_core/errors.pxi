@@ -1,7 +1,7 @@
 # The one table from a status to an exception.
 
 cdef dict _DAMAGE = {
-    FIO_REPLACED: "the file was replaced or changed after it was opened",
+    FIO_REPLACED: REPLACED,
     FIO_SHRUNK: "the file was cut short after it was opened, or its disk failed",
     FIO_OUT_OF_BOUNDS: "the data runs past the end of the file, which is cut short or damaged",
     FIO_BAD_HEADER: "the record's header or its index entry is damaged",

@@ -37,7 +37,7 @@ from fastio import _limits
 from fastio._dtypes import dtype_from_json, dtype_to_json, extended_dtype
 from fastio._layout import KINDS, Hidden, Single, layout_from_text, layout_of, missing_field
 from fastio._zstd import unpack_frames
-from fastio.errors import CorruptDataError, FormatError, corrupt, place
+from fastio.errors import REPLACED, CorruptDataError, FormatError, corrupt, place
 
 cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char *where) except -1

@@ -12,7 +12,7 @@ from typing import Any
 
 from fastio._codecs import placed
 from fastio._extras import require
-from fastio.errors import FastioError, FormatError, corrupt
+from fastio.errors import FastioError, FormatError, corrupt, replaced
 
 _MAX_OPEN = 128
 _H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, IndexError)
@@ -65,10 +65,6 @@ def require_uncut(file: Any, path: str, size: int) -> None:
     """For after a read: libhdf5 gives zeros for what lies past the end of a file."""
     if _status(file, path).st_size < size:
         raise corrupt(path, "the file has been cut short since it was opened")
-
-
-def replaced(path: str) -> FastioError:
-    return corrupt(path, "the file was replaced or changed after it was opened")
 
 
 @contextlib.contextmanager

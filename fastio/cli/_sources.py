@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -119,10 +117,6 @@ def opening(function: Callable[..., Any]) -> Callable[..., Any]:
 def files_of(dataset: fastio.Dataset) -> ShardSet:
     """The shards of a dataset that an Opener made."""
     return cast(Stored, reader_of(dataset)).files
-
-
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def is_number_list(value: Any) -> bool:

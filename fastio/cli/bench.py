@@ -13,15 +13,8 @@ from typing import Any
 import click
 
 import fastio
-from fastio.cli._sources import (
-    PATH,
-    Opener,
-    batch_size_option,
-    count_cores,
-    files_of,
-    opening,
-    weigh,
-)
+from fastio._prefetch import count_cores
+from fastio.cli._sources import PATH, Opener, batch_size_option, files_of, opening, weigh
 from fastio.cli._terminal import counted, progress, say
 from fastio.errors import FormatError
 

@@ -14,8 +14,9 @@ import numpy as np
 import fastio
 from fastio._fio.audit import Audit, Run
 from fastio._layout import Hidden
+from fastio._prefetch import count_cores
 from fastio._stored import ShardSet, Stored
-from fastio.cli._sources import PATH, Opener, count_cores, files_of, opening, reading_pace, weigh
+from fastio.cli._sources import PATH, Opener, files_of, opening, reading_pace, weigh
 from fastio.cli._terminal import (
     BAD_DATA,
     complain,

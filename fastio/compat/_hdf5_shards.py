@@ -15,6 +15,7 @@ from fastio._hdf5 import contents, library
 from fastio._stored import ShardSet, Stored
 from fastio.compat._common import Path
 from fastio.compat._torch_dataset import TorchDataset, torch
+from fastio.errors import replaced
 from fastio.formats import hdf5
 from fastio.formats.base import Options, stamp
 from fastio.shards import equal_shards
@@ -60,7 +61,7 @@ def get_num_in_shard(
 
 def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int]) -> Any:
     if stamp(os.fspath(path)) != identity:
-        raise library.replaced(os.fspath(path))
+        raise replaced(os.fspath(path))
     return opener(path)
 
 
