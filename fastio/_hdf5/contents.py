@@ -9,6 +9,7 @@ from fastio._hdf5.library import h5py
 from fastio._layout import Name, missing_field
 from fastio._limits import FIELDS
 from fastio.errors import FormatError
+from fastio.formats.base import common_rows
 
 _MAX_ROWS = 2**48  # so that the shards' counts add up within int64
 
@@ -45,14 +46,7 @@ def columns_of(file: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
 
 
 def row_count(columns: dict[str, Any]) -> int:
-    for name, dataset in columns.items():
-        if not dataset.shape:
-            raise FormatError(f"the dataset {name!r} has no rows: it is a single value")
-    counts = {name: int(dataset.shape[0]) for name, dataset in columns.items()}
-    if len(set(counts.values())) > 1:
-        listed = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
-        raise FormatError(f"the datasets differ in their rows ({listed}); choose some with fields=")
-    count = max(counts.values(), default=0)
+    count = common_rows({name: dataset.shape for name, dataset in columns.items()}, "dataset")
     if count > _MAX_ROWS:
         raise FormatError(f"its datasets claim {count:,} rows, and fastio reads {_MAX_ROWS:,}")
     return count

@@ -28,6 +28,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastio._core import Catalog, Segment, Source, Table
 from fastio._layout import Name, layout_of
+from fastio.errors import FormatError
 
 T = TypeVar("T")
 
@@ -107,6 +108,19 @@ class Shard:
     def disk_bytes(self) -> int:
         """The size of the files that it is read from."""
         return os.path.getsize(self.path)
+
+
+def common_rows(shapes: Mapping[Any, Sequence[int] | None], noun: str) -> int:
+    """The count of records, where each is a row of every one of these named arrays."""
+    counts = {}
+    for name, shape in shapes.items():
+        if not shape:
+            raise FormatError(f"the {noun} {name!r} has no rows: it is a single value")
+        counts[name] = int(shape[0])
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
+        raise FormatError(f"the {noun}s differ in their rows ({listed}); choose some with fields=")
+    return max(counts.values(), default=0)
 
 
 def stamp(path: str) -> tuple[int, int]:

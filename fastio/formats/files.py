@@ -96,7 +96,7 @@ def _matcher(pattern: str | None) -> Callable[[str], Any]:
 
 
 class Listing:
-    """Files as (name, label, size on disk), in arrays. A name is below `root`, or absolute."""
+    """Files as (name, label, size on disk), in arrays. Names are relative to `root`."""
 
     def __init__(self, root: str, files: Iterable[tuple[str, int, int]]) -> None:
         self.root = root
@@ -159,8 +159,7 @@ class FilesShard(Shard):
         return int(self.listing.sizes.sum())
 
     def _content(self, name: str, number: int) -> Span | NDArray[np.uint8]:
-        path = name if name[0] == "/" else self._prefix + name
-        return content(path, number, self._max_length, self._gunzip, self._io)
+        return content(self._prefix + name, number, self._max_length, self._gunzip, self._io)
 
 
 def content(

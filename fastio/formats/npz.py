@@ -20,7 +20,7 @@ from fastio._layout import Name, layout_of, missing_field
 from fastio._limits import FIELDS, UNPACKED_BYTES
 from fastio.errors import CorruptDataError, FastioError, FormatError
 from fastio.formats._rows import Rows
-from fastio.formats.base import Options, Probe, Shard
+from fastio.formats.base import Options, Probe, Shard, common_rows
 
 OPTIONS = ()
 
@@ -134,17 +134,6 @@ def _checked(array: _Array) -> _Array:
     return array._replace(nbytes=needed)
 
 
-def _row_count(arrays: dict[Name, _Array]) -> int:
-    for name, array in arrays.items():
-        if not array.header.shape:
-            raise FormatError(f"the array {name!r} has no rows: it is a single value")
-    counts = {name: array.header.shape[0] for name, array in arrays.items()}
-    if len(set(counts.values())) > 1:
-        listed = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
-        raise FormatError(f"the arrays differ in their rows ({listed}); choose some with fields=")
-    return max(counts.values(), default=0)
-
-
 def _data(archive: zipfile.ZipFile, array: _Array) -> Iterator[bytes]:
     """A member's bytes after its header, which zipfile checks against the member's CRC."""
     assert array.member is not None
@@ -171,7 +160,8 @@ class NpzShard(Shard):
         form: str,
         arrays: dict[Name, _Array],
     ) -> None:
-        super().__init__(stored.path, _row_count(arrays), (stored.size, stored.mtime_ns))
+        count = common_rows({name: array.header.shape for name, array in arrays.items()}, "array")
+        super().__init__(stored.path, count, (stored.size, stored.mtime_ns))
         self._form = form
         self._shapes = {name: array.header.shape[1:] for name, array in arrays.items()}
         raw = {name: array for name, array in arrays.items() if not array.header.dtype.hasobject}
