@@ -1,4 +1,5 @@
 import os
+import types
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,20 @@ def _environment(tmp_path_factory):
 @pytest.fixture(params=["mmap", "pread"])
 def io(request):
     return request.param
+
+
+@pytest.fixture
+def fsyncs(monkeypatch):
+    """Each fsync only counts `left` down, and the one that reaches 0 meets Ctrl-C."""
+    counter = types.SimpleNamespace(left=0)
+
+    def interrupt(fd):
+        counter.left -= 1
+        if counter.left == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", interrupt)
+    return counter
 
 
 @pytest.fixture

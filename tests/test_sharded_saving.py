@@ -270,27 +270,18 @@ def test_a_job_that_keeps_failing_saves_each_record_once(folder, seed):
 
 @pytest.mark.parametrize("then", ["leave", "close", "go on"])
 @pytest.mark.parametrize("state", [None, 0])
-def test_ctrl_c_in_a_change_of_shards_loses_nothing(tmp_path, monkeypatch, then, state):
-    left = 0
-
-    def interrupt(fd):
-        nonlocal left
-        left -= 1
-        if left == 0:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(os, "fsync", interrupt)
+def test_ctrl_c_in_a_change_of_shards_loses_nothing(tmp_path, fsyncs, then, state):
     for sync in range(1, 100):
-        folder, left = tmp_path / str(sync), 0
+        folder, fsyncs.left = tmp_path / str(sync), 0
         saver = Saver(folder, shard_size=SIZE, state=state)
-        left = sync
+        fsyncs.left = sync
         try:
             while len(saver) < 20:
                 saver.save(record(len(saver)))
         except KeyboardInterrupt:
             pass
         else:
-            left = 0
+            fsyncs.left = 0
             saver.close()
             break
         while then == "go on" and len(saver) < 30:

@@ -331,22 +331,14 @@ def test_resume_checks_the_job_and_changes_nothing_if_it_differs(
 
 
 @SHAPES
-def test_resume_after_an_interrupt_at_any_sync(run, gzjson, tmp_path, monkeypatch, shape):
+def test_resume_after_an_interrupt_at_any_sync(run, gzjson, tmp_path, monkeypatch, fsyncs, shape):
     records = [{"n": k, "text": "x" * 30_000} for k in range(12)]
-    source, left = gzjson(records), 0
+    source = gzjson(records)
     monkeypatch.setattr(convert, "COMMIT_BYTES", 1)
-
-    def interrupt(fd):
-        nonlocal left
-        left -= 1
-        if left == 0:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(os, "fsync", interrupt)
     run("convert", source, tmp_path / "whole", *shape)
-    syncs, resumed = -left, 0
+    syncs, resumed = -fsyncs.left, 0
     for k in range(1, syncs + 1):
-        left, dest = k, tmp_path / f"dest-{k}"
+        fsyncs.left, dest = k, tmp_path / f"dest-{k}"
         assert run("convert", source, dest, *shape, status=130).err.endswith("interrupted\n")
         assert not passes_for_complete(dest) or len(fastio.open(dest)) == 12
         resumed += "resumed at" in run("convert", source, dest, "--resume", *shape).out
