@@ -4,12 +4,13 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-CORE = $(wildcard csrc/*.c csrc/*/*.c)
-SOURCES = $(CORE) $(wildcard csrc/*.h fastio/_core/*.pyx fastio/_core/*.px[di]) setup.py pyproject.toml
+CORE = $(wildcard csrc/*/*.c)
+HEADERS = $(wildcard csrc/*.h csrc/*/*.h tests/c/*.h)
+SOURCES = $(CORE) $(HEADERS) $(wildcard fastio/_core/*.pyx fastio/_core/*.px[di]) setup.py pyproject.toml
 C_TESTS = $(wildcard tests/c/*.c)
 C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Icsrc
 
-.PHONY: demo test lint test-c test-python bench clean
+.PHONY: demo test lint format test-c test-python bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py $(if $(FOLDER),"$(FOLDER)")
@@ -20,6 +21,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	@$(BIN)/clang-format --dry-run --Werror $(CORE) $(C_TESTS) $(HEADERS)
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CORE) $(C_TESTS) $(HEADERS)
 
 test-c: build/test-core
 	build/test-core
@@ -44,7 +51,7 @@ $(VENV)/.dev: requirements-dev.txt $(VENV)/.built
 	$(PIP) -r requirements-dev.txt
 	@touch $@
 
-build/test-core: $(CORE) $(C_TESTS) $(wildcard csrc/*.h tests/c/*.h)
+build/test-core: $(CORE) $(C_TESTS) $(HEADERS)
 	@mkdir -p build
 	$(CC) $(C_FLAGS) -o $@ $(CORE) $(C_TESTS) -lm
 

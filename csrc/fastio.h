@@ -1,15 +1,19 @@
 /*
  * The fastio core: from record numbers to a padded, typed, checksummed batch.
  *
- *   source    a file, read through a mapping or with pread
- *   segment   where one file's records are: .fio frames, a table of offsets, or a fixed stride
- *   catalog   segments end to end, numbered as one
- *   recipe    what to build from a given mix of layouts
- *   request   one batch on its way: locate -> match a recipe -> plan -> gather
+ *   file        bytes, read through a mapping or with pread
+ *   layout      the fields that a record has; records of one layout differ only in dimensions
+ *   segment     where one file's records are: .fio frames, a table of offsets, or columns
+ *   projection  a layout as seen through a selection of its fields
+ *   catalog     segments end to end, numbered as one
+ *   span        the stored bytes of one field of one row
+ *   recipe      what to build from fields of given types
+ *   request     one batch on its way: locate -> match a recipe -> plan -> gather
  *
  * The caller owns every struct declared here, and keeps what a request points to alive and
  * unchanged until the request is freed. A request belongs to one thread at a time; all else may be
- * shared between threads and survives fork(). Nothing here calls back into the caller.
+ * shared between threads and survives fork(). Nothing here calls back into the caller. A member
+ * named `owner` is the caller's, and is never read.
  *
  * Every size or offset that comes from a file is checked before it is used. Only this library may
  * touch a mapping, since it turns the SIGBUS of a file that has shrunk into FIO_SHRUNK.
@@ -21,31 +25,55 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FIO_MAX_RANK 32
-#define FIO_ALIGNMENT 64
+#define FIO_MAX_RANK 32  /* of a field */
+#define FIO_ALIGNMENT 64 /* of every array in a batch */
 
+/* After a failure, an output buffer may hold anything and must not be used. */
 typedef enum {
+    /* The call did all that it was asked to. */
     FIO_OK,
-    /* Not failures: the request waits for the caller, and fio_request_run carries on after. */
-    FIO_NEEDS_LAYOUT, /* call fio_request_resolve for each row whose layout is NULL */
-    FIO_NEEDS_RECIPE, /* set request.recipe to one for request.variants */
-    FIO_NEEDS_UNPACK, /* make the packed spans that the recipe uses point to their unpacked bytes */
-    FIO_NEEDS_MEMORY, /* call fio_request_place with request.total_nbytes of memory */
-    /* The system */
-    FIO_OS_ERROR, /* problem.error is errno */
+
+    /* These four are no failures. The request waits for the caller, who then repeats the call. */
+
+    /* Some frames carry their own schema: call fio_request_resolve for each row with no layout. */
+    FIO_NEEDS_LAYOUT,
+    /* None of request.known fits request.found: set request.recipe to one that does. */
+    FIO_NEEDS_RECIPE,
+    /* Point each compressed span that the recipe uses at its contents, and clear
+     * request.compressed. */
+    FIO_NEEDS_DECOMPRESS,
+    /* Call fio_request_place with request.total_nbytes of memory. */
+    FIO_NEEDS_MEMORY,
+
+    /* A system call failed. Its code is in errno, or for a request in problem.error. */
+    FIO_OS_ERROR,
+    /* An allocation failed. */
     FIO_NO_MEMORY,
+    /* The path is a pipe, a socket or a device. A folder gives FIO_OS_ERROR with EISDIR. */
     FIO_NOT_A_FILE,
-    /* The file */
-    FIO_REPLACED, /* the path no longer leads to the file that was opened */
+
+    /* The file had to be opened again, and its path now leads to other content. */
+    FIO_REPLACED,
+    /* The file is shorter than when it was opened, or the disk failed under its mapping. */
     FIO_SHRUNK,
+    /* An offset or a size points outside the file, or overflows. Nothing was read there. */
     FIO_OUT_OF_BOUNDS,
+    /* A frame's header is malformed or fails its check, or its index entry leads elsewhere. */
     FIO_BAD_HEADER,
+    /* The bytes of field problem.field do not match their CRC32C. */
     FIO_BAD_CHECKSUM,
-    /* The batch */
-    FIO_SHAPES_DIFFER, /* from those of the first row */
-    FIO_TOO_LONG,      /* for the widest of output.widths */
-    FIO_UNFIT_VALUE,   /* for the target type */
-    FIO_TOO_LARGE,     /* for request.limit_nbytes */
+
+    /* The rest say that the rows are sound, but do not fit output problem.output. */
+
+    /* Row problem.row differs from row 0 on an axis that the output does not pad or join. */
+    FIO_SHAPES_DIFFER,
+    /* Row problem.row is longer than the widest of output.widths. */
+    FIO_TOO_LONG,
+    /* Row problem.row holds a value that the target type can't hold. */
+    FIO_UNFIT_VALUE,
+    /* The batch would take more than request.limit_nbytes. Nothing was allocated for it. */
+    FIO_TOO_LARGE,
+    /* The rows of a FIO_PACK have more elements than its int32 offsets can count. */
     FIO_OFFSETS_OVERFLOW,
 } fio_status;
 
@@ -56,6 +84,8 @@ void fio_init(void);
 
 /* Use "avx512", "avx2", "neon" or "portable", while nothing runs. False if it can't run here. */
 bool fio_use_isa(const char *name);
+
+/* The name of the vector code in use. */
 const char *fio_isa(void);
 
 /* Start with crc = 0; pass a result back in to continue. */
@@ -65,110 +95,195 @@ uint32_t fio_crc32c(uint32_t crc, const void *data, size_t nbytes);
  * loader states depend on this exact function. */
 void fio_permute(uint64_t size, uint64_t key, uint64_t start, size_t count, int64_t *out);
 
-/* Aligned, uninitialised memory. Large buffers are recycled, to spare their page faults. */
+/* Aligned, uninitialised memory, or NULL. Large buffers are reused, to spare their page faults. */
 void *fio_buffer_acquire(size_t nbytes);
+
+/* Takes a buffer from fio_buffer_acquire, or NULL, from any thread. */
 void fio_buffer_release(void *buffer);
 
-/* ---- Sources -------------------------------------------------------------------------------- */
+/* ---- Files ---------------------------------------------------------------------------------- */
 
-typedef enum { FIO_IO_AUTO, FIO_IO_MMAP, FIO_IO_PREAD } fio_io;
+typedef enum {
+    FIO_IO_AUTO,  /* pread on network and FUSE mounts, else a mapping */
+    FIO_IO_MMAP,  /* a mapping, unless the process has too many already */
+    FIO_IO_PREAD, /* never a mapping */
+} fio_io;
 
 typedef struct {
-    const uint8_t *map; /* NULL for pread, which is also used when mappings run out */
-    uint64_t size;
-    int64_t mtime_ns;
+    const uint8_t *map; /* NULL if the file is empty, or is read with pread */
+    uint64_t size;      /* nothing from here on is read, even if the file grows */
+    int64_t mtime_ns;   /* when it was opened */
     /* private */
     char *path;
     uint64_t opened_size, device, inode, canary_offset;
-    int slot; /* in the descriptor cache, or -1 */
+    int cached_at; /* its place in the descriptor cache, or -1 */
     uint8_t canary;
     bool growing;
-} fio_source;
+} fio_file;
 
-/* The source must not move until it is closed. It holds no descriptor of its own: pread borrows
+/* The struct must not move until it is closed. It holds no descriptor of its own: pread borrows
  * from a bounded cache, and refuses a file whose size or time has changed unless it is `growing`.
- * These functions leave errno set when they return FIO_OS_ERROR. */
-fio_status fio_source_open(fio_source *source, const char *path, fio_io io, bool growing);
-fio_status fio_source_narrow(fio_source *source, uint64_t size);
-fio_status fio_source_read(fio_source *source, uint64_t offset, uint64_t nbytes, void *out);
-void fio_source_close(fio_source *source);
+ * After a failure there is nothing to close. */
+fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growing);
 
+/* Lowers file.size to `size`. Call it before the file is shared. */
+fio_status fio_file_narrow(fio_file *file, uint64_t size);
+
+/* Copies exactly these bytes to `out`, or fails. */
+fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
+
+/* Does nothing to a struct that is all zeros, or closed already. */
+void fio_file_close(fio_file *file);
+
+/* Asks the kernel to start writing a range. It waits for nothing, and leaves errors to fsync. */
 void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes);
 
 /* Lists up to `capacity` TFRecord frames from *position on, and moves *position past them. Frame
  * number *count is the bad one, if the result is not FIO_OK. */
-fio_status fio_scan_tfrecord(fio_source *source, uint64_t *position, size_t capacity,
-                             int64_t *offsets, int64_t *sizes, uint32_t *checksums, size_t *count);
+fio_status fio_scan_tfrecord(fio_file *file, uint64_t *position, size_t capacity, int64_t *offsets,
+                             int64_t *sizes, uint32_t *checksums, size_t *count);
 
 /* ---- Where records are ---------------------------------------------------------------------- */
 
 typedef struct {
-    uint32_t rank;
+    uint32_t rank;        /* at most FIO_MAX_RANK */
     uint64_t item_nbytes; /* a field takes this times the product of its dimensions */
 } fio_field;
 
 typedef struct {
-    const fio_field *fields;
-    uint32_t n_fields, n_dims; /* n_dims is the sum of the ranks */
+    const fio_field *fields; /* in stored order; a field's number is its place here */
+    uint32_t n_fields;
+    uint32_t n_dims; /* the sum of the ranks */
     void *owner;
 } fio_layout;
 
-typedef enum { FIO_FRAMES, FIO_TABLE, FIO_STRIDE } fio_locator;
-
-/* Where each record keeps a field that is compressed. */
+/* Each record starts at a listed offset, and holds its fields back to back. */
 typedef struct {
-    const int64_t *offsets, *sizes;
-} fio_packed_field;
+    const int64_t *offsets;     /* one per record */
+    const int64_t *dims;        /* those of every field of record 0, then of record 1, ... */
+    const int64_t *which;       /* each record's layout; NULL if all have the first */
+    const int64_t *dims_starts; /* with `which`: where each record's dimensions start in `dims` */
+    const uint32_t *checksums;  /* the CRC32C of each record's one field; NULL for none */
+} fio_table;
+
+/* One field of every record, as the rows of an array that may lie anywhere in the file. */
+typedef struct {
+    const int64_t *dims;          /* of a row */
+    uint64_t block_rows;          /* the rows lie end to end in blocks of this many; at least 1 */
+    const int64_t *block_offsets; /* where each block starts */
+    const int64_t *block_sizes;   /* NULL, or each block is one compressed row of this size */
+} fio_column;
+
+/* The frames of a .fio file. */
+typedef struct {
+    uint64_t indexed;       /* this many records are found through the index */
+    const int64_t *extents; /* where each extent of the index starts */
+    const int64_t *tail;    /* where each later frame starts */
+    const int64_t *numbers; /* the tail's record numbers; NULL if they simply follow on */
+    uint32_t salt;          /* starts the check of every header */
+} fio_frames;
+
+typedef enum {
+    FIO_FRAMES,  /* segment.frames says where the records are */
+    FIO_TABLE,   /* segment.table does */
+    FIO_COLUMNS, /* segment.columns does, and there is one layout */
+} fio_locator;
 
 typedef struct {
     fio_locator locator;
-    fio_source *source;
-    const fio_layout *const *layouts;
+    fio_file *file;                   /* that holds the records */
+    const fio_layout *const *layouts; /* for FIO_FRAMES, by schema number */
     size_t n_layouts;
-    /* FIO_TABLE: where each record starts. FIO_STRIDE: where each field's array starts.
-     * FIO_FRAMES: where each frame after the `indexed` ones starts. */
-    const int64_t *offsets;
-    /* FIO_TABLE: all records' dimensions. FIO_STRIDE: those that every record has. */
-    const int64_t *dims;
-    /* FIO_TABLE, optional: each record's layout and place in dims; its one field's checksum. */
-    const int64_t *which, *dims_starts;
-    const uint32_t *checksums;
-    /* FIO_STRIDE, optional: one per field, all zeros for a field that is a plain array. */
-    const fio_packed_field *packed;
-    /* FIO_FRAMES */
-    const int64_t *extents;
-    const int64_t *numbers; /* optional: the record numbers that go with `offsets` */
-    uint64_t indexed;
-    uint32_t salt;
+    fio_frames frames;
+    fio_table table;
+    const fio_column *columns; /* one per field */
     void *owner;
 } fio_segment;
 
+/* A trait is any address, and is only ever compared. The first trait stands for the record's form
+ * and the names of its selected fields, in their order; each of the others for one field's type.
+ * Projections that have the same names, in whatever order, list the fields in the same order. */
 typedef struct {
-    const fio_segment *const *segments;
-    const int64_t *starts; /* the number of each segment's first record */
-    size_t n_segments;
-    bool verify;
+    const void *const *traits; /* n_selected + 1 of them */
+    const uint32_t *fields;    /* the number, in the layout, of each selected field */
+    uint32_t n_selected;
+    void *owner;
+} fio_projection;
+
+/* A segment, and how a catalog reads it. */
+typedef struct {
+    const fio_segment *segment;               /* may be NULL if its records are never asked for */
+    const fio_projection *const *projections; /* one per layout; only fio_request_run needs them */
+    bool verify;                              /* whether the data's checksums are checked */
+    void *owner;
+} fio_shard;
+
+typedef struct {
+    const fio_shard *shards;
+    const int64_t *starts; /* the number of each shard's first record, ascending from 0 */
+    size_t n_shards;
 } fio_catalog;
 
-/* A .fio frame: u32 check, u32 header size, u16 schema, u8 flags, then the fields' entries. */
+enum {
+    FIO_SPAN_CHECK = 1,      /* its bytes have yet to be compared with `crc` */
+    FIO_SPAN_COMPRESSED = 2, /* `nbytes` is the compressed size, and `dims` describe the contents */
+    FIO_SPAN_HINTED = 4,     /* the kernel has been told that they will be read */
+};
+
+typedef struct {
+    const uint8_t *data;  /* NULL if the bytes must be read from `file` with pread */
+    fio_file *file;       /* NULL once they are in ordinary memory */
+    uint64_t offset;      /* in `file` */
+    uint64_t nbytes;      /* as stored */
+    const int64_t *dims;  /* as many as the field's rank */
+    uint8_t *destination; /* set by the caller for fio_request_fetch, which clears it */
+    uint32_t crc;         /* the CRC32C of the stored bytes */
+    uint32_t flags;       /* FIO_SPAN_... */
+} fio_span;
+
+/* ---- The .fio format, as docs/format.md specifies it ---------------------------------------- */
+
+/* A frame: u32 check, u32 header size, u16 schema, u8 flags, then the fields' entries. */
 #define FIO_FRAME_FIXED_NBYTES 11
 #define FIO_FRAME_MAX_HEADER_NBYTES (64u << 20)
-#define FIO_FRAME_INLINE_SCHEMA 0xFFFFu
-#define FIO_FRAME_PACKED 1u
+#define FIO_FRAME_INLINE_SCHEMA 0xFFFFu /* as the schema: its text comes before the entries */
+#define FIO_FRAME_COMPRESSED 1u         /* a flag: each entry has a compressed size, or 0 */
 #define FIO_MAX_VARINT_NBYTES 9
 
 typedef struct {
-    uint64_t extent, place, capacity;
-} fio_index_slot;
+    uint64_t extent;   /* the number of the extent */
+    uint64_t place;    /* how many entries come before this one in it */
+    uint64_t capacity; /* how many it holds */
+} fio_index_entry;
 
-/* Where the .fio index keeps a record's entry. */
-fio_index_slot fio_index_slot_of(uint64_t number);
+/* Where the index keeps a record's entry. */
+fio_index_entry fio_index_entry_of(uint64_t number);
 
 /* Writes 7 bits a byte, low bits first, and returns the end. The value is below 2**63. */
 uint8_t *fio_put_varint(uint8_t *out, uint64_t value);
 
+/* Returns the end of the number at `at`, or NULL if it does not end before `end` or in 63 bits. */
+const uint8_t *fio_get_varint(const uint8_t *at, const uint8_t *end, int64_t *out);
+
 /* Fills in a frame's first four bytes, once the rest of its header is there. */
 void fio_seal_frame(uint8_t *header, uint32_t header_nbytes, uint32_t salt, uint64_t number);
+
+typedef struct {
+    uint32_t nbytes;        /* of the whole header; the fields' bytes follow it */
+    uint32_t schema;        /* its number, or FIO_FRAME_INLINE_SCHEMA */
+    uint8_t flags;          /* FIO_FRAME_... */
+    const uint8_t *text;    /* of an inline schema, else NULL */
+    uint32_t text_nbytes;   /* 0 without one */
+    const uint8_t *entries; /* they run to the end of the header */
+} fio_frame_header;
+
+/* These two take a frame in ordinary memory, of which `nbytes` may be read. They check bounds but
+ * no checksum, and return FIO_OUT_OF_BOUNDS if it is cut short and FIO_BAD_HEADER if malformed. */
+fio_status fio_parse_frame_header(const uint8_t *frame, uint64_t nbytes, fio_frame_header *header);
+
+/* Fills in a span for each field of the layout, and layout.n_dims of `dims`. */
+fio_status fio_parse_frame_fields(const uint8_t *frame, uint64_t nbytes, const fio_layout *layout,
+                                  fio_span *spans, int64_t *dims);
 
 /* Moves *offset to the first place before `stop` that may hold the header of one of the n_numbers
  * records from *number on, and *number to that record; or else *offset to `stop`. Chance alone can
@@ -178,18 +293,20 @@ fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t
 
 /* ---- What to build -------------------------------------------------------------------------- */
 
+/* clang-format off */
 typedef enum {
     FIO_U8, FIO_I8, FIO_U16, FIO_I16, FIO_U32, FIO_I32, FIO_U64, FIO_I64,
     FIO_F16, FIO_BF16, FIO_F32, FIO_F64,
 } fio_type;
+/* clang-format on */
 
 /* How one field becomes one output. All zeros is a plain copy. */
 typedef struct {
     bool convert;         /* from `from` to `to`, then add the shift */
-    uint32_t swap_nbytes; /* first reverse the bytes of each unit of this size */
+    uint32_t swap_nbytes; /* first reverse the bytes of each unit of this size: 0, 2, 4 or 8 */
     uint32_t lanes;       /* numbers per item when converting: 2 for complex, else 1 */
     fio_type from, to;
-    /* To an integer: values outside [low, high], read as the source's type, are unfit. */
+    /* To an integer: values outside [low, high], read as the type `from`, are unfit. */
     uint64_t low, high, shift;
     /* From a float to an integer: so are fractions, and values outside [real_low, real_high]. */
     double real_low, real_high;
@@ -197,9 +314,9 @@ typedef struct {
     double real_shift;
 } fio_conversion;
 
+/* How an output reads a field of one type. */
 typedef struct {
-    uint32_t slot; /* which field of the layout */
-    uint64_t item_nbytes;
+    uint64_t item_nbytes; /* as stored; a power of two if it is converted */
     fio_conversion conversion;
 } fio_input;
 
@@ -209,31 +326,46 @@ typedef enum {
     FIO_LOAD, /* build nothing: bring each span into memory, checked, for the caller to decode */
 } fio_mode;
 
-enum { FIO_VALUES, FIO_LENGTHS, FIO_MASK, FIO_OFFSETS, FIO_POSITIONS, FIO_N_ARRAYS };
+/* The arrays that an output can give. A length is a row's first dimension, after max_length. */
+enum {
+    FIO_VALUES,    /* the data */
+    FIO_LENGTHS,   /* int64: each row's length */
+    FIO_MASK,      /* FIO_PAD, a byte per row and place on the first axis: 1 for data, else 0 */
+    FIO_OFFSETS,   /* FIO_PACK, int32: where each row starts, and then the total */
+    FIO_POSITIONS, /* FIO_PACK, int64: 0, 1, 2, ... from the start of each row */
+    FIO_N_ARRAYS,
+};
 
+/* FIO_LOAD reads only `mode`, `selected` and `inputs`. */
 typedef struct {
     fio_mode mode;
-    uint32_t rank; /* of the field */
-    uint64_t item_nbytes;
-    const fio_input *inputs; /* one per variant of the recipe */
-    bool wanted[FIO_N_ARRAYS];
-    bool same_shape, pad_left;
-    int64_t max_length, multiple_of;
-    const int64_t *widths; /* ascending; the first that fits is used */
-    size_t n_widths;
-    const uint8_t *fill, *first; /* an item each; first is optional */
+    uint32_t selected;         /* which of a projection's fields it is built from */
+    const fio_input *inputs;   /* one per trait in recipe.accepted[1 + selected] */
+    uint32_t rank;             /* that the field has in every row */
+    uint64_t item_nbytes;      /* of FIO_VALUES */
+    bool wanted[FIO_N_ARRAYS]; /* only FIO_VALUES, if the rank is 0 */
+    bool same_shape;           /* refuse rows that would need padding */
+    bool pad_left;             /* on the first axis; the others are padded at their end */
+    int64_t max_length;        /* each row's first axis is cut to this; INT64_MAX for no cut */
+    int64_t multiple_of;       /* the padded width is rounded up to this; at least 1 */
+    const int64_t *widths;     /* ascending; the first that fits is the padded width */
+    size_t n_widths;           /* 0 to pad to the longest row */
+    const uint8_t *fill;       /* the item that pads */
+    const uint8_t *first;      /* the item that replaces each row's first element, or NULL */
 } fio_output;
 
-/* A layout as seen through a selection of fields, which is only ever compared. */
+/* Distinct traits, for one place in the projections' lists. */
 typedef struct {
-    const fio_layout *layout;
-    const void *selection;
-} fio_variant;
+    const void *const *traits;
+    uint32_t count;
+    uint32_t n_required; /* in a recipe: each of the first so many must be in the batch */
+} fio_trait_set;
 
-/* It fits a request that has exactly these variants, since one more or less can change a dtype. */
+/* It fits a batch that has only accepted traits, and every required one. Traits are required since
+ * one type more or less can change the output's: ints alone give int64, but beside floats not. */
 typedef struct {
-    const fio_variant *variants; /* in the order of request.variants */
-    size_t n_variants;
+    const fio_trait_set *accepted; /* one per trait of a projection */
+    size_t n_accepted;
     const fio_output *outputs;
     size_t n_outputs;
     void *owner;
@@ -241,63 +373,66 @@ typedef struct {
 
 /* ---- Requests ------------------------------------------------------------------------------- */
 
-enum { FIO_SPAN_CHECK = 1, FIO_SPAN_PACKED = 2, FIO_SPAN_HINTED = 4 };
-
-/* The stored bytes of one field of one row. */
+/* Where one output finds its field in a row, and how it reads it. */
 typedef struct {
-    const uint8_t *data; /* NULL if they must be read from source at offset */
-    fio_source *source;  /* NULL once they are in ordinary memory */
-    uint64_t offset, nbytes;
-    const int64_t *dims;
-    uint8_t *destination; /* for fio_request_fetch */
-    uint32_t crc, flags;
-} fio_span;
+    uint32_t field;
+    const fio_input *input;
+} fio_binding;
 
+/* fio_request_add makes a row that the core locates. For a record that is already in memory, the
+ * caller sets `layout`, `projection` and `spans`, and leaves the rest zero. */
 typedef struct {
-    const fio_layout *layout;
-    const void *selection;
-    fio_span *spans;
-    const fio_segment *segment; /* NULL for a row that the caller filled in */
-    uint64_t number;            /* within the segment */
-    uint64_t offset, end;       /* of a .fio frame */
-    const uint8_t *header;      /* a checked copy, for a frame that carries its own schema */
-    uint32_t variant;
-    bool verify;
+    const fio_layout *layout;         /* NULL until it is located */
+    const fio_projection *projection; /* likewise */
+    fio_span *spans;                  /* one per field of the layout */
+    const fio_shard *shard;           /* NULL for a row that the caller filled in */
+    const fio_segment *segment;       /* the shard's */
+    uint64_t number;                  /* within the segment */
+    uint64_t offset, end;             /* of a .fio frame, once it is located */
+    const fio_frame_header *header;   /* checked, for a frame that carries its own schema */
+    const fio_binding *bindings;      /* one per output, once a recipe is matched */
+    uint32_t variant;                 /* which of request.variants its projection is */
 } fio_row;
 
 typedef struct {
-    uint8_t *data;
+    uint8_t *data; /* NULL until the batch is placed, and for an array that is not wanted */
     uint64_t nbytes;
 } fio_array;
 
 typedef struct {
-    int64_t dims[FIO_MAX_RANK]; /* one padded row's; for FIO_PACK the whole array's */
-    fio_array arrays[FIO_N_ARRAYS];
+    int64_t dims[FIO_MAX_RANK];     /* one padded row's; for FIO_PACK the whole array's */
+    fio_array arrays[FIO_N_ARRAYS]; /* in C order */
 } fio_result;
 
+/* The first failure of a request. fio_status says which members apply to each. */
 typedef struct {
-    fio_status status;
-    int error;
-    size_t row, output;
-    uint32_t slot;
+    fio_status status; /* FIO_OK while there is none */
+    int error;         /* errno */
+    size_t row;        /* that was being read or measured */
+    size_t output;     /* that was being planned or filled */
+    uint32_t field;    /* the number, in the row's layout, of the field that was being read */
 } fio_problem;
 
 typedef struct fio_request {
-    /* Set by the caller. */
+    /* Set by the caller, after fio_request_init. */
     const fio_recipe *const *known; /* recipes to try before FIO_NEEDS_RECIPE */
     size_t n_known;
-    const fio_recipe *recipe;
-    uint64_t limit_nbytes;
-    bool own_memory; /* ask with FIO_NEEDS_MEMORY instead of using fio_buffer_acquire */
-    /* Read by the caller, who may take an acquired array over by setting its data to NULL. */
+    const fio_recipe *recipe; /* the core sets it, if a known one fits */
+    uint64_t limit_nbytes;    /* for all the batch's arrays together */
+    bool own_memory;          /* ask with FIO_NEEDS_MEMORY instead of using fio_buffer_acquire */
+    /* Read by the caller. */
     fio_row *rows;
     size_t n_rows;
-    fio_variant *variants;
+    const fio_projection **variants; /* the rows' distinct projections, in order of appearance */
     size_t n_variants;
-    fio_result *results; /* one per output of the recipe */
-    uint64_t total_nbytes;
+    const fio_trait_set *found; /* the traits that the rows have; NULL if they differ in number */
+    size_t n_found;
+    /* One per output, once planned. The caller may take an acquired array over, by setting its
+     * data to NULL, and must then release it. */
+    fio_result *results;
+    uint64_t total_nbytes; /* of all arrays, each rounded up to FIO_ALIGNMENT, once planned */
     fio_problem problem;
-    bool packed; /* some span is; the caller clears this when it has unpacked what it needs */
+    bool compressed; /* whether some span is */
     /* private */
     struct fio_block *blocks;
     uint8_t *free_start, *free_end, *window;
@@ -306,21 +441,28 @@ typedef struct fio_request {
     bool cold;
 } fio_request;
 
+/* Makes n_rows empty rows, all of which must be filled in. Free the request even if this fails. */
 fio_status fio_request_init(fio_request *request, size_t n_rows);
+
+/* Releases all its memory, and the arrays that were not taken over. */
 void fio_request_free(fio_request *request);
 
 /* Memory that lasts as long as the request, for the spans of rows that the caller fills in. */
 void *fio_request_allocate(fio_request *request, size_t nbytes);
 
-/* Row rows[k], or k without rows, is record indices[k] of the catalog. Reads nothing. */
+/* Row rows[k], or k without rows, is record indices[k] of the catalog. The caller has checked both
+ * numbers. Reads nothing. */
 void fio_request_add(fio_request *request, const fio_catalog *catalog, const int64_t *indices,
-                     const int64_t *rows, size_t count, const void *selection);
+                     const int64_t *rows, size_t count);
 
 /* The functions below describe a failure in request.problem, and then keep returning it. */
 
-/* Finds every row's spans. May return FIO_NEEDS_LAYOUT. */
+/* Finds every row's layout and spans. May return FIO_NEEDS_LAYOUT. */
 fio_status fio_request_locate(fio_request *request);
-fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout);
+
+/* Finishes locating a row, given what the text of its `header` describes. */
+fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout,
+                               const fio_projection *projection);
 
 /* Copies each located span that has a destination there, checks it, and points it at the copy. */
 fio_status fio_request_fetch(fio_request *request);
@@ -328,9 +470,14 @@ fio_status fio_request_fetch(fio_request *request);
 /* Checks every located span, and keeps nothing. */
 fio_status fio_request_check(fio_request *request);
 
-/* Builds the batch in request.results, as far as it can without the caller. */
+/* Builds the batch in request.results, as far as it can without the caller. It needs a row. */
 fio_status fio_request_run(fio_request *request);
+
+/* Whether the batch is built. */
 bool fio_request_is_done(const fio_request *request);
+
+/* The answer to FIO_NEEDS_MEMORY. The memory is aligned to FIO_ALIGNMENT, and stays the caller's.
+ */
 void fio_request_place(fio_request *request, uint8_t *memory);
 
 /* ---- Threads -------------------------------------------------------------------------------- */
@@ -340,8 +487,12 @@ typedef struct fio_workers fio_workers;
 /* Threads that call fio_request_run on what is submitted. They do not survive fork(): a child must
  * leave the object alone. One thread submits, waits and stops. NULL if out of memory. */
 fio_workers *fio_workers_start(unsigned n_threads);
+
+/* The request is the workers' until it has run, or until they are stopped. */
 void fio_workers_submit(fio_workers *workers, fio_request *request);
-bool fio_workers_poll(fio_workers *workers, const fio_request *request); /* has it run? */
+
+/* Whether the request has run. It may have stopped at any status: run it again to see which. */
+bool fio_workers_poll(fio_workers *workers, const fio_request *request);
 
 /* Returns when the request has run. Rather than sleep, the caller runs waiting requests itself. */
 void fio_workers_wait(fio_workers *workers, fio_request *request);

@@ -27,9 +27,24 @@ _Static_assert(sizeof(size_t) == 8, "fastio needs a 64-bit processor");
     } while (0)
 
 FIO_INLINE uint64_t min_u64(uint64_t a, uint64_t b) { return a < b ? a : b; }
-FIO_INLINE uint16_t load_u16(const void *p) { uint16_t v; memcpy(&v, p, 2); return v; }
-FIO_INLINE uint32_t load_u32(const void *p) { uint32_t v; memcpy(&v, p, 4); return v; }
-FIO_INLINE uint64_t load_u64(const void *p) { uint64_t v; memcpy(&v, p, 8); return v; }
+FIO_INLINE uint16_t load_u16(const void *p)
+{
+    uint16_t v;
+    memcpy(&v, p, 2);
+    return v;
+}
+FIO_INLINE uint32_t load_u32(const void *p)
+{
+    uint32_t v;
+    memcpy(&v, p, 4);
+    return v;
+}
+FIO_INLINE uint64_t load_u64(const void *p)
+{
+    uint64_t v;
+    memcpy(&v, p, 8);
+    return v;
+}
 
 /* What an array takes of a batch's memory. Planning and placing must agree on it. */
 FIO_INLINE uint64_t fio_aligned(uint64_t nbytes)
@@ -37,9 +52,9 @@ FIO_INLINE uint64_t fio_aligned(uint64_t nbytes)
     return (nbytes + FIO_ALIGNMENT - 1) & -(uint64_t)FIO_ALIGNMENT;
 }
 
-FIO_INLINE bool fio_within(const fio_source *source, uint64_t offset, uint64_t nbytes)
+FIO_INLINE bool fio_within(const fio_file *file, uint64_t offset, uint64_t nbytes)
 {
-    return offset <= source->size && nbytes <= source->size - offset;
+    return offset <= file->size && nbytes <= file->size - offset;
 }
 
 /* False if a dimension is negative or the product is not below 2**63. */
@@ -53,7 +68,7 @@ FIO_INLINE bool fio_product(uint64_t unit, const int64_t *dims, uint32_t rank, u
     return !bad;
 }
 
-/* ---- Kernels: cpu.c picks one set. CRC kernels work on the register, without the inversions. */
+/* ---- kernels/: cpu.c picks one set. CRC kernels work on the register, without inversions. */
 
 typedef struct {
     uint32_t (*crc)(uint32_t state, const uint8_t *data, size_t nbytes);
@@ -74,32 +89,32 @@ bool fio_select_neon(fio_kernels *kernels);
 /* x to this power, modulo the CRC32C polynomial, bit-reflected. */
 uint32_t fio_crc_power(uint64_t exponent);
 
-/* ---- guard.c */
+/* ---- io/guard.c */
 
 /* Runs the function, and returns FIO_SHRUNK if it faults on a mapping. It is then abandoned where
  * it stands, so it must hold no lock and own no memory while it touches one. */
 fio_status fio_guarded(fio_status (*function)(void *), void *argument);
 void fio_guard_init(void);
 
-/* ---- descriptors.c */
+/* ---- io/descriptors.c */
 
 void fio_descriptors_init(void);
-void fio_descriptor_keep(fio_source *source, int fd);
-void fio_descriptor_forget(fio_source *source);
-fio_status fio_descriptor_borrow(fio_source *source, int *fd);
-void fio_descriptor_return(fio_source *source, int fd);
+void fio_descriptor_keep(fio_file *file, int fd);
+void fio_descriptor_forget(fio_file *file);
+fio_status fio_descriptor_borrow(fio_file *file, int *fd);
+void fio_descriptor_return(fio_file *file, int fd);
 
-/* ---- source.c. These run inside a guard, on ranges that are within the source. */
+/* ---- io/file.c. These run inside a guard, on ranges that are within the file. */
 
-fio_status fio_source_reopen(const fio_source *source, int *fd);
-fio_status fio_source_copy(fio_source *source, uint64_t offset, uint64_t nbytes, void *out);
+fio_status fio_file_reopen(const fio_file *file, int *fd);
+fio_status fio_file_copy(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
 /* A cut inside a mapping's last page reads as zeros with no signal. Call this after reading. */
-fio_status fio_source_intact(const fio_source *source);
+fio_status fio_file_intact(const fio_file *file);
 
-/* ---- hints.c: many reads in flight for a cold disk, and no system calls for a warm one. */
+/* ---- io/hints.c: many reads in flight for a cold disk, and no system calls for a warm one. */
 
 typedef struct {
-    fio_source *source;
+    fio_file *file;
     uint64_t start, end;
     bool wide;
 } fio_hints;
@@ -114,10 +129,10 @@ fio_reads fio_reads_since(fio_reads before);
 void fio_note_reads(size_t n_rows, bool hinted, fio_reads reads);
 bool fio_is_cold(void);
 fio_hints fio_hints_for(const fio_request *request);
-void fio_hint(fio_hints *hints, fio_source *source, uint64_t offset, uint64_t nbytes);
+void fio_hint(fio_hints *hints, fio_file *file, uint64_t offset, uint64_t nbytes);
 void fio_hints_flush(fio_hints *hints);
 
-/* ---- buffers.c */
+/* ---- batch/buffers.c */
 
 void fio_buffers_init(void);
 
@@ -148,16 +163,25 @@ FIO_INLINE void *fio_allocate(fio_request *request, size_t nbytes)
     return memory;
 }
 
-FIO_INLINE fio_span fio_span_at(fio_source *source, uint64_t offset, uint64_t nbytes,
+FIO_INLINE fio_span fio_span_at(fio_file *file, uint64_t offset, uint64_t nbytes,
                                 const int64_t *dims)
 {
-    return (fio_span){.data = source->map ? source->map + offset : NULL, .source = source,
-                      .offset = offset, .nbytes = nbytes, .dims = dims};
+    return (fio_span){.data = file->map ? file->map + offset : NULL,
+                      .file = file,
+                      .offset = offset,
+                      .nbytes = nbytes,
+                      .dims = dims};
 }
 
-FIO_INLINE const fio_span *fio_input_span(const fio_output *output, const fio_row *row)
+FIO_INLINE void fio_set_layout(fio_row *row, size_t which)
 {
-    return &row->spans[output->inputs[row->variant].slot];
+    row->layout = row->segment->layouts[which];
+    row->projection = row->shard->projections ? row->shard->projections[which] : NULL;
+}
+
+FIO_INLINE const fio_span *fio_input_span(const fio_row *row, size_t output)
+{
+    return &row->spans[row->bindings[output].field];
 }
 
 FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *span)
@@ -166,6 +190,8 @@ FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *spa
 }
 
 fio_status fio_locate(fio_request *request);
+fio_status fio_locate_in_table(fio_request *request, fio_row *row);
+fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
 fio_status fio_locate_frames(fio_request *request);
 fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
 fio_status fio_match_recipe(fio_request *request);

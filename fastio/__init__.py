@@ -6,7 +6,8 @@ The names in `__all__`, `fastio.torch` and `fastio.compat` are public. All else 
 import importlib as _importlib
 import typing as _typing
 
-from fastio._open import open
+from fastio import _old_names  # noqa: F401
+from fastio._reading.opening import open
 from fastio.collate import Pack, Pad, pad
 from fastio.dataset import Dataset, concat
 from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning

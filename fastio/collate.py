@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import numbers
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fastio._compile import compile_recipe
-from fastio._core import Recipe, Recipes, Request
-from fastio._dtypes import as_dtype
-from fastio._layout import Layout, Selection
-
-
-def _whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise ValueError(f"{name} must be a whole number, not {value!r}")
-    if not least <= operator.index(value) < 2**62:
-        raise ValueError(f"{name} must be at least {least} and below 2**62, not {value}")
-    return operator.index(value)
+from fastio._base.checks import whole
+from fastio._base.dtypes import as_dtype
+from fastio._batching.recipes import compile_recipe
+from fastio._core import Projection, Recipe, Recipes, Request
 
 
 def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
     """Check the options that both rules have, and put them in one spelling."""
     if rule.max_length is not None:
-        object.__setattr__(rule, "max_length", _whole("max_length", rule.max_length, 0))
+        object.__setattr__(
+            rule, "max_length", whole("max_length", rule.max_length, 0, of_rule=True)
+        )
     if rule.dtype is not None:
         object.__setattr__(rule, "dtype", as_dtype(rule.dtype))
     if not isinstance(rule.shift, numbers.Real) or not abs(rule.shift) < 2**64:
@@ -35,7 +28,7 @@ def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
     for name in (*extras, "source"):
         if not isinstance(getattr(rule, name), str | int | None):
             raise ValueError(f"{name} must be a name, not {getattr(rule, name)!r}")
-    # 0, 0.0 and -0.0 are equal, and NaN equals nothing, so the cache goes by spelling too.
+    # Recipes are cached by this key. It holds reprs, since 0 == -0.0 and NaN != NaN.
     key = [
         value if isinstance(value, np.dtype) else repr(value)
         for name, value in vars(rule).items()
@@ -70,14 +63,16 @@ class Pad:
     def __post_init__(self) -> None:
         if self.side not in ("left", "right"):
             raise ValueError(f"side must be 'left' or 'right', not {self.side!r}")
-        object.__setattr__(self, "multiple_of", _whole("multiple_of", self.multiple_of, 1))
+        object.__setattr__(
+            self, "multiple_of", whole("multiple_of", self.multiple_of, 1, of_rule=True)
+        )
         if isinstance(self.length, Iterable):
-            widths = tuple(sorted(_whole("length", width, 0) for width in self.length))
+            widths = tuple(sorted(whole("length", width, 0, of_rule=True) for width in self.length))
             if not widths:
                 raise ValueError("length must hold at least one width")
             object.__setattr__(self, "length", widths)
         elif self.length is not None:
-            object.__setattr__(self, "length", _whole("length", self.length, 0))
+            object.__setattr__(self, "length", whole("length", self.length, 0, of_rule=True))
         if self.length is not None and self.multiple_of != 1:
             raise ValueError("give length or multiple_of, not both")
         _settle(self, ("lengths", "mask"))
@@ -120,9 +115,7 @@ class Collation(Recipes):
     def __reduce__(self) -> tuple[Any, ...]:
         return collation, (self.rules,)
 
-    def compile(
-        self, variants: Sequence[tuple[Layout, Selection]], where: Callable[[int], str]
-    ) -> Recipe:
+    def compile(self, variants: Sequence[Projection], where: Callable[[int], str]) -> Recipe:
         return compile_recipe(self.rules, variants, where)
 
 

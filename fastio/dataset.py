@@ -4,45 +4,28 @@ from __future__ import annotations
 
 import functools
 import operator
-import threading
 import time
-from collections import UserList
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._core import Request, as_indices
-from fastio._layout import Hidden, Name
-from fastio._readers import Concat, Indices, Items, Mapped, Reader, Subset
-from fastio._stored import CLOSED
-from fastio.collate import Collation, Rules, collation
-from fastio.formats.base import LazySequence
+from fastio._base.layouts import Hidden, Name
+from fastio._base.sequences import LazySequence
+from fastio._core import as_indices
+from fastio._reading.concat import Concat
+from fastio._reading.items import Items
+from fastio._reading.mapped import Mapped
+from fastio._reading.numbering import Indices
+from fastio._reading.reader import Reader
+from fastio._reading.shard_set import CLOSED
+from fastio._reading.subclasses import is_inside_override, marking, respect_getitem
+from fastio._reading.subset import Subset
+from fastio._reading.unread import Records
+from fastio.collate import Rules, collation
 
 Self = TypeVar("Self", bound="Dataset")
-
-
-class _Overriding(threading.local):
-    """The datasets whose own `__getitem__` this thread is inside of. They see the plain records."""
-
-    datasets: tuple[int, ...] = ()
-
-
-_inside = _Overriding()
-
-
-def _marking(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def marked(self: Dataset, *args: Any, **kwargs: Any) -> Any:
-        before = _inside.datasets
-        _inside.datasets = (*before, id(self))
-        try:
-            return method(self, *args, **kwargs)
-        finally:
-            _inside.datasets = before
-
-    return marked
 
 
 def _explained(error: TypeError, index: Any) -> TypeError:
@@ -54,17 +37,6 @@ def _explained(error: TypeError, index: Any) -> TypeError:
     else:
         return error
     return TypeError(f"a dataset is indexed by one record number, not {index!r:.40}; {advice}")
-
-
-def respect_getitem(cls: Any) -> None:
-    """Turn `__getitems__` off in a class that overrides only `__getitem__`."""
-    # By the method order rather than the class's own body, which would miss a mixin's.
-    item, items = (
-        next(k for k, base in enumerate(cls.__mro__) if name in vars(base))
-        for name in ("__getitem__", "__getitems__")
-    )
-    if item < items:
-        cls.__getitems__ = None
 
 
 class Dataset:
@@ -93,7 +65,7 @@ class Dataset:
         for name in ("__getitem__", "__getitems__", "__len__"):
             method = getattr(cls, name)
             if method not in (None, getattr(Dataset, name)):
-                setattr(cls, name, _marking(method))
+                setattr(cls, name, marking(method))
 
     @property
     def _reader(self) -> Reader:
@@ -139,7 +111,7 @@ class Dataset:
                     raise
                 step = 1  # The sound records before a bad one come first.
                 continue
-            # Small records come many at a time. Time stands in for size, to bound the memory.
+            # Record sizes are unknown here, so a slow read is taken to mean large records.
             quick = reader.native and time.monotonic() - began < 0.002
             start, step = start + step, min(2 * step, 256) if quick else max(step // 2, 1)
             yield from records
@@ -249,46 +221,6 @@ class Dataset:
         return f"<{name}: {summary}>"
 
 
-class Records(UserList[Any]):
-    """A list of records that are read at the first look."""
-
-    def __init__(self, reader: Reader, indices: Indices) -> None:
-        self._reader = reader
-        self._indices = indices
-
-    def __getattr__(self, name: str) -> list[Any]:
-        if name != "data":
-            raise AttributeError(name)
-        self.data = self._reader.read(self._indices)
-        return self.data
-
-    # Code in the wild asks `isinstance(batch, list)`. UserList's slices and sums call this too.
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return list
-
-    def __len__(self) -> int:
-        return len(self.data) if "data" in vars(self) else len(self._indices)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.data)
-
-    def __copy__(self) -> list[Any]:  # type: ignore[override]
-        return list(self.data)
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return list, (self.data,)
-
-    def request(self, rules: Collation) -> Request:
-        """The batch. Once the records have been looked at they may have been changed, too."""
-        request = Request(len(self), rules)
-        if "data" in vars(self):
-            request.put(self.data)
-        else:
-            self._reader.fill(request, self._indices, None)
-        return request
-
-
 def over(reader: Reader, owner: bool = False) -> Dataset:
     dataset = Dataset.__new__(Dataset)
     dataset._begin(reader, owner)
@@ -298,7 +230,7 @@ def over(reader: Reader, owner: bool = False) -> Dataset:
 def reader_of(source: Any) -> Reader:
     """The reader that gives what `source[i]` does."""
     if isinstance(source, Dataset):
-        if source._overridden and id(source) not in _inside.datasets:
+        if source._overridden and not is_inside_override(source):
             return Items(source, source._reader)
         return source._reader
     if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")) or isinstance(

@@ -13,11 +13,21 @@ from typing import Any
 _JSON_STRING = r'"(?:[^"\\\n]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
 _PLACE = rf"(?m)^\(path=(null|{_JSON_STRING}), index=(null|0|[1-9][0-9]*)\)$"
 
-REPLACED = "the file was replaced or changed after it was opened"
-
 
 class FastioError(Exception):
-    """The base of the errors about a file's content."""
+    """The base of the errors about a file's content.
+
+    `path` is the file and `index` the record's number in that file; either may be None.
+    """
+
+    path: str | None = None
+    index: int | None = None
+    _cause: str | None = None
+
+    @property
+    def cause(self) -> str:
+        """What is wrong, without the file and the record."""
+        return Exception.__str__(self) if self._cause is None else self._cause
 
 
 class FormatError(FastioError, ValueError):
@@ -25,10 +35,7 @@ class FormatError(FastioError, ValueError):
 
 
 class CorruptDataError(FastioError, ValueError):
-    """The file is damaged, cut short or missing a part.
-
-    `path` is the file and `index` the record's number in that file; either may be None.
-    """
+    """The file is damaged, cut short or missing a part."""
 
     def __init__(
         self, message: str, path: str | os.PathLike[str] | None = None, index: int | None = None
@@ -53,20 +60,3 @@ class CorruptDataError(FastioError, ValueError):
 
 class IncompleteFileWarning(UserWarning):
     """The file's saver is still running, or never closed it cleanly."""
-
-
-def place(path: str | None, index: int | None = None) -> str:
-    """How a message names a file, a record, or both."""
-    if index is None:
-        return str(path)
-    return f"record {index}" if path is None else f"{path}, record {index}"
-
-
-def corrupt(path: str, cause: str, index: int | None = None) -> CorruptDataError:
-    """A CorruptDataError whose message names the file, the record and the cause."""
-    index = None if index is None else int(index)
-    return CorruptDataError(f"{place(path, index)}: {cause}", path, index)
-
-
-def replaced(path: str) -> CorruptDataError:
-    return corrupt(path, REPLACED)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, Literal
 
-from fastio._epochs import Cursor, whole
-from fastio._extras import require
-from fastio._orders import choose_order
-from fastio._prefetch import prefetch as read_ahead
-from fastio._ranks import Ranks, find_rank
+from fastio._base.checks import whole
+from fastio._base.extras import require
+from fastio._loading.epochs import Cursor
+from fastio._loading.orders import choose_order
+from fastio._loading.prefetch import prefetch as read_ahead
+from fastio._loading.ranks import Ranks, find_rank
 from fastio.collate import collation
 from fastio.dataset import reader_of
 
@@ -74,7 +75,7 @@ class Loader:
         if self._tensors:
             require("torch", "Loader(output='torch')" if device is None else "Loader(device=...)")
         if device is not None:
-            from fastio._devices import checked_device
+            from fastio._loading.devices import checked_device
 
             checked = checked_device(device)
             self._device = None if checked.type == "cpu" else checked
@@ -112,11 +113,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been handed over; the same on every rank."""
-        return self._cursor().state(self._identity(), self._order.layout)
+        return self._cursor().state(self._identity(), self._order.settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`, with its seed."""
-        self._cursor().load(state, self._identity(), self._order.layout, self._order.end())
+        self._cursor().load(state, self._identity(), self._order.settings, self._order.end())
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -148,7 +149,7 @@ class Loader:
         if not self._tensors:
             return (None if transform is None else lambda request: transform(request.batch())), None
 
-        from fastio._tensors import adopt, to_tensors
+        from fastio._loading.tensors import adopt, to_tensors
 
         def on_host(request: Any, allocate: Any = None) -> Any:
             batch = to_tensors(request.batch(allocate))
@@ -157,7 +158,7 @@ class Loader:
         if self._device is None:
             return (None, to_tensors) if transform is None else (on_host, None)
 
-        from fastio._devices import copier_for
+        from fastio._loading.devices import copier_for
 
         copier = copier_for(self._device)
 

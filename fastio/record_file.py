@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastio._core import Catalog, Request, Source, as_indices
-from fastio.errors import corrupt, replaced
-from fastio.formats.base import ByteRanges
+from fastio._base.failures import corrupt, replaced
+from fastio._core import Catalog, Request, as_indices
+from fastio._formats.ranges import ByteRanges
+from fastio._storage.local import source_of
 
 
 def _column(name: str, values: ArrayLike) -> NDArray[np.int64]:
@@ -40,12 +41,12 @@ class RecordFile:
         self._offsets, self._sizes = _column("offsets", offsets), _column("sizes", sizes)
         if len(self._offsets) != len(self._sizes):
             raise ValueError(f"there are {len(self._offsets)} offsets but {len(self._sizes)} sizes")
-        source = Source(os.fspath(path), io)
-        self._path, self._identity = source.path, (source.size, source.mtime_ns)
-        for k in np.flatnonzero(self._sizes > source.size - self._offsets)[:1]:
+        file = source_of(path).open(io)
+        self._path, self._identity = file.name, file.identity
+        for k in np.flatnonzero(self._sizes > file.size - self._offsets)[:1]:
             place = f"its {self._sizes[k]:,} bytes at {self._offsets[k]:,}"
-            raise corrupt(source.path, f"{place} run past the file's end, at {source.size:,}", k)
-        self._catalog: Catalog | None = ByteRanges(source, self._offsets, self._sizes).catalog
+            raise corrupt(file.name, f"{place} run past the file's end, at {file.size:,}", k)
+        self._catalog: Catalog | None = ByteRanges(file, self._offsets, self._sizes).catalog
         self._closed = False
 
     def __len__(self) -> int:
@@ -66,10 +67,10 @@ class RecordFile:
         if self._closed:
             raise ValueError(f"{self._path} is closed")
         if catalog is None:
-            source = Source(self._path, self._io)
-            if (source.size, source.mtime_ns) != self._identity:
+            file = source_of(self._path).open(self._io)
+            if file.identity != self._identity:
                 raise replaced(self._path)
-            catalog = self._catalog = ByteRanges(source, self._offsets, self._sizes).catalog
+            catalog = self._catalog = ByteRanges(file, self._offsets, self._sizes).catalog
         return catalog
 
     def close(self) -> None:

@@ -14,16 +14,18 @@ from numbers import Integral
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from fastio._base.checks import whole
+from fastio._base.pickling import renaming
 from fastio._core import permute
-from fastio._epochs import Cursor, Pass, saved_integer, shuffle_key, whole
+from fastio._loading.epochs import Cursor, Pass, saved_integer, shuffle_key
+from fastio._reading.numbering import Indices
 from fastio.dataset import Dataset
 
 __all__ = ["BucketSampler", "ChunkSampler"]
 
 Item = TypeVar("Item")
-Indices = NDArray[np.int64]
 
 _BLOCK = 4096  # indices computed at once
 _SPREAD = 32  # a pool's lengths lie within one part in this many of its longest
@@ -33,13 +35,15 @@ _LEAST_TRADED = 8  # by each of two batches, so that a deal hardly ever comes tw
 class _Sampler(ABC, Generic[Item]):
     """Epochs and states, as the loader has them."""
 
-    def __init__(self, seed: int, identity: dict[str, Any], layout: dict[str, Any]) -> None:
+    def __init__(self, seed: int, identity: dict[str, Any], settings: dict[str, Any]) -> None:
         self._cursor = Cursor(seed)
         self._identity = identity
-        self._layout = layout
+        self._settings = settings
         # How often set_epoch was called, and with what. A Loader counts its own epochs, so that
         # several can share a sampler, and watches this to follow the calls.
         self._asked = (0, 0)
+
+    __setstate__ = renaming(_layout="_settings")
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -66,11 +70,11 @@ class _Sampler(ABC, Generic[Item]):
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been yielded."""
-        return self._cursor.state(self._identity, self._layout)
+        return self._cursor.state(self._identity, self._settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`, with its seed."""
-        self._cursor.load(state, self._identity, self._layout, len(self))
+        self._cursor.load(state, self._identity, self._settings, len(self))
 
 
 class _SamplerIterator(Generic[Item]):

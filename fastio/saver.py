@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.layouts import Layout
 from fastio._core import Gate, encode_object
-from fastio._fio.part_writer import PartWriter
-from fastio._fio.structs import CLOSED
-from fastio._fio.writer import FileWriter, Settings, open_file
-from fastio._layout import Layout
+from fastio._formats.fio.part_writer import PartWriter
+from fastio._formats.fio.structs import CLOSED
+from fastio._formats.fio.writer import FileWriter, Settings, open_file
 
 _Writer = FileWriter | PartWriter
 

@@ -8,13 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perf import arrays, classic, command, report, scale, training
+from perf import arrays, classic, command, mixed, report, scale, training
 from perf.bench import Bench
 
 SUITES = {
     "tokens": arrays.tokens,
     "images": arrays.images,
     "variants": arrays.variants,
+    "lists": mixed.empty_lists,
+    "concat": mixed.concat,
     "bucketing": arrays.bucketing,
     "writing": arrays.writing,
     "workers": training.workers,

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._fio import writer
+from fastio._formats.fio import writer
 from tests.oracles import PlainFio, assert_same
 from tests.samples import DTYPES, VALUES, random_array, random_record, tokens
 

@@ -1,8 +1,6 @@
 """Stored bytes to Python values, and back where a classic writer needs it.
 
-A decoder does not know where its bytes came from. It raises `CorruptDataError` for damage and
-`FormatError` for what it refuses, with the cause alone, and its caller adds the file and the
-record with `placed`.
+A decoder does not know where its bytes came from, so its errors have a cause but no file.
 """
 
 from __future__ import annotations
@@ -13,20 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.errors import CorruptDataError, FastioError, FormatError, corrupt, place
-
-
-def cause_of(error: FastioError) -> str:
-    """The message as it was given. In a DataLoader worker, `str` adds a line to it."""
-    return Exception.__str__(error)
-
-
-def placed(error: FastioError, path: str, index: int | None = None) -> FastioError:
-    """`error` again, with the file and the record in front of its cause."""
-    cause = cause_of(error)
-    if isinstance(error, CorruptDataError):
-        return error if error.path is not None else corrupt(path, cause, index)
-    return error if cause.startswith(path) else FormatError(f"{place(path, index)}: {cause}")
+from fastio._base.failures import placed
+from fastio.errors import FastioError
 
 
 def decode_all(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._limits import DEPTH, FIELDS, MAX_RANK
+from fastio._base.limits import DEPTH, FIELDS, MAX_RANK
 from fastio.errors import FormatError
 
 # np.dtype also takes a small language of commas and brackets, which no writer stores.

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.limits import DEPTH, FIELDS, UNPACKED_BYTES
 from fastio._codecs.arrays import checked_shape, from_bytes, plain_dtype, scalar_from_bytes
-from fastio._limits import DEPTH, FIELDS, UNPACKED_BYTES
 from fastio.errors import FormatError
 
 _ALIGNED_STRUCT = 0x80  # in a dtype's flags

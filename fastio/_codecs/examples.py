@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastio._extras import require
+from fastio._base.extras import require
 from fastio.errors import CorruptDataError
 
 # Fields are numbered from 1 in this order; "*" marks a repeated one. The maps are declared as

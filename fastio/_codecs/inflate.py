@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fastio._extras import require
-from fastio._limits import UNPACKED_BYTES
+from fastio._base.extras import require
+from fastio._base.limits import UNPACKED_BYTES
 from fastio.errors import CorruptDataError, FormatError
 
 GZIP_MAGIC = b"\x1f\x8b\x08"  # with the one compression method there is
 
 _MAX_RATIO = 1032  # the most that deflate can give for a byte
-_PART_NBYTES = 2**16  # of input, for one call
-_PIECE_NBYTES = 2**20  # of output
+_PIECE_NBYTES = 2**20
+_INPUT_NBYTES = 2**12  # for one call, which bounds what it can give
 
 
 @functools.cache
@@ -40,10 +41,10 @@ def is_usual_gzip_header(head: bytes) -> bool:
 
 def gzip(data: bytes) -> bytes:
     """One gzip member with no time stamp, so that equal data gives equal bytes."""
-    import zlib  # isal packs faster but less tightly, and a data set is written once
+    import zlib  # isal compresses faster but less tightly, and a data set is written once
 
-    packer = zlib.compressobj(wbits=31)
-    return packer.compress(data) + packer.flush()
+    compressor = zlib.compressobj(wbits=31)
+    return compressor.compress(data) + compressor.flush()
 
 
 def gunzip(data: bytes, max_length: int | None = None) -> bytes:
@@ -53,23 +54,40 @@ def gunzip(data: bytes, max_length: int | None = None) -> bytes:
     wanted = max_length is None or hint <= max_length
     if wanted and hint <= _MAX_RATIO * len(data) and hint <= UNPACKED_BYTES.get():
         isal = _isal()
-        unpacker = isal.IgzipDecompressor(isal.DECOMP_GZIP)
+        decompressor = isal.IgzipDecompressor(isal.DECOMP_GZIP)
         try:
-            unpacked: bytes = unpacker.decompress(data, hint + 1)
+            unpacked: bytes = decompressor.decompress(data, hint + 1)
         except isal.IsalError:
             pass
         else:
-            if unpacker.eof and not unpacker.unused_data:
+            if decompressor.eof and not decompressor.unused_data:
                 return unpacked
-    return b"".join(within_limit(stream([data], "gzip", max_length)))
+    if not data and max_length != 0:
+        raise CorruptDataError("the gzip stream is cut short")
+    return b"".join(within_limit(stream(io.BytesIO(data), "gzip", max_length)))
+
+
+def unzlib(data: bytes, most: int) -> bytes | None:
+    """What a zlib stream holds, or None if it does not end within `most` bytes."""
+    isal = _isal()
+    decompressor = isal.IgzipDecompressor(isal.DECOMP_ZLIB)
+    try:
+        contents: bytes = decompressor.decompress(data, most)
+    except isal.IsalError as error:
+        raise CorruptDataError(f"its gzip data is damaged ({error})") from error
+    return contents if decompressor.eof else None
 
 
 def peek(head: bytes, wrapper: str, nbytes: int) -> bytes:
     """As much of a stream's first `nbytes` as its `head` gives, for telling formats apart."""
+    isal = _isal()
+    flag = isal.DECOMP_GZIP if wrapper == "gzip" else isal.DECOMP_ZLIB
     found = b""
-    with contextlib.suppress(CorruptDataError):
-        for piece in stream([head], wrapper, nbytes):
-            found += piece
+    with contextlib.suppress(isal.IsalError):
+        while head and len(found) < nbytes:
+            member = isal.IgzipDecompressor(flag)
+            found += member.decompress(head, nbytes - len(found))
+            head = member.unused_data.lstrip(b"\0")
     return found
 
 
@@ -83,62 +101,36 @@ def within_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield piece
 
 
-def stream(
-    chunks: Iterable[bytes], wrapper: str = "gzip", max_length: int | None = None
-) -> Iterator[bytes]:
-    """Unpack `chunks` piece by piece, as far as `max_length`. Several members are one stream."""
-    isal = _isal()
-    flag = isal.DECOMP_GZIP if wrapper == "gzip" else isal.DECOMP_ZLIB
-    left = 2**63 if max_length is None else max_length
-    feed = _Feed(chunks)
-    while True:
-        unpacker = isal.IgzipDecompressor(flag)
-        starved = True
-        while not unpacker.eof:
-            if not left:
-                return
-            # With its input used up, isal may still hold output, so ask before calling it cut.
-            data = feed.take() if unpacker.needs_input else b""
-            if starved and unpacker.needs_input and not data:
-                raise CorruptDataError(f"the {wrapper} stream is cut short")
-            try:
-                piece = unpacker.decompress(data, min(left, _PIECE_NBYTES))
-            except isal.IsalError as error:
-                raise CorruptDataError(f"the {wrapper} stream is damaged ({error})") from error
-            starved = not piece
-            left -= len(piece)
-            if piece:
-                yield piece
-        if not left or not feed.next_member(unpacker.unused_data):
+def stream(stored: Any, wrapper: str = "gzip", max_length: int | None = None) -> Iterator[bytes]:
+    """A binary stream's contents piece by piece, as far as `max_length`. Members are joined."""
+    from isal import igzip
+
+    try:
+        if wrapper == "zlib":
+            yield from _zlib_pieces(stored)
             return
+        left = 2**63 if max_length is None else max_length
+        with igzip.IGzipFile(fileobj=stored, mode="rb") as contents:
+            while left and (piece := contents.read1(min(left, _PIECE_NBYTES))):
+                left -= len(piece)
+                yield piece
+    except EOFError:
+        raise CorruptDataError(f"the {wrapper} stream is cut short") from None
+    except (igzip.BadGzipFile, _isal().IsalError) as error:
+        raise CorruptDataError(f"the {wrapper} stream is damaged ({error})") from error
 
 
-class _Feed:
-    """Input in small parts: isal copies what it does not use, at the end of every member."""
+def _zlib_pieces(stored: Any) -> Iterator[bytes]:
+    """isal has a file reader for gzip alone."""
+    from isal import isal_zlib
 
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._parts = (
-            chunk[at : at + _PART_NBYTES]
-            for chunk in chunks
-            for at in range(0, len(chunk), _PART_NBYTES)
-        )
-        self._held = b""
-        self._hold(b"")
-
-    def take(self) -> bytes:
-        held, self._held = self._held, b""
-        return held or next(self._parts, b"")
-
-    def next_member(self, unused: bytes) -> bool:
-        """Pass the zeros that tapes and block devices pad with, and say whether more follows."""
-        while not (unused := unused.lstrip(b"\0")):
-            if not (unused := next(self._parts, b"")):
-                return False
-        self._hold(unused)
-        return True
-
-    def _hold(self, held: bytes) -> None:
-        # isal misreads a header that reaches it in parts, so have enough in hand for a whole one.
-        while len(held) < 4096 and (part := next(self._parts, b"")):
-            held += part
-        self._held = held
+    decompressor, data = isal_zlib.decompressobj(), b""
+    while data := data or stored.read(_INPUT_NBYTES):
+        if decompressor.eof:  # Zeros may pad a stream, and another may follow it.
+            if not (data := data.lstrip(b"\0")):
+                continue
+            decompressor = isal_zlib.decompressobj()
+        yield decompressor.decompress(data)
+        data = decompressor.unused_data
+    if not decompressor.eof:
+        raise EOFError

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fastio._codecs import inflate
-from fastio._extras import require
-from fastio._limits import DEPTH
+from fastio._base.extras import require
+from fastio._base.limits import DEPTH
+from fastio._codecs import inflate, lines
 from fastio.errors import CorruptDataError, FormatError
 
 # Both parsers recurse on the C stack, and only Python's recursion limit stops them.
@@ -27,7 +27,7 @@ def _fast_parser() -> tuple[Callable[[bytes], Any], tuple[type[Exception], ...]]
 
 
 def loads(data: bytes) -> Any:
-    """What `json.loads` gives for `data`."""
+    """What `json.loads` gives for UTF-8, or for UTF-16 with a byte-order mark."""
     if len(data) > _SAFE_RECURSION and sys.getrecursionlimit() > _SAFE_RECURSION:
         _check_depth(data)
     decode, refusals = _fast_parser()
@@ -35,7 +35,7 @@ def loads(data: bytes) -> Any:
         try:
             return decode(data)
         except refusals:  # NaN, Infinity, a lone surrogate, a byte-order mark; or real damage
-            return json.loads(data)
+            return json.loads(_text(data))
     except RecursionError:
         raise FormatError("the JSON is nested deeper than Python's recursion limit") from None
     except json.JSONDecodeError as error:
@@ -44,8 +44,13 @@ def loads(data: bytes) -> Any:
         raise CorruptDataError(f"bad JSON: {error}") from error
 
 
+def _text(data: bytes, errors: str = "surrogatepass") -> str:
+    """Given bytes, `json` would guess at their encoding, and take b"7\\0" for 7 in UTF-16."""
+    return data.decode("utf-16" if lines.is_utf16(data) else "utf-8-sig", errors)
+
+
 def _check_depth(data: bytes) -> None:
-    text = data.decode(json.detect_encoding(data), "replace").encode()
+    text = _text(data, "replace").encode()
     outside_strings = b"".join(re.sub(rb"\\.", b"", text).split(b'"')[::2])
     codes = np.frombuffer(outside_strings, np.uint8) | 0x20  # which makes [ and ] into { and }
     steps = np.where(codes[(codes == ord("{")) | (codes == ord("}"))] == ord("{"), 1, -1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._limits import UNPACKED_BYTES
+from fastio._base.limits import UNPACKED_BYTES
 from fastio.errors import CorruptDataError, FormatError
 
 Read = Callable[[int, int], bytes]  # an offset and a size

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.extras import require
 from fastio._codecs import pickles
 from fastio._codecs.arrays import described_dtype, from_bytes, scalar_from_bytes
-from fastio._extras import require
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 _SMALL_NBYTES = 1024
@@ -28,14 +28,14 @@ def loads(data: bytes, allow_pickle: bool = False) -> Any:
     try:
         if len(data) > _SMALL_NBYTES:
             # msgpack allocates for a list's length at every level, before it has seen the items.
-            _skip(data)
+            _check_structure(data)
         try:
             return msgpack.unpackb(data, object_hook=revive, strict_map_key=False)
         except UnicodeDecodeError:
             return _load_untyped(data, revive)
     except FastioError:
         raise
-    except msgpack.StackError:
+    except (msgpack.StackError, RecursionError):
         raise FormatError("the msgpack value is nested too deeply") from None
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         cause = str(error)[:200] or type(error).__name__
@@ -47,30 +47,20 @@ def is_msgpack(data: bytes) -> bool:
     if len(data) == 1 and 0x20 <= data[0] < 0x7F:
         return False  # as msgpack, the label b"7" would silently become 55
     try:
-        msgpack = _msgpack()
-    except ModuleNotFoundError:
-        return _is_msgpack_to_msgspec(data)  # so that raw values never ask for the extra
-    try:
-        return _skip(data) == len(data)
-    except (ValueError, msgpack.UnpackException):
-        return False
-
-
-def _is_msgpack_to_msgspec(data: bytes) -> bool:
-    import msgspec
-
-    try:
-        msgspec.msgpack.decode(data, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
+        _check_structure(data)
+    except (ValueError, RecursionError):
         return False
     return True
 
 
-def _skip(data: bytes) -> int:
-    unpacker = _msgpack().Unpacker(max_buffer_size=len(data))
-    unpacker.feed(data)
-    unpacker.skip()
-    return int(unpacker.tell())
+def _check_structure(data: bytes) -> None:
+    """With msgspec, which builds no value for this, and is there without the extra."""
+    import msgspec
+
+    try:
+        msgspec.msgpack.decode(data, type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
 
 
 def _load_untyped(data: bytes, revive: Any) -> Any:

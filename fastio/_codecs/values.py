@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from fastio._codecs import cause_of, examples, msgpack_values, pickles
+from fastio._codecs import examples, msgpack_values, pickles
 from fastio.errors import CorruptDataError, FormatError
 
 Decoder = Callable[[bytes], Any]
@@ -63,7 +63,7 @@ def decoder(codec: str | Decoder, allow_pickle: bool, guessed: bool = False) -> 
         except CorruptDataError as error:
             _refuse_pyarrow(data)
             if guessed:
-                raise CorruptDataError(f"{cause_of(error)}{advice}") from error
+                raise CorruptDataError(f"{error.cause}{advice}") from error
             raise
 
     return decode

@@ -18,11 +18,11 @@ cdef dict _MISFITS = {
 
 cdef file_error(fio_status status, int error, path, index, str detail=""):
     if status == FIO_OS_ERROR:
-        return OSError(error, os.strerror(error), path)
+        return OSError(error, os.strerror(error) + detail, path)
     if status == FIO_NO_MEMORY:
         return MemoryError()
     if status == FIO_NOT_A_FILE:
-        return FormatError(f"{path}: not a regular file")
+        return unsupported(path, "not a regular file")
     return corrupt(path or "an array in memory", _DAMAGE[status] + detail, index)
 
 
@@ -33,18 +33,20 @@ cdef request_error(Request request):
         return MemoryError()
     if problem.status < FIO_SHAPES_DIFFER:
         path, number = request.origin(problem.row)
-        detail = ""
-        if row.layout != NULL and problem.slot < row.layout.n_fields:
-            if row.segment == NULL and isinstance(request.values[problem.row][problem.slot], Span):
-                path = request.values[problem.row][problem.slot].source.path
+        file, detail = None if row.segment == NULL else (<Segment>row.segment.owner).file, ""
+        if row.layout != NULL and problem.field < row.layout.n_fields:
+            if row.segment == NULL and isinstance(request.values[problem.row][problem.field], Span):
+                file = request.values[problem.row][problem.field].file
             elif problem.status == FIO_BAD_CHECKSUM:
-                detail = f" ({field_label(packing_at(row).names[problem.slot])})"
-        return file_error(problem.status, problem.error, path, number, detail)
+                detail = f" ({field_label(layout_at(row).names[problem.field])})"
+        if file is None:
+            return file_error(problem.status, problem.error, path, number, detail)
+        return (<File>file).error(problem.status, problem.error, number, detail)
 
     output = (<Recipe>request.c.recipe.owner).outputs[problem.output]
     subject = f"{request.where(problem.row)}: field {output.source!r}"
     if problem.status == FIO_TOO_LARGE:
-        return ValueError(_limits.BATCH_BYTES.refusal(f"{subject} makes a batch that"))
+        return ValueError(limits.BATCH_BYTES.refusal(f"{subject} makes a batch that"))
     return ValueError(subject + " " + _MISFITS[problem.status].format(
         output=output,
         widest=max(output.widths, default=0),

@@ -1,22 +1,22 @@
-# The parts of csrc/fastio.h that the binding uses. The header says what they mean.
+# The fields of csrc/fastio.h that the binding uses. The header says what they mean.
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "fastio.h" nogil:
     enum:
         FIO_MAX_RANK, FIO_ALIGNMENT, FIO_MAX_VARINT_NBYTES
         FIO_FRAME_FIXED_NBYTES, FIO_FRAME_MAX_HEADER_NBYTES, FIO_FRAME_INLINE_SCHEMA
-        FIO_FRAME_PACKED, FIO_SPAN_CHECK, FIO_SPAN_PACKED
+        FIO_FRAME_COMPRESSED, FIO_SPAN_CHECK, FIO_SPAN_COMPRESSED
         FIO_VALUES, FIO_LENGTHS, FIO_MASK, FIO_OFFSETS, FIO_POSITIONS, FIO_N_ARRAYS
 
     ctypedef enum fio_status:
-        FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_UNPACK, FIO_NEEDS_MEMORY
+        FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_DECOMPRESS, FIO_NEEDS_MEMORY
         FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
         FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
         FIO_SHAPES_DIFFER, FIO_TOO_LONG, FIO_UNFIT_VALUE, FIO_TOO_LARGE, FIO_OFFSETS_OVERFLOW
     ctypedef enum fio_io:
         FIO_IO_AUTO, FIO_IO_MMAP, FIO_IO_PREAD
     ctypedef enum fio_locator:
-        FIO_FRAMES, FIO_TABLE, FIO_STRIDE
+        FIO_FRAMES, FIO_TABLE, FIO_COLUMNS
     ctypedef enum fio_mode:
         FIO_PAD, FIO_PACK, FIO_LOAD
     ctypedef enum fio_type:
@@ -30,16 +30,16 @@ cdef extern from "fastio.h" nogil:
     void *fio_buffer_acquire(size_t nbytes)
     void fio_buffer_release(void *buffer)
 
-    ctypedef struct fio_source:
+    ctypedef struct fio_file:
         const uint8_t *map
         uint64_t size
         int64_t mtime_ns
-    fio_status fio_source_open(fio_source *source, const char *path, fio_io io, bint growing)
-    fio_status fio_source_narrow(fio_source *source, uint64_t size)
-    fio_status fio_source_read(fio_source *source, uint64_t offset, uint64_t nbytes, void *out)
-    void fio_source_close(fio_source *source)
+    fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bint growing)
+    fio_status fio_file_narrow(fio_file *file, uint64_t size)
+    fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out)
+    void fio_file_close(fio_file *file)
     void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes)
-    fio_status fio_scan_tfrecord(fio_source *source, uint64_t *position, size_t capacity,
+    fio_status fio_scan_tfrecord(fio_file *file, uint64_t *position, size_t capacity,
                                  int64_t *offsets, int64_t *sizes, uint32_t *checksums,
                                  size_t *count)
 
@@ -50,34 +50,69 @@ cdef extern from "fastio.h" nogil:
         const fio_field *fields
         uint32_t n_fields, n_dims
         void *owner
-    ctypedef struct fio_packed_field:
-        const int64_t *offsets
-        const int64_t *sizes
-    ctypedef struct fio_segment:
-        fio_locator locator
-        fio_source *source
-        const fio_layout **layouts
-        size_t n_layouts
+    ctypedef struct fio_table:
         const int64_t *offsets
         const int64_t *dims
         const int64_t *which
         const int64_t *dims_starts
         const uint32_t *checksums
-        const fio_packed_field *packed
-        const int64_t *extents
-        const int64_t *numbers
+    ctypedef struct fio_column:
+        const int64_t *dims
+        uint64_t block_rows
+        const int64_t *block_offsets
+        const int64_t *block_sizes
+    ctypedef struct fio_frames:
         uint64_t indexed
+        const int64_t *extents
+        const int64_t *tail
+        const int64_t *numbers
         uint32_t salt
+    ctypedef struct fio_segment:
+        fio_locator locator
+        fio_file *file
+        const fio_layout **layouts
+        size_t n_layouts
+        fio_frames frames
+        fio_table table
+        const fio_column *columns
+        void *owner
+    ctypedef struct fio_projection:
+        const void **traits
+        const uint32_t *fields
+        uint32_t n_selected
+        void *owner
+    ctypedef struct fio_shard:
+        const fio_segment *segment
+        const fio_projection **projections
+        bint verify
         void *owner
     ctypedef struct fio_catalog:
-        const fio_segment **segments
+        const fio_shard *shards
         const int64_t *starts
-        size_t n_segments
-        bint verify
-    ctypedef struct fio_index_slot:
+        size_t n_shards
+    ctypedef struct fio_span:
+        const uint8_t *data
+        fio_file *file
+        uint64_t offset, nbytes
+        const int64_t *dims
+        uint8_t *destination
+        uint32_t crc, flags
+
+    ctypedef struct fio_index_entry:
         uint64_t extent, place, capacity
-    fio_index_slot fio_index_slot_of(uint64_t number)
+    fio_index_entry fio_index_entry_of(uint64_t number)
     uint8_t *fio_put_varint(uint8_t *out, uint64_t value)
+    const uint8_t *fio_get_varint(const uint8_t *at, const uint8_t *end, int64_t *out)
+    ctypedef struct fio_frame_header:
+        uint32_t nbytes, schema
+        uint8_t flags
+        const uint8_t *text
+        uint32_t text_nbytes
+        const uint8_t *entries
+    fio_status fio_parse_frame_header(const uint8_t *frame, uint64_t nbytes,
+                                      fio_frame_header *header)
+    fio_status fio_parse_frame_fields(const uint8_t *frame, uint64_t nbytes,
+                                      const fio_layout *layout, fio_span *spans, int64_t *dims)
     void fio_seal_frame(uint8_t *header, uint32_t header_nbytes, uint32_t salt, uint64_t number)
     fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
                               uint64_t *number, uint64_t n_numbers)
@@ -90,12 +125,11 @@ cdef extern from "fastio.h" nogil:
         uint64_t low, high, shift
         double real_low, real_high, real_shift
     ctypedef struct fio_input:
-        uint32_t slot
         uint64_t item_nbytes
         fio_conversion conversion
     ctypedef struct fio_output:
         fio_mode mode
-        uint32_t rank
+        uint32_t selected, rank
         uint64_t item_nbytes
         const fio_input *inputs
         bint wanted[FIO_N_ARRAYS]
@@ -105,32 +139,28 @@ cdef extern from "fastio.h" nogil:
         size_t n_widths
         const uint8_t *fill
         const uint8_t *first
-    ctypedef struct fio_variant:
-        const fio_layout *layout
-        const void *selection
+    ctypedef struct fio_trait_set:
+        const void **traits
+        uint32_t count, n_required
     ctypedef struct fio_recipe:
-        const fio_variant *variants
-        size_t n_variants
+        const fio_trait_set *accepted
+        size_t n_accepted
         const fio_output *outputs
         size_t n_outputs
         void *owner
 
-    ctypedef struct fio_span:
-        const uint8_t *data
-        fio_source *source
-        uint64_t offset, nbytes
-        const int64_t *dims
-        uint8_t *destination
-        uint32_t crc, flags
+    ctypedef struct fio_binding:
+        uint32_t field
     ctypedef struct fio_row:
         const fio_layout *layout
-        const void *selection
+        const fio_projection *projection
         fio_span *spans
+        const fio_shard *shard
         const fio_segment *segment
         uint64_t number, offset, end
-        const uint8_t *header
+        const fio_frame_header *header
+        const fio_binding *bindings
         uint32_t variant
-        bint verify
     ctypedef struct fio_array:
         uint8_t *data
         uint64_t nbytes
@@ -141,7 +171,7 @@ cdef extern from "fastio.h" nogil:
         fio_status status
         int error
         size_t row, output
-        uint32_t slot
+        uint32_t field
     ctypedef struct fio_request:
         const fio_recipe **known
         size_t n_known
@@ -150,19 +180,22 @@ cdef extern from "fastio.h" nogil:
         bint own_memory
         fio_row *rows
         size_t n_rows
-        fio_variant *variants
+        const fio_projection **variants
         size_t n_variants
+        const fio_trait_set *found
+        size_t n_found
         fio_result *results
         uint64_t total_nbytes
         fio_problem problem
-        bint packed
+        bint compressed
     fio_status fio_request_init(fio_request *request, size_t n_rows)
     void fio_request_free(fio_request *request)
     void *fio_request_allocate(fio_request *request, size_t nbytes)
     void fio_request_add(fio_request *request, const fio_catalog *catalog, const int64_t *indices,
-                         const int64_t *rows, size_t count, const void *selection)
+                         const int64_t *rows, size_t count)
     fio_status fio_request_locate(fio_request *request)
-    fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout)
+    fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout,
+                                   const fio_projection *projection)
     fio_status fio_request_fetch(fio_request *request)
     fio_status fio_request_check(fio_request *request)
     fio_status fio_request_run(fio_request *request)

@@ -100,3 +100,12 @@ cdef void *zeroed(list owners, size_t nbytes) except NULL:
     cdef Buffer buffer = Buffer.__new__(Buffer)
     owners.append(buffer)
     return memset(buffer.reserve(nbytes), 0, nbytes)
+
+
+cdef const void **addresses(list owners, objects) except NULL:
+    """The objects' addresses. `owners` keeps the objects, so that no address is used again."""
+    cdef const void **table = <const void **>zeroed(owners, len(objects) * sizeof(void *))
+    owners.append(objects)
+    for k, item in enumerate(objects):
+        table[k] = <void *>item
+    return table

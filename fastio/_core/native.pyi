@@ -1,10 +1,10 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastio._layout import Hidden, Layout, Name, Selection
+from fastio._base.layouts import Hidden, Layout, Name, Selection
 
 def instruction_set() -> str:
     """The vector code in use: "avx512", "avx2", "neon" or "portable"."""
@@ -24,18 +24,21 @@ def start_writeback(fd: int, offset: int, nbytes: int) -> None:
 def encode_object(value: Any) -> bytes: ...
 def decode_object(data: bytes) -> Any: ...
 
-class Source:
+class File:
     """A regular file, read by mmap or pread. Safe across threads and fork.
 
     It holds no descriptor of its own, and is released when the last reference goes.
-    `growing` allows the file's size and time to change while it is open.
+    `growing` allows the file's size and time to change while it is open. Errors give its `name`:
+    the path, or for a copy in the cache the user's file that it is a `copy_of`.
     """
 
-    path: str
+    name: str
     size: int
-    mtime_ns: int
+    identity: tuple[int, int]  # its size and modification time
     mapped: bool
-    def __init__(self, path: str, io: str = "auto", growing: bool = False) -> None: ...
+    def __init__(
+        self, path: str, io: str = "auto", growing: bool = False, copy_of: str | None = None
+    ) -> None: ...
     def read(self, offset: int, nbytes: int, index: int | None = None) -> bytes:
         """Exactly these bytes, or CorruptDataError naming record `index`; bounds come first."""
 
@@ -43,10 +46,10 @@ class Source:
         """Fill a writable contiguous buffer, as `read` would."""
 
     def narrow(self, size: int) -> None:
-        """Ignore the file from `size` on. Call it before the source is shared."""
+        """Ignore the file from `size` on. Call it before the file is shared."""
 
 def scan_tfrecord(
-    source: Source,
+    file: File,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint32]]:
     """The offset, size and unmasked CRC32C of each frame's data. Only the lengths are checked."""
 
@@ -56,9 +59,7 @@ class Span:
     A batch reads it straight into place; anywhere else it becomes an array.
     """
 
-    def __init__(
-        self, source: Source, offset: int, dtype: DTypeLike, shape: Sequence[int]
-    ) -> None: ...
+    def __init__(self, file: File, offset: int, dtype: DTypeLike, shape: Sequence[int]) -> None: ...
     def read(self, index: int | None = None) -> NDArray[Any]: ...
 
 def read_spans(record: Any, index: int) -> Any:
@@ -67,7 +68,7 @@ def read_spans(record: Any, index: int) -> Any:
 class Segment:
     """Where the records of one file are, in a form that the core follows without Python."""
 
-    source: Source
+    file: File
     layouts: tuple[Layout, ...]
     def __len__(self) -> int: ...
 
@@ -80,7 +81,7 @@ class Table(Segment):
 
     def __init__(
         self,
-        source: Source,
+        file: File,
         layouts: Sequence[Layout],
         offsets: ArrayLike,
         dims: ArrayLike,
@@ -88,35 +89,25 @@ class Table(Segment):
         checksums: ArrayLike | None = None,
     ) -> None: ...
 
-class Stride(Segment):
-    """Field f of record i is row i of a C-order array at `bases[f]`, with rows of `shapes[f]`.
+class Columns(Segment):
+    """Field f of record i is row i of `columns[f]`, which is a `_formats.columns.Column`."""
 
-    Or else `packed[f]` has the offset and size of each compressed row, and a function that unpacks
-    one or raises CorruptDataError with the cause.
-    """
-
-    def __init__(
-        self,
-        source: Source,
-        layout: Layout,
-        count: int,
-        bases: Sequence[int],
-        shapes: Sequence[Sequence[int]],
-        packed: Mapping[int, tuple[ArrayLike, ArrayLike, Callable[[bytes], bytes]]] | None = None,
-    ) -> None: ...
+    def __init__(self, file: File, layout: Layout, count: int, columns: Sequence[Any]) -> None: ...
 
 class Frames(Segment):
     """The frames of a .fio file.
 
     The first `indexed` records are found through the index `extents`, the others through the
     offsets in `tail`. `numbers` are the tail's record numbers, if they do not simply follow on.
+    `decompress_all` is `zstd.decompress_frames`.
     """
 
     def __init__(
         self,
-        source: Source,
+        file: File,
         layouts: Sequence[Layout],
         salt: int,
+        decompress_all: Callable[..., Any],
         extents: ArrayLike = (),
         indexed: int = 0,
         tail: ArrayLike = (),
@@ -126,12 +117,14 @@ class Frames(Segment):
         """The offsets of the sound frames that run on from record `number`, and where they end."""
 
 class Catalog:
-    """Segments end to end, numbered as one. A None stands for a file that is decoded instead."""
+    """Segments end to end, numbered as one.
 
-    def __init__(
-        self, segments: Sequence[Segment | None], counts: Sequence[int], verify: bool
-    ) -> None: ...
-    def read(self, indices: NDArray[np.int64], selection: Selection = ()) -> list[Any]: ...
+    Each comes with its count, whether to verify checksums, and its selection of fields. A None
+    stands for a file that is decoded instead.
+    """
+
+    def __init__(self, listed: Iterable[tuple[Segment | None, int, bool, Selection]]) -> None: ...
+    def read(self, indices: NDArray[np.int64]) -> list[Any]: ...
     def read_hidden(self, indices: NDArray[np.int64], name: Hidden) -> list[Any]:
         """Each record's key or properties, or None where it has none."""
 
@@ -145,17 +138,26 @@ def find_frame(
 ) -> tuple[int, int] | None:
     """The offset and number of the next likely header of one of `count` records from `number`."""
 
+class Projection:
+    """A layout, as seen through a selection of its fields."""
+
+    problem: str | None  # why the selection does not apply, if it does not
+    traits: tuple[Any, ...]  # an Outline, then a FieldType for each of its sorted names
+
 class Recipe:
+    """`accepted` has the required and the optional traits, for each place in a Projection's."""
+
     def __init__(
-        self, variants: Sequence[Any], outputs: Sequence[Any], assemble: Callable[[list[Any]], Any]
+        self,
+        accepted: Sequence[tuple[Sequence[Any], Sequence[Any]]],
+        outputs: Sequence[Any],
+        assemble: Callable[[list[Any]], Any],
     ) -> None: ...
 
 class Recipes:
-    """The base of a collation: it remembers what `compile` made of each mix of layouts."""
+    """The base of a collation: it remembers what `compile` made of each mix of traits."""
 
-    def compile(
-        self, variants: Sequence[tuple[Layout, Selection]], where: Callable[[int], str]
-    ) -> Recipe: ...
+    def compile(self, variants: Sequence[Projection], where: Callable[[int], str]) -> Recipe: ...
 
 class Request:
     """One batch: filled with rows, then run once. Nothing is read until it runs."""
@@ -166,7 +168,6 @@ class Request:
         catalog: Catalog,
         indices: NDArray[np.int64],
         rows: NDArray[np.int64] | None = None,
-        selection: Selection = (),
     ) -> None:
         """Row `rows[k]` (or k) is record `indices[k]` of the catalog."""
 
@@ -212,7 +213,7 @@ class FrameWriter:
     pending: int
     columns: list[str | int] | None
     column_crcs: list[int]
-    spliced_packed: bool  # whether `splice` has added a frame that may be compressed
+    spliced_compressed: bool  # whether `splice` has added a frame that may be compressed
     def __init__(
         self,
         write: Callable[[int, Any], None],

@@ -1,5 +1,5 @@
 # cython: auto_pickle=False
-"""The one extension module. Its parts are the .pxi files; native.pyi describes what it exports."""
+"""The one extension module. It is made of the .pxi files; native.pyi describes what it exports."""
 
 cimport cython
 cimport numpy as cnp
@@ -33,11 +33,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fastio import _limits
-from fastio._dtypes import dtype_from_json, dtype_to_json, extended_dtype
-from fastio._layout import KINDS, Hidden, Single, layout_from_text, layout_of, missing_field
-from fastio._zstd import unpack_frames
-from fastio.errors import REPLACED, CorruptDataError, FormatError, corrupt, place
+from fastio._base import limits
+from fastio._base.dtypes import dtype_from_json, dtype_to_json, extended_dtype
+from fastio._base.failures import REPLACED, corrupt, place, unsupported
+from fastio._base.layouts import KINDS, Hidden, layout_from_text, layout_of, missing_field
+from fastio._base.records import Single
+from fastio._base.traits import outline_of, type_of
+from fastio.errors import CorruptDataError, FormatError
 
 cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char *where) except -1
@@ -54,13 +56,18 @@ fio_init()
 include "errors.pxi"
 include "memory.pxi"
 include "tools.pxi"
-include "source.pxi"
+include "indices.pxi"
+include "files.pxi"
+include "tfrecord.pxi"
 include "objects.pxi"
+include "layouts.pxi"
 include "values.pxi"
+include "splitter.pxi"
 include "segments.pxi"
+include "catalog.pxi"
 include "recipe.pxi"
 include "request.pxi"
-include "unpack.pxi"
+include "decompress.pxi"
 include "records.pxi"
 include "audit.pxi"
 include "workers.pxi"

@@ -61,7 +61,7 @@ cdef int put_object(Buffer out, value, int64_t depth_left) except -1:
 
 cdef int put_container(Buffer out, value, int64_t depth_left) except -1:
     if depth_left == 0:
-        raise ValueError(_limits.DEPTH.refusal("the nesting"))
+        raise ValueError(limits.DEPTH.refusal("the nesting"))
     cdef bint sequence = type(value) is list or type(value) is tuple
     cdef tuple items = tuple(value if sequence else value.items())
     put_tag(out, b"l" if type(value) is list else b"t" if sequence else b"d")
@@ -83,7 +83,7 @@ cdef int put_container(Buffer out, value, int64_t depth_left) except -1:
 
 cpdef bytes encode_object(value):
     cdef Buffer out = Buffer.__new__(Buffer)
-    put_object(out, value, limit_of(_limits.DEPTH, b"FASTIO_MAX_DEPTH"))
+    put_object(out, value, limit_of(limits.DEPTH, b"FASTIO_MAX_DEPTH"))
     return out.to_bytes()
 
 
@@ -101,14 +101,13 @@ cdef inline const uint8_t *take(Unread *unread, uint64_t nbytes) except NULL:
 
 
 cdef int64_t take_varint(Unread *unread) except -1:
-    cdef int64_t value = 0, byte
-    cdef int k
-    for k in range(FIO_MAX_VARINT_NBYTES):
-        byte = take(unread, 1)[0]
-        value |= (byte & 127) << 7 * k
-        if byte < 128:
-            return value
-    raise ValueError("a nested value holds a number that never ends")
+    cdef int64_t value
+    cdef const uint8_t *end = fio_get_varint(unread.next, unread.next + unread.nbytes, &value)
+    if end == NULL:
+        take(unread, FIO_MAX_VARINT_NBYTES)  # which raises if the bytes ran out first
+        raise ValueError("a nested value holds a number that never ends")
+    take(unread, end - unread.next)
+    return value
 
 
 cdef bytes take_sized(Unread *unread):
@@ -165,7 +164,7 @@ cdef take_object(Unread *unread, int64_t depth_left):
 
 cdef take_container(Unread *unread, char tag, int64_t depth_left):
     if depth_left == 0:
-        raise FormatError(_limits.DEPTH.refusal("the nesting"))
+        raise FormatError(limits.DEPTH.refusal("the nesting"))
     cdef int64_t count = take_varint(unread), k
     Py_EnterRecursiveCall(" while reading a nested value")
     try:
@@ -185,7 +184,7 @@ cdef object_at(const uint8_t *data, uint64_t nbytes):
     """Raises ValueError for bytes that are no value."""
     cdef Unread unread = Unread(data, nbytes)
     try:
-        value = take_object(&unread, limit_of(_limits.DEPTH, b"FASTIO_MAX_DEPTH"))
+        value = take_object(&unread, limit_of(limits.DEPTH, b"FASTIO_MAX_DEPTH"))
     except (TypeError, RecursionError) as error:
         raise ValueError(f"a nested value is malformed: {error}") from None
     if unread.nbytes:

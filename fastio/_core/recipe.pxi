@@ -1,8 +1,8 @@
-# Recipes, as the C structs of what fastio._compile decided, and the memory of them.
+# Recipes, as the C structs of what fastio._batching decided, and the memory of them.
 
 cdef enum:
     N_RECENT = 16
-    N_REMEMBERED = 256
+    N_REMEMBERED = 1024
 
 cdef dict _MODES = {"pad": FIO_PAD, "pack": FIO_PACK, "list": FIO_LOAD}
 
@@ -15,32 +15,26 @@ cdef class Recipe:
     cdef object assemble
     cdef list owners
 
-    def __cinit__(self, variants, outputs, assemble):
+    def __cinit__(self, accepted, outputs, assemble):
         self.outputs, self.assemble, self.owners = tuple(outputs), assemble, []
-        self.c.n_variants, self.c.n_outputs = len(variants), len(outputs)
-        self.c.owner = <void *>self
-        cdef fio_variant *listed = <fio_variant *>zeroed(
-            self.owners, len(variants) * sizeof(fio_variant))
+        cdef fio_trait_set *sets = <fio_trait_set *>zeroed(
+            self.owners, len(accepted) * sizeof(fio_trait_set))
         cdef fio_output *built = <fio_output *>zeroed(self.owners, len(outputs) * sizeof(fio_output))
-        self.c.variants, self.c.outputs = listed, built
-        cdef Packing packing
-        for k, (layout, selection) in enumerate(variants):
-            packing = packing_of(layout)
-            # Matching goes by address, so neither may be freed and its address reused.
-            self.owners.append((packing, selection))
-            listed[k] = fio_variant(&packing.c, <void *>selection)
+        self.c = fio_recipe(sets, len(accepted), built, len(outputs), <void *>self)
+        for k, (required, optional) in enumerate(accepted):
+            traits = (*required, *optional)
+            sets[k] = fio_trait_set(addresses(self.owners, traits), len(traits), len(required))
         for k, output in enumerate(outputs):
             self.build(&built[k], output)
 
     cdef int build(self, fio_output *c, output) except -1:
-        cdef fio_input *inputs = <fio_input *>zeroed(
-            self.owners, self.c.n_variants * sizeof(fio_input))
-        c.mode, c.inputs = _MODES[output.mode], inputs
-        for k, slot in enumerate(output.slots):
-            inputs[k].slot = slot
+        cdef const fio_trait_set *types = &self.c.accepted[1 + <size_t>output.selected]
+        cdef fio_input *inputs = <fio_input *>zeroed(self.owners, types.count * sizeof(fio_input))
+        c.mode, c.selected, c.inputs = _MODES[output.mode], output.selected, inputs
         if c.mode == FIO_LOAD:
             return 0
-        for k, (item_nbytes, conversion) in enumerate(output.inputs):
+        for k in range(types.count):
+            item_nbytes, conversion = output.inputs[<object>types.traits[k]]
             inputs[k].item_nbytes, inputs[k].conversion = item_nbytes, conversion._asdict()
         c.rank, c.item_nbytes = output.rank, output.dtype.itemsize
         c.wanted[FIO_VALUES] = True
@@ -77,13 +71,17 @@ cdef class Recipes:
     def __cinit__(self):
         self.recent, self.remembered = RecentRecipes([]), {}
 
-    cdef Recipe find(self, tuple variants, where):
-        recipe = self.remembered.get(variants)
+    cdef Recipe find(self, Request request):
+        cdef const fio_trait_set *found = request.c.found
+        key = tuple([frozenset([<object>found[k].traits[t] for t in range(found[k].count)])
+                     for k in range(request.c.n_found)])
+        recipe = self.remembered.get(key)
         if recipe is None:
-            recipe = self.compile(variants, where)
+            variants = [<object>request.c.variants[k].owner for k in range(request.c.n_variants)]
+            recipe = self.compile(variants, request._where_variant)
             if len(self.remembered) >= N_REMEMBERED:
                 self.remembered.clear()
-            self.remembered[variants] = recipe
+            self.remembered[key] = recipe
         others = [other for other in self.recent.recipes if other is not recipe]
         self.recent = RecentRecipes([recipe] + others)
         return recipe

@@ -1,37 +1,37 @@
 # A request's rows as records, or as raw bytes, rather than as a batch.
 
 cdef list read_values(Request request, list wanted):
-    """The values of the slots `wanted[row]`, row after row, in one flat list."""
-    cdef Unpacker unpacker
+    """The values of the fields `wanted[row]`, row after row, in one flat list."""
+    cdef Decompressor decompressor
     cdef fio_row *row
     cdef fio_span *span
-    cdef Packing packing
+    cdef CoreLayout core
     cdef size_t at, k = 0
-    cdef uint32_t slot
+    cdef uint32_t f
     cdef uint64_t total_nbytes = 0
     cdef list values = []
-    if request.c.packed:
-        unpacker = Unpacker(request)
+    if request.c.compressed:
+        decompressor = Decompressor(request)
         for at in range(request.c.n_rows):
-            for slot in wanted[at]:
-                unpacker.want(at, slot)
-        unpacker.run()
+            for f in wanted[at]:
+                decompressor.want(at, f)
+        decompressor.run()
 
     # Arrays and bytes are read straight into their objects; the rest is decoded from a copy.
     for at in range(request.c.n_rows):
         row = &request.c.rows[at]
-        packing = packing_at(row)
-        for slot in wanted[at]:
-            span, value = &row.spans[slot], None
+        core = layout_at(row)
+        for f in wanted[at]:
+            span, value = &row.spans[f], None
             if span.destination != NULL:  # selected twice
                 pass
-            elif packing.kinds[slot] == ARRAY:
+            elif core.kinds[f] == ARRAY:
                 try:
-                    value = new_array(packing.dtypes[slot], row.layout.fields[slot].rank, span.dims)
+                    value = new_array(core.dtypes[f], row.layout.fields[f].rank, span.dims)
                 except ValueError as error:
                     raise request.undecodable(at, error) from None
                 span.destination = <uint8_t *>cnp.PyArray_DATA(value)
-            elif packing.kinds[slot] == BYTES:
+            elif core.kinds[f] == BYTES:
                 value = PyBytes_FromStringAndSize(NULL, span.nbytes)
                 span.destination = bytes_at(value)
             else:
@@ -41,9 +41,9 @@ cdef list read_values(Request request, list wanted):
     request.step(fio_request_fetch, request.is_one_mapped_row() and total_nbytes < QUICK_NBYTES)
 
     for at in range(request.c.n_rows):
-        for slot in wanted[at]:
+        for f in wanted[at]:
             if values[k] is None:
-                values[k] = request.value(at, slot)
+                values[k] = request.value(at, f)
             k += 1
     return values
 
@@ -51,16 +51,16 @@ cdef list read_values(Request request, list wanted):
 cdef list read_records(Request request):
     cdef size_t at, k = 0, count
     request.step(fio_request_locate, request.is_one_mapped_row())
-    cdef list slots = [request.slots(at) for at in range(request.c.n_rows)]
-    cdef list values = read_values(request, [(<dict>named).values() for named in slots])
+    cdef list numbers = [request.field_numbers(at) for at in range(request.c.n_rows)]
+    cdef list values = read_values(request, [(<dict>named).values() for named in numbers])
     cdef list records = []
     cdef dict record
     cdef str form
     for at in range(request.c.n_rows):
-        form, count = packing_at(&request.c.rows[at]).form, len(<dict>slots[at])
+        form, count = layout_at(&request.c.rows[at]).form, len(<dict>numbers[at])
         if form == "dict":
             record = {}
-            for name in <dict>slots[at]:
+            for name in <dict>numbers[at]:
                 record[name] = values[k + len(record)]
             records.append(record)
         elif form == "single":
@@ -75,10 +75,10 @@ cdef list read_hidden(Request request, name):
     request.step(fio_request_locate, request.is_one_mapped_row())
     cdef list wanted = []
     for at in range(request.c.n_rows):
-        names = packing_at(&request.c.rows[at]).names
+        names = layout_at(&request.c.rows[at]).names
         wanted.append([names.index(name)] if name in names else [])
     values = iter(read_values(request, wanted))
-    return [next(values) if slots else None for slots in wanted]
+    return [next(values) if numbers else None for numbers in wanted]
 
 
 cdef tuple fetch_bytes(Request request, out):
@@ -92,7 +92,7 @@ cdef tuple fetch_bytes(Request request, out):
         if rows[at].layout.n_fields != 1:
             raise ValueError(f"{request.where(at)} is not one run of bytes")
         if rows[at].spans.nbytes > request.c.limit_nbytes - total:
-            raise ValueError(f"{request.where(at)}: {_limits.BATCH_BYTES.refusal('the fetch')}")
+            raise ValueError(f"{request.where(at)}: {limits.BATCH_BYTES.refusal('the fetch')}")
         total += rows[at].spans.nbytes
         int64s(bounds)[at + 1] = total
 

@@ -17,7 +17,7 @@ cdef class Request:
     def __cinit__(self, size_t size, Recipes recipes=None):
         if fio_request_init(&self.c, size) != FIO_OK:
             raise MemoryError()
-        self.c.limit_nbytes = limit_of(_limits.BATCH_BYTES, b"FASTIO_MAX_BATCH_BYTES")
+        self.c.limit_nbytes = limit_of(limits.BATCH_BYTES, b"FASTIO_MAX_BATCH_BYTES")
         self.owners, self.recipes = [], recipes
         if recipes is not None:
             if size == 0:
@@ -35,11 +35,11 @@ cdef class Request:
             return NULL
         return checked(rows, count, self.c.n_rows)
 
-    cpdef add(self, Catalog catalog, cnp.ndarray indices, cnp.ndarray rows=None, selection=()):
+    cpdef add(self, Catalog catalog, cnp.ndarray indices, cnp.ndarray rows=None):
         cdef size_t count = len(indices)
-        self.owners.append((catalog, selection))
+        self.owners.append(catalog)
         fio_request_add(&self.c, &catalog.c, checked(indices, count, catalog.count),
-                        self.places(rows, count), count, <void *>selection)
+                        self.places(rows, count), count)
 
     def put(self, records, cnp.ndarray rows=None, path=None, numbers=None):
         cdef const int64_t *places = self.places(rows, len(records))
@@ -51,30 +51,31 @@ cdef class Request:
         for k in range(<size_t>len(records)):
             at = k if places == NULL else places[k]
             try:
-                parts = splitter.split(records[k])
+                fields = splitter.split(records[k])
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{self.where(at)}: {error}") from None
-            self.put_row(at, splitter.packing, parts)
+            self.put_row(at, splitter.core, fields)
 
-    cdef int put_row(self, size_t at, Packing packing, list parts) except -1:
+    cdef int put_row(self, size_t at, CoreLayout core, list fields) except -1:
         cdef fio_row *row = &self.c.rows[at]
-        cdef fio_span *span = <fio_span *>self.allocate(len(parts) * sizeof(fio_span))
-        cdef Part part
+        cdef fio_span *span = <fio_span *>self.allocate(len(fields) * sizeof(fio_span))
+        cdef FieldValue field
         cdef Span unread
-        self.owners.append((packing, parts))
-        self.values[at] = [part.value for part in parts]
+        cdef Projection projection = core.project(())
+        self.owners.append((core, projection, fields))
+        self.values[at] = [field.value for field in fields]
         row.spans = span
-        for part in parts:
-            span[0] = fio_span(part.data, NULL, 0, part.nbytes, &part.dims[0], NULL, 0, 0)
-            if type(part.value) is Span:
-                unread = part.value
-                if not 0 <= unread.offset <= unread.source.c.size - unread.nbytes:
-                    unread.source.check_range(unread.offset, unread.nbytes, self.origin(at)[1])
-                span.source, span.offset = &unread.source.c, unread.offset
-                if span.source.map != NULL:
-                    span.data = span.source.map + span.offset
+        for field in fields:
+            span[0] = fio_span(field.data, NULL, 0, field.nbytes, &field.dims[0], NULL, 0, 0)
+            if type(field.value) is Span:
+                unread = field.value
+                if not 0 <= unread.offset <= unread.file.c.size - unread.nbytes:
+                    unread.file.check_range(unread.offset, unread.nbytes, self.origin(at)[1])
+                span.file, span.offset = &unread.file.c, unread.offset
+                if span.file.map != NULL:
+                    span.data = span.file.map + span.offset
             span += 1
-        row.layout, row.selection = &packing.c, <void *>NO_SELECTION
+        row.layout, row.projection = &core.c, &projection.c
         return 0
 
     cdef void *allocate(self, size_t nbytes) except NULL:
@@ -86,7 +87,7 @@ cdef class Request:
     cdef tuple origin(self, size_t at):
         cdef fio_row *row = &self.c.rows[at]
         if row.segment != NULL:
-            return (<Segment>row.segment.owner).source.path, row.number
+            return (<Segment>row.segment.owner).file.name, row.number
         for rows, path, numbers in self.origins:
             for k in [at] if rows is None else np.flatnonzero(rows == at):
                 return path, at if numbers is None else int(numbers[k])
@@ -101,8 +102,8 @@ cdef class Request:
 
     cdef tuple shape(self, size_t at, size_t output):
         cdef fio_row *row = &self.c.rows[at]
-        cdef uint32_t slot = self.c.recipe.outputs[output].inputs[row.variant].slot
-        return tuple([row.spans[slot].dims[k] for k in range(row.layout.fields[slot].rank)])
+        cdef uint32_t f = row.bindings[output].field
+        return tuple([row.spans[f].dims[k] for k in range(row.layout.fields[f].rank)])
 
     cdef fio_status step(self, step_t function, bint quick=False) except? FIO_NO_MEMORY:
         cdef fio_status status
@@ -120,56 +121,56 @@ cdef class Request:
 
     cdef bint is_one_mapped_row(self) noexcept:
         return (self.c.n_rows == 1 and self.c.rows.segment != NULL
-                and self.c.rows.segment.source.map != NULL)
+                and self.c.rows.segment.file.map != NULL)
 
     cdef int resolve_layouts(self) except -1:
         """For frames that carry their own schema."""
         cdef fio_row *row
-        cdef Packing packing
-        cdef uint32_t nbytes
+        cdef CoreLayout core
+        cdef Projection projection
         for at in range(self.c.n_rows):
             row = &self.c.rows[at]
             if row.layout != NULL:
                 continue
             if row.header == NULL:
                 raise RuntimeError(f"row {at} of a request was never filled in")
-            memcpy(&nbytes, row.header + FIO_FRAME_FIXED_NBYTES, 4)
             try:
-                packing = packing_of(layout_from_text(
-                    (<const char *>row.header + FIO_FRAME_FIXED_NBYTES + 4)[:nbytes]))
+                core = core_layout_of(inline_layout(row.header))
             except ValueError as error:
                 raise self.undecodable(at, error) from None
-            self.owners.append(packing)
-            if fio_request_resolve(&self.c, at, &packing.c) != FIO_OK:
+            projection = core.project(() if row.shard.owner == NULL else <tuple>row.shard.owner)
+            self.owners.append((core, projection))
+            if fio_request_resolve(&self.c, at, &core.c, &projection.c) != FIO_OK:
                 raise request_error(self)
         return 0
 
     cdef undecodable(self, size_t at, error):
-        if isinstance(error, FormatError):
-            return FormatError(f"{self.where(at)}: {error}")
         path, number = self.origin(at)
+        if isinstance(error, FormatError):
+            return unsupported(path, error.cause, number)
         return corrupt(path, str(error), number)
 
     cdef int choose_recipe(self) except -1:
-        cdef fio_variant variant
-        variants = []
-        for variant in self.c.variants[:self.c.n_variants]:
-            variants.append(((<Packing>variant.layout.owner).layout, <object>variant.selection))
-        self.recipe = self.recipes.find(tuple(variants), self._where_variant)
+        if self.recipe is not None:
+            raise RuntimeError("a recipe does not fit the batch that it was made for")
+        try:
+            self.recipe = self.recipes.find(self)
+        except FormatError as error:
+            raise self.undecodable(0, error) from None
         self.c.recipe = &self.recipe.c
         return 0
 
-    cdef int unpack_inputs(self) except -1:
+    cdef int decompress_inputs(self) except -1:
         cdef const fio_recipe *recipe = self.c.recipe
         cdef fio_row *row
         cdef size_t at, k
-        cdef Unpacker unpacker = Unpacker(self)
+        cdef Decompressor decompressor = Decompressor(self)
         for at in range(self.c.n_rows):
             row = &self.c.rows[at]
             for k in range(recipe.n_outputs):
-                unpacker.want(at, recipe.outputs[k].inputs[row.variant].slot)
-        unpacker.run()
-        self.c.packed = False
+                decompressor.want(at, row.bindings[k].field)
+        decompressor.run()
+        self.c.compressed = False
         return 0
 
     def batch(self, allocate=None):
@@ -186,8 +187,8 @@ cdef class Request:
                 return self.collect(memory)
             if status == FIO_NEEDS_RECIPE:
                 self.choose_recipe()
-            elif status == FIO_NEEDS_UNPACK:
-                self.unpack_inputs()
+            elif status == FIO_NEEDS_DECOMPRESS:
+                self.decompress_inputs()
             else:
                 memory = allocate(self.c.total_nbytes)
                 if not (cnp.PyArray_ISCARRAY(memory) and memory.descr == UINT8
@@ -207,7 +208,7 @@ cdef class Request:
         for k in range(recipe.c.n_outputs):
             output, result = &recipe.c.outputs[k], &self.c.results[k]
             if output.mode == FIO_LOAD:
-                built.append([self.value(at, output.inputs[self.c.rows[at].variant].slot)
+                built.append([self.value(at, self.c.rows[at].bindings[k].field)
                               for at in range(self.c.n_rows)])
                 continue
             dims[0] = rows
@@ -225,37 +226,37 @@ cdef class Request:
                 built.append(wrap(&result.arrays[FIO_POSITIONS], memory, INT64, 1, &dims[1]))
         return recipe.assemble(built)
 
-    cdef value(self, size_t at, uint32_t slot):
-        """A field whose span is in memory, checked and unpacked."""
+    cdef value(self, size_t at, uint32_t f):
+        """A field whose span is in memory, checked and decompressed."""
         cdef fio_row *row = &self.c.rows[at]
-        if row.segment == NULL and type(self.values[at][slot]) is not Span:
-            return self.values[at][slot]
-        cdef Packing packing = packing_at(row)
-        cdef fio_span *span = &row.spans[slot]
+        if row.segment == NULL and type(self.values[at][f]) is not Span:
+            return self.values[at][f]
+        cdef CoreLayout core = layout_at(row)
+        cdef fio_span *span = &row.spans[f]
         try:
-            return value_at(packing.kinds[slot], packing.dtypes[slot], span.data, span.dims,
-                            row.layout.fields[slot].rank, span.nbytes)
+            return value_at(core.kinds[f], core.dtypes[f], span.data, span.dims,
+                            row.layout.fields[f].rank, span.nbytes)
         except ValueError as error:
             raise self.undecodable(at, error) from None
 
-    cdef dict slots(self, size_t at):
-        try:
-            return packing_at(&self.c.rows[at]).slots(<object>self.c.rows[at].selection)
-        except ValueError as error:
-            raise ValueError(f"{self.where(at)}: {error}") from None
+    cdef dict field_numbers(self, size_t at):
+        cdef Projection projection = <Projection>self.c.rows[at].projection.owner
+        if projection.problem is not None:
+            raise ValueError(f"{self.where(at)}: {projection.problem}")
+        return projection.numbers
 
     def lengths(self, name):
         cdef cnp.ndarray lengths = new_int64s(self.c.n_rows)
         cdef fio_row *row
-        cdef uint32_t slot
+        cdef uint32_t f
         self.step(fio_request_locate)
         for at in range(self.c.n_rows):
-            row, slots = &self.c.rows[at], self.slots(at)
-            if name not in slots:
-                raise ValueError(f"{self.where(at)}: {missing_field(name, slots)}")
-            slot = slots[name]
-            known = row.layout.fields[slot].rank and packing_at(row).kinds[slot] < STR
-            int64s(lengths)[at] = row.spans[slot].dims[0] if known else -1
+            row, numbers = &self.c.rows[at], self.field_numbers(at)
+            if name not in numbers:
+                raise ValueError(f"{self.where(at)}: {missing_field(name, numbers)}")
+            f = numbers[name]
+            known = row.layout.fields[f].rank and layout_at(row).kinds[f] < STR
+            int64s(lengths)[at] = row.spans[f].dims[0] if known else -1
         return lengths
 
     def fetch(self, out=None):
@@ -265,9 +266,6 @@ cdef class Request:
         cdef bint quick = self.is_one_mapped_row()
         self.step(fio_request_locate, quick)
         self.step(fio_request_check, quick and self.c.rows.end - self.c.rows.offset < QUICK_NBYTES)
-
-
-cdef tuple NO_SELECTION = ()
 
 
 cdef cnp.ndarray wrap(fio_array *array, memory, cnp.dtype dtype, int rank, const int64_t *dims):

@@ -3,31 +3,32 @@
 @cython.no_gc_clear
 cdef class Segment:
     cdef fio_segment c
-    cdef readonly Source source
+    cdef readonly File file
     cdef readonly tuple layouts
     cdef int64_t count
     cdef list owners
-    cdef dict codecs  # by slot, for compressed fields that are not zstd
+    cdef list codecs  # Columns: by field, what decompresses one span
+    cdef object decompress_all  # Frames: what decompresses many spans in one call
 
     def __len__(self):
         return self.count
 
-    cdef int begin(self, fio_locator locator, Source source, layouts) except -1:
-        if self.source is not None:
+    cdef int begin(self, fio_locator locator, File file, layouts) except -1:
+        if self.file is not None:
             raise TypeError("a segment is set up once")
-        self.source, self.layouts, self.owners = source, tuple(layouts), []
-        self.c.locator, self.c.source, self.c.owner = locator, &source.c, <void *>self
+        self.file, self.layouts, self.owners = file, tuple(layouts), []
+        self.c.locator, self.c.file, self.c.owner = locator, &file.c, <void *>self
         self.c.n_layouts = len(self.layouts)
         cdef const fio_layout **table = <const fio_layout **>zeroed(
             self.owners, self.c.n_layouts * sizeof(void *))
-        cdef Packing packing
+        cdef CoreLayout core
         for k, layout in enumerate(self.layouts):
             try:
-                packing = packing_of(layout)
+                core = core_layout_of(layout)
             except FormatError as error:
-                raise FormatError(f"{source.path}: {error}") from None
-            self.owners.append(packing)
-            table[k] = &packing.c
+                raise unsupported(file.name, error.cause) from None
+            self.owners.append(core)
+            table[k] = &core.c
         self.c.layouts = table
         return 0
 
@@ -35,7 +36,7 @@ cdef class Segment:
         try:
             array = np.require(values, dtype, "CA").reshape(-1)
         except OverflowError:
-            raise corrupt(self.source.path, f"the {what} are impossibly large") from None
+            raise corrupt(self.file.name, f"the {what} are impossibly large") from None
         if len(array) != count:
             raise ValueError(f"expected {count:,} {what}, not {len(array):,}")
         self.owners.append(array)
@@ -47,73 +48,72 @@ cdef class Segment:
 
 @cython.final
 cdef class Table(Segment):
-    def __init__(self, Source source not None, layouts, offsets, dims, which=None, checksums=None):
-        self.begin(FIO_TABLE, source, layouts)
+    def __init__(self, File file not None, layouts, offsets, dims, which=None, checksums=None):
+        self.begin(FIO_TABLE, file, layouts)
         count = len(offsets)
-        self.c.offsets = self.keep_int64s(offsets, count, "offsets")
+        self.c.table.offsets = self.keep_int64s(offsets, count, "offsets")
         n_dims = np.array([self.c.layouts[k].n_dims for k in range(self.c.n_layouts)], INT64)
         if which is None:
             total = count and count * int(n_dims[0])
         else:
             which = np.array(which, INT64)
             checked(which, count, self.c.n_layouts)
-            self.c.which = self.keep_int64s(which, count, "layout numbers")
+            self.c.table.which = self.keep_int64s(which, count, "layout numbers")
             ends = np.cumsum(n_dims[which])
-            self.c.dims_starts = self.keep_int64s(ends - n_dims[which], count, "starts")
+            self.c.table.dims_starts = self.keep_int64s(ends - n_dims[which], count, "starts")
             total = count and int(ends[-1])
-        self.c.dims = self.keep_int64s(dims, total, "dimensions")
+        self.c.table.dims = self.keep_int64s(dims, total, "dimensions")
         if checksums is not None:
-            self.c.checksums = <const uint32_t *>self.keep(checksums, np.uint32, count, "checksums")
+            self.c.table.checksums = <const uint32_t *>self.keep(
+                checksums, np.uint32, count, "checksums")
         self.count = count
 
 
 @cython.final
-cdef class Stride(Segment):
-    def __init__(self, Source source not None, layout, count, bases, shapes, packed=None):
-        self.begin(FIO_STRIDE, source, [layout])
-        self.c.offsets = self.keep_int64s(bases, len(layout.fields), "offsets")
-        dims = [size for shape in shapes for size in shape]
-        self.c.dims = self.keep_int64s(dims, self.c.layouts[0].n_dims, "dimensions")
-        if packed:
-            self.keep_packed(packed, count)
+cdef class Columns(Segment):
+    def __init__(self, File file not None, layout, count, columns):
+        self.begin(FIO_COLUMNS, file, [layout])
+        cdef const fio_layout *fields = self.c.layouts[0]
+        if len(columns) != fields.n_fields:
+            raise ValueError(f"expected {fields.n_fields} columns, not {len(columns)}")
+        cdef fio_column *built = <fio_column *>zeroed(self.owners, len(columns) * sizeof(fio_column))
+        self.c.columns, self.codecs = built, [column.decompress for column in columns]
+        for f, column in enumerate(columns):
+            block_rows = column.block_rows or max(count, 1)
+            blocks = -(-count // block_rows) if column.block_rows else 1
+            built[f].block_rows = block_rows
+            built[f].dims = self.keep_int64s(column.shape, fields.fields[f].rank, "dimensions")
+            built[f].block_offsets = self.keep_int64s(column.offsets, blocks, "offsets")
+            if column.decompress is not None:
+                built[f].block_sizes = self.keep_int64s(column.sizes, count, "sizes")
         self.count = count
-
-    cdef int keep_packed(self, packed, count) except -1:
-        cdef uint32_t slot, n_fields = self.c.layouts[0].n_fields
-        cdef fio_packed_field *fields = <fio_packed_field *>zeroed(
-            self.owners, n_fields * sizeof(fio_packed_field))
-        self.c.packed, self.codecs = fields, {}
-        for slot in range(n_fields):
-            if slot in packed:
-                offsets, sizes, self.codecs[slot] = packed[slot]
-                fields[slot].offsets = self.keep_int64s(offsets, count, "offsets")
-                fields[slot].sizes = self.keep_int64s(sizes, count, "sizes")
-        return 0
 
 
 @cython.final
 cdef class Frames(Segment):
-    def __init__(self, Source source not None, layouts, uint32_t salt, extents=(),
+    def __init__(self, File file not None, layouts, uint32_t salt, decompress_all, extents=(),
                  int64_t indexed=0, tail=(), numbers=None):
-        self.begin(FIO_FRAMES, source, layouts)
-        if indexed < 0 or (indexed and fio_index_slot_of(indexed - 1).extent >= <size_t>len(extents)):
-            raise corrupt(source.path, f"the index is too small for {indexed:,} records")
-        self.c.salt, self.c.indexed = salt, indexed
-        self.c.extents = self.keep_int64s(extents, len(extents), "index extents")
-        self.c.offsets = self.keep_int64s(tail, len(tail), "offsets")
+        self.begin(FIO_FRAMES, file, layouts)
+        if indexed < 0 or (indexed and fio_index_entry_of(indexed - 1).extent >= <size_t>len(extents)):
+            raise corrupt(file.name, f"the index is too small for {indexed:,} records")
+        self.c.frames.salt, self.c.frames.indexed = salt, indexed
+        self.decompress_all = decompress_all
+        self.c.frames.extents = self.keep_int64s(extents, len(extents), "index extents")
+        self.c.frames.tail = self.keep_int64s(tail, len(tail), "offsets")
         if numbers is not None:
-            self.c.numbers = self.keep_int64s(numbers, len(tail), "record numbers")
+            self.c.frames.numbers = self.keep_int64s(numbers, len(tail), "record numbers")
         self.count = indexed + len(tail)
 
     def scan(self, int64_t offset, int64_t number):
         # Each frame is read as the only record of a segment like this one.
         cdef fio_segment probe = self.c
-        probe.indexed, probe.offsets, probe.numbers = 0, &offset, &number
+        cdef fio_shard shard = fio_shard(&probe, NULL, True, NULL)
+        probe.frames.indexed, probe.frames.tail, probe.frames.numbers = 0, &offset, &number
         cdef Buffer found = Buffer.__new__(Buffer)
         cdef Request request
         while True:
             request = Request(1)
-            request.c.rows.segment, request.c.rows.verify = &probe, True
+            request.c.rows.shard, request.c.rows.segment = &shard, &probe
             try:
                 request.check()
             except CorruptDataError:
@@ -121,37 +121,3 @@ cdef class Frames(Segment):
             found.add(&offset, 8)
             offset = request.c.rows.end
             number += 1
-
-
-@cython.final
-@cython.no_gc_clear
-cdef class Catalog:
-    cdef fio_catalog c
-    cdef int64_t count
-    cdef list owners
-
-    def __cinit__(self, segments, counts, bint verify):
-        cdef Segment segment
-        self.owners = list(segments)
-        self.c.n_segments, self.c.verify = len(self.owners), verify
-        cdef const fio_segment **table = <const fio_segment **>zeroed(
-            self.owners, self.c.n_segments * sizeof(void *))
-        cdef int64_t *starts = <int64_t *>zeroed(self.owners, self.c.n_segments * 8)
-        self.c.segments, self.c.starts = table, starts
-        for k in range(self.c.n_segments):
-            segment = self.owners[k]
-            if counts[k] < 0 or (segment is not None and counts[k] > segment.count):
-                raise ValueError(f"segment {k} does not have {counts[k]:,} records")
-            table[k] = NULL if segment is None else &segment.c
-            starts[k] = self.count
-            self.count = <object>self.count + counts[k]
-
-    def read(self, cnp.ndarray indices not None, selection=()):
-        cdef Request request = Request(len(indices))
-        request.add(self, indices, None, selection)
-        return read_records(request)
-
-    def read_hidden(self, cnp.ndarray indices not None, name):
-        cdef Request request = Request(len(indices))
-        request.add(self, indices, None, ())
-        return read_hidden(request, name)

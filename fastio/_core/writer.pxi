@@ -1,19 +1,19 @@
-# Records as .fio frames. All that happens per saved record is here; the rest is in fastio._fio.
+# Records as .fio frames. All that happens per saved record is here; the rest is in fastio._formats.fio.
 
 cdef enum:
     MAX_COLUMNS = 8
     BUFFERED_NBYTES = 1 << 20
-    MIN_PACKED_NBYTES = 64
+    MIN_COMPRESSED_NBYTES = 64
 
 cdef uint32_t NO_LENGTH = 0xFFFFFFFFu
 
 
 @cython.final
 cdef class Schema:
-    cdef Packing packing
+    cdef CoreLayout core
     cdef uint16_t number
     cdef bytes text  # if it goes in each frame
-    cdef int[MAX_COLUMNS] column_slots
+    cdef int[MAX_COLUMNS] column_fields
     cdef cnp.ndarray ranges  # the least and the greatest of each dimension so far
 
 
@@ -21,7 +21,7 @@ cdef class Schema:
 cdef class FrameWriter:
     cdef readonly int64_t position, count, pending
     cdef readonly list columns, column_crcs
-    cdef readonly bint spliced_packed
+    cdef readonly bint spliced_compressed
     cdef object sink, register, compress
     cdef uint32_t salt
     cdef Splitter splitter
@@ -40,67 +40,67 @@ cdef class FrameWriter:
         self.buffered, self.header = Buffer.__new__(Buffer), Buffer.__new__(Buffer)
         self.entries = [Buffer.__new__(Buffer) for _ in range(1 + MAX_COLUMNS)]
 
-    cdef Schema schema_for(self, Packing packing):
-        cdef Schema schema = self.schemas.get(packing)
+    cdef Schema schema_for(self, CoreLayout core):
+        cdef Schema schema = self.schemas.get(core)
         if schema is not None:
             return schema
         schema = Schema.__new__(Schema)
-        schema.packing = packing
-        registered = self.register(packing.layout)
-        ranges = np.tile(np.array([INT64_MAX, 0], INT64), packing.c.n_dims)
+        schema.core = core
+        registered = self.register(core.layout)
+        ranges = np.tile(np.array([INT64_MAX, 0], INT64), core.c.n_dims)
         if isinstance(registered, bytes):
             schema.number, schema.text, schema.ranges = FIO_FRAME_INLINE_SCHEMA, registered, ranges
         else:
             schema.number = registered
             schema.ranges = self.all_ranges.setdefault(registered, ranges)
         measured = {
-            name: slot for name, slot in packing.slots(NO_SELECTION).items()
-            if packing.c.fields[slot].rank and packing.kinds[slot] < STR
+            name: f for name, f in core.project(()).numbers.items()
+            if core.c.fields[f].rank and core.kinds[f] < STR
         }
         if self.columns is None:
             self.columns = list(measured)[:MAX_COLUMNS]
         for k, name in enumerate(self.columns):
-            schema.column_slots[k] = measured.get(name, -1)
+            schema.column_fields[k] = measured.get(name, -1)
         if len(self.schemas) >= 4096:
             self.schemas.clear()
         if schema.text is None:
-            self.schemas[packing] = schema
+            self.schemas[core] = schema
         return schema
 
-    cdef int pack(self, Part part) except -1:
+    cdef int try_compressing(self, FieldValue field) except -1:
         """Swaps the field for its compressed form, and returns whether that was worth it."""
-        limit = limit_of(_limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
-        if not MIN_PACKED_NBYTES <= part.nbytes <= min(limit, _limits.UNPACKED_BYTES.default):
+        limit = limit_of(limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
+        if not MIN_COMPRESSED_NBYTES <= field.nbytes <= min(limit, limits.UNPACKED_BYTES.default):
             return False
-        cdef bytes packed = self.compress(self.view(part))
-        if <uint64_t>len(packed) >= part.nbytes:
+        cdef bytes compressed = self.compress(self.view(field))
+        if <uint64_t>len(compressed) >= field.nbytes:
             return False
-        part.hold(packed)
+        field.hold(compressed)
         return True
 
-    cdef view(self, Part part):
-        cdef int64_t nbytes = part.nbytes
-        return new_array(UINT8, 1, &nbytes, <void *>part.data, part)
+    cdef view(self, FieldValue field):
+        cdef int64_t nbytes = field.nbytes
+        return new_array(UINT8, 1, &nbytes, <void *>field.data, field)
 
-    cdef int64_t encode_header(self, Schema schema, list parts) except -1:
+    cdef int64_t encode_header(self, Schema schema, list fields) except -1:
         """Builds the frame's header, and returns the size of the whole frame."""
         cdef Buffer header = self.header
-        cdef Part part
+        cdef FieldValue field
         cdef uint32_t word
         cdef uint64_t nbytes = 0
         cdef int axis
-        cdef bint packed
+        cdef bint compressed
         self.begin_header(schema)
-        for part in parts:
-            for axis in range(part.rank):
-                header.add_varint(part.dims[axis])
+        for field in fields:
+            for axis in range(field.rank):
+                header.add_varint(field.dims[axis])
             if self.compress is not None:
-                packed = self.pack(part)
-                header.add_varint(part.nbytes if packed else 0)
-            word = fio_crc32c(0, part.data, part.nbytes)
+                compressed = self.try_compressing(field)
+                header.add_varint(field.nbytes if compressed else 0)
+            word = fio_crc32c(0, field.data, field.nbytes)
             header.add(&word, 4)
-            nbytes += part.nbytes
-        self.seal_header(schema, 0 if self.compress is None else FIO_FRAME_PACKED)
+            nbytes += field.nbytes
+        self.seal_header(schema, 0 if self.compress is None else FIO_FRAME_COMPRESSED)
         return nbytes + header.used
 
     cdef inline int begin_header(self, Schema schema) except -1:
@@ -129,63 +129,63 @@ cdef class FrameWriter:
         return 0
 
     cpdef int append(self, record, key, properties) except -1:
-        cdef list parts = self.splitter.split(record, key, properties)
-        if self.schema is None or self.schema.packing is not self.splitter.packing:
-            self.schema = self.schema_for(self.splitter.packing)
-        return self.add_frame(parts, self.encode_header(self.schema, parts))
+        cdef list fields = self.splitter.split(record, key, properties)
+        if self.schema is None or self.schema.core is not self.splitter.core:
+            self.schema = self.schema_for(self.splitter.core)
+        return self.add_frame(fields, self.encode_header(self.schema, fields))
 
     def splice(self, bytes data not None, size_t start, layouts, int64_t until):
         cdef FrameParser frame = FrameParser(data, start, layouts)
-        while frame.at < frame.end:
+        while frame.at < <size_t>len(data):
             frame.advance()
-            if self.schema is None or self.schema.packing is not frame.packing:
-                self.schema = self.schema_for(frame.packing)
+            if self.schema is None or self.schema.core is not frame.core:
+                self.schema = self.schema_for(frame.core)
             self.begin_header(self.schema)
-            self.header.add(frame.entries, frame.entries_nbytes)
-            self.seal_header(self.schema, frame.flags)
-            self.spliced_packed |= frame.flags != 0
-            self.add_frame(frame.parts, self.header.used + frame.fields_nbytes)
+            self.header.add(frame.header.entries, frame.entries_nbytes)
+            self.seal_header(self.schema, frame.header.flags)
+            self.spliced_compressed |= frame.header.flags != 0
+            self.add_frame(frame.fields, self.header.used + frame.fields_nbytes)
             if self.position >= until:
                 break
-        return frame.at - bytes_at(data)
+        return frame.at
 
-    cdef int add_frame(self, list parts, int64_t nbytes) except -1:
+    cdef int add_frame(self, list fields, int64_t nbytes) except -1:
         """Adds the frame whose header has just been sealed."""
-        cdef Part part
+        cdef FieldValue field
         self.reserve_entry()
         if self.buffered.used + nbytes > BUFFERED_NBYTES:
             self.drain()
         if nbytes > BUFFERED_NBYTES:
-            self.write_through(parts)
+            self.write_through(fields)
         else:
             self.buffered.reserve(nbytes)
             self.buffered.add(self.header.data, self.header.used)
-            for part in parts:
-                self.buffered.add(part.data, part.nbytes)
+            for field in fields:
+                self.buffered.add(field.data, field.nbytes)
         # Nothing from here on can fail or be interrupted.
-        self.add_entry(self.position, parts)
+        self.add_entry(self.position, fields)
         self.position += nbytes
         cdef int64_t *bounds = int64s(self.schema.ranges)
         cdef int axis
-        for part in parts:
-            for axis in range(part.rank):
-                bounds[0] = min(bounds[0], part.dims[axis])
-                bounds[1] = max(bounds[1], part.dims[axis])
+        for field in fields:
+            for axis in range(field.rank):
+                bounds[0] = min(bounds[0], field.dims[axis])
+                bounds[1] = max(bounds[1], field.dims[axis])
                 bounds += 2
         return 0
 
-    cdef int write_through(self, list parts) except -1:
+    cdef int write_through(self, list fields) except -1:
         """Writes a large frame at `position`, without copying its large fields."""
         cdef Buffer small = self.header
         cdef int64_t at = self.position
-        cdef Part part
-        for part in parts:
-            if small.used + part.nbytes <= BUFFERED_NBYTES:
-                small.add(part.data, part.nbytes)
+        cdef FieldValue field
+        for field in fields:
+            if small.used + field.nbytes <= BUFFERED_NBYTES:
+                small.add(field.data, field.nbytes)
                 continue
             self.sink(at, small)
-            self.sink(at + small.used, self.view(part))
-            at += small.used + part.nbytes
+            self.sink(at + small.used, self.view(field))
+            at += small.used + field.nbytes
             small.used = 0
         self.sink(at, small)
         return 0
@@ -195,14 +195,14 @@ cdef class FrameWriter:
             (<Buffer>self.entries[k]).reserve(8)
         return 0
 
-    cdef int add_entry(self, int64_t offset, list parts) except -1:
+    cdef int add_entry(self, int64_t offset, list fields) except -1:
         cdef uint32_t length
         cdef Py_ssize_t k
         (<Buffer>self.entries[0]).add(&offset, 8)
         for k in range(len(self.columns)):
             length = NO_LENGTH
-            if parts is not None and self.schema.column_slots[k] >= 0:
-                length = min((<Part>parts[self.schema.column_slots[k]]).dims[0], <int64_t>NO_LENGTH)
+            if fields is not None and self.schema.column_fields[k] >= 0:
+                length = min((<FieldValue>fields[self.schema.column_fields[k]]).dims[0], <int64_t>NO_LENGTH)
             (<Buffer>self.entries[1 + k]).add(&length, 4)
         self.count += 1
         self.pending += 1

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fastio
-from fastio import _zstd
+from fastio._base.failures import place
+from fastio._base.layouts import Hidden, Layout, Name, missing_field
+from fastio._base.records import Single, join_record, split_record
+from fastio._codecs import zstd
 from fastio._core import FrameWriter
-from fastio._fio.structs import MAX_COLUMNS
-from fastio._layout import Hidden, Layout, Name, Single, join_record, missing_field, split_record
-from fastio.cli._sources import files_of, holds_whole_lists, is_number_list, reading_pace
+from fastio._formats.fio.structs import MAX_COLUMNS
+from fastio.cli._sizes import reading_pace
+from fastio.cli._sources import files_of, holds_whole_lists, is_number_list
 from fastio.dataset import reader_of
-from fastio.errors import place
 
 PIECE_BYTES = 256 << 10
 _PIECE_RECORDS = 8192  # With one more read, still fewer than there are schema numbers.
@@ -62,7 +64,7 @@ class Encoder:
         self._hidden = [name for name in Hidden if self._reader.has(name)]
         self._whole_lists = any(map(holds_whole_lists, self._files))
         self._pace = reading_pace([files.format for files in self._files])
-        self._compress = _zstd.compressor() if compress else None
+        self._compress = zstd.compressor() if compress else None
         self._arrays = arrays
         self._empties: dict[str, Any] = {}
 

@@ -18,7 +18,7 @@ from collections.abc import Generator
 from typing import Any, BinaryIO, NoReturn
 
 from fastio.cli._encoder import PIECE_BYTES, Encoder, Piece
-from fastio.cli._sources import Pace
+from fastio.cli._sizes import Pace
 
 _AHEAD = 4  # runs that each worker is given before its first answer is taken
 _PIPE_BYTES = 1 << 20

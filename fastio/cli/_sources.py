@@ -8,37 +8,56 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import click
-import numpy as np
 
 import fastio
-from fastio import formats
-from fastio._stored import ShardSet, Stored
+from fastio import _formats
+from fastio._formats.base import Option
+from fastio._reading.shard_set import ShardSet
+from fastio._reading.stored import Stored
 from fastio.dataset import reader_of
 
 PATH = click.Path(readable=False)  # for completion; opening says better what is wrong
 
-_FORMAT_OPTIONS = ("codec", "index", "data", "pattern", "max_length", "gunzip")
+_OWN = "format_option_"
 _OPTIONS = [
     click.option("--fields", metavar="A,B", multiple=True, help="Only these fields."),
     click.option(
         "--format",
-        type=click.Choice(formats.NAMES),
+        type=click.Choice(_formats.NAMES),
         metavar="NAME",
-        help=f"One of {', '.join(formats.NAMES)}. Found from the content, unless it is files.",
+        help=f"One of {', '.join(_formats.NAMES)}. Found from the content, unless it is files.",
     ),
     click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out these shards."),
     click.option("--allow-pickle", is_flag=True, help="Let pickles in the data run their code."),
-    click.option(
-        "--codec",
-        metavar="NAME",
-        help="lmdb, tfrecord: pickle, msgpack, raw, example or sequence_example.",
-    ),
-    click.option("--index", type=PATH, help="gzjson: another index file."),
-    click.option("--data", type=PATH, help="gzjson: another data file."),
-    click.option("--pattern", metavar="PATTERN", help="files: only these files."),
-    click.option("--max-length", type=int, metavar="N", help="files: only the first N bytes."),
-    click.option("--gunzip/--no-gunzip", default=None, help="files: unpack gzip (the default)."),
 ]
+
+
+def _flag(option: Option, formats: list[str]) -> click.Option:
+    flag, help = (
+        "--" + option.name.replace("_", "-"),
+        f"{', '.join(sorted(formats))}: {option.help}",
+    )
+    if option.kind == "switch":
+        return click.Option(
+            [f"{flag}/--no-{flag[2:]}", _OWN + option.name], default=None, help=help
+        )
+    kind = {"text": str, "count": int, "path": PATH}[option.kind]
+    return click.Option([flag, _OWN + option.name], type=kind, metavar=option.metavar, help=help)
+
+
+class OpeningCommand(click.Command):
+    """Gains the formats' own flags when one may be meant. Importing every format slows the start."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        known = {
+            flag for parameter in self.params for flag in parameter.opts + parameter.secondary_opts
+        }
+        flags = {word.partition("=")[0] for word in args if word.startswith("-")}
+        if flags - known or ctx.resilient_parsing:  # The latter is a shell's completion.
+            declared = _formats.declared_options()
+            added = map(_flag, declared, declared.values())
+            self.params += [flag for flag in added if flag.opts[0] not in known]
+        return super().parse_args(ctx, args)
 
 
 def batch_size_option(help: str) -> Callable[..., Any]:
@@ -98,13 +117,15 @@ class Opener:
 
 
 def opening(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the options to a command, whose function gets them as `opener`."""
+    """Adds the options to an OpeningCommand, whose function gets them as `opener`."""
 
     @functools.wraps(function)
     def run(
         fields: list[str], format: str | None, exclude: list[str], allow_pickle: bool, **rest: Any
     ) -> Any:
-        given = {name: rest.pop(name) for name in _FORMAT_OPTIONS}
+        given = {
+            name.removeprefix(_OWN): rest.pop(name) for name in list(rest) if name.startswith(_OWN)
+        }
         extra = {name: value for name, value in given.items() if value is not None}
         names = [name for listed in fields for name in listed.split(",")] or None
         return function(opener=Opener(names, format, list(exclude), allow_pickle, extra), **rest)
@@ -128,45 +149,9 @@ def holds_whole_lists(files: ShardSet) -> bool:
     if files.options.fields is not None:
         return False
     if files.format != "fio":
-        return files.format in ("gzjson", "jsonl")
+        return _formats.load(files.format).has_whole_lists
     return any(
         layout.form == "single" and layout.fields[0].kind in ("list", "mixed-list")
-        for shard in files.get()[0]
+        for shard in files.shards()
         for layout in cast(Any, shard.segment).layouts
     )
-
-
-def weigh(value: Any, seen: set[int] | None = None) -> int:
-    """Roughly the bytes of data in a record. A long list is judged by its first item."""
-    if isinstance(value, np.ndarray | np.generic):
-        return value.nbytes
-    if isinstance(value, bytes | str):
-        return len(value)
-    seen = set() if seen is None else seen
-    # A pickled container may be shared many times over, or hold itself.
-    if not isinstance(value, dict | list | tuple) or id(value) in seen:
-        return 8
-    seen.add(id(value))
-    if isinstance(value, dict) or len(value) <= 16:
-        items = value.values() if isinstance(value, dict) else value
-        return sum([weigh(item, seen) for item in items])
-    return len(value) * weigh(value[0], seen)
-
-
-class Pace:
-    """How many records to take at once, so that they come to about `nbytes`."""
-
-    def __init__(self, nbytes: int, most: int) -> None:
-        self.step = 1
-        self._nbytes = nbytes
-        self._most = most
-
-    def took(self, count: int, nbytes: int) -> None:
-        fitting = self._nbytes * count // max(nbytes, 1)
-        self.step = max(min(fitting, 2 * self.step, self._most), 1)
-
-
-def reading_pace(formats: Sequence[str]) -> Pace:
-    # HDF5 unpacks a chunk once per read, and its rows are alike. Elsewhere small records may be
-    # followed by huge ones.
-    return Pace(4 << 20, 4096) if set(formats) == {"hdf5"} else Pace(1 << 20, 64)

@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastio
+from fastio._base.layouts import Field, Hidden, Name
+from fastio._base.records import split_record
 from fastio._core import permute
-from fastio._layout import Field, Hidden, Name, split_record
-from fastio.cli._sources import Pace, files_of, holds_whole_lists, is_number_list, weigh
+from fastio._formats.fio import FioShard
+from fastio.cli._sizes import Pace, weigh
+from fastio.cli._sources import files_of, holds_whole_lists, is_number_list
 from fastio.cli._terminal import progress
-from fastio.formats.fio import FioShard
 
 SAMPLE_RECORDS = 10_000
 SAMPLE_BYTES = 256 << 20
@@ -58,7 +60,7 @@ class Survey:
         self.fields: dict[Name, Summary] = {}
         self.sampled: int | None = None
         self._dataset, self._files = dataset, files_of(dataset)
-        self._shards = [shard for shard in self._files.get()[0] if shard.count]
+        self._shards = [shard for shard in self._files.shards() if shard.count]
         if not (self._files.format == "fio" and self._read_directories()):
             self._read_sample(everything)
 

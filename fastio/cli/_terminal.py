@@ -6,11 +6,14 @@ import contextlib
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 import numpy as np
+
+from fastio import _formats
 
 BAD_DATA, BAD_USAGE = 1, 2
 
@@ -20,8 +23,6 @@ _FLAGS = {
     "format='files'": "--format files",
     "format=, exclude=": "--format, --exclude",
     "fields=": "--fields",
-    "codec= ": "--codec ",
-    "codec=": "--codec=",
     "or join them with fastio.concat": "or join them with fastio convert",
 }
 
@@ -69,6 +70,11 @@ def complain(message: str) -> None:
 def with_flags(message: str) -> str:
     for keyword, flag in _FLAGS.items():
         message = message.replace(keyword, flag)
+    for option in _formats.declared_options():
+        flag = "--" + option.name.replace("_", "-")
+        # Only as a word of its own: "index=3" may be a folder's name.
+        message = re.sub(rf"(?<=[ (]){option.name}=(?=[\"'])", f"{flag}=", message)
+        message = re.sub(rf"(?<=[ (]){option.name}=(?![^\s,;)])", flag, message)
     return message
 
 

@@ -13,10 +13,11 @@ from typing import Any
 import click
 
 import fastio
-from fastio._prefetch import count_cores
-from fastio.cli._sources import PATH, Opener, batch_size_option, files_of, opening, weigh
+from fastio._base.failures import unsupported
+from fastio._base.machine import count_cores
+from fastio.cli._sizes import weigh
+from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._terminal import counted, progress, say
-from fastio.errors import FormatError
 
 _MODES = ("mmap", "pread")
 
@@ -29,7 +30,7 @@ def _thread_counts(context: Any, parameter: Any, text: str | None) -> list[int]:
     return sorted(set(map(int, text.split(","))))
 
 
-@click.command()
+@click.command(cls=OpeningCommand)
 @click.argument("path", type=PATH)
 @batch_size_option("Records in a batch.")
 @click.option(
@@ -72,7 +73,7 @@ def bench(
         raise click.UsageError("--cold needs posix_fadvise, which this system lacks")
     with opener(path) as dataset:
         if not len(dataset):
-            raise FormatError(f"{path}: it has no records to time")
+            raise unsupported(path, "it has no records to time")
         files = files_of(dataset)
         size = f"{counted(len(dataset), 'record')} in batches of {min(batch_size, len(dataset)):,}"
         say(f"{path}: {files.format}, {size}, {'shuffled' if shuffle else 'in order'}")

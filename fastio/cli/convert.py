@@ -12,15 +12,17 @@ import click
 import numpy as np
 
 import fastio
-from fastio._fio.chain import follow_chain, is_shard_name, list_shards
-from fastio._fio.contents import Contents
-from fastio._fio.structs import CLOSED
-from fastio._fio.writer import COMMIT_BYTES
-from fastio._readers import digest, merged
+from fastio import _formats
+from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards
+from fastio._formats.fio.contents import Contents
+from fastio._formats.fio.structs import CLOSED
+from fastio._formats.fio.writer import COMMIT_BYTES
+from fastio._reading.reader import digest, merged
+from fastio._storage.local import source_of
 from fastio.cli import _destination
 from fastio.cli._encoder import Encoder
 from fastio.cli._jobs import encode_in_parallel
-from fastio.cli._sources import PATH, Opener, files_of, opening
+from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
 from fastio.cli._terminal import counted, progress, say
 
 _COMMIT_SECONDS = 10
@@ -38,7 +40,7 @@ def _arrays(context: Any, parameter: Any, entries: Sequence[str]) -> dict[str, A
     return arrays
 
 
-@click.command()
+@click.command(cls=OpeningCommand)
 @click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1)
 @click.argument("dest", type=PATH)
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="Compress each field.")
@@ -126,8 +128,8 @@ def convert(
 def _open_all(opener: Opener, sources: Sequence[str]) -> list[fastio.Dataset]:
     folder = os.path.dirname(os.path.abspath(sources[0]))
     if len(sources) > 1 and is_shard_name(os.path.basename(sources[0])) and os.path.isdir(folder):
-        shards = list_shards(folder)
-        if list(map(os.path.abspath, sources)) == [shards[key] for key in sorted(shards)]:
+        shards = list_shards(source_of(folder))
+        if list(map(os.path.abspath, sources)) == [shards[key].path for key in sorted(shards)]:
             sources = [folder]  # The shell expanded `folder/*`, which may lack a part.
     # Every page of a mapping that has been read would count as this process's memory.
     try:
@@ -142,9 +144,8 @@ def _check_apart(dest: str, sources: Sequence[str], datasets: list[fastio.Datase
     read = [source for source in sources if os.path.exists(source)]
     listed = set(filter(os.path.isdir, map(os.path.abspath, read)))
     for files in map(files_of, datasets):
-        extra = files.options.extra
-        read += files.paths + [extra[name] for name in ("index", "data") if name in extra]
-        if files.format == "files":
+        read += files.paths + [file.path for shard in files.shards() for file in shard.files()]
+        if _formats.load(files.format).takes_whole_folder:
             listed.update(filter(os.path.isdir, files.paths))
         else:  # A folder that is one shard is read through files with fixed names.
             listed.difference_update(files.paths)
@@ -164,14 +165,16 @@ def _is_finished(dest: str, job: dict[str, Any]) -> bool:
     """Raises unless it is this job's. It only reads: a saver would mark it as unfinished."""
     if os.path.isdir(dest):
         _destination.check_only_shards(dest)
-        shards = list_shards(dest)
+        shards = list_shards(source_of(dest))
         if not shards and job["--shard-size"]:
             return False
         if not shards or any(parts != 1 for _, parts, _ in shards):
             raise click.UsageError(f"{dest} was not begun by this command, so it can't be resumed")
-        chain = follow_chain(dest, 0, 1, {key[2]: Contents(path) for key, path in shards.items()})
+        chain = follow_chain(
+            source_of(dest), 0, 1, {key[2]: Contents(shard) for key, shard in shards.items()}
+        )
     else:
-        chain = [Contents(dest)]
+        chain = [Contents(source_of(dest))]
     state, closed = chain[-1].state(), bool(chain[-1].slot.flags & CLOSED)
     if state is None and not closed and not any(contents.count for contents in chain):
         return False  # It was killed before its first commit.

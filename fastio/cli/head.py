@@ -6,16 +6,16 @@ from typing import Any
 
 import click
 
-from fastio._layout import split_record
+from fastio._base.failures import place
+from fastio._base.records import split_record
 from fastio.cli._preview import preview
-from fastio.cli._sources import PATH, Opener, is_number_list, opening
+from fastio.cli._sources import PATH, Opener, OpeningCommand, is_number_list, opening
 from fastio.cli._terminal import escape, say, to_json
-from fastio.errors import place
 
 _SHOWN_FIELDS = 100
 
 
-@click.command()
+@click.command(cls=OpeningCommand)
 @click.argument("path", type=PATH)
 @click.option(
     "-n",

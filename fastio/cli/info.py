@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._core import permute
-from fastio._stored import ShardSet
+from fastio._reading.shard_set import ShardSet
 from fastio.cli._preview import preview
-from fastio.cli._sources import PATH, Opener, batch_size_option, files_of, opening
+from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._survey import Summary, Survey
 from fastio.cli._terminal import counted, escape, in_units, say, to_json
 from fastio.samplers import BucketSampler
@@ -23,7 +23,7 @@ _PADDING_SAMPLE = 1 << 16
 _SHOWN_FIELDS = 100
 
 
-@click.command()
+@click.command(cls=OpeningCommand)
 @click.argument("path", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @batch_size_option("For the padding figures.")
@@ -54,7 +54,7 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             "records": len(dataset),
             "bytes": _size_on_disk(files),
             "shards": len(files.paths),
-            "complete": all(shard.incomplete is None for shard in files.get()[0]),
+            "complete": all(shard.incomplete is None for shard in files.shards()),
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
@@ -68,7 +68,7 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
 
 
 def _size_on_disk(files: ShardSet) -> int:
-    return sum(shard.disk_bytes() for shard in files.get()[0])
+    return sum(shard.disk_bytes() for shard in files.shards())
 
 
 def _describe(summary: Summary) -> dict[str, Any]:

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 import click
 
 import fastio
-from fastio._fio.chain import list_shards, shard_name
-from fastio._fio.salvage import Salvage
-from fastio._fio.structs import CONTINUED
-from fastio._readers import merged
+from fastio._base.failures import corrupt, unsupported
+from fastio._formats.fio.chain import list_shards, shard_name
+from fastio._formats.fio.salvage import Salvage
+from fastio._formats.fio.structs import CONTINUED
+from fastio._reading.reader import merged
+from fastio._storage.local import source_of
 from fastio.cli import _destination
 from fastio.cli._sources import PATH
 from fastio.cli._terminal import counted, progress, say
-from fastio.errors import corrupt
 
 Key = tuple[int, int, int]  # part, parts, shard
 
@@ -38,9 +39,12 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
     """
     _destination.check_name(dest, sharded=shard_size is not None)
     is_folder = os.path.isdir(source)
-    paths = dict(sorted(list_shards(source).items())) if is_folder else {(0, 1, 0): source}
+    paths = {(0, 1, 0): source}
+    if is_folder:
+        listed = list_shards(source_of(source))
+        paths = {key: os.path.join(source, listed[key].name) for key in sorted(listed)}
     if not paths:
-        raise fastio.FormatError(f"{source}: no saver's shards are here; name one .fio file")
+        raise unsupported(source, "no saver's shards are here; name one .fio file")
     sizes = [os.path.getsize(path) for path in paths.values()]
     _destination.check_apart(dest, [source, *paths.values()], [source] if is_folder else [])
     if os.path.lexists(dest) and not overwrite:
@@ -54,8 +58,8 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
         raise corrupt(source, "no sound record was found in it")
     if overwrite:
         _destination.make_way(dest, sharded=shard_size is not None)
-    by_part = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
-    metadata, mode = merged(list(by_part.values())), "w" if overwrite else "x"
+    by_member = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
+    metadata, mode = merged(list(by_member.values())), "w" if overwrite else "x"
     with (
         fastio.Saver(dest, mode, metadata=metadata, shard_size=shard_size) as saver,
         progress("Copying", sum(sizes), "B") as advance,
@@ -89,7 +93,7 @@ def _search(
     with progress("Searching", nbytes, "B") as advance:
         for (part, parts, shard), path in paths.items():
             try:
-                salvage = Salvage(path, advance)
+                salvage = Salvage(source_of(path), advance)
             except fastio.FastioError as error:
                 if not is_folder:
                     raise

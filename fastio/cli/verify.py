@@ -12,11 +12,16 @@ import click
 import numpy as np
 
 import fastio
-from fastio._fio.audit import Audit, Run
-from fastio._layout import Hidden
-from fastio._prefetch import count_cores
-from fastio._stored import ShardSet, Stored
-from fastio.cli._sources import PATH, Opener, files_of, opening, reading_pace, weigh
+from fastio._base.failures import corrupt
+from fastio._base.layouts import Hidden
+from fastio._base.machine import count_cores
+from fastio._formats.fio import FioShard
+from fastio._formats.fio.audit import Audit, Run
+from fastio._reading.discovery import list_paths
+from fastio._reading.shard_set import ShardSet
+from fastio._reading.stored import Stored
+from fastio.cli._sizes import reading_pace, weigh
+from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
 from fastio.cli._terminal import (
     BAD_DATA,
     complain,
@@ -27,9 +32,6 @@ from fastio.cli._terminal import (
     to_json,
     with_flags,
 )
-from fastio.errors import corrupt
-from fastio.formats.fio import FioShard
-from fastio.shards import list_paths
 
 Advance = Callable[[int], Any]
 
@@ -37,7 +39,7 @@ _MOST_THREADS = 8
 _TROUBLES = (ValueError, OSError)
 
 
-@click.command()
+@click.command(cls=OpeningCommand)
 @click.argument("path", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @opening
@@ -104,7 +106,7 @@ def _problems(
 ) -> Iterator[Exception]:
     yield from unopened
     for files in opened:
-        for shard in files.get()[0]:
+        for shard in files.shards():
             if shard.incomplete is not None:
                 yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
             if files.format == "fio":
@@ -166,6 +168,8 @@ def _placed(error: Exception, path: str, number: int) -> Exception:
     """The error, with `path` and `index` whatever its type."""
     if getattr(error, "index", None) is not None:
         return error
+    if isinstance(error, fastio.FastioError):
+        return corrupt(path, error.cause, number)
     if isinstance(error, OSError) or f"record {number}" not in str(error):
         return corrupt(path, explain(error), number)
     return fastio.CorruptDataError(str(error), path, number)

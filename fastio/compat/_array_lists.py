@@ -11,9 +11,10 @@ from typing import Any, cast
 import numpy as np
 
 import fastio
+from fastio._base.checks import whole
+from fastio._base.failures import refused
 from fastio._core import decode_object, encode_object, permute
-from fastio._epochs import whole
-from fastio._stored import Stored
+from fastio._reading.stored import Stored
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._datasaver_writer import DatasaverWriter
 from fastio.dataset import reader_of
@@ -92,8 +93,8 @@ class DataLoader:
         self._dataset = fastio.open(path)
         found = cast(Stored, reader_of(self._dataset)).files.format
         if found not in ("fio", "datasaver"):
-            raise fastio.FormatError(
-                f"{self._path} is {found}, which no DataSaver writes; fastio.open reads it"
+            raise refused(
+                self._path, f"is {found}, which no DataSaver writes; fastio.open reads it"
             )
         self._count = len(self._dataset)
         if max_items is not None:

@@ -7,14 +7,16 @@ import os
 from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
+from fastio._base.checks import whole
 from fastio._core import Request, as_indices
-from fastio._epochs import whole
-from fastio._readers import Indices, Reader
+from fastio._formats import files
+from fastio._reading.numbering import Indices
+from fastio._reading.reader import Reader
+from fastio._reading.unread import Records
+from fastio._storage.local import source_of
 from fastio.collate import Pad, collation, from_records
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._torch_dataset import TorchDataset, torch
-from fastio.dataset import Records
-from fastio.formats import files
 from fastio.samplers import ChunkSampler
 from fastio.torch import Collate
 from fastio.torch._transport import build_tensors
@@ -32,7 +34,7 @@ class _Files(Reader):
 
     def stored(self, index: int) -> tuple[Any, int]:
         path, label = self._entries[index][:2]
-        return files.content(path, index, self._max_len), label
+        return files.content(source_of(path), index, self._max_len), label
 
     def read(self, indices: Indices) -> list[Any]:
         items = []
@@ -63,7 +65,7 @@ class BinaryDataset(TorchDataset):
         self.all_files = [
             (os.path.join(folder, name), label, size)
             for label, folder in enumerate(map(os.fsdecode, (good_dir, bad_dir)))
-            for name, size in files.find(folder)
+            for name, size in files.find(source_of(folder))
         ]
         if sort_by_size:
             self.all_files.sort(key=operator.itemgetter(2))

@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from fastio._base.checks import whole
+from fastio._base.extras import require
 from fastio._codecs.json_values import compress
-from fastio._epochs import whole
-from fastio._extras import require
+from fastio._formats.gzjson import DATA_NAME, INDEX_NAME
 from fastio.compat._common import Path
-from fastio.formats.gzjson import DATA_NAME, INDEX_NAME
 
 _UNFIT = re.compile("[\t\n\r\ud800-\udfff]").search
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastio._dtypes import dtype_to_json
+from fastio._base.dtypes import dtype_to_json
+from fastio._storage.disk import replacing, write_at
 from fastio.compat import _old_pickles
-from fastio.compat._common import replacing
 
 _HEADER_NBYTES = 8
 _MIN_ROOM_NBYTES = 2**20
@@ -88,9 +88,4 @@ class DatasaverWriter:
         self._file.truncate(offset + len(footer))
 
     def _write(self, data: bytes, offset: int) -> None:
-        view, done = memoryview(data), 0
-        try:
-            while done < len(view):
-                done += os.pwrite(self._file.fileno(), view[done:], offset + done)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self._path) from None
+        write_at(self._file.fileno(), offset, data, self._path)

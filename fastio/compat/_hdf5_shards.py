@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.failures import replaced
 from fastio._core import as_indices
-from fastio._hdf5 import contents, library
-from fastio._stored import ShardSet, Stored
+from fastio._formats import hdf5
+from fastio._formats.base import Options
+from fastio._formats.hdf5 import contents, library
+from fastio._reading.shard_set import ShardSet, equal_shards
+from fastio._reading.stored import Stored
+from fastio._storage.local import source_of
 from fastio.compat._common import Path
 from fastio.compat._torch_dataset import TorchDataset, torch
-from fastio.errors import replaced
-from fastio.formats import hdf5
-from fastio.formats.base import Options, stamp
-from fastio.shards import equal_shards
 
 Opener = Callable[[Any], Any]
 Counts = Mapping[str, int] | None
@@ -60,7 +61,7 @@ def get_num_in_shard(
 
 
 def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int]) -> Any:
-    if stamp(os.fspath(path)) != identity:
+    if source_of(path).identity() != identity:
         raise replaced(os.fspath(path))
     return opener(path)
 
@@ -90,7 +91,7 @@ class HDF5Dataset(TorchDataset):
         self.transform = transform
         self.transform_label = transform_label
         self.__handles = {
-            path: library.Handle(_open_unchanged, opener, path, stamp(os.fspath(path)))
+            path: library.Handle(_open_unchanged, opener, path, source_of(path).identity())
             for path in self.ps
         }
         self.__native: dict[Any, Stored] = {}
@@ -147,7 +148,7 @@ class HDF5Dataset(TorchDataset):
 
 def _open_faces(path: Path, rows: int) -> Stored:
     options = Options(fields=_FACE_FIELDS)
-    shard = hdf5.open_shard(os.path.abspath(path), options)
+    shard = hdf5.FORMAT.open(source_of(path), options)
     if shard.count < rows:
         raise ValueError(f"{path} has {shard.count:,} rows, but files_and_shards says {rows:,}")
     return Stored(ShardSet("hdf5", options, [shard]))

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastio._hdf5.library import h5py
-from fastio.compat._common import replacing
+from fastio._formats.hdf5.library import h5py
+from fastio._storage.disk import replacing
 
 _BLOCK_NBYTES = 2**20
 _ROW_OVERHEAD_NBYTES = 128

@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fastio._extras import require
-from fastio.formats.lmdb import DATA_NAME, KEYS_KEY
+from fastio._base.extras import require
+from fastio._formats.lmdb import DATA_NAME, KEYS_KEY
 
 FIRST_MAP_NBYTES = 2**24
 

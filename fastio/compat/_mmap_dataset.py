@@ -10,20 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from fastio._codecs import placed
+from fastio._base.failures import placed
+from fastio._base.sequences import LazySequence
 from fastio._codecs.json_values import decompress
 from fastio._core import as_indices
-from fastio._stored import ShardSet, Stored
+from fastio._formats import gzjson
+from fastio._formats.base import Options
+from fastio._reading.shard_set import ShardSet
+from fastio._reading.stored import Stored
+from fastio._reading.unread import Records
+from fastio._storage.local import source_of
 from fastio.compat._common import Path
 from fastio.compat._torch_dataset import TorchDataset
-from fastio.dataset import Records
 from fastio.errors import FastioError
-from fastio.formats import gzjson
-from fastio.formats.base import LazySequence, Options
 
 
 def _shard(files: ShardSet) -> Any:
-    return files.get()[0][0]
+    return files.shards()[0]
 
 
 class _Column(UserList[Any]):
@@ -136,17 +139,17 @@ class _Bytes:
         self._files = files
 
     def __len__(self) -> int:
-        return _shard(self._files).source.size
+        return _shard(self._files).file.size
 
     def __getitem__(self, index: Any) -> Any:
-        source = _shard(self._files).source
-        chosen = range(source.size)[index]
+        file = _shard(self._files).file
+        chosen = range(file.size)[index]
         if isinstance(chosen, int):
-            return source.read(chosen, 1)[0]
+            return file.read(chosen, 1)[0]
         if not chosen:
             return b""
         low, high = sorted((chosen[0], chosen[-1]))
-        return source.read(low, high + 1 - low)[:: chosen.step]
+        return file.read(low, high + 1 - low)[:: chosen.step]
 
 
 class MMAPDataset(TorchDataset):
@@ -162,7 +165,7 @@ class MMAPDataset(TorchDataset):
         data = os.path.abspath(specify_data or os.path.join(mmap_dir, gzjson.DATA_NAME))
         index = os.path.abspath(specify_index or os.path.join(mmap_dir, gzjson.INDEX_NAME))
         options = Options(extra={"data": data, "index": index})
-        self.__files = ShardSet("gzjson", options, [gzjson.open_shard(data, options)])
+        self.__files = ShardSet("gzjson", options, [gzjson.FORMAT.open(source_of(data), options)])
         self._indexes: Any = _Indexes(self.__files)
         self._properties: Any = _Properties(self.__files)
         self._mmap: Any = _Bytes(self.__files)

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 import fastio
+from fastio._base.checks import whole
+from fastio._base.extras import require
 from fastio._codecs import msgpack_values
 from fastio._core import permute
-from fastio._epochs import whole
-from fastio._extras import require
+from fastio._formats.tfrecord import frame
+from fastio._storage.disk import replacing
 from fastio.compat import _old_pickles
-from fastio.compat._common import Path, replacing, shuffle_key
+from fastio.compat._common import Path, shuffle_key
 from fastio.compat._hdf5_writer import write_hdf5
 from fastio.compat._lmdb_writer import write_lmdb
-from fastio.formats.tfrecord import frame
 
 _INDICES_AT_ONCE = 4096
 

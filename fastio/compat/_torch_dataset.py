@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fastio._extras import require
-from fastio.dataset import respect_getitem
+from fastio._base.extras import require
+from fastio._reading.subclasses import respect_getitem
 
 if TYPE_CHECKING:
     import torch

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fastio._reading.unread import Records
 from fastio.collate import collation, from_records
-from fastio.dataset import Records
 from fastio.torch._transport import build_tensors
 
 

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastio._extras import require
-from fastio.torch._slots import Lease, Pool
+from fastio._base.extras import require
+from fastio.torch._sending import Lease, Pool
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "fastio.torch")
 
-from fastio._tensors import to_tensors
+from fastio._loading.tensors import to_tensors
 
 
 class _Worker:

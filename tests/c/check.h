@@ -21,7 +21,7 @@ void random_bytes(void *out, size_t nbytes);
 const char *scratch_file(const void *data, size_t nbytes);
 
 void test_kernels(void);
-void test_sources(void);
+void test_files(void);
 void test_hints(void);
 void test_requests(void);
 

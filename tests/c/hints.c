@@ -48,10 +48,10 @@ static void hints_widen_for_one_pass_over_data_that_fits(void)
 
 static void a_wide_hint_stays_inside_its_file(void)
 {
-    fio_source source = {.size = MIB + 5};
+    fio_file file = {.size = MIB + 5};
     fio_hints hints = {.wide = true};
-    fio_hint(&hints, &source, MIB - 1, 3);
-    CHECK(hints.start < MIB - 4096 && hints.start % 4096 == 0 && hints.end == source.size);
+    fio_hint(&hints, &file, MIB - 1, 3);
+    CHECK(hints.start < MIB - 4096 && hints.start % 4096 == 0 && hints.end == file.size);
 }
 
 void test_hints(void)

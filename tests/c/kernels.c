@@ -1,4 +1,5 @@
-/* Checksums, conversions and the shuffle, against definitions that take a bit or a value at a time. */
+/* Checksums, conversions and the shuffle, against definitions that take a bit or a value at a time.
+ */
 #include "check.h"
 
 #include <math.h>
@@ -79,7 +80,8 @@ static void every_half_widens_exactly_and_ties_round_to_even(void)
                              (uint8_t *)halves, 0x7C00));
     for (int bits = 0; bits < 0x7C00; bits++) {
         int exponent = bits >> 10, fraction = bits & 1023;
-        CHECK(values[bits] == (exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24)));
+        CHECK(values[bits]
+              == (exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24)));
     }
     for (int bits = 0; bits < 0x7BFF; bits++)
         values[bits] = -(values[bits] + values[bits + 1]) / 2;

@@ -47,7 +47,7 @@ int main(void)
         if (!fio_use_isa(sets[i]))
             continue;
         test_kernels();
-        test_sources();
+        test_files();
         test_hints();
         test_requests();
         remove_files();

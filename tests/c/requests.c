@@ -8,65 +8,86 @@ static const fio_layout layout = {.fields = &field, .n_fields = 1, .n_dims = 1};
 static const fio_layout *const layouts[] = {&layout};
 
 /* One file of frames behind an index extent, which a table also describes. */
-static uint8_t file[8 * 64 + N_RECORDS * 320];
+static uint8_t image[8 * 64 + N_RECORDS * 320];
 static size_t file_nbytes;
 static int64_t offsets[N_RECORDS], sizes[N_RECORDS];
 static uint32_t checksums[N_RECORDS];
 
 static void build_file(void)
 {
-    uint8_t *at = file + 8 * 64;
+    uint8_t *at = image + 8 * 64;
     for (uint64_t number = 0; number < N_RECORDS; number++) {
         uint8_t data[300], *header = at;
         sizes[number] = number % 9 ? (int64_t)(random_u64() % sizeof data) : 0;
         random_bytes(data, sizeof data);
         checksums[number] = fio_crc32c(0, data, sizes[number]);
-        memcpy(file + 8 * number, &(uint64_t){at - file}, 8);
+        memcpy(image + 8 * number, &(uint64_t){at - image}, 8);
         memset(header, 0, FIO_FRAME_FIXED_NBYTES);
         at = fio_put_varint(at + FIO_FRAME_FIXED_NBYTES, sizes[number]);
         at = (uint8_t *)memcpy(at, &checksums[number], 4) + 4;
         header[4] = (uint8_t)(at - header);
         fio_seal_frame(header, header[4], SALT, number);
-        offsets[number] = at - file;
+        offsets[number] = at - image;
         at = (uint8_t *)memcpy(at, data, sizes[number]) + sizes[number];
     }
-    file_nbytes = at - file;
+    file_nbytes = at - image;
 }
 
+static const void *const traits[] = {"one field named x", "bytes"};
+static const uint32_t first_field = 0;
+static const fio_projection projection = {traits, &first_field, 1, NULL};
+static const fio_projection *const projections[] = {&projection};
+
 typedef struct {
-    fio_source source;
+    fio_file file;
     fio_segment segment;
-    const fio_segment *segments[1];
+    fio_shard shard;
     fio_catalog catalog;
 } dataset;
 
 static void open_dataset(dataset *data, fio_locator locator, fio_io io)
 {
     static const int64_t zero = 0;
-    CHECK(fio_source_open(&data->source, scratch_file(file, file_nbytes), io, false) == FIO_OK);
-    data->segment = (fio_segment){.locator = locator, .source = &data->source, .layouts = layouts,
-                                  .n_layouts = 1, .offsets = offsets, .dims = sizes,
-                                  .checksums = checksums, .extents = &zero, .indexed = N_RECORDS,
-                                  .salt = SALT};
-    data->segments[0] = &data->segment;
-    data->catalog = (fio_catalog){data->segments, &zero, 1, true};
+    CHECK(fio_file_open(&data->file, scratch_file(image, file_nbytes), io, false) == FIO_OK);
+    data->segment = (fio_segment){
+        .locator = locator,
+        .file = &data->file,
+        .layouts = layouts,
+        .n_layouts = 1,
+        .table = {.offsets = offsets, .dims = sizes, .checksums = checksums},
+        .frames = {.extents = &zero, .indexed = N_RECORDS, .salt = SALT},
+    };
+    data->shard = (fio_shard){&data->segment, projections, true, NULL};
+    data->catalog = (fio_catalog){&data->shard, &zero, 1};
 }
 
-/* Bytes plus one as int16, cut to 200 and padded on the left with -1; and the same bytes, packed. */
+/* Bytes plus one as int16, cut to 200 and padded on the left with -1; and the same bytes, packed.
+ */
 static const int16_t minus_one = -1;
-static const fio_input widened = {0, 1, {.convert = true, .lanes = 1, .from = FIO_U8, .to = FIO_I16,
-                                         .high = 255, .shift = 1}};
+static const fio_input widened = {
+    1, {.convert = true, .lanes = 1, .from = FIO_U8, .to = FIO_I16, .high = 255, .shift = 1}};
 static const fio_input plain = {.item_nbytes = 1};
 static const fio_output outputs[] = {
-    {.mode = FIO_PAD, .rank = 1, .item_nbytes = 2, .inputs = &widened, .pad_left = true,
-     .wanted = {[FIO_VALUES] = true, [FIO_MASK] = true}, .max_length = 200, .multiple_of = 16,
+    {.mode = FIO_PAD,
+     .rank = 1,
+     .item_nbytes = 2,
+     .inputs = &widened,
+     .pad_left = true,
+     .wanted = {[FIO_VALUES] = true, [FIO_MASK] = true},
+     .max_length = 200,
+     .multiple_of = 16,
      .fill = (const uint8_t *)&minus_one},
-    {.mode = FIO_PACK, .rank = 1, .item_nbytes = 1, .inputs = &plain, .max_length = INT64_MAX,
-     .wanted = {[FIO_VALUES] = true, [FIO_OFFSETS] = true}, .multiple_of = 1,
+    {.mode = FIO_PACK,
+     .rank = 1,
+     .item_nbytes = 1,
+     .inputs = &plain,
+     .max_length = INT64_MAX,
+     .wanted = {[FIO_VALUES] = true, [FIO_OFFSETS] = true},
+     .multiple_of = 1,
      .fill = (const uint8_t *)""},
 };
-static const fio_variant variant = {&layout, NULL};
-static const fio_recipe recipe = {&variant, 1, outputs, 2, NULL};
+static const fio_trait_set accepted[] = {{&traits[0], 1, 1}, {&traits[1], 1, 1}};
+static const fio_recipe recipe = {accepted, 2, outputs, 2, NULL};
 static const fio_recipe *const known[] = {&recipe};
 
 static void begin(fio_request *request, const dataset *data, int64_t *indices)
@@ -75,7 +96,7 @@ static void begin(fio_request *request, const dataset *data, int64_t *indices)
         indices[i] = (int64_t)(random_u64() % N_RECORDS);
     indices[5] = 7;
     CHECK(fio_request_init(request, N_ROWS) == FIO_OK);
-    fio_request_add(request, &data->catalog, indices, NULL, N_ROWS, NULL);
+    fio_request_add(request, &data->catalog, indices, NULL, N_ROWS);
     request->known = known;
     request->n_known = 1;
 }
@@ -87,7 +108,7 @@ static void check_batch(const fio_request *request, const int64_t *indices)
     int64_t width = request->results[0].dims[0];
     CHECK(width % 16 == 0 && width <= 208 && bounds[0] == 0);
     for (int i = 0; i < N_ROWS; i++) {
-        const uint8_t *record = file + offsets[indices[i]];
+        const uint8_t *record = image + offsets[indices[i]];
         int64_t size = sizes[indices[i]], start = width - (size < 200 ? size : 200);
         for (int64_t k = 0; k < width; k++) {
             int16_t value = ((const int16_t *)padded[FIO_VALUES].data)[i * width + k];
@@ -148,26 +169,76 @@ static void damage_names_its_row(fio_locator locator, fio_io io, size_t at, fio_
     dataset data;
     fio_request request;
     int64_t indices[N_ROWS];
-    file[at] ^= 4;
+    image[at] ^= 4;
     open_dataset(&data, locator, io);
-    file[at] ^= 4;
+    image[at] ^= 4;
     begin(&request, &data, indices);
     CHECK(fio_request_run(&request) == expected && indices[request.problem.row] == 7);
     CHECK(fio_request_run(&request) == expected);
     fio_request_free(&request);
-    fio_source_close(&data.source);
+    fio_file_close(&data.file);
 }
 
-static void index_slots_follow_on_without_a_gap(void)
+static void a_recipe_fits_only_with_every_required_trait_and_no_other(const dataset *data)
 {
-    fio_index_slot last = fio_index_slot_of(0);
+    const void *const two[] = {"text", traits[1]};
+    const struct {
+        fio_trait_set set;
+        fio_status status;
+    } cases[] = {
+        {{two, 2, 0}, FIO_OK},
+        {{two, 2, 1}, FIO_NEEDS_RECIPE},
+        {{two, 1, 0}, FIO_NEEDS_RECIPE},
+    };
+    fio_output output = outputs[1];
+    output.inputs = (fio_input[]){widened, plain};
+    for (size_t k = 0; k < sizeof cases / sizeof *cases; k++) {
+        fio_request request;
+        int64_t indices[N_ROWS];
+        fio_trait_set sets[] = {accepted[0], cases[k].set};
+        fio_recipe other = {sets, 2, &output, 1, NULL};
+        begin(&request, data, indices);
+        request.n_known = 0;
+        request.recipe = &other;
+        CHECK(fio_request_run(&request) == cases[k].status);
+        CHECK(cases[k].status != FIO_OK || request.rows[0].bindings->input == &output.inputs[1]);
+        fio_request_free(&request);
+    }
+}
+
+static void columns_are_found_block_by_block_within_the_file(fio_io io)
+{
+    const int64_t width = 3, blocks[] = {100, 10, (int64_t)file_nbytes - 4};
+    const fio_column column = {.dims = &width, .block_rows = 2, .block_offsets = blocks};
+    dataset data;
+    open_dataset(&data, FIO_COLUMNS, io);
+    data.segment.columns = &column;
+    for (int64_t number = 0; number < 6; number++) {
+        fio_request request;
+        uint8_t out[3];
+        CHECK(fio_request_init(&request, 1) == FIO_OK);
+        fio_request_add(&request, &data.catalog, &number, NULL, 1);
+        CHECK(fio_request_locate(&request) == (number < 5 ? FIO_OK : FIO_OUT_OF_BOUNDS));
+        if (number < 5) {
+            request.rows[0].spans[0].destination = out;
+            CHECK(fio_request_fetch(&request) == FIO_OK);
+            CHECK(!memcmp(out, image + blocks[number / 2] + number % 2 * 3, 3));
+        }
+        fio_request_free(&request);
+    }
+    fio_file_close(&data.file);
+}
+
+static void index_entries_follow_on_without_a_gap(void)
+{
+    fio_index_entry last = fio_index_entry_of(0);
     CHECK(last.extent == 0 && last.place == 0 && last.capacity == 64);
     for (uint64_t number = 1; number < 100000; number++) {
-        fio_index_slot slot = fio_index_slot_of(number);
+        fio_index_entry entry = fio_index_entry_of(number);
         bool full = last.place + 1 == last.capacity;
-        CHECK(slot.extent == last.extent + full && slot.place == (full ? 0 : last.place + 1));
-        CHECK(slot.capacity == 64 || 4 * slot.capacity <= number);
-        last = slot;
+        CHECK(entry.extent == last.extent + full && entry.place == (full ? 0 : last.place + 1));
+        CHECK(entry.capacity == 64 || 4 * entry.capacity <= number);
+        last = entry;
     }
 }
 
@@ -183,11 +254,13 @@ void test_requests(void)
             workers_build_every_batch(&data, 0);
             workers_build_every_batch(&data, 3);
             a_request_asks_for_what_it_lacks(&data);
-            fio_source_close(&data.source);
+            a_recipe_fits_only_with_every_required_trait_and_no_other(&data);
+            fio_file_close(&data.file);
             damage_names_its_row(locator, io, offsets[7] + sizes[7] - 1, FIO_BAD_CHECKSUM);
         }
+        columns_are_found_block_by_block_within_the_file(io);
         damage_names_its_row(FIO_FRAMES, io, offsets[7] - 1, FIO_BAD_HEADER);
         damage_names_its_row(FIO_FRAMES, io, 8 * 7, FIO_BAD_HEADER);
     }
-    index_slots_follow_on_without_a_gap();
+    index_entries_follow_on_without_a_gap();
 }

@@ -204,7 +204,7 @@ def test_format_options_reach_the_reader(run, tmp_path):
 def test_every_command_takes_the_sample_files(run, tmp_path):
     samples = json.loads((CORPUS / "expected.json").read_text())
     samples = [s for s in samples if "records" in s and not s["options"]]
-    samples = [s for s in samples if s["path"].split("/")[0] in fastio.formats.NAMES]
+    samples = [s for s in samples if s["path"].split("/")[0] in fastio._formats.NAMES]
     assert len(samples) > 10
     for k, sample in enumerate(samples):
         source, dest = CORPUS / sample["path"], tmp_path / f"{k}.fio"

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._fio.contents import Contents
+from fastio._formats.fio.contents import Contents
+from fastio._storage.local import source_of
 from fastio.cli import _survey
 
 
@@ -52,7 +53,7 @@ def test_no_fio_record_is_read(run, save):
     records = [{**record, "text": "a" * k} for k, record in enumerate(varied(500))]
     path = save([*records, {"label": 1}], keys=range(501))
     before, data = run("info", path, "--json").json, bytearray(path.read_bytes())
-    for offset in Contents(str(path)).column(0).tolist():
+    for offset in Contents(source_of(path)).column(0).tolist():
         data[offset] ^= 1
     path.write_bytes(data)
     assert run("info", path, "--json").json == before

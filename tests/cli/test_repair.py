@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._fio.contents import Contents
-from fastio._fio.structs import BODY_OFFSET
+from fastio._formats.fio.contents import Contents
+from fastio._formats.fio.structs import BODY_OFFSET
+from fastio._storage.local import source_of
 
 
 def marked(count):
@@ -40,7 +41,7 @@ def test_a_sound_file_is_copied_whole(repair, save, compression, count):
     assert report == f"{count:,} records recovered, none lost\n"
     np.testing.assert_equal(list(ds), records)
     assert (list(ds.keys or []), ds.metadata) == (list(range(count)), {"a": 1})
-    packed = Contents(ds._reader.files.paths[0]).directory.packed
+    packed = Contents(source_of(ds._reader.files.paths[0])).directory.compressed
     assert packed == bool(compression and count)
 
 
@@ -60,7 +61,7 @@ def test_the_lost_records_are_named(repair, save, spoil):
 
 def test_with_its_header_and_its_index_gone(repair, refused, save):
     path = save(marked(1000), metadata={"a": 1})
-    data, cut = path.read_bytes(), int(Contents(str(path)).column(0)[-1]) + 5
+    data, cut = path.read_bytes(), int(Contents(source_of(path)).column(0)[-1]) + 5
     path.write_bytes(bytes(BODY_OFFSET) + data[BODY_OFFSET:cut])
     refused("info", path, status=1)
     report, ds = repair(path)
@@ -71,7 +72,7 @@ def test_with_its_header_and_its_index_gone(repair, refused, save):
 
 def test_with_all_of_its_start_gone(repair, save):
     path = save(marked(1000), metadata={"a": 1})
-    data, cut = path.read_bytes(), int(Contents(str(path)).column(0)[300])
+    data, cut = path.read_bytes(), int(Contents(source_of(path)).column(0)[300])
     path.write_bytes(data[cut:])
     report, ds = repair(path)
     assert (numbers(ds), ds.metadata) == (list(range(300, 1000)), {})

@@ -3,8 +3,9 @@ import pytest
 
 import fastio
 from fastio._core import crc32c
-from fastio._fio import structs
-from fastio._fio.contents import Contents
+from fastio._formats.fio import structs
+from fastio._formats.fio.contents import Contents
+from fastio._storage.local import source_of
 
 
 def marked(count):
@@ -39,7 +40,7 @@ def test_a_changed_byte_is_found_wherever_it_means_anything(run, tmp_path):
         for k in range(3):
             saver.save({"x": np.arange(k, dtype="u1")} if k else "text", key=k)
             saver.flush(state=k)
-    data, extent = path.read_bytes(), Contents(str(path)).directory.extents[0]
+    data, extent = path.read_bytes(), Contents(source_of(path)).directory.extents[0]
     meaningful = [
         *range(structs.PREAMBLE_BYTES),
         *(at + k for at in structs.SLOT_OFFSETS for k in range(structs.SLOT_BYTES)),
@@ -53,7 +54,7 @@ def test_a_changed_byte_is_found_wherever_it_means_anything(run, tmp_path):
 
 def test_a_damaged_column_of_lengths_is_found(run, save, spoil):
     path = save(marked(10))
-    spoil(path, Contents(str(path)).directory.extents[0] + 64 * 8 + 64 * 4 + 5)
+    spoil(path, Contents(source_of(path)).directory.extents[0] + 64 * 8 + 64 * 4 + 5)
     assert "its index is damaged" in run("verify", path, status=1).out
 
 
@@ -66,7 +67,7 @@ def test_a_damaged_mirror_is_found_though_the_file_reads(run, save, spoil):
 
 def test_a_field_with_a_good_checksum_that_does_not_decode_is_found(run, save):
     path = save(["good", "soon bad"])
-    contents, data = Contents(str(path)), bytearray(path.read_bytes())
+    contents, data = Contents(source_of(path)), bytearray(path.read_bytes())
     frame, text = int(contents.column(0)[1]), data.index(b"soon bad")
     data[text] = 0xFF
     data[text - 4 : text] = crc32c(data[text : text + 8]).to_bytes(4, "little")

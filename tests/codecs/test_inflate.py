@@ -1,4 +1,5 @@
 import gzip
+import io
 import random
 import struct
 import tracemalloc
@@ -11,8 +12,15 @@ from fastio._codecs import inflate
 from tests.codecs.support import damaged
 
 
-def chunked(data, nbytes):
-    return [data[at : at + nbytes] for at in range(0, len(data), nbytes)]
+class Trickle(io.BytesIO):
+    """Gives no more than `nbytes` a call."""
+
+    def __init__(self, data, nbytes):
+        super().__init__(data)
+        self.nbytes = nbytes
+
+    def readinto(self, buffer):
+        return super().readinto(memoryview(buffer)[: self.nbytes])
 
 
 def member_with_every_header_field(data):
@@ -29,10 +37,10 @@ def test_members_padding_and_chunk_sizes_all_give_the_same_stream():
         data = b"".join(pack(part) + bytes(rng.choice([0, 0, 5, 2000])) for part in parts)
         whole = b"".join(parts)
         assert inflate.gunzip(data) == gzip.decompress(data) == whole
-        chunks = chunked(data, rng.choice([1, 7, 4096]))
-        assert b"".join(inflate.stream(chunks)) == whole
+        nbytes = rng.choice([1, 7, 4096])
+        assert b"".join(inflate.stream(Trickle(data, nbytes))) == whole
         length = rng.randrange(len(whole) + 2)
-        assert b"".join(inflate.stream(chunks, max_length=length)) == whole[:length]
+        assert b"".join(inflate.stream(Trickle(data, nbytes), max_length=length)) == whole[:length]
         assert inflate.gunzip(data, length) == whole[:length]
 
 
@@ -47,21 +55,26 @@ def test_a_header_may_straddle_two_reads():
 def test_output_may_outlast_the_input(nbytes, wrapper, pack):
     data = pack(bytes(nbytes))
     assert inflate.wrapper_of(data) == wrapper
-    assert b"".join(inflate.stream([data], wrapper)) == bytes(nbytes)
+    assert b"".join(inflate.stream(io.BytesIO(data), wrapper)) == bytes(nbytes)
 
 
 @pytest.mark.parametrize(("wrapper", "pack"), [("gzip", gzip.compress), ("zlib", zlib.compress)])
 def test_every_cut_raises(wrapper, pack):
     data = pack(bytes(range(200)) * 3)
-    for end in range(len(data)):
+    for end in range(1, len(data)):
         with pytest.raises(CorruptDataError, match="cut short"):
-            list(inflate.stream([data[:end]], wrapper))
+            list(inflate.stream(io.BytesIO(data[:end]), wrapper))
 
 
 @pytest.mark.parametrize("tail", [b"x", b"\x1f", b"garbage after the end"])
 def test_bytes_after_the_last_member_raise(tail):
     with pytest.raises(CorruptDataError):
         inflate.gunzip(gzip.compress(b"data") + tail)
+
+
+def test_no_bytes_are_no_member():
+    with pytest.raises(CorruptDataError, match="cut short"):
+        inflate.gunzip(b"")
 
 
 def test_damage_never_gives_other_data():

@@ -40,7 +40,7 @@ def test_whole_or_damaged_text_is_judged_as_the_standard_library_does():
         whole = json.dumps(random_json(rng), ensure_ascii=rng.random() < 0.5).encode()
         for data in (whole, damaged(rng, whole)):
             try:
-                expected = json.loads(data)
+                expected = json.loads(data.decode("utf-8-sig", "surrogatepass"))
             except ValueError:
                 with pytest.raises(CorruptDataError, match="bad JSON"):
                     json_values.loads(data)
@@ -73,3 +73,9 @@ except FormatError:
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert (run.returncode, run.stdout.strip()) == (0, b"refused"), run.stderr
+
+
+def test_no_encoding_is_guessed_without_a_byte_order_mark():
+    assert json_values.loads('["é"]'.encode("utf-16")) == ["é"]
+    with pytest.raises(CorruptDataError, match="bad JSON"):
+        json_values.loads(b"7\0")

@@ -10,7 +10,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import fastio
-from fastio._hdf5 import library
+from fastio._formats.hdf5 import library
 from fastio.compat import HDF5Dataset, get_loaders, get_num_in_shard, getitem_func
 
 

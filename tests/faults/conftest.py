@@ -1,6 +1,7 @@
 import pytest
 
-from fastio._fio import disk, writer
+from fastio._formats.fio import writer
+from fastio._storage import disk
 from tests.faults.jobs import JOBS
 from tests.faults.simulated_disk import Disk
 

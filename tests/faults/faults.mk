@@ -2,10 +2,10 @@
 .PHONY: soak soak-python test-sanitizers test-c-asan test-c-tsan test-python-asan test-isas fuzz \
 	test-cross test-versions
 
-CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,collate dataset format prefetch record_file saver shards))
+CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,collate dataset record_file saver)) tests/batching \
+	tests/reading tests/loading/test_prefetch.py tests/formats/fio/test_file.py
 PYTEST = -m pytest -q --timeout 300 -p no:cacheprovider
 ASAN = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-HEADERS = $(wildcard csrc/*.h tests/c/*.h)
 # The core's own handler must get SIGBUS, and a huge allocation must fail as it does without them.
 SANITIZER_OPTIONS = handle_sigbus=0:allocator_may_return_null=1
 
@@ -111,7 +111,7 @@ test-cross:
 
 # The core's tests, without torch, on each PYTHON:NUMPY:NUMPY... It needs those Pythons.
 VERSIONS ?= python3.10:1.26:2 python3.13:2
-VERSION_TESTS ?= $(CORE_TESTS) tests/test_kept_orders.py tests/test_public_api.py tests/fuzz \
+VERSION_TESTS ?= $(CORE_TESTS) tests/released/test_orders.py tests/released/test_public_api.py tests/fuzz \
 	$(addprefix tests/faults/test_,$(addsuffix .py,kills limits shrinking))
 
 test-versions:

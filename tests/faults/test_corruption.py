@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._fio import writer
+from fastio._formats.fio import writer
 from tests.faults import probes
 from tests.faults.effort import SOAK, effort, tally
 
@@ -107,14 +107,19 @@ def test_a_closed_file_that_is_cut_anywhere_does_not_open(small, io):
 
 def test_without_checksums_only_the_values_can_be_wrong(small, io):
     path, files = small
-    right, trials, wrong = look_at(path, (), io=io), 0, 0
+    right, trials = look_at(path, (), io=io), 0
     for damage in changed_bytes(files, 0.07):
         found = look_at(path, io=io, verify=False)
         for name in found.keys() & {"about", "lengths"}:
             assert found[name] == right[name], damage
-        trials, wrong = trials + 1, wrong + any(found[name] != right[name] for name in found)
-    assert wrong or not SOAK, "no check was skipped"
+        trials += 1
     tally(trials, "changed bytes")
+
+    for file in files:
+        file.write_bytes(file.read_bytes().replace("ééé".encode(), "èéé".encode()))
+    assert fastio.open(path, io=io, verify=False)[3]["text"] == "èéé"
+    with pytest.raises(fastio.CorruptDataError, match="checksum"):
+        fastio.open(path, io=io)[3]
 
 
 def test_appending_to_a_damaged_file_is_refused_or_loses_nothing_more(tmp_path):

@@ -103,7 +103,7 @@ class Interrupter:
         sys.setprofile(None)
 
 
-_SAVER = re.compile(r"/fastio/(saver|_fio/(disk|writer|part_writer))\.py")
+_SAVER = re.compile(r"/fastio/(saver|_storage/disk|_formats/fio/(writer|part_writer))\.py")
 
 
 def _is_in_finalizer(frame):

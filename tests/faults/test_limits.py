@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio import _limits
+from fastio._base import limits
 from fastio._core import crc32c
-from fastio._fio.structs import BLOCK_BYTES, BODY_OFFSET
-from fastio.formats import tfrecord
+from fastio._formats import tfrecord
+from fastio._formats.fio.structs import BLOCK_BYTES, BODY_OFFSET
 from tests.faults.effort import SOAK
 from tests.fuzz.fio_parts import AFTER_HEADER, BETWEEN_PARTS, put_together
 
@@ -111,8 +111,8 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("limit", "make"),
     [
-        (_limits.DEPTH, lambda depth: {"x": nested(depth)}),
-        (_limits.FIELDS, lambda count: [None] * count),
+        (limits.DEPTH, lambda depth: {"x": nested(depth)}),
+        (limits.FIELDS, lambda count: [None] * count),
     ],
     ids=["depth", "fields"],
 )
@@ -145,7 +145,7 @@ def test_the_highest_rank_is_saved(save):
 
 def test_the_limits_on_bytes_follow_their_variables(save, monkeypatch):
     ds = fastio.open(save([np.zeros(6400, "u1")], compression="zstd"))
-    for limit in (_limits.BATCH_BYTES, _limits.UNPACKED_BYTES):
+    for limit in (limits.BATCH_BYTES, limits.UNPACKED_BYTES):
         monkeypatch.setenv(limit.variable, "6399")
         with pytest.raises(ValueError, match=f"data.fio.*6,399 bytes; {limit.variable}"):
             ds.batch([0])
@@ -174,4 +174,4 @@ def test_the_limit_on_a_batch_is_a_containers_memory_where_that_is_less(text, ex
     if text is not None:
         (tmp_path / "memory.max").write_text(text)
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    assert _limits.usable_memory(str(tmp_path)) == (expected or physical)
+    assert limits.usable_memory(str(tmp_path)) == (expected or physical)

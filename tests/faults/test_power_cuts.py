@@ -2,6 +2,7 @@
 
 import errno
 import random
+import re
 import sys
 import traceback
 
@@ -106,7 +107,8 @@ def _caller():
     """Which line of the saver is syncing, and for a loop, on which turn."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         name = frame.f_code.co_name
-        if "_fio" in frame.f_code.co_filename and name not in ("sync", "sync_folder"):
+        in_saver = re.search("_storage/disk|_formats/fio", frame.f_code.co_filename)
+        if in_saver and name not in ("sync", "sync_folder"):
             return name, line, frame.f_locals.get("offset") if name == "commit" else None
 
 

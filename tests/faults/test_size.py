@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._fio import disk
-from fastio._limits import BATCH_BYTES
-from fastio.formats import tfrecord
+from fastio._base.limits import BATCH_BYTES
+from fastio._formats import tfrecord
+from fastio._storage import disk
 from tests.faults.effort import SOAK, effort
 
 GIB = 2**30
@@ -26,7 +26,7 @@ needs_memory = pytest.mark.skipif(BATCH_BYTES.get() < 6 * GIB, reason="it needs 
 @pytest.fixture
 def sparse_writes(monkeypatch):
     """Savers leave a hole where they would write a long run of zeros."""
-    write = disk.File.write
+    write = disk.LockedFile.write
 
     def write_sparsely(self, offset, data):
         view = np.frombuffer(data, np.uint8)
@@ -37,7 +37,7 @@ def sparse_writes(monkeypatch):
             else:
                 write(self, offset + start + len(piece) - 1, b"\0")
 
-    monkeypatch.setattr(disk.File, "write", write_sparsely)
+    monkeypatch.setattr(disk.LockedFile, "write", write_sparsely)
 
 
 def marked(nbytes):
@@ -124,7 +124,7 @@ def test_other_formats_reach_past_4_gib(tmp_path, io):
 
 
 def test_many_shards_are_saved_and_read_with_few_descriptors(tmp_path, io, monkeypatch):
-    monkeypatch.setattr(disk.File, "sync", lambda self: None)
+    monkeypatch.setattr(disk.LockedFile, "sync", lambda self: None)
     monkeypatch.setattr(disk, "sync_folder", lambda folder: None)
     limits, count = resource.getrlimit(resource.RLIMIT_NOFILE), effort(500, 10_000)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 100, limits[1]))

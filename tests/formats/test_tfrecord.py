@@ -10,7 +10,7 @@ import pytest
 import tfrecord
 
 import fastio
-from fastio.formats.tfrecord import frame
+from fastio._formats.tfrecord import frame
 from tests.codecs.support import assert_same
 from tests.formats.support import assert_reads, count_refusals
 

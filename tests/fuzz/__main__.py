@@ -15,11 +15,11 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["fastio"], enable_loader_override=False):
-    import fastio.formats
+    import fastio._formats
     from tests.fuzz.targets import ENVIRONMENT, TARGETS
 
-    for format in fastio.formats.NAMES:
-        fastio.formats.load(format)
+    for format in fastio._formats.NAMES:
+        fastio._formats.load(format)
 
 
 def fuzz(name, folder, options):

@@ -6,10 +6,11 @@ The parts are a flag byte, the directory, the metadata, then a schema block or a
 import struct
 
 from fastio._core import crc32c
-from fastio._fio import structs
-from fastio._fio.contents import Contents
-from fastio._fio.directory import to_text
-from fastio._fio.structs import BLOCK_BYTES, BODY_OFFSET, Block, Preamble, Slot
+from fastio._formats.fio import structs
+from fastio._formats.fio.contents import Contents
+from fastio._formats.fio.directory import to_text
+from fastio._formats.fio.structs import BLOCK_BYTES, BODY_OFFSET, Block, Preamble, Slot
+from fastio._storage.local import source_of
 
 BETWEEN_PARTS, AFTER_HEADER = b"\n~~\n", b"|~|"
 _PREAMBLE = Preamble(b"0123456789abcdef")
@@ -18,11 +19,11 @@ _CAPACITY = 64  # of the first extent
 
 def take_apart(path, indexed=63):
     """A sound file's parts. The records past `indexed` go after the commit, as a live saver's."""
-    contents, data = Contents(path), path.read_bytes()
+    contents, data = Contents(source_of(path)), path.read_bytes()
     starts = contents.column(0).tolist()
     contents.directory.extents = [BODY_OFFSET + BLOCK_BYTES]
     at = contents.slot.metadata
-    size = at and Block.unpack(data[at : at + BLOCK_BYTES], at).size
+    size = at and Block.from_bytes(data[at : at + BLOCK_BYTES], at).size
     parts = [bytes([indexed]), contents.directory.to_text(), data[at + BLOCK_BYTES :][:size]]
     for number, start in enumerate(starts):
         if number == indexed:
@@ -46,7 +47,7 @@ def put_together(data):
     def block(kind, payload, number=0):
         at = len(file)
         header = Block(_PREAMBLE.file_id, kind, number, at, 0, len(payload), crc32c(payload))
-        file.extend(header.pack() + payload)
+        file.extend(header.to_bytes() + payload)
         return at
 
     index = block(structs.EXTENT, bytes(8 * _CAPACITY) + b"\xff" * 32 * _CAPACITY) + BLOCK_BYTES
@@ -72,8 +73,8 @@ def put_together(data):
     lengths = crc32c(b"\xff" * 4 * slot.records)
     slot = slot._replace(column_crcs=(0, *[lengths] * structs.MAX_COLUMNS))
     for at, page in [
-        (0, _PREAMBLE.pack()),
-        *((at, slot.pack(salt)) for at in structs.SLOT_OFFSETS),
+        (0, _PREAMBLE.to_bytes()),
+        *((at, slot.to_bytes(salt)) for at in structs.SLOT_OFFSETS),
     ]:
         file[at : at + len(page)] = page
     return bytes(file)

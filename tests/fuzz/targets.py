@@ -18,8 +18,8 @@ import numpy as np
 import fastio
 from fastio._codecs import msgpack_values, pickles
 from fastio._core import decode_object, encode_object
-from fastio._fio import writer
-from fastio.formats import tfrecord
+from fastio._formats import tfrecord
+from fastio._formats.fio import writer
 from tests.codecs.support import random_array, random_json
 from tests.fuzz import fio_parts
 from tests.samples import random_record, tokens

@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from fastio.torch import Collate, _slots
+from fastio.torch import Collate, _receiving, _regions, _sending
 
 SIZE = 10_000  # int32s, well past what is sent by value
 
@@ -39,15 +39,15 @@ def loader_of(count, collate_fn=None, varied=False, **options):
     return DataLoader(Filled(count, varied), 1, collate_fn=collate_fn or Collate(), **options)
 
 
-def slot_maps():
-    """The address range and inode of each slot that this process has mapped."""
+def region_maps():
+    """The address range and inode of each region that this process has mapped."""
     lines = Path("/proc/self/maps").read_text().splitlines()
     rows = [line.split() for line in lines if "memfd:fastio" in line]
     return [(range(*(int(end, 16) for end in row[0].split("-"))), row[4]) for row in rows]
 
 
-def slot_of(tensor):
-    return next((inode for span, inode in slot_maps() if tensor.data_ptr() in span), None)
+def region_of(tensor):
+    return next((inode for span, inode in region_maps() if tensor.data_ptr() in span), None)
 
 
 def all_right(tensors):
@@ -61,19 +61,19 @@ def few_descriptors(worker_id):
 @pytest.fixture(autouse=True)
 def nothing_stays_mapped():
     gc.collect()
-    before = len(slot_maps())
+    before = len(region_maps())
     yield
     gc.collect()
-    assert len(slot_maps()) <= before
+    assert len(region_maps()) <= before
 
 
-def test_a_few_slots_serve_a_whole_epoch():
-    slots = set()
+def test_a_few_regions_serve_a_whole_epoch():
+    regions = set()
     for index, batch in enumerate(loader_of(200, varied=True)):
         assert (batch["x"] == index).all() and batch["id"].item() == index
-        assert slot_of(batch["x"]) == slot_of(batch["id"]) is not None
-        slots.add(slot_of(batch["x"]))
-    assert len(slots) <= 5
+        assert region_of(batch["x"]) == region_of(batch["id"]) is not None
+        regions.add(region_of(batch["x"]))
+    assert len(regions) <= 5
 
 
 def test_a_thousand_kept_views_never_change_and_cost_no_descriptors():
@@ -82,7 +82,7 @@ def test_a_thousand_kept_views_never_change_and_cost_no_descriptors():
         kept.append(batch["x"][0, -3:].numpy() if len(kept) % 2 else batch["x"][0, -3:])
         counts.append(len(os.listdir("/proc/self/fd")))
     assert all_right(kept) and max(counts) <= counts[0]
-    assert slot_of(kept[-2]) is not None
+    assert region_of(kept[-2]) is not None
 
 
 def test_kept_and_dropped_batches_mix():
@@ -94,27 +94,27 @@ def test_kept_and_dropped_batches_mix():
             assert all(x[0, 0] == x[0, -1] == number for number, x in kept.values())
 
 
-def test_more_batches_in_flight_than_slots_go_by_value():
+def test_more_batches_in_flight_than_regions_go_by_value():
     running = iter(loader_of(400, prefetch_factor=400, worker_init_fn=few_descriptors))
     time.sleep(0.5)
     assert all_right([batch["x"] for batch in running])
 
 
 def test_past_a_limit_kept_batches_are_copies(monkeypatch):
-    monkeypatch.setattr(_slots, "MAX_BORROWED", _slots._Mapping.count + 10)
+    monkeypatch.setattr(_receiving, "MAX_BORROWED", _regions.RegionMap.count + 10)
     kept = [batch["x"] for batch in loader_of(50)]
-    assert all_right(kept) and sum(slot_of(x) is not None for x in kept) == 10
+    assert all_right(kept) and sum(region_of(x) is not None for x in kept) == 10
 
 
-def test_slots_that_a_worker_gives_up_are_unmapped_here_too():
-    before = len(slot_maps())
+def test_regions_that_a_worker_gives_up_are_unmapped_here_too():
+    before = len(region_maps())
     running = iter(loader_of(200))
     kept = [next(running) for _ in range(100)]
-    assert len(slot_maps()) >= before + 100
+    assert len(region_maps()) >= before + 100
     del kept
     for _ in range(50):
         next(running)
-    assert len(slot_maps()) <= before + _slots.SPARE_SLOTS + 3
+    assert len(region_maps()) <= before + _sending.SPARE_REGIONS + 3
 
 
 @pytest.mark.parametrize("dropped_by", ["parent", "child"])
@@ -140,12 +140,14 @@ def test_a_batch_held_at_a_fork_is_safe_on_both_sides(dropped_by):
     os.close(wait), os.close(wake)
 
 
-def test_slots_held_at_forks_do_not_pile_up_in_the_worker():
+def test_regions_held_at_forks_do_not_pile_up_in_the_worker():
     collate = Collate()
-    for index, (batch, slots) in enumerate(loader_of(20, lambda r: (collate(r), len(slot_maps())))):
+    for index, (batch, regions) in enumerate(
+        loader_of(20, lambda r: (collate(r), len(region_maps())))
+    ):
         if index == 0:
-            inherited = slots - 1
-        assert (batch["x"] == index).all() and slots - inherited <= 6
+            inherited = regions - 1
+        assert (batch["x"] == index).all() and regions - inherited <= 6
         child = os.fork()
         if child == 0:
             os._exit(0)
@@ -168,7 +170,7 @@ def test_code_around_collate_sees_real_tensors_and_may_send_any_view():
         x = torch.arange(SIZE, dtype=torch.int32)[None] + index
         expected = [x[:, 5::7], x.view(100, 100).T, x.view(torch.int16), x[:, :0]]
         assert all(map(torch.equal, batch["views"], expected))
-        assert slot_of(batch["views"][1]) is not None
+        assert region_of(batch["views"][1]) is not None
         assert all(map(torch.equal, [t.to_dense() for t in batch["others"]], [x + 1, x, x, x]))
 
 
@@ -205,7 +207,7 @@ def test_a_received_batch_can_be_saved_and_sent_on(tmp_path):
 
 
 @pytest.mark.parametrize("lack", ["memfd", "descriptors"])
-def test_without_shared_memory_batches_go_by_value(lack):
+def test_without_sending_batches_go_by_value(lack):
     def refuse(name):
         raise OSError(24, "Too many open files")
 
@@ -216,13 +218,15 @@ def test_without_shared_memory_batches_go_by_value(lack):
             os.memfd_create = refuse
 
     kept = [batch["x"] for batch in loader_of(10, worker_init_fn=start)]
-    assert all_right(kept) and not any(map(slot_of, kept))
+    assert all_right(kept) and not any(map(region_of, kept))
     assert kept[0].add_(1).sum() == SIZE
 
 
 def test_no_room_in_dev_shm_is_needed():
     kept = [batch["x"] for batch in loader_of(160, varied=True)]
-    assert sum(x.nbytes for x in kept) > 64 * 2**20 and all(map(slot_of, kept)) and all_right(kept)
+    assert (
+        sum(x.nbytes for x in kept) > 64 * 2**20 and all(map(region_of, kept)) and all_right(kept)
+    )
 
 
 def test_a_killed_worker_raises_and_kept_batches_stay():

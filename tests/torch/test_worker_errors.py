@@ -1,7 +1,8 @@
 import pytest
 from torch.utils.data import DataLoader
 
-from fastio.errors import CorruptDataError, corrupt
+from fastio._base.failures import corrupt
+from fastio.errors import CorruptDataError
 
 
 class Failing:

@@ -1,0 +1,141 @@
+/*
+ * Reads a span from start to end, checking it on the way, whether it is in memory or must be read
+ * with pread. Each byte is fetched once and checksummed while it is in cache.
+ */
+#ifndef FIO_CURSOR_H
+#define FIO_CURSOR_H
+
+#include "internal.h"
+
+#define WINDOW_NBYTES (64u << 10)
+#define DIRECT_NBYTES \
+    (256u << 10) /* per pread into an output, so that it is still cached after \
+                  */
+
+typedef struct {
+    fio_request *request;
+    const fio_span *span;
+    const uint8_t *next;
+    uint64_t ready_nbytes;  /* at next */
+    uint64_t unread_nbytes; /* still in the file, after those */
+    uint32_t state;
+    bool check;
+} fio_cursor;
+
+FIO_INLINE fio_cursor cursor_open(fio_request *request, const fio_span *span)
+{
+    return (fio_cursor){request,
+                        span,
+                        span->data,
+                        span->data ? span->nbytes : 0,
+                        span->data ? 0 : span->nbytes,
+                        ~0u,
+                        span->flags & FIO_SPAN_CHECK};
+}
+
+FIO_INLINE fio_status cursor_pread(fio_cursor *cursor, uint8_t *out, uint64_t nbytes)
+{
+    const fio_span *span = cursor->span;
+    uint64_t offset = span->offset + span->nbytes - cursor->unread_nbytes;
+    if (!nbytes || nbytes > cursor->unread_nbytes)
+        return FIO_OUT_OF_BOUNDS;
+    cursor->unread_nbytes -= nbytes;
+    return fio_file_copy(span->file, offset, nbytes, out);
+}
+
+/* Points at the next bytes: at most *nbytes, and never part of a number. */
+FIO_INLINE fio_status cursor_take(fio_cursor *cursor, const uint8_t **data, uint64_t *nbytes)
+{
+    if (!cursor->ready_nbytes) {
+        fio_request *request = cursor->request;
+        if (!request->window && !(request->window = fio_request_grow(request, WINDOW_NBYTES)))
+            return FIO_NO_MEMORY;
+        cursor->next = request->window;
+        cursor->ready_nbytes = min_u64(cursor->unread_nbytes, WINDOW_NBYTES);
+        TRY(cursor_pread(cursor, request->window, cursor->ready_nbytes));
+    }
+    *data = cursor->next;
+    *nbytes = min_u64(*nbytes, cursor->ready_nbytes);
+    cursor->next += *nbytes;
+    cursor->ready_nbytes -= *nbytes;
+    return FIO_OK;
+}
+
+FIO_INLINE void cursor_sum(fio_cursor *cursor, const uint8_t *data, uint64_t nbytes)
+{
+    if (cursor->check)
+        cursor->state = fio_active.crc(cursor->state, data, nbytes);
+}
+
+FIO_INLINE fio_status cursor_copy(fio_cursor *cursor, uint8_t *out, uint64_t nbytes)
+{
+    for (uint64_t piece; nbytes; out += piece, nbytes -= piece) {
+        const uint8_t *data;
+        piece = nbytes;
+        if (!cursor->ready_nbytes && nbytes >= min_u64(cursor->unread_nbytes, WINDOW_NBYTES)) {
+            TRY(cursor_pread(cursor, out, piece = min_u64(nbytes, DIRECT_NBYTES)));
+            cursor_sum(cursor, out, piece);
+            continue;
+        }
+        TRY(cursor_take(cursor, &data, &piece));
+        if (cursor->check)
+            cursor->state = fio_active.copy_crc(cursor->state, out, data, piece);
+        else
+            memcpy(out, data, piece);
+    }
+    return FIO_OK;
+}
+
+/* Checks the whole span, with whatever was not wanted of it. */
+FIO_INLINE fio_status cursor_close(fio_cursor *cursor)
+{
+    const fio_span *span = cursor->span;
+    if (!cursor->check)
+        return span->file ? fio_file_intact(span->file) : FIO_OK;
+    while (cursor->ready_nbytes || cursor->unread_nbytes) {
+        const uint8_t *data;
+        uint64_t nbytes = UINT64_MAX;
+        TRY(cursor_take(cursor, &data, &nbytes));
+        cursor_sum(cursor, data, nbytes);
+    }
+    return ~cursor->state == span->crc ? FIO_OK : FIO_BAD_CHECKSUM;
+}
+
+/* Copies a span to `out`, checks it, and points it at the copy. */
+FIO_INLINE fio_status fio_move_span(fio_request *request, fio_span *span, uint8_t *out)
+{
+    fio_cursor cursor = cursor_open(request, span);
+    TRY(cursor_copy(&cursor, out, span->nbytes));
+    TRY(cursor_close(&cursor));
+    span->data = out;
+    span->file = NULL;
+    span->destination = NULL;
+    span->flags &= ~(uint32_t)FIO_SPAN_CHECK;
+    return FIO_OK;
+}
+
+/* How far ahead of the copy a span's first bytes are asked for, and how many of them. In a longer
+ * span, a line of each of the next pages is enough to have their addresses translated early. */
+#define AHEAD_ROWS 4
+#define AHEAD_NBYTES 2048
+#define AHEAD_PAGES_NBYTES 32768
+
+FIO_INLINE void fio_prefetch_span(const fio_span *span)
+{
+    if (!span->data)
+        return;
+    uintptr_t end = (uintptr_t)span->data + min_u64(span->nbytes, AHEAD_NBYTES);
+    for (uintptr_t line = (uintptr_t)span->data & -(uintptr_t)64; line < end; line += 64)
+        __builtin_prefetch((const void *)line);
+    uintptr_t last = (uintptr_t)span->data + min_u64(span->nbytes, AHEAD_PAGES_NBYTES);
+    for (uintptr_t page = (end + 4095) & -(uintptr_t)4096; page < last; page += 4096)
+        __builtin_prefetch((const void *)page);
+}
+
+FIO_INLINE void fio_hint_span(fio_hints *hints, const fio_span *span)
+{
+    if (span->file && !(span->flags & FIO_SPAN_HINTED))
+        fio_hint(hints, span->file, span->offset, span->nbytes);
+}
+
+#endif

@@ -1,0 +1,86 @@
+/* From a recipe and the rows' dimensions to the shape and size of every array. */
+#include "internal.h"
+
+static fio_status measure(fio_request *request, size_t which, int64_t *dims)
+{
+    const fio_output *output = &request->recipe->outputs[which];
+    const int64_t *first = fio_input_span(&request->rows[0], which)->dims;
+    uint32_t first_fixed = output->same_shape ? 0 : output->mode == FIO_PACK ? 1 : output->rank;
+    int64_t width = 0;
+    size_t longest_row = 0;
+    for (size_t i = 0; i < request->n_rows; i++) {
+        const fio_span *span = fio_input_span(&request->rows[i], which);
+        int64_t length = fio_kept_length(output, span);
+        if (output->mode == FIO_PACK) {
+            if (__builtin_add_overflow(width, length, &width))
+                return FIO_TOO_LARGE;
+        } else if (length > width) {
+            width = length;
+            longest_row = i;
+        }
+        for (uint32_t axis = first_fixed; axis < output->rank; axis++)
+            if (span->dims[axis] != first[axis]) {
+                request->problem.row = i;
+                return FIO_SHAPES_DIFFER;
+            }
+        for (uint32_t axis = 1; axis < output->rank; axis++)
+            dims[axis] = span->dims[axis] > dims[axis] ? span->dims[axis] : dims[axis];
+    }
+    request->problem.row = longest_row;
+    if (output->n_widths) {
+        size_t k = 0;
+        while (output->widths[k] < width)
+            if (++k == output->n_widths)
+                return FIO_TOO_LONG;
+        width = output->widths[k];
+    }
+    int64_t over = width % output->multiple_of;
+    if (__builtin_add_overflow(width, over ? output->multiple_of - over : 0, &dims[0]))
+        return FIO_TOO_LARGE;
+    return output->wanted[FIO_OFFSETS] && width > INT32_MAX ? FIO_OFFSETS_OVERFLOW : FIO_OK;
+}
+
+static fio_status size_arrays(fio_request *request, const fio_output *output, fio_result *result)
+{
+    int64_t n = (int64_t)request->n_rows, width = result->dims[0];
+    uint64_t values_nbytes;
+    if (!fio_product(output->item_nbytes, result->dims, output->rank, &values_nbytes))
+        return FIO_TOO_LARGE;
+    const int64_t factors[FIO_N_ARRAYS][2] = {
+        [FIO_VALUES] = {(int64_t)values_nbytes, output->mode == FIO_PACK ? 1 : n},
+        [FIO_LENGTHS] = {n, 8},
+        [FIO_MASK] = {n, width},
+        [FIO_OFFSETS] = {n + 1, 4},
+        [FIO_POSITIONS] = {width, 8},
+    };
+    for (int k = 0; k < FIO_N_ARRAYS; k++) {
+        uint64_t *nbytes = &result->arrays[k].nbytes;
+        if (!output->wanted[k])
+            continue;
+        if (!fio_product(1, factors[k], 2, nbytes))
+            return FIO_TOO_LARGE;
+        request->total_nbytes += fio_aligned(*nbytes);
+        if (request->total_nbytes > request->limit_nbytes)
+            return FIO_TOO_LARGE;
+    }
+    return FIO_OK;
+}
+
+fio_status fio_plan(fio_request *request)
+{
+    size_t nbytes = request->recipe->n_outputs * sizeof(fio_result);
+    fio_result *results = fio_allocate(request, nbytes);
+    if (!results)
+        return FIO_NO_MEMORY;
+    request->results = memset(results, 0, nbytes);
+    for (size_t i = 0; i < request->recipe->n_outputs; i++) {
+        const fio_output *output = &request->recipe->outputs[i];
+        request->problem.output = i;
+        if (output->mode == FIO_LOAD)
+            continue;
+        if (output->rank)
+            TRY(measure(request, i, results[i].dims));
+        TRY(size_arrays(request, output, &results[i]));
+    }
+    return FIO_OK;
+}

@@ -1,0 +1,174 @@
+/* A request's memory, and the order of its stages. */
+#include "internal.h"
+
+#define BLOCK_NBYTES (96u << 10) /* under the size at which malloc maps fresh pages */
+#define MIN_HINTED_ROWS 4
+
+enum { FILLING, LOCATED, MATCHED, PLANNED, PLACED, GATHERED };
+
+struct fio_block {
+    _Alignas(16) struct fio_block *next;
+};
+
+void *fio_request_grow(fio_request *request, size_t nbytes)
+{
+    bool alone = !FIO_SHARES_BLOCKS || nbytes > BLOCK_NBYTES / 4;
+    struct fio_block *block =
+        nbytes >> 62 ? NULL : fio_buffer_acquire(sizeof *block + (alone ? nbytes : BLOCK_NBYTES));
+    if (!block)
+        return NULL;
+    block->next = request->blocks;
+    request->blocks = block;
+    uint8_t *memory = (uint8_t *)(block + 1);
+    if (!alone) {
+        request->free_start = memory + ((nbytes + 15) & ~(size_t)15);
+        request->free_end = memory + BLOCK_NBYTES;
+    }
+    return memory;
+}
+
+void *fio_request_allocate(fio_request *request, size_t nbytes)
+{
+    return fio_allocate(request, nbytes);
+}
+
+fio_status fio_request_init(fio_request *request, size_t n_rows)
+{
+    *request = (fio_request){.limit_nbytes = INT64_MAX};
+    if (n_rows >> 48 || !fio_request_grow(request, 0)
+        || !(request->rows = fio_allocate(request, n_rows * sizeof(fio_row))))
+        return FIO_NO_MEMORY;
+    memset(request->rows, 0, n_rows * sizeof(fio_row));
+    request->n_rows = n_rows;
+    return FIO_OK;
+}
+
+void fio_request_free(fio_request *request)
+{
+    if (request->results && !request->own_memory)
+        for (size_t i = 0; i < request->recipe->n_outputs; i++)
+            for (int k = 0; k < FIO_N_ARRAYS; k++)
+                fio_buffer_release(request->results[i].arrays[k].data);
+    for (struct fio_block *block = request->blocks, *next; block; block = next) {
+        next = block->next;
+        fio_buffer_release(block);
+    }
+    *request = (fio_request){0};
+}
+
+/* With no memory given, each array gets a buffer of its own, so that keeping a batch's labels does
+ * not keep its images. */
+static fio_status place(fio_request *request, uint8_t *memory)
+{
+    for (size_t i = 0; i < request->recipe->n_outputs; i++)
+        for (int k = 0; k < FIO_N_ARRAYS; k++) {
+            fio_array *array = &request->results[i].arrays[k];
+            if (!request->recipe->outputs[i].wanted[k])
+                continue;
+            if (!(array->data = memory ? memory : fio_buffer_acquire(array->nbytes)))
+                return FIO_NO_MEMORY;
+            if (memory)
+                memory += fio_aligned(array->nbytes);
+        }
+    request->stage = PLACED;
+    return FIO_OK;
+}
+
+void fio_request_place(fio_request *request, uint8_t *memory) { place(request, memory); }
+
+static fio_status locate(fio_request *request)
+{
+    if (request->stage == FILLING) {
+        TRY(fio_locate(request));
+        request->stage = LOCATED;
+    }
+    for (size_t i = 0; i < request->n_rows; i++)
+        if (!request->rows[i].layout)
+            return FIO_NEEDS_LAYOUT;
+    return FIO_OK;
+}
+
+static fio_status run(fio_request *request)
+{
+    if (request->stage < MATCHED) {
+        TRY(locate(request));
+        TRY(fio_match_recipe(request));
+        request->stage = MATCHED;
+    }
+    if (request->stage < PLANNED) {
+        TRY(fio_plan(request));
+        request->stage = PLANNED;
+    }
+    if (request->compressed)
+        return FIO_NEEDS_DECOMPRESS;
+    if (request->stage < PLACED)
+        TRY(request->own_memory ? FIO_NEEDS_MEMORY : place(request, NULL));
+    TRY(fio_gather(request));
+    request->stage = GATHERED;
+    return FIO_OK;
+}
+
+typedef struct {
+    fio_status (*step)(fio_request *);
+    fio_request *request;
+} step_call;
+
+static fio_status call_step(void *argument)
+{
+    step_call *call = argument;
+    return call->step(call->request);
+}
+
+static fio_status remember(fio_request *request, fio_status status)
+{
+    if (status >= FIO_OS_ERROR) {
+        request->problem.status = status;
+        request->problem.error = errno;
+    }
+    return status;
+}
+
+/* A batch's worth of rows in file order is left to the kernel's own read-ahead. */
+static bool is_scattered(const fio_request *request)
+{
+    const fio_row *rows = request->rows;
+    for (size_t i = 1; i < request->n_rows; i++)
+        if (!rows[i].segment || rows[i].number != rows[i - 1].number + 1)
+            return true;
+    return false;
+}
+
+static fio_status perform(fio_request *request, fio_status (*step)(fio_request *))
+{
+    TRY(request->problem.status);
+    bool many = request->n_rows >= MIN_HINTED_ROWS;
+    if (request->stage == FILLING)
+        request->cold = many && fio_is_cold() && is_scattered(request);
+    fio_reads before = many ? fio_reads_since((fio_reads){0}) : (fio_reads){0};
+    fio_status status = remember(request, fio_guarded(call_step, &(step_call){step, request}));
+    if (many)
+        fio_note_reads(request->n_rows, request->cold, fio_reads_since(before));
+    return status;
+}
+
+fio_status fio_request_locate(fio_request *request) { return perform(request, locate); }
+fio_status fio_request_fetch(fio_request *request) { return perform(request, fio_fetch); }
+fio_status fio_request_check(fio_request *request) { return perform(request, fio_check); }
+
+bool fio_request_is_done(const fio_request *request) { return request->stage == GATHERED; }
+
+fio_status fio_request_run(fio_request *request)
+{
+    return fio_request_is_done(request) ? FIO_OK : perform(request, run);
+}
+
+fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout,
+                               const fio_projection *projection)
+{
+    TRY(request->problem.status);
+    request->problem.row = row;
+    TRY(remember(request, fio_parse_inline_frame(request, &request->rows[row], layout)));
+    request->rows[row].layout = layout;
+    request->rows[row].projection = projection;
+    return FIO_OK;
+}

@@ -1,0 +1,1 @@
+"""What all layers share: layouts, dtypes, limits, optional packages and argument checks."""

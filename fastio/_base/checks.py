@@ -1,0 +1,23 @@
+"""Checks of the arguments that users give."""
+
+from __future__ import annotations
+
+import operator
+from numbers import Integral
+from typing import Any, SupportsIndex
+
+
+def whole(name: str, value: Any, least: int | None = None, *, of_rule: bool = False) -> int:
+    """`value` as a Python int, or an error that names the option.
+
+    Any bad option of a rule is a ValueError, and the core must be able to add two of them.
+    """
+    if isinstance(value, bool) or not isinstance(value, Integral if of_rule else SupportsIndex):
+        if of_rule:
+            raise ValueError(f"{name} must be a whole number, not {value!r}")
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if (least is not None and number < least) or (of_rule and number >= 2**62):
+        ceiling = " and below 2**62" if of_rule else ""
+        raise ValueError(f"{name} must be at least {least}{ceiling}, not {number}")
+    return number

@@ -1,0 +1,65 @@
+"""Errors that name a file and a record.
+
+Code that does not know where its bytes came from raises `CorruptDataError(cause)` for damage and
+`FormatError(cause)` for what it refuses. Its caller adds the file and the record with `placed`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar
+
+from fastio.errors import CorruptDataError, FastioError, FormatError
+
+Failure = TypeVar("Failure", bound=FastioError)
+
+REPLACED = "the file was replaced or changed after it was opened"
+
+
+def place(path: str | None, index: int | None = None) -> str:
+    """How a message names a file, a record, or both."""
+    if index is None:
+        return str(path)
+    return f"record {index}" if path is None else f"{path}, record {index}"
+
+
+def failure(
+    kind: type[Failure], path: str | None, cause: str, index: int | None = None, message: str = ""
+) -> Failure:
+    """The error, with a `message` of its own where "file, record: cause" would not read well."""
+    index = None if index is None else int(index)
+    error = kind(message or f"{place(path, index)}: {cause}")
+    error.path, error.index, error._cause = path, index, cause
+    return error
+
+
+def corrupt(path: str, cause: str, index: int | None = None) -> CorruptDataError:
+    return failure(CorruptDataError, path, cause, index)
+
+
+def unsupported(path: str | None, cause: str, index: int | None = None) -> FormatError:
+    return failure(FormatError, path, cause, index)
+
+
+def refused(path: str, predicate: str) -> FormatError:
+    """A FormatError that reads as a sentence about the file: "a.mdb is not an LMDB file"."""
+    return failure(FormatError, path, f"it {predicate}", message=f"{path} {predicate}")
+
+
+def replaced(path: str) -> CorruptDataError:
+    return corrupt(path, REPLACED)
+
+
+def placed(error: FastioError, path: str, index: int | None = None) -> FastioError:
+    """`error` with this file and record, unless it names a file already."""
+    return error if error.path is not None else failure(type(error), path, error.cause, index)
+
+
+@contextlib.contextmanager
+def errors_in(path: str, index: int | None = None) -> Iterator[None]:
+    """Places the errors of a block."""
+    try:
+        yield
+    except FastioError as error:
+        raise placed(error, path, index) from error.__cause__

@@ -1,0 +1,37 @@
+"""Limits that keep a damaged or hostile file from taking all memory or stack."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from fastio._base.machine import usable_memory
+
+MAX_RANK = 32  # NumPy 1.26 holds no more, and a file must open everywhere
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A limit that an environment variable overrides, so that it reaches worker processes."""
+
+    variable: str
+    default: int
+    unit: str
+
+    def get(self) -> int:
+        text = os.environ.get(self.variable)
+        if text is None:
+            return self.default
+        if not (text.isascii() and text.isdigit()):
+            raise ValueError(f"{self.variable} must be a whole number, not {text!r}")
+        return min(int(text), 2**62)
+
+    def refusal(self, what: str) -> str:
+        """The message for `what`, which is past this limit."""
+        return f"{what} is past the limit of {self.get():,} {self.unit}; {self.variable} raises it"
+
+
+UNPACKED_BYTES = Limit("FASTIO_MAX_UNPACKED_BYTES", 2**30, "bytes")
+BATCH_BYTES = Limit("FASTIO_MAX_BATCH_BYTES", usable_memory(), "bytes")
+DEPTH = Limit("FASTIO_MAX_DEPTH", 200, "levels")
+FIELDS = Limit("FASTIO_MAX_FIELDS", 65_536, "fields")

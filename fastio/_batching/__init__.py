@@ -1,0 +1,1 @@
+"""From rules to recipes: every decision about what a batch holds."""

@@ -1,0 +1,48 @@
+"""From the arrays that the core has built to the dict, tuple or array that the user gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastio._base.layouts import Name
+from fastio._batching.outputs import EXTRAS, Output
+
+
+def assembler(form: str, outputs: dict[Name, Output]) -> Callable[[list[Any]], Any]:
+    """The function from the core's list, each output followed by its extras, to the batch."""
+    places: dict[Name, int] = {}
+    extras: list[tuple[int, Name, int]] = []
+    unswapped: list[int] = []
+    for name, output in outputs.items():
+        at = places[name] = len(places) + len(extras)
+        if output.mode != "list" and not output.dtype.isnative:
+            unswapped.append(at)
+        for extra, extra_name in output.extras.items():
+            if extra_name in outputs:
+                raise ValueError(f"{extra}={extra_name!r} would hide the field of that name")
+            extras.append((EXTRAS.index(extra), extra_name, len(places) + len(extras)))
+    # One rule for several fields names each extra several times, which is fine if they agree.
+    twins = [
+        (name, places[name], at) for _, name, at in sorted(extras, key=lambda extra: extra[0])
+        if places.setdefault(name, at) != at
+    ]  # fmt: skip
+    named, order = list(places.items()), list(places.values())
+
+    def assemble(built: list[Any]) -> Any:
+        for name, one, other in twins:
+            if not np.array_equal(built[one], built[other]):
+                raise ValueError(f"the fields that share the output {name!r} differ in length")
+        for at in unswapped:
+            native = built[at].view(built[at].dtype.newbyteorder("="))
+            native[...] = built[at].copy()
+            built[at] = native
+        if form == "dict":
+            return {name: built[at] for name, at in named}
+        if form == "single" and len(order) == 1:
+            return built[0]
+        return tuple([built[at] for at in order])
+
+    return assemble

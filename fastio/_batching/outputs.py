@@ -1,0 +1,93 @@
+"""What the core builds from one field, under one rule."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastio._base.layouts import Name
+from fastio._base.traits import FieldType
+from fastio._batching.conversions import Conversion, conversion, item
+from fastio._batching.fields import BatchField, is_empty_list, is_listed, stored_dtype
+
+EXTRAS = ("lengths", "mask", "offsets", "positions")  # in the order that the core builds them
+
+
+@dataclass
+class Output:
+    """What the core builds from one field."""
+
+    source: Name
+    selected: int
+    mode: str = "list"
+    rank: int = 0
+    dtype: Any = None
+    # By the field's type: the size of a stored item, and how it is converted.
+    inputs: dict[FieldType, tuple[int, Conversion]] = field(default_factory=dict)
+    extras: dict[str, Name] = field(default_factory=dict)
+    same_shape: bool = False
+    pad_left: bool = False
+    max_length: int | None = None
+    multiple_of: int = 1
+    widths: tuple[int, ...] = ()
+    fill: bytes = b""
+    first: bytes | None = None
+    shift_note: str = ""
+
+    @property
+    def shape_advice(self) -> str:
+        if self.mode == "pack":
+            return "Pack needs all axes but the first to agree"
+        return "give it a rule that says how to pad it"
+
+
+def output_for(source: BatchField, rule: Any, same_shape: bool) -> Output:
+    output = Output(source.name, source.selected, same_shape=same_shape and rule is None)
+    if rule is None and not source.is_numeric():
+        return output
+    for type_, k in source.types.items():
+        if is_listed(type_) and type_.kind != "bytes":
+            raise source.error("holds text or a nested value, which no rule fits", k)
+    output.mode = "pack" if hasattr(rule, "first") else "pad"
+    output.rank = source.rank()
+    wanted, shift = getattr(rule, "dtype", None), getattr(rule, "shift", 0)
+    output.dtype = source.dtype() if wanted is None else wanted
+    output.shift_note = f" once shifted by {shift}" if shift else ""
+    for type_, k in source.types.items():
+        try:
+            output.inputs[type_] = _input(type_, output.dtype, shift)
+        except ValueError as error:
+            raise source.error(f"does not fit its rule: {error}", k) from None
+    for type_ in source.optional_types():
+        with contextlib.suppress(ValueError):  # Then a batch that has it gets the error above.
+            output.inputs[type_] = _input(type_, output.dtype, shift)
+    try:
+        output.fill = item(getattr(rule, "value", 0), output.dtype)
+        if getattr(rule, "first", None) is not None:
+            output.first = item(rule.first, output.dtype)
+    except ValueError as error:
+        raise source.error(f"does not fit its rule: {error}; dtype= can widen it") from None
+    if rule is not None:
+        _shape(output, rule)
+        shaped = output.extras or output.widths or output.max_length is not None
+        if not output.rank and (shaped or output.mode == "pack" or output.multiple_of != 1):
+            raise source.error("is a single number, so it has no axis to pad, cut or pack")
+    return output
+
+
+def _input(type_: FieldType, dtype: np.dtype[Any], shift: float) -> tuple[int, Conversion]:
+    stored = dtype if is_empty_list(type_) else stored_dtype(type_)
+    return stored.itemsize, conversion(stored, dtype, shift)
+
+
+def _shape(output: Output, rule: Any) -> None:
+    named = {extra: getattr(rule, extra, None) for extra in EXTRAS}
+    output.extras = {extra: name for extra, name in named.items() if name is not None}
+    output.max_length = rule.max_length
+    if output.mode == "pad":
+        output.pad_left, output.multiple_of = rule.side == "left", rule.multiple_of
+        if rule.length is not None:
+            output.widths = (rule.length,) if isinstance(rule.length, int) else rule.length

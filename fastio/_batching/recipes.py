@@ -1,0 +1,58 @@
+"""From rules and the types in a batch to a recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastio._base.layouts import Name, missing_field
+from fastio._base.limits import UNPACKED_BYTES
+from fastio._batching.assembly import assembler
+from fastio._batching.fields import BatchField, fields_of, outlines_of, stored_dtype
+from fastio._batching.outputs import Output, output_for
+from fastio._core import Projection, Recipe
+from fastio.errors import FormatError
+
+
+def _outputs(
+    rules: Any, form: str, fields: dict[Name, BatchField], where: Callable[[int], str]
+) -> dict[Name, Output]:
+    if not isinstance(rules, dict):
+        ruled: list[Name] = []
+        if rules is not None:
+            ruled = [name for name, f in fields.items() if f.is_numeric() and f.rank()]
+            ruled = ruled or [name for name, f in fields.items() if f.is_bytes()]
+            if not ruled:
+                raise ValueError(f"{where(0)}: no field holds arrays or flat lists for {rules}")
+        return {n: output_for(f, rules if n in ruled else None, False) for n, f in fields.items()}
+
+    outputs: dict[Name, Output] = {}
+    for name in {**fields, **rules}:
+        rule = rules.get(name)
+        source = name if rule is None or rule.source is None else rule.source
+        if source not in fields:
+            raise ValueError(f"{where(0)}: for a rule, {missing_field(source, fields)}")
+        if form != "dict" and isinstance(name, int) and name != len(outputs):
+            raise ValueError(f"the rule named {name} would be at position {len(outputs)}")
+        outputs[name] = output_for(fields[source], rule, True)
+    return outputs
+
+
+def compile_recipe(
+    rules: Any, variants: Sequence[Projection], where: Callable[[int], str]
+) -> Recipe:
+    """`where(k)` names a record of variant k, for errors; the recipe does not keep it."""
+    outlines = outlines_of(variants, where)
+    form, fields = outlines[0].form, fields_of(variants, outlines, where)
+    # Each output keeps an item to pad with, and an empty array can claim items of any size.
+    nbytes = sum(max(stored_dtype(t).itemsize for t in f.types) for f in fields.values())
+    if nbytes > max(UNPACKED_BYTES.get(), 2**20):
+        raise FormatError(UNPACKED_BYTES.refusal("the size of its dtypes"))
+    outputs = _outputs(rules, form, fields, where)
+    optional = {name: field.optional_types() for name, field in fields.items()}
+    for output in outputs.values():
+        optional[output.source] = [t for t in optional[output.source] if t in output.inputs]
+    accepted = [
+        (fields[name].required_types(), optional[name]) for name in outlines[0].sorted_names
+    ]
+    return Recipe([(outlines, []), *accepted], list(outputs.values()), assembler(form, outputs))

@@ -1,0 +1,142 @@
+"""The seam that a format plugs into.
+
+A format deals with one file, or with one folder that is a single dataset. Finding shards, choosing
+fields, views, padding, threads, descriptors and pickling are common to all formats.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.layouts import Name
+from fastio._core import Segment
+from fastio._storage.local import source_of
+from fastio._storage.source import Source
+
+HEAD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Option:
+    """A keyword of `fastio.open` that some formats take, and a flag of the command."""
+
+    name: str
+    help: str
+    # A "path" names another file that the format reads. A "switch" is on unless it is turned off.
+    kind: Literal["text", "count", "path", "switch"] = "text"
+    metavar: str | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `fastio.open`. They are pickled, to open the file again in a worker."""
+
+    io: str = "auto"
+    verify: bool = True
+    allow_pickle: bool = False
+    # Selection is applied above the shard. This is for formats where `fields` defines the record.
+    fields: tuple[Name, ...] | None = None
+    # The values of the format's own options. Paths are absolute.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def source(self, name: str) -> Source | None:
+        """What an option of the kind "path" names, if it was given."""
+        path = self.extra.get(name)
+        return source_of(path) if path else None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What `Format.sniff` judges by."""
+
+    source: Source
+    is_folder: bool
+    size: int
+    head: bytes  # the first HEAD_BYTES of a file
+    extra: Mapping[str, Any]
+
+
+class Format(ABC):
+    """A format's module has one, as `FORMAT`, and is listed in `NAMES`."""
+
+    options: tuple[Option, ...] = ()
+    # Whether any folder is one dataset of all that it holds, and never a set of shards.
+    takes_whole_folder = False
+    # Whether a record that is a list of numbers is one value, as in JSON, and not that many fields.
+    has_whole_lists = False
+    # Whether a file's records are all of about one size.
+    has_even_records = False
+
+    @abstractmethod
+    def sniff(self, probe: Probe) -> bool:
+        """Whether this file or folder is in the format. It may read more, but does not raise."""
+
+    @abstractmethod
+    def open(self, source: Source, options: Options) -> Shard: ...
+
+    def arrange(
+        self, shards: list[Any], options: Options, excluded: Callable[[str], bool]
+    ) -> list[Any]:
+        """Checks and orders the shards, where they are all that their folder holds."""
+        return shards
+
+    def compare(self, shards: Sequence[Shard]) -> None:  # noqa: B027
+        """Raises if these can't be one dataset, however they were found."""
+
+
+class Shard:
+    """One file's records. Safe across threads and fork; released when the last reference goes.
+
+    A native shard sets `segment`, and its batches then need no Python per record. Any other
+    overrides `read`.
+    """
+
+    segment: Segment | None = None
+    keys: Sequence[Any] | None = None
+    properties: Sequence[list[str]] | None = None
+    # What to say in an IncompleteFileWarning, if the file deserves one.
+    incomplete: str | None = None
+    # False where a segment's batches need Python all the same, as compressed ones do.
+    gil_free = True
+    # False where `field_names` may leave some out, so that asking for another is no error yet.
+    fields_known = True
+
+    def __init__(self, source: Source, count: int, identity: Hashable) -> None:
+        """`identity` must differ when the file is opened again and holds other records."""
+        self.source = source
+        self.path = source.path
+        self.count = count
+        self.identity = identity
+        self.metadata: dict[str, Any] = {}
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        """New, writable records, for numbers that are in range, in any order and with repeats.
+
+        A top-level field may be a `Span`. A dict record may leave out what is not in `fields`.
+        """
+        raise NotImplementedError
+
+    def field_names(self) -> list[Name] | None:
+        """The fields, or None to have them found from the segment or the first record."""
+        return None
+
+    def lengths(self, name: Name) -> NDArray[np.int64] | None:
+        """Each record's first dimension (-1 if unknown), or None to have the records looked at."""
+        return None
+
+    def fingerprint(self) -> str:
+        """What tells this data from other data of the same count, and survives a copy."""
+        return ""
+
+    def files(self) -> list[Source]:
+        """The files that it is read from: the source, or else what goes with it."""
+        return [self.source]
+
+    def disk_bytes(self) -> int:
+        return sum(file.size() for file in self.files())

@@ -1,0 +1,105 @@
+"""fastio's own format."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.failures import corrupt
+from fastio._base.layouts import Hidden, Name
+from fastio._base.sequences import LazySequence
+from fastio._core import Catalog
+from fastio._formats.base import Format, Options, Probe, Shard
+from fastio._formats.fio import structs
+from fastio._formats.fio.chain import follow_chain, shard_name
+from fastio._formats.fio.contents import Contents, looks_like_fio
+from fastio._storage.source import Source
+
+
+class FioShard(Shard):
+    def __init__(self, contents: Contents, verify: bool) -> None:
+        super().__init__(contents.source, contents.count, contents.preamble.file_id)
+        self.contents = contents
+        self.segment = contents.frames
+        self.metadata = contents.metadata()
+        self.gil_free = not contents.directory.compressed
+        self.fields_known = not contents.directory.inline
+        if not contents.slot.flags & (structs.CLOSED | structs.LIVE):
+            self.incomplete = (
+                f"its saver is running or did not finish; it has {self.count:,} records"
+            )
+        names = {field.name for layout in contents.directory.layouts for field in layout.fields}
+
+        def column(name: Hidden) -> Sequence[Any] | None:
+            if name not in names:
+                return None
+            catalog = Catalog([(contents.frames, contents.count, verify, ())])
+            return LazySequence(contents.count, functools.partial(catalog.read_hidden, name=name))
+
+        self.keys, self.properties = column(Hidden.KEY), column(Hidden.PROPERTIES)
+
+    def lengths(self, name: Name) -> NDArray[np.int64] | None:
+        columns: list[Any] = self.contents.directory.columns or []
+        if name not in columns:
+            return None
+        stored = self.contents.column(1 + columns.index(name))
+        lengths = np.full(self.count, -1, np.int64)
+        np.copyto(lengths[: len(stored)], stored, where=stored != structs.NO_LENGTH)
+        return lengths
+
+    def fingerprint(self) -> str:
+        return self.contents.preamble.file_id.hex()
+
+
+class Fio(Format):
+    def sniff(self, probe: Probe) -> bool:
+        # An empty file has no content to go by, and must not pass for an empty dataset.
+        if probe.is_folder or probe.size:
+            return not probe.is_folder and looks_like_fio(probe.head)
+        return probe.source.path.endswith(".fio")
+
+    def open(self, source: Source, options: Options) -> FioShard:
+        return FioShard(Contents(source, options.io), options.verify)
+
+    def arrange(
+        self, shards: list[FioShard], options: Options, excluded: Callable[[str], bool]
+    ) -> list[FioShard]:
+        """The shards that a sharded saver has committed, in order, if none is missing."""
+        sharded = [shard for shard in shards if shard.contents.preamble.parts]
+        if not sharded:
+            return shards
+        folder, parts = sharded[0].source.parent, sharded[0].contents.preamble.parts
+        by_member: dict[int, dict[int, Contents]] = {}
+        for shard in shards:
+            preamble = shard.contents.preamble
+            if preamble.parts != parts or not preamble.part < parts:
+                raise corrupt(
+                    shard.path, f"it was not saved with {sharded[0].path}, of {parts} parts"
+                )
+            twin = by_member.setdefault(preamble.part, {}).setdefault(
+                preamble.shard, shard.contents
+            )
+            if twin is not shard.contents:
+                raise corrupt(shard.path, f"it is the same shard of the same part as {twin.path}")
+
+        opened = {shard.path: shard for shard in shards}
+        ordered = []
+        for part in range(parts):
+            if part not in by_member and excluded(folder.child(shard_name(part, parts, 0)).path):
+                continue
+            found = by_member.get(part, {})
+            chain = [
+                opened.get(contents.path) or FioShard(contents, options.verify)
+                for contents in follow_chain(folder, part, parts, found, options.io, excluded)
+            ]
+            for shard in chain:  # An append can change the metadata only from the last shard on.
+                shard.metadata = {**shard.metadata, **chain[-1].metadata}
+            ordered += chain
+        return ordered
+
+
+FORMAT = Fio()

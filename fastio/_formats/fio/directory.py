@@ -1,0 +1,76 @@
+"""The directory of a .fio file: its schemas, and where its index is."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastio._base.layouts import Layout, layout_from_json
+from fastio._formats.fio.structs import MAX_COLUMNS
+from fastio.errors import FormatError
+
+Ranges = list[list[int]]
+
+
+def to_text(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+@dataclass
+class Directory:
+    layouts: list[Layout] = field(default_factory=list)
+    # Per schema, the least and greatest of each dimension; None where that is not known.
+    ranges: list[Ranges | None] = field(default_factory=list)
+    extents: list[int] = field(default_factory=list)
+    columns: list[str | int] | None = None  # the fields whose lengths the index holds
+    inline: bool = False  # whether some frame carries its own schema
+    compressed: bool = False  # whether some field may be compressed
+
+    def to_text(self) -> bytes:
+        return to_text(
+            {
+                "requires": ["zstd"] if self.compressed else [],
+                "schemas": [layout.to_json() for layout in self.layouts],
+                "ranges": self.ranges,
+                "extents": self.extents,
+                "columns": self.columns,
+                "inline": self.inline,
+            }
+        )
+
+    @classmethod
+    def from_text(cls, text: bytes) -> Directory:
+        """Raises FormatError for a feature that is not known here, and ValueError for damage."""
+        try:
+            value = json.loads(text)
+            unknown = [name for name in value["requires"] if name != "zstd"]
+            if unknown:
+                raise FormatError(f"it needs the feature {unknown[0]!r}; upgrade fastio")
+            directory = cls(
+                [layout_from_json(schema) for schema in value["schemas"]],
+                value["ranges"],
+                value["extents"],
+                value["columns"],
+                bool(value["inline"]),
+                "zstd" in value["requires"],
+            )
+            if directory._is_sound():
+                return directory
+        except (TypeError, KeyError, RecursionError):
+            pass
+        raise ValueError("its directory is malformed")
+
+    def _is_sound(self) -> bool:
+        numbers = list(self.extents)
+        for layout, ranges in zip(self.layouts, self.ranges, strict=True):
+            if ranges is not None:
+                if [len(pair) for pair in ranges] != [2] * sum(f.rank for f in layout.fields):
+                    return False
+                numbers += [bound for pair in ranges for bound in pair]
+        return (
+            all(type(entry) is list for entry in (self.extents, self.ranges, self.columns or []))
+            and all(type(number) is int and 0 <= number < 2**63 for number in numbers)
+            and all(type(name) in (str, int) for name in self.columns or ())
+            and len(self.columns or ()) <= MAX_COLUMNS
+        )

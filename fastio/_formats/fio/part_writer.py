@@ -1,0 +1,182 @@
+"""Writing one part of a folder of shards.
+
+A shard counts once the one before it is committed as continued. So a commit that spans several
+shards ends with the oldest, and they all appear at once or not at all. As in a FileWriter, any
+step may be cut off and a commit may still follow.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import os
+from typing import Any
+
+from fastio._formats.fio import structs
+from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards, shard_name
+from fastio._formats.fio.contents import Contents
+from fastio._formats.fio.structs import NO_ID, Preamble
+from fastio._formats.fio.writer import FileWriter, Settings, settle
+from fastio._storage import disk
+from fastio._storage.local import source_of
+
+_FULL = structs.CLOSED | structs.CONTINUED
+
+
+class _Lock:
+    """One part's lock: a hidden file, which is there only while a saver runs or if it died."""
+
+    def __init__(self, folder: str, part: int) -> None:
+        self._path = os.path.join(folder, f".part-{part:05}.lock")
+        while True:
+            self._file = disk.LockedFile(folder, os.O_RDWR | os.O_CREAT, opened_as=self._path)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(self._file.fd), os.stat(self._path)):
+                    return
+            self._file.close()  # Its last holder removed it after it was opened here.
+
+    def close(self) -> None:
+        with contextlib.closing(self._file), contextlib.suppress(OSError):
+            if self._file.fd >= 0:
+                os.unlink(self._path)
+
+
+class PartWriter:
+    """Stands in for a FileWriter."""
+
+    def __init__(
+        self,
+        folder: str,
+        mode: str,
+        settings: Settings,
+        shard_size: int | None,
+        part: tuple[int, int] | None,
+    ) -> None:
+        self.folder = os.path.abspath(folder)
+        self.settings = settings
+        self.shard_size = shard_size or 2**62
+        self.part, self.parts = part or (0, 1)
+        self._before = 0  # records in the shards before the current one
+        self._full: list[FileWriter] = []  # shards that await their last commit, oldest first
+        self._stale: set[int] = set()  # numbers of shards that may be there without counting
+        if os.path.exists(self.folder) and not os.path.isdir(self.folder):
+            cause = "Is a file, but shard_size= and part= need a folder"
+            raise OSError(errno.EEXIST if mode == "x" else errno.ENOTDIR, cause, self.folder)
+        disk.make_folder(self.folder)
+        self._lock = _Lock(self.folder, self.part)
+        try:
+            self._current = self._open(mode, whole=part is None)
+        except BaseException:
+            self._lock.close()
+            raise
+        self.frames, self.due, self.state = self._current.frames, 0, self._current.state
+
+    def _open(self, mode: str, whole: bool) -> FileWriter:
+        folder = source_of(self.folder)
+        listed = {key: shard.path for key, shard in list_shards(folder).items()}
+        visible = sorted(name for name in os.listdir(self.folder) if not name.startswith("."))
+        mine = {key[2]: path for key, path in listed.items() if key[:2] == (self.part, self.parts)}
+        if mode == "x" and (mine or (whole and visible)):
+            cause = "File exists; mode='w' would replace it"
+            raise FileExistsError(errno.EEXIST, cause, mine[min(mine)] if mine else self.folder)
+        for name in visible:
+            if name.endswith(".fio") and not is_shard_name(name):
+                cause = "It is no shard, and would keep the folder from opening"
+                raise FileExistsError(errno.EEXIST, cause, os.path.join(self.folder, name))
+        for (_, parts, _), path in sorted(listed.items(), reverse=True):
+            if parts != self.parts and mode != "w":
+                raise ValueError(f"{path} is one of {parts} parts, not of {self.parts}")
+            if parts != self.parts:
+                disk.remove(path)
+        self._stale = set(mine)
+        if mode == "w" or not mine:
+            # The new first shard ends the chain, so the old ones go at once or not at all.
+            return self._create(0, NO_ID)
+
+        chain = follow_chain(
+            folder,
+            self.part,
+            self.parts,
+            {n: Contents(source_of(path)) for n, path in mine.items()},
+        )
+        for contents in chain[:-1]:
+            self._before += contents.count
+            if contents.slots[0] != contents.slots[1]:  # Later shards hang on its last commit.
+                with contextlib.closing(disk.LockedFile(contents.path, os.O_RDWR)) as file:
+                    settle(file, contents)
+        # Each shard has all of the metadata so far, and a reader goes by the last.
+        metadata = {**chain[-1].metadata(), **self.settings.metadata}
+        self.settings = dataclasses.replace(self.settings, metadata=metadata)
+        return FileWriter.reopen(
+            disk.LockedFile(chain[-1].path, os.O_RDWR), self.settings, sharded=True
+        )
+
+    def _path(self, shard: int) -> str:
+        return os.path.join(self.folder, shard_name(self.part, self.parts, shard))
+
+    def _create(self, shard: int, previous_id: bytes) -> FileWriter:
+        preamble = Preamble(os.urandom(16), self.part, self.parts, shard, previous_id)
+        self._stale.add(shard)
+        # It replaces any that an earlier, failed try left.
+        return FileWriter.create(self._path(shard), preamble, self.settings, replace=True)
+
+    def _remove_stale(self) -> None:
+        beyond = [shard for shard in self._stale if shard > self._current.preamble.shard]
+        for shard in sorted(beyond, reverse=True):
+            disk.remove(self._path(shard))
+        if beyond:
+            disk.sync_folder(self.folder)
+        self._stale.clear()
+
+    def begin(self, state: Any) -> None:
+        self._remove_stale()
+        self._current.begin(state)
+
+    @property
+    def count(self) -> int:
+        return self._before + self._current.count
+
+    @property
+    def has_unstated_records(self) -> bool:
+        current = self._current
+        return current.has_unstated_records or (self._before > 0 and not current.slot.state)
+
+    def tend(self) -> None:
+        if self._current.count and self.frames.position >= self.shard_size:
+            self._roll()
+        self._current.tend()
+        self.due = min(self._current.due, self.shard_size)
+
+    def _roll(self) -> None:
+        if self._full and self._full[0].slot.flags & structs.CONTINUED:
+            self._seal()  # Its commit was cut off, and may no longer hide what follows.
+        old = self._current
+        try:
+            new = self._create(old.preamble.shard + 1, old.preamble.file_id)
+        except OSError as error:
+            if error.errno == errno.EIO:  # As final as a failed sync of the shard itself.
+                old.file.failure = OSError(error.errno, error.strerror)
+            raise
+        after = [*self._full, old], self._before + old.count, new, new.frames, 0
+        # One statement that calls nothing, so that Ctrl-C comes before it or after.
+        self._full, self._before, self._current, self.frames, self.due = after
+        # With a state, the oldest stays open, which hides the others until the next commit.
+        self._seal(leave=0 if self.settings.auto_commit else 1)
+
+    def _seal(self, leave: int = 0) -> None:
+        while len(self._full) > leave:
+            self._full[-1].commit(flags=_FULL)
+            self._full.pop().close()
+
+    def commit(self, state: Any = None, flags: int = 0) -> None:
+        if flags & structs.CLOSED:  # A shard after the last one would be damage.
+            self._remove_stale()
+        self._current.commit(state, flags)
+        self._seal()
+
+    def close(self) -> None:
+        # No ExitStack: Ctrl-C in one leaves a cycle, which holds the locks until it is collected.
+        with contextlib.closing(self._lock), contextlib.closing(self._current):
+            for writer in self._full:
+                writer.close()

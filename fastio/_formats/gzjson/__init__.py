@@ -1,0 +1,70 @@
+"""A gzip member of JSON for each record in data.bin, found through the lines of index.txt."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.layouts import Name
+from fastio._codecs import decode_all, inflate, json_values
+from fastio._formats.base import Format, Option, Options, Probe, Shard
+from fastio._formats.gzjson.index import Index
+from fastio._formats.ranges import ByteRanges
+from fastio._storage.source import Source
+
+INDEX_NAME = "index.txt"
+DATA_NAME = "data.bin"
+
+
+class GzjsonShard(Shard):
+    def __init__(self, source: Source, index_source: Source, data: Source, io: str) -> None:
+        # The index comes first: a running writer flushes the data before the lines about it.
+        index_identity = index_source.identity()
+        self.index = index = Index(index_source)
+        self.file = file = data.open(io)
+        index.check_against(file)
+        super().__init__(source, len(index), (index_identity, *file.identity))
+        self._files = [index_source, data]
+        self.keys = index.ids
+        self.properties = index.properties
+        self._members = ByteRanges(file, index.starts, index.ends - index.starts)
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        members = self._members.read(numbers)
+        return decode_all(json_values.decompress, members, self.file.name, numbers)
+
+    def files(self) -> list[Source]:
+        return self._files
+
+
+class Gzjson(Format):
+    options = (
+        Option("index", "another index file.", "path"),
+        Option("data", "another data file.", "path"),
+    )
+    has_whole_lists = True
+
+    def sniff(self, probe: Probe) -> bool:
+        if not probe.is_folder:
+            return False
+        if probe.extra.get("index") or probe.extra.get("data"):
+            return True
+        data = probe.source.child(DATA_NAME)
+        if not data.is_file():
+            return False
+        if probe.source.child(INDEX_NAME).is_file():
+            return True
+        with data.stream() as stream:  # claimed, so that the error is about the missing index
+            return stream.read(4) in (inflate.GZIP_MAGIC + b"\0", inflate.GZIP_MAGIC + b"\x08")
+
+    def open(self, source: Source, options: Options) -> GzjsonShard:
+        """`source` is the folder, or its data file, or an index in it."""
+        folder, name = (source, DATA_NAME) if source.is_folder() else (source.parent, source.name)
+        index = options.source("index") or folder.child(INDEX_NAME if name == DATA_NAME else name)
+        data = options.source("data") or folder.child(DATA_NAME)
+        return GzjsonShard(source, index, data, options.io)
+
+
+FORMAT = Gzjson()

@@ -1,0 +1,131 @@
+"""The index: a line for each record, with its id, start, end and properties."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.failures import corrupt, failure, placed
+from fastio._base.sequences import LazySequence
+from fastio._codecs import lines
+from fastio._core import File
+from fastio._storage.source import Source
+from fastio.errors import CorruptDataError, FastioError
+
+_MAX_DIGITS = 18  # which int64 always holds
+
+
+class Index:
+    """An index file. Record i is `data[starts[i]:ends[i]]`.
+
+    The text is kept, as one object, because people edit these files while a job reads them.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.path = path = source.path
+        with source.stream() as stream:
+            self._text = text = stream.read()
+        try:
+            if lines.is_utf16(text):
+                self._text = text = b"".join(lines.from_utf16([text]))
+            if b"\n" not in text and b"\r" in text.strip():
+                raise self._bad_line(0, "it holds carriage returns, but only \\n ends a line")
+            parsed = [self._parse(block) for block in lines.blocks(self._read, len(text))]
+        except FastioError as error:
+            raise placed(error, path) from None
+        self._line_starts, self._line_ends, self.starts, self.ends = (
+            np.concatenate([np.zeros(0, np.int64), *(block[column] for block in parsed)])
+            for column in range(4)
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def ids(self) -> LazySequence[str]:
+        return LazySequence(len(self), lambda numbers: [row[0] for row in self._rows(numbers)])
+
+    @property
+    def properties(self) -> LazySequence[list[str]]:
+        def fetch(numbers: NDArray[np.int64]) -> list[list[str]]:
+            # The classic writer ends a line that has no properties in a tab. With a space before
+            # that tab, create_mmap marks a line whose one property is empty.
+            return [
+                [] if row[3:] == [""] and not row[2].endswith(" ") else row[3:]
+                for row in self._rows(numbers)
+            ]
+
+        return LazySequence(len(self), fetch)
+
+    def check_against(self, data: File) -> None:
+        beyond = np.flatnonzero(self.ends > data.size)
+        if len(beyond):
+            row = int(beyond[0])
+            line = lines.number_at(self._read, int(self._line_starts[row]))
+            raise corrupt(
+                data.name,
+                f"line {line} of {self.path} ends at byte {self.ends[row]:,} but the file has "
+                f"{data.size:,}; it is cut short, or the index is another file's",
+                row,
+            )
+
+    def _rows(self, numbers: NDArray[np.int64]) -> list[list[str]]:
+        starts, ends = self._line_starts[numbers].tolist(), self._line_ends[numbers].tolist()
+        return [self._text[a:b].decode().split("\t") for a, b in zip(starts, ends, strict=True)]
+
+    def _read(self, offset: int, nbytes: int) -> bytes:
+        return self._text[offset : offset + nbytes]
+
+    def _parse(self, block: lines.Block) -> tuple[NDArray[np.int64], ...]:
+        try:
+            block.text.decode()
+        except UnicodeDecodeError as error:
+            cause = "it is not UTF-8; save the file in that encoding"
+            raise self._bad_line(block.offset + error.start, cause) from None
+        codes = np.frombuffer(block.text, np.uint8)
+        tabs = np.append(np.flatnonzero(codes == ord("\t")), [len(codes)] * 3)
+        first = np.searchsorted(tabs, block.starts)
+        after_id, after_start, after_end = (
+            np.minimum(tabs[first + k], block.ends) for k in range(3)
+        )
+        starts = _numbers(codes, after_id + 1, after_start)
+        ends = _numbers(codes, after_start + 1, after_end)
+        for row in np.flatnonzero((starts < 0) | (ends < starts)).tolist():
+            line = block.text[block.starts[row] : block.ends[row]]
+            starts[row], ends[row] = self._parse_line(line, block.offset + int(block.starts[row]))
+        return block.offset + block.starts, block.offset + block.ends, starts, ends
+
+    def _parse_line(self, line: bytes, offset: int) -> tuple[int, int]:
+        """The slow way, which allows spaces around a number and says what is wrong."""
+        cells = [cell.strip() for cell in line.split(b"\t", 3)[1:3]]
+        if len(cells) < 2:
+            found = line.decode()[:80]
+            raise self._bad_line(offset, f"{found!r} is not id, start and end, separated by tabs")
+        for cell in cells:
+            if not cell.isdigit() or len(cell) > _MAX_DIGITS:
+                raise self._bad_line(offset, f"{cell.decode()[:40]!r} is not a byte offset")
+        start, end = map(int, cells)
+        if end < start:
+            raise self._bad_line(offset, f"its end, {end}, is before its start, {start}")
+        return start, end
+
+    def _bad_line(self, offset: int, cause: str) -> CorruptDataError:
+        line = lines.number_at(self._read, offset)
+        return failure(
+            CorruptDataError, self.path, cause, message=f"{self.path}, line {line}: {cause}"
+        )
+
+
+def _numbers(
+    codes: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """The decimal number in each range of `codes`, or -1 where there is anything else."""
+    widths = ends - starts
+    bad = (widths < 1) | (widths > _MAX_DIGITS)
+    numbers = np.zeros(len(starts), np.int64)
+    for place in range(min(int(widths.max(initial=0)), _MAX_DIGITS)):
+        digits = (codes.take(ends - 1 - place, mode="clip") - np.uint8(ord("0"))) * (place < widths)
+        bad |= digits > 9
+        numbers += digits.astype(np.int64) * 10**place
+    numbers[bad] = -1
+    return numbers

@@ -1,0 +1,66 @@
+"""HDF5 files. A record is a row of each dataset, or one of the datasets named 0, 1, ..."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fastio._base.failures import refused
+from fastio._core import File
+from fastio._formats.base import Format, Options, Probe, Shard
+from fastio._formats.hdf5 import contents, library
+from fastio._formats.hdf5.numbered import NumberedShard
+from fastio._formats.hdf5.rows import RowsShard
+from fastio._storage.source import Source
+from fastio.errors import FormatError
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_MIN_USER_BLOCK = 512
+
+
+def _has_magic(stored: File) -> bool:
+    """It follows the user block, whose size is zero or a power of two."""
+    offset = 0
+    while offset + len(_MAGIC) <= stored.size:
+        if stored.read(offset, len(_MAGIC)) == _MAGIC:
+            return True
+        offset = max(2 * offset, _MIN_USER_BLOCK)
+    return False
+
+
+class Hdf5(Format):
+    has_even_records = True
+
+    def sniff(self, probe: Probe) -> bool:
+        if probe.head.startswith(_MAGIC):
+            return True
+        return probe.size > _MIN_USER_BLOCK and _has_magic(probe.source.open("pread"))
+
+    def open(self, source: Source, options: Options) -> Shard:
+        stored = source.open(options.io)
+        with library.errors_of(source.path):
+            if not _has_magic(stored):
+                raise FormatError("it is not an HDF5 file, or is damaged at its start")
+            with library.open_file(source.local_path()) as file:
+                if file.mode != "r":
+                    library.flush_writers(file)
+                    stored = source.open(options.io)
+                library.require_same(file, source, stored.identity)
+                by_name = any(isinstance(name, str) for name in options.fields or ())
+                count = 0 if by_name else contents.numbered_count(file)
+                if count:
+                    return NumberedShard(source, stored, file, count, options.verify)
+                return RowsShard(source, stored, file, options)
+
+    def compare(self, shards: Sequence[Shard]) -> None:
+        filled = [shard for shard in shards if shard.count]
+        for shard in filled[1:]:
+            here, there = shard.field_names() or [], filled[0].field_names() or []
+            if set(here) != set(there):
+                raise refused(
+                    shard.path,
+                    f"has the fields {here} but {filled[0].path} has {there};"
+                    " choose some with fields=, or leave a shard out with exclude=",
+                )
+
+
+FORMAT = Hdf5()

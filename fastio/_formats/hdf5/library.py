@@ -1,0 +1,115 @@
+"""Opening files with h5py, keeping a few of them open, and putting its errors in our terms."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import resource
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fastio._base.extras import require
+from fastio._base.failures import corrupt, placed, replaced
+from fastio._storage.source import Source
+from fastio.errors import FastioError, FormatError
+
+_MAX_OPEN = 128
+_H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, IndexError)
+
+
+def h5py() -> Any:
+    return require("h5py", "HDF5 data")
+
+
+def open_file(path: Any) -> Any:
+    """The file, read-only, even if a writer holds it or its file system has no locks."""
+    # The defaults come first: within a process, libhdf5 refuses two ways of opening one file.
+    try:
+        return h5py().File(path, "r")
+    except OSError as error:
+        for options in ({"locking": False}, {"locking": False, "swmr": True}):
+            with contextlib.suppress(OSError, ValueError):
+                return h5py().File(path, "r", **options)
+        if isinstance(error, BlockingIOError):
+            # A writer of the newer format also marks the file, which only this driver overlooks.
+            with contextlib.suppress(OSError):
+                return h5py().File(open(path, "rb"), "r")
+        raise
+
+
+def require_one_file(file: Any, dataset: Any) -> None:
+    """Through a Python file object, libhdf5 takes every other file for the same one."""
+    if file.driver == "fileobj" and (dataset.is_virtual or dataset.id.fileno != file.id.fileno):
+        raise FormatError("its data in other files can't be read until its writer has closed it")
+
+
+def flush_writers(file: Any) -> None:
+    """Put on disk what this process has written to the file by other handles."""
+    h5f = h5py().h5f
+    for writer in h5f.get_obj_ids(file.id, h5f.OBJ_FILE):
+        h5f.flush(writer)
+
+
+def _identity(file: Any, source: Source) -> tuple[int, int]:
+    """Of the file that libhdf5 has open, which its path may no longer lead to."""
+    if file.driver != "sec2":
+        return source.identity()
+    status = os.fstat(file.id.get_vfd_handle())
+    return status.st_size, status.st_mtime_ns
+
+
+def require_same(file: Any, source: Source, identity: tuple[int, int]) -> None:
+    if _identity(file, source) != identity:
+        raise replaced(source.path)
+
+
+def require_uncut(file: Any, source: Source, size: int) -> None:
+    """For after a read: libhdf5 gives zeros for what lies past the end of a file."""
+    if _identity(file, source)[0] < size:
+        raise corrupt(source.path, "the file has been cut short since it was opened")
+
+
+@contextlib.contextmanager
+def errors_of(path: str, index: int | None = None) -> Iterator[None]:
+    """h5py reports damage with any of several builtin exceptions, and names no file."""
+    try:
+        yield
+    except FastioError as error:
+        raise placed(error, path, index) from None
+    except _H5PY_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, os.strerror(error.errno), path) from error
+        raise corrupt(path, f"it is cut short or damaged; h5py says: {error}", index) from error
+
+
+# The most recently used last. Nothing is closed by hand, since another thread may be reading it:
+# h5py closes a file with its last reference. There is no lock, which a fork could leave held.
+_open: dict[object, Any] = {}
+os.register_at_fork(after_in_child=_open.clear)
+atexit.register(_open.clear)  # libhdf5 would call a Python file object after Python has ended
+
+
+class Handle:
+    """What `opener(*args)` opens: once in each process, and again if others have pushed it out."""
+
+    def __init__(self, opener: Callable[..., Any], *args: Any) -> None:
+        self._opener = opener
+        self._args = args
+        self._key = object()
+        weakref.finalize(self, _open.pop, self._key, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self._opener, *self._args)
+
+    def get(self) -> Any:
+        opened = _open.pop(self._key, None)
+        if opened is None:
+            descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            room = _MAX_OPEN if descriptors < 0 else min(max(descriptors // 8, 2), _MAX_OPEN)
+            for key in list(_open)[: 1 - room]:
+                _open.pop(key, None)
+            opened = self._opener(*self._args)
+        _open[self._key] = opened
+        return opened

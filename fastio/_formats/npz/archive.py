@@ -1,0 +1,112 @@
+"""Where the arrays of a .npz file are, and their bytes."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from fastio._base.layouts import Name, missing_field
+from fastio._base.limits import FIELDS
+from fastio._core import File
+from fastio._formats.base import Options
+from fastio._formats.npz import npy
+from fastio.errors import CorruptDataError, FastioError, FormatError
+
+LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a zip member: magic, sizes of name and extra field
+BUFFER = "buffer"
+
+
+class StoredArray(NamedTuple):
+    header: npy.Header
+    offset: int  # of its data in the file, unless it is compressed
+    nbytes: int  # of its data, or of its pickle
+    member: zipfile.ZipInfo | None = None
+
+    @property
+    def compressed(self) -> bool:
+        return self.member is not None and self.member.compress_type != zipfile.ZIP_STORED
+
+
+@contextlib.contextmanager
+def zip_errors() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise FormatError(f"the zip archive uses what is not supported: {error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError, struct.error) as error:
+        raise CorruptDataError(f"the zip archive is cut short or damaged: {error}") from error
+
+
+def arrays_of(
+    stored: File, archive: zipfile.ZipFile, options: Options
+) -> tuple[str, dict[Name, StoredArray]]:
+    """The form of a record, and the arrays that make it up."""
+    members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    if archive.infolist() and not members:
+        raise FormatError("the zip archive holds no .npy array")
+    if list(members) == [BUFFER]:
+        array = _member(stored, archive, members[BUFFER])
+        if array.header.dtype.kind == "O":
+            return BUFFER, {0: array}
+    names: Any = members if options.fields is None else options.fields
+    if len(names) > FIELDS.get():
+        raise FormatError(FIELDS.refusal(f"a record of {len(names):,} arrays"))
+    for name in names:
+        if name not in members:
+            raise ValueError(f"{stored.name}: {missing_field(name, members)}")
+    arrays = {name: _member(stored, archive, members[name]) for name in names}
+    with_rows = {name: array for name, array in arrays.items() if array.header.shape}
+    return "dict", with_rows if options.fields is None and with_rows else arrays
+
+
+def _member(stored: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> StoredArray:
+    name = member.filename
+    if member.flag_bits & 1 or member.compress_type not in (
+        zipfile.ZIP_STORED,
+        zipfile.ZIP_DEFLATED,
+    ):
+        raise FormatError(f"{name} is encrypted, or packed with something other than deflate")
+    if not 0 <= member.header_offset <= stored.size - LOCAL_HEADER.size:
+        raise CorruptDataError(f"{name} lies outside the file")
+    _, *sizes = LOCAL_HEADER.unpack(stored.read(member.header_offset, LOCAL_HEADER.size))
+    start = member.header_offset + LOCAL_HEADER.size + sum(sizes)
+    is_plain = member.compress_type == zipfile.ZIP_STORED
+    if start + (member.file_size if is_plain else member.compress_size) > stored.size:
+        raise CorruptDataError(f"{name} runs past the end of the file")
+    try:
+        with archive.open(member) as file:
+            header = npy.read_header(file.read)
+        array = StoredArray(header, start + header.nbytes, member.file_size - header.nbytes, member)
+        return sized(array)
+    except FastioError as error:
+        raise type(error)(f"in {name}, {error.cause}") from error
+
+
+def sized(array: StoredArray) -> StoredArray:
+    if array.header.dtype.hasobject:
+        return array
+    needed = array.header.data_nbytes
+    # Like np.load, pass over what follows the array in a .npy file.
+    if array.nbytes < needed or (array.member and array.nbytes > needed):
+        raise CorruptDataError(
+            f"the array needs {needed:,} bytes but has {array.nbytes:,}; it is cut short or damaged"
+        )
+    return array._replace(nbytes=needed)
+
+
+def member_data(archive: zipfile.ZipFile, array: StoredArray) -> Iterator[bytes]:
+    """A member's bytes after its header, which zipfile checks against the member's CRC."""
+    assert array.member is not None
+    file: IO[bytes]
+    with archive.open(array.member) as file:
+        file.read(array.header.nbytes)
+        nbytes = 0
+        while piece := file.read(2**20):
+            nbytes += len(piece)
+            yield piece
+    if nbytes != array.nbytes:
+        raise CorruptDataError(f"{array.member.filename} is cut short")

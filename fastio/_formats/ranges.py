@@ -1,0 +1,45 @@
+"""Runs of bytes in a file, which the core fetches many at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastio._base.layouts import layout_of
+from fastio._core import Catalog, File, Request, Table
+from fastio._formats.columns import Column, segment_of
+
+
+class Rows:
+    """`count` pieces of `nbytes` each, end to end from `offset`."""
+
+    def __init__(self, file: File, offset: int, nbytes: int, count: int) -> None:
+        columns = {0: Column(np.dtype(np.uint8), (nbytes,), [offset])}
+        self._catalog = Catalog([(segment_of(file, "single", count, columns), count, False, ())])
+
+    def fetch(self, numbers: NDArray[np.int64]) -> NDArray[np.uint8]:
+        request = Request(len(numbers))
+        request.add(self._catalog, numbers)
+        return request.fetch()[0]
+
+
+class ByteRanges:
+    """Runs of bytes in a file, fetched by the core a batch at a time.
+
+    `segment` makes a native shard whose records are those bytes.
+    """
+
+    def __init__(
+        self,
+        file: File,
+        offsets: ArrayLike,
+        sizes: ArrayLike,
+        checksums: ArrayLike | None = None,
+        verify: bool = True,
+    ) -> None:
+        layout = layout_of("single", [(0, "bytes", None, 1)])
+        self.segment = Table(file, [layout], offsets, sizes, checksums=checksums)
+        self.catalog = Catalog([(self.segment, len(self.segment), verify, ())])
+
+    def read(self, numbers: NDArray[np.int64]) -> list[bytes]:
+        return self.catalog.read(numbers)

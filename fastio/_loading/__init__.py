@@ -1,0 +1,1 @@
+"""Which records, for which rank, on which thread, to which device."""

@@ -1,0 +1,98 @@
+"""Copying batches to a device, ahead of the training loop. Importing this module imports torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastio._base.extras import require
+from fastio._loading.tensors import map_leaves
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "Loader(device=...)")
+
+Allocate = Callable[[int], np.ndarray]
+Build = Callable[[Allocate | None], Any]
+
+
+def checked_device(device: Any) -> torch.device:
+    try:
+        checked = torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f"device={device!r} is not a device that torch has: {error}") from None
+    if checked.type == "cuda":
+        count = torch.cuda.device_count()
+        if (checked.index or 0) >= count:
+            raise ValueError(f"device={device!r} can't be used: torch finds {count} CUDA devices")
+    return checked
+
+
+class Copier:
+    """Takes batches to a device with plain, blocking copies."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def send(self, build: Build) -> Any:
+        """In a loader thread: build a batch and return it on the device."""
+        return map_leaves(lambda tensor: tensor.to(self._device), torch.Tensor, build(None))
+
+    def receive(self, batch: Any) -> Any:
+        """In the consumer's thread, just before it gets `batch`."""
+        return batch
+
+
+class CudaCopier(Copier):
+    """Builds batches in pinned memory and copies them on a side stream.
+
+    Pinned buffers come from torch's caching allocator, and go back to it with their last view.
+    It can't see copies from NumPy's views, so the loader thread holds them until its copies have
+    finished. The training loop thus gets finished tensors, and its stream waits for nothing.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        # The current device is per thread, so a bare "cuda" is settled here, in the consumer's.
+        index = torch.cuda.current_device() if device.index is None else device.index
+        super().__init__(torch.device("cuda", index))
+        self._stream = torch.cuda.Stream(self._device)
+
+    def send(self, build: Build) -> Any:
+        in_flight = []
+
+        def start_copy(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_pinned():
+                tensor = tensor.pin_memory()
+            in_flight.append(tensor)
+            return tensor.to(self._device, non_blocking=True)
+
+        # Pinning in a thread whose device is not set would make a context on device 0.
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            try:
+                return map_leaves(start_copy, torch.Tensor, build(_pinned))
+            finally:
+                copied = torch.cuda.Event(blocking=True)  # sleeps, where the default would spin
+                copied.record(self._stream)
+                copied.synchronize()
+
+    def receive(self, batch: Any) -> Any:
+        stream = torch.cuda.current_stream(self._device)
+
+        def claim(tensor: torch.Tensor) -> torch.Tensor:
+            # The memory belongs to the side stream, which would otherwise reuse it once the
+            # tensor is dropped, under the consumer's queued kernels.
+            tensor.record_stream(stream)
+            return tensor
+
+        return map_leaves(claim, torch.Tensor, batch)
+
+
+def _pinned(nbytes: int) -> np.ndarray:
+    return torch.empty(max(nbytes, 1), dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+
+
+def copier_for(device: torch.device) -> Copier:
+    return CudaCopier(device) if device.type == "cuda" else Copier(device)

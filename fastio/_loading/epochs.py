@@ -1,0 +1,135 @@
+"""Epochs, positions and saved states, for the loader and the samplers alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fastio._base.checks import whole
+
+STATE_VERSION = 1
+_MASK = 2**64 - 1
+
+
+def shuffle_key(*words: int) -> int:
+    """The 64-bit key of a permutation, from a seed, an epoch and whatever else sets it apart.
+
+    Saved states replay through this function, so it must never change. Each word goes through
+    SplitMix64's finaliser, which keeps (seed + 1, epoch) unrelated to (seed, epoch + 1).
+    """
+    key = 0
+    for word in words:
+        key = ((key ^ word) + 0x9E3779B97F4A7C15) & _MASK
+        key = ((key ^ key >> 30) * 0xBF58476D1CE4E5B9) & _MASK
+        key = ((key ^ key >> 27) * 0x94D049BB133111EB) & _MASK
+        key ^= key >> 31
+    return key
+
+
+@dataclass
+class Pass:
+    """One walk through an epoch."""
+
+    seed: int
+    epoch: int
+    position: int | None  # what has been handed over; None once that is everything
+    running: bool = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy has no iterator that could end it.
+        return Pass, (self.seed, self.epoch, self.position, False)
+
+
+class Cursor:
+    """Which epoch comes next, and how far the latest pass has got."""
+
+    def __init__(self, seed: int, epoch: int = 0) -> None:
+        self.seed = whole("seed", seed)
+        self._next = epoch
+        self._loaded: tuple[int, int] | None = None  # epoch and position, until a pass begins
+        self._latest: Pass | None = None
+
+    @property
+    def epoch(self) -> int:
+        latest = self._latest
+        return latest.epoch if latest is not None and latest.running else self._next
+
+    def set_epoch(self, epoch: int) -> None:
+        self._next = whole("epoch", epoch, 0)
+        if self._latest is not None and not self._latest.running:
+            self._latest = None
+
+    def upcoming(self) -> tuple[int, int]:
+        """The epoch and position at which the next pass begins."""
+        if self._loaded is not None and self._loaded[0] == self._next:
+            return self._loaded
+        return self._next, 0
+
+    def begin(self) -> Pass:
+        self._latest = Pass(self.seed, *self.upcoming())
+        self._next += 1
+        self._loaded = None
+        return self._latest
+
+    def seek(self, epoch: int, position: int) -> None:
+        self._next = epoch
+        self._loaded = epoch, position
+        self._latest = None
+
+    def state(self, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+        """`identity` says what is walked; `settings` are the options that give a position meaning.
+
+        A pass that was left early still counts, so that a checkpoint written after a `break` or
+        an exception resumes where training stopped.
+        """
+        latest = self._latest
+        if latest is not None and latest.position is not None:
+            epoch, position = latest.epoch, latest.position
+        else:
+            epoch, position = self.upcoming()
+        place = {"seed": self.seed, "epoch": epoch, "position": position}
+        return {"version": STATE_VERSION, **identity, **settings, **place}
+
+    def load(
+        self,
+        state: Mapping[str, Any],
+        identity: Mapping[str, Any],
+        settings: Mapping[str, Any],
+        end: int | None,
+    ) -> None:
+        """Check `state` and go to it. `end` is the last valid position, where it is known."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"a state is the dict from state_dict(), not {type(state).__name__}")
+        version = saved_integer(state, "version")
+        if version != STATE_VERSION:
+            raise ValueError(
+                f"the state has version {version}; this release of fastio reads {STATE_VERSION}"
+            )
+        seed = saved_integer(state, "seed", signed=True)
+        epoch, position = saved_integer(state, "epoch"), saved_integer(state, "position")
+        for name, value in identity.items():
+            if state.get(name) != value:
+                what = "order" if name == "order" else "dataset"
+                raise ValueError(f"the state is of another {what}: {_differs(state, name, value)}")
+        for name, value in settings.items():
+            if position and state.get(name) != value:
+                raise ValueError(
+                    f"a sampler resumes in mid-epoch only with the same {name}: "
+                    + _differs(state, name, value)
+                )
+        if end is not None and position > end:
+            raise ValueError(f"the state's position, {position}, is past the epoch's end, {end}")
+        self.seed = seed
+        self.seek(epoch, position)
+
+
+def saved_integer(state: Mapping[str, Any], name: str, signed: bool = False) -> int:
+    value = state.get(name)
+    if type(value) is not int or (value < 0 and not signed):
+        raise ValueError(f"this is not a state from state_dict(): its {name!r} is {value!r}")
+    return value
+
+
+def _differs(state: Mapping[str, Any], name: str, value: Any) -> str:
+    return f"it was saved with {name}={state.get(name)!r}, and here {name}={value!r}"

@@ -1,0 +1,231 @@
+"""What a loader reads: the batches of one rank, from any position in any epoch.
+
+A position counts what all ranks together have been handed, so it means the same on every rank and
+under any world size. It is in records for the loader's own orders, and in batches for a sampler.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fastio._base.pickling import renaming
+from fastio._core import permute
+from fastio._loading.epochs import shuffle_key
+from fastio._loading.ranks import Ranks
+from fastio.samplers import BucketSampler, ChunkSampler, _Sampler
+
+# A batch's indices, and the position once it is handed over: None at the epoch's end.
+Job = tuple[Any, int | None]
+
+
+class Order(ABC):
+    identity: dict[str, Any]  # what a state must agree on
+    settings: dict[str, Any]  # and, in mid-epoch, this too
+    sampler: _Sampler[Any] | None = None  # where one of fastio's gives the order
+
+    __setstate__ = renaming(layout="settings")
+
+    @abstractmethod
+    def end(self) -> int | None:
+        """The position at an epoch's end, where it is known."""
+
+    @abstractmethod
+    def count(self, ranks: Ranks) -> int:
+        """This rank's batches in a whole epoch."""
+
+    @abstractmethod
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]: ...
+
+
+def _deal(
+    stretch: Callable[[int, int], Any], start: int, end: int, width: int, ranks: Ranks
+) -> Iterator[Job]:
+    """Deal positions `start` to `end`, `width` to a rank in each step."""
+    step = width * ranks.world_size
+    rest = (end - start) % step
+    tail = end - rest
+    last = tail if ranks.drop_last else end
+    offset = ranks.rank * width - step
+    for after in range(start + step, tail + 1, step):
+        yield stretch(after + offset, after + offset + width), after if after < last else None
+    if ranks.takes_part(rest):
+        first, stop = ranks.share(rest)
+        yield stretch(tail + first, tail + stop), None
+
+
+class RecordOrder(Order):
+    """Every record once, shuffled or as stored."""
+
+    def __init__(self, dataset: Sized, batch_size: int, shuffle: bool) -> None:
+        self._dataset = dataset
+        self._batch_size = batch_size
+        self._shuffle = shuffle
+        self.identity = {"order": "shuffled" if shuffle else "sequential"}
+        self.settings = {}
+
+    def end(self) -> int:
+        return len(self._dataset)
+
+    def count(self, ranks: Ranks) -> int:
+        return ranks.steps(self.end(), self._batch_size)
+
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
+        size = self.end()
+        stretch: Callable[[int, int], Any] = partial(np.arange, dtype=np.int64)
+        if self._shuffle:
+            stretch = partial(permute, size, shuffle_key(seed, epoch))
+        return _deal(stretch, min(start, size), size, self._batch_size, ranks)
+
+
+class ChunkOrder(Order):
+    """A ChunkSampler's indices, cut into batches."""
+
+    sampler: ChunkSampler
+
+    def __init__(self, sampler: ChunkSampler, batch_size: int) -> None:
+        self.sampler = sampler
+        self._batch_size = batch_size
+        self.identity = sampler._identity
+        self.settings = {**sampler._settings, "batch_size": batch_size}
+
+    def end(self) -> int:
+        return _batches(len(self.sampler), self._batch_size, False)
+
+    def count(self, ranks: Ranks) -> int:
+        return ranks.steps(_batches(len(self.sampler), self._batch_size, ranks.drop_last), 1)
+
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
+        key, size, rows = shuffle_key(seed, epoch), len(self.sampler), self._batch_size
+        end = _batches(size, rows, ranks.drop_last)
+
+        def batch(first: int, stop: int) -> Any:
+            return self.sampler._stretch(key, first * rows, min(stop * rows, size))
+
+        return _deal(batch, min(start, end), end, 1, ranks)
+
+
+class BucketOrder(Order):
+    """A BucketSampler's batches."""
+
+    sampler: BucketSampler
+
+    def __init__(self, sampler: BucketSampler) -> None:
+        self.sampler = sampler
+        self.identity = sampler._identity
+        self.settings = sampler._settings
+
+    def end(self) -> int:
+        return len(self.sampler)
+
+    def _usable(self, ranks: Ranks) -> int:
+        fixed_rows = self.sampler.batch_size is not None
+        return self.sampler._full_batches if ranks.drop_last and fixed_rows else self.end()
+
+    def count(self, ranks: Ranks) -> int:
+        return ranks.steps(self._usable(ranks), 1)
+
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
+        key, end = shuffle_key(seed, epoch), self._usable(ranks)
+        return _deal(
+            lambda first, _: self.sampler._batch(key, first), min(start, end), end, 1, ranks
+        )
+
+
+class IteratedOrder(Order):
+    """Any other iterable of indices, or (without `batch_size`) of batches. A resume replays it."""
+
+    def __init__(self, source: Iterable[Any], batch_size: int | None) -> None:
+        self._source = source
+        self._batch_size = batch_size
+        self.identity = {"order": "batch_sampler" if batch_size is None else "sampler"}
+        rows = getattr(source, "batch_size", None) if batch_size is None else batch_size
+        self.settings = {"batch_size": rows if type(rows) is int else None}
+
+    def end(self) -> None:
+        return None
+
+    def count(self, ranks: Ranks) -> int:
+        if not isinstance(self._source, Sized):
+            raise TypeError("the loader has no length, since its sampler has none")
+        return ranks.steps(_batches(len(self._source), self._batch_size or 1, ranks.drop_last), 1)
+
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
+        world_size = ranks.world_size
+        for part in (self._source, getattr(self._source, "sampler", None)):
+            if world_size > 1 and getattr(part, "num_replicas", 1) > 1:
+                raise ValueError(
+                    f"{type(part).__name__} already gives each rank its share, which the loader "
+                    "would split again; drop the sampler, or pass world_size=1"
+                )
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(epoch)  # type: ignore[union-attr]
+        batches = islice(self._batches(ranks.drop_last), start, None)
+        # One step is read ahead, to know the epoch's last batch when it is handed over.
+        step = list(islice(batches, world_size))
+        while len(step) == world_size:
+            following = list(islice(batches, world_size))
+            start += world_size
+            goes_on = len(following) >= (world_size if ranks.drop_last else 1)
+            yield step[ranks.rank], start if goes_on else None
+            step = following
+        if ranks.takes_part(len(step)):
+            yield step[ranks.share(len(step))[0]], None
+
+    def _batches(self, drop_last: bool) -> Iterator[list[Any]]:
+        if self._batch_size is None:
+            for batch in self._source:
+                if not isinstance(batch, Iterable):
+                    raise TypeError(
+                        f"batch_sampler must yield lists of indices, not {batch!r}; "
+                        "a sampler of single indices goes in sampler="
+                    )
+                # A copy, since a batch sampler may refill one list.
+                yield batch.tolist() if hasattr(batch, "tolist") else list(batch)
+            return
+        indices = iter(self._source)
+        while batch := list(islice(indices, self._batch_size)):
+            if len(batch) == self._batch_size or not drop_last:
+                yield batch
+
+
+def _batches(size: int, batch_size: int, drop_last: bool) -> int:
+    return size // batch_size if drop_last else -(-size // batch_size)
+
+
+def choose_order(
+    dataset: Sized,
+    batch_size: int,
+    shuffle: bool,
+    sampler: Iterable[Any] | None,
+    batch_sampler: Iterable[Any] | None,
+) -> Order:
+    if sampler is not None and batch_sampler is not None:
+        raise ValueError("give sampler or batch_sampler, not both")
+    if isinstance(sampler, BucketSampler):
+        raise ValueError("a BucketSampler yields whole batches: pass it as batch_sampler=")
+    if isinstance(batch_sampler, ChunkSampler):
+        raise ValueError("a ChunkSampler yields single indices: pass it as sampler=")
+    source = batch_sampler if sampler is None else sampler
+    if source is None:
+        return RecordOrder(dataset, batch_size, shuffle)
+    if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+        raise TypeError(f"a sampler must be iterable, not {type(source).__name__}")
+    # A subclass with an __iter__ of its own has an order of its own.
+    if isinstance(source, (ChunkSampler, BucketSampler)) and (
+        type(source).__iter__ is _Sampler.__iter__
+    ):
+        if source._identity["records"] != len(dataset):
+            raise ValueError(
+                f"the {type(source).__name__} was made for {source._identity['records']:,} "
+                f"records, but the dataset has {len(dataset):,}"
+            )
+        if isinstance(source, ChunkSampler):
+            return ChunkOrder(source, batch_size)
+        return BucketOrder(source)
+    return IteratedOrder(source, None if sampler is None else batch_size)

@@ -1,0 +1,34 @@
+"""The view of any object that has `__len__` and `__getitem__`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastio._reading.numbering import Indices
+from fastio._reading.reader import Reader, View, digest
+
+
+class Items(View):
+    """Any object with `__len__` and `__getitem__`, such as a subclass that overrides them."""
+
+    def __init__(self, items: Any, base: Reader | None) -> None:
+        self.items = items
+        self.count = len(items)
+        # Keys follow the records only if the subclass has not renumbered them.
+        self.parent = base if base is not None and base.count == self.count else Reader()
+        self.base = base
+
+    def read(self, indices: Indices) -> list[Any]:
+        fetch = getattr(type(self.items), "__getitems__", None)
+        if fetch is not None:
+            return list(fetch(self.items, indices.tolist()))
+        return [self.items[index] for index in indices.tolist()]
+
+    def metadata(self) -> dict[str, Any]:
+        return {} if self.base is None else self.base.metadata()
+
+    def fingerprint(self) -> str:
+        return digest(self.count, "" if self.base is None else self.base.fingerprint())
+
+    def describe(self) -> str:
+        return f"a {type(self.items).__name__}"

@@ -1,0 +1,31 @@
+"""The view behind `ds.map`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fastio._base.layouts import Name
+from fastio._base.records import select_record
+from fastio._reading.numbering import Indices
+from fastio._reading.reader import Reader, View
+
+
+class Mapped(View):
+    def __init__(self, parent: Reader, function: Callable[[Any], Any]) -> None:
+        super().__init__(parent)
+        self.function = function
+
+    def read(self, indices: Indices) -> list[Any]:
+        return [self.function(record) for record in self.parent.read(indices)]
+
+    def describe(self) -> str:
+        return f"mapped from {self.parent.describe()}"
+
+
+class Selector:
+    def __init__(self, names: tuple[Name, ...]) -> None:
+        self.names = names
+
+    def __call__(self, record: Any) -> Any:
+        return select_record(record, (self.names,))

@@ -1,0 +1,60 @@
+"""`fastio.open`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from fastio import _formats
+from fastio._formats.base import Options
+from fastio._reading.discovery import open_shards
+from fastio._reading.shard_set import ShardSet, equal_shards
+from fastio._reading.stored import Stored
+from fastio._storage.local import source_of
+from fastio.dataset import Dataset, field_names, over
+from fastio.errors import IncompleteFileWarning
+
+Path = str | bytes | os.PathLike[str]
+
+
+def open(
+    source: Path | Iterable[Path],
+    format: str | None = None,
+    *,
+    fields: Iterable[str | int] | str | int | None = None,
+    io: str = "auto",
+    verify: bool = True,
+    allow_pickle: bool = False,
+    exclude: Iterable[Path] | Path | None = None,
+    drop_short_shard: bool = False,
+    **format_options: Any,
+) -> Dataset:
+    """Open a file, a folder of shards, a glob or a list of paths, in any format that fastio reads.
+
+    `format` is found from the content unless given. `fields` keeps only those. `io` is "mmap",
+    "pread" or "auto". `verify=False` skips the checksums of the data. `exclude` drops shards by
+    name pattern, and `drop_short_shard` requires equal shards, but drops a shorter last one.
+    """
+    if io not in ("auto", "mmap", "pread"):
+        raise ValueError(f"io must be 'auto', 'mmap' or 'pread', not {io!r}")
+    names = None if fields is None else field_names(fields)
+    declared = _formats.declared_options() if format_options else ()
+    paths = {option.name for option in declared if option.kind == "path"}
+    for name, value in format_options.items():
+        if isinstance(value, os.PathLike) or (name in paths and value is not None):
+            format_options[name] = source_of(value).path
+    options = Options(io, bool(verify), bool(allow_pickle), names, format_options)
+    patterns = [exclude] if isinstance(exclude, str | bytes | os.PathLike) else exclude or ()
+
+    format, shards = open_shards(source, format, options, list(map(os.fsdecode, patterns)))
+    if drop_short_shard:
+        shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
+    for shard in shards:
+        if shard.incomplete is not None:
+            warnings.warn(f"{shard.path}: {shard.incomplete}", IncompleteFileWarning, stacklevel=2)
+    files = ShardSet(format, options, shards)
+    if names is not None:
+        Stored(files).check_fields(names)
+    return over(Stored(files, () if names is None else (names,)), owner=True)

@@ -1,0 +1,143 @@
+"""The interface that a Dataset reads through, which stored data and each view implement."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastio._base.failures import place
+from fastio._base.layouts import Hidden, Name, Selection, missing_field
+from fastio._base.records import split_record
+from fastio._core import Request, as_indices
+from fastio._reading.numbering import Indices
+from fastio._reading.shard_set import ShardSet
+from fastio.collate import Collation
+
+_LENGTHS_AT_ONCE = 4096
+
+
+class Route(NamedTuple):
+    """How the core can reach a reader's records with no help from it."""
+
+    stored: tuple[tuple[ShardSet, Selection], ...]  # end to end
+    chosen: range | Indices | None  # which of their records; None for all
+
+
+class Reader:
+    """Records by number. The `indices` that methods take are already checked and not negative."""
+
+    count: int
+    # Whether a request can run to its end without the GIL.
+    native = False
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, indices: Indices) -> list[Any]:
+        raise NotImplementedError
+
+    def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
+        request.put(self.read(indices), rows, None, indices)
+
+    def route(self) -> Route | None:
+        return None
+
+    def request(self, indices: Any, collation: Collation) -> Request:
+        checked = as_indices(indices, self.count)
+        request = Request(len(checked), collation)
+        self.fill(request, checked, None)
+        return request
+
+    def select(self, names: tuple[Name, ...]) -> Reader:
+        from fastio._reading.mapped import Mapped, Selector  # which builds on this module
+
+        return Mapped(self, Selector(names))
+
+    def fields(self) -> list[Name]:
+        return list(split_record(self.read(np.zeros(1, np.int64))[0])[1]) if self.count else []
+
+    def check_fields(self, names: Sequence[Name]) -> None:
+        """Raise now for a field that is not there, if that takes no user code to find out."""
+
+    def lengths(self, name: Name) -> Indices:
+        return self.measure(name, range(self.count))
+
+    def measure(self, name: Name, indices: Any) -> Indices:
+        """`lengths` the slow way, by looking at each record."""
+        lengths = np.empty(len(indices), np.int64)
+        step = _LENGTHS_AT_ONCE if self.native else 64
+        for start in range(0, len(indices), step):
+            chunk = as_indices(indices[start : start + step], self.count)
+            request = Request(len(chunk))
+            self.fill(request, chunk, None)
+            found = request.lengths(name)
+            for k in np.flatnonzero(found < 0):
+                value = split_record(self.read(chunk[k : k + 1])[0])[1][name]
+                try:
+                    found[k] = len(value)
+                except TypeError:
+                    where = place(None, chunk[k])
+                    raise ValueError(f"{where}: field {name!r} has no length") from None
+            lengths[start : start + step] = found
+        return lengths
+
+    def has(self, name: Hidden) -> bool:
+        return False
+
+    def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
+        """Keys or properties, with None for a record that has none."""
+        return [None] * len(indices)
+
+    def metadata(self) -> dict[str, Any]:
+        return {}
+
+    def fingerprint(self) -> str:
+        """Equal for the same data, wherever it has been moved. Saved loader states hold it."""
+        return digest(self.count)
+
+    def describe(self) -> str:
+        return "a view"
+
+    def close(self) -> None:
+        """Release what this reader owns. A view owns nothing."""
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:16]
+
+
+def merged(dicts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Every key, with its first value."""
+    result: dict[str, Any] = {}
+    for entries in dicts:
+        result.update({key: value for key, value in entries.items() if key not in result})
+    return result
+
+
+def require_fields(names: Sequence[Name], present: Sequence[Name]) -> None:
+    for name in names:
+        if name not in present:
+            raise missing_field(name, present)
+
+
+class View(Reader):
+    """A reader over one other, whose keys and metadata it keeps."""
+
+    def __init__(self, parent: Reader) -> None:
+        self.parent = parent
+        self.count = parent.count
+
+    def has(self, name: Hidden) -> bool:
+        return self.parent.has(name)
+
+    def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
+        return self.parent.hidden(name, indices)
+
+    def metadata(self) -> dict[str, Any]:
+        return self.parent.metadata()
+
+    def fingerprint(self) -> str:
+        return self.parent.fingerprint()

@@ -1,0 +1,145 @@
+"""The one reader of files: any number of shards of any format, numbered as one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastio._base.failures import place
+from fastio._base.layouts import Hidden, Name, Selection
+from fastio._base.records import select_record
+from fastio._base.sequences import LazySequence
+from fastio._core import Request, read_spans
+from fastio._formats.base import Shard
+from fastio._reading.numbering import Indices, by_member, gather
+from fastio._reading.reader import Reader, Route, digest, merged, require_fields
+from fastio._reading.shard_set import ShardSet
+
+
+class Stored(Reader):
+    def __init__(self, files: ShardSet, selection: Selection = ()) -> None:
+        self.files = files
+        self.selection = selection
+        self.count = sum(files.counts)
+        self.native = files.native
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.files, self.selection)
+
+    def _decode(self, shard: Shard, numbers: Indices) -> list[Any]:
+        if not self.selection:
+            return shard.read(numbers, None)
+        records = shard.read(numbers, self.selection[0])
+        for k, record in enumerate(records):
+            try:
+                records[k] = select_record(record, self.selection)
+            except ValueError as error:
+                raise ValueError(f"{place(shard.path, numbers[k])}: {error}") from None
+        return records
+
+    def read(self, indices: Indices) -> list[Any]:
+        catalog = self.files.catalog(self.selection)
+        if self.files.located:
+            return catalog.read(indices)
+        shards = self.files.shards()
+
+        def read_shard(k: int, numbers: Indices) -> list[Any]:
+            if shards[k].segment is not None:
+                return catalog.read(numbers + self.files.starts[k])
+            return list(map(read_spans, self._decode(shards[k], numbers), numbers.tolist()))
+
+        return gather(self.files.starts, indices, read_shard)
+
+    def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
+        catalog = self.files.catalog(self.selection)
+        if self.files.located:
+            request.add(catalog, indices, rows)
+            return
+        shards = self.files.shards()
+        for k, numbers, positions in by_member(self.files.starts, indices):
+            shard, targets = shards[k], positions if rows is None else rows[positions]
+            if shard.segment is None:
+                request.put(self._decode(shard, numbers), targets, shard.path, numbers)
+            else:
+                request.add(catalog, indices[positions], targets)
+
+    def route(self) -> Route | None:
+        return Route(((self.files, self.selection),), None) if self.files.located else None
+
+    def select(self, names: tuple[Name, ...]) -> Reader:
+        return Stored(self.files, (*self.selection, names))
+
+    def fields(self) -> list[Name]:
+        shards = [shard for shard in self.files.shards() if shard.count] or self.files.shards()
+        names: dict[Name, None] = {}
+        for shard in shards:
+            listed = shard.field_names()
+            if listed is None and shard.segment is not None:
+                listed = [
+                    name for layout in shard.segment.layouts for name in layout.field_numbers()
+                ]
+            if listed is None:
+                return super().fields()
+            names.update(dict.fromkeys(listed))
+        if not self.selection:
+            return list(names)
+        by_position = all(isinstance(name, int) for name in self.selection[-1])
+        return list(range(len(self.selection[-1])) if by_position else self.selection[-1])
+
+    def check_fields(self, names: Sequence[Name]) -> None:
+        if self.count and all(shard.fields_known for shard in self.files.shards()):
+            try:
+                require_fields(names, self.fields())
+            except ValueError as error:
+                if type(error) is not ValueError:
+                    raise
+                raise ValueError(f"{self.files.paths[0]}: {error}") from None
+
+    def lengths(self, name: Name) -> Indices:
+        self.check_fields([name])
+        stored = name
+        for names in reversed(self.selection):
+            if isinstance(stored, int) and 0 <= stored < len(names):
+                stored = names[stored]
+        lengths = np.full(self.count, -1, np.int64)
+        files = self.files
+        for shard, start, count in zip(files.shards(), files.starts, files.counts, strict=True):
+            known = shard.lengths(stored) if count else None
+            if known is not None:
+                lengths[start : start + count] = known[:count]
+        unknown = np.flatnonzero(lengths < 0)
+        lengths[unknown] = self.measure(name, unknown)
+        return lengths
+
+    def has(self, name: Hidden) -> bool:
+        return any(_column(shard, name) is not None for shard in self.files.shards())
+
+    def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
+        shards = self.files.shards()
+
+        def read_shard(k: int, numbers: Indices) -> list[Any]:
+            column = _column(shards[k], name)
+            if isinstance(column, LazySequence):
+                return column.fetch(numbers)
+            return [None if column is None else column[number] for number in numbers.tolist()]
+
+        return gather(self.files.starts, indices, read_shard)
+
+    def metadata(self) -> dict[str, Any]:
+        return merged([shard.metadata for shard in self.files.shards()])
+
+    def fingerprint(self) -> str:
+        return digest(self.count, *filter(None, (s.fingerprint() for s in self.files.shards())))
+
+    def describe(self) -> str:
+        first, more = self.files.paths[0], len(self.files.paths) - 1
+        return f"{self.files.format} {first!r}" + (f" and {more:,} more" if more else "")
+
+    def close(self) -> None:
+        self.files.close()
+
+
+def _column(shard: Shard, name: Hidden) -> Sequence[Any] | None:
+    return shard.keys if name is Hidden.KEY else shard.properties

@@ -1,0 +1,1 @@
+"""Where files are, and the cache of what is made from them."""

@@ -1,0 +1,242 @@
+"""Every system call that makes, locks, writes, syncs or replaces a file."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from fastio._base.failures import unsupported
+from fastio._core import start_writeback
+
+_NO_SUPPORT = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_WRITEBACK_BYTES = 1 << 19
+
+_open_files: weakref.WeakSet[LockedFile] = weakref.WeakSet()
+
+
+def _drop_in_child() -> None:
+    # A child's copy of a descriptor would keep the lock after the parent has died.
+    for file in list(_open_files):
+        file.close(unlock=False)
+
+
+os.register_at_fork(after_in_child=_drop_in_child)
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def write_at(fd: int, offset: int, data: Any, path: str) -> int:
+    """Writes all of `data`, and returns its size."""
+    done = 0
+    with _naming(path), memoryview(data) as view:
+        while done < len(view):
+            done += os.pwrite(fd, view[done:], offset + done)
+    return done
+
+
+class LockedFile:
+    """An open file that no other saver has."""
+
+    fd = -1
+
+    def __init__(self, path: str, flags: int, opened_as: str | None = None) -> None:
+        self.path = path
+        self.failure: OSError | None = None
+        with _naming(path):
+            self.fd = os.open(opened_as or path, flags | os.O_CLOEXEC | os.O_NONBLOCK, 0o666)
+        _open_files.add(self)
+        try:
+            self._lock()
+        except BaseException:
+            self.close(unlock=False)
+            raise
+
+    def _lock(self) -> None:
+        if not stat.S_ISREG(os.fstat(self.fd).st_mode):
+            raise unsupported(self.path, "not a regular file")
+        try:  # Not lockf, which is lost when a reader in this process closes the file.
+            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BlockingIOError(errno.EAGAIN, "Another saver has it open", self.path) from None
+        except OSError as error:
+            if error.errno not in _NO_SUPPORT:
+                raise OSError(error.errno, error.strerror, self.path) from None
+
+    def is_at_path(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.fd), os.stat(self.path))
+        except FileNotFoundError:
+            return False
+
+    def check(self) -> None:
+        if self.failure is not None:
+            cause = (
+                f"{self.failure.strerror}; nothing since the last flush can be trusted to be there"
+            )
+            raise OSError(self.failure.errno, cause, self.path)
+
+    def write(self, offset: int, data: Any) -> None:
+        self.check()
+        done = write_at(self.fd, offset, data, self.path)
+        if done >= _WRITEBACK_BYTES:
+            start_writeback(self.fd, offset, done)
+
+    @contextlib.contextmanager
+    def critical(self) -> Iterator[None]:
+        """A failure in here is final. The kernel reports a lost write once, then forgets it."""
+        self.check()
+        try:
+            with _naming(self.path):
+                yield
+        except OSError as error:
+            self.failure = self.failure or OSError(error.errno, error.strerror)
+            raise
+
+    def sync(self) -> None:
+        with self.critical():
+            if hasattr(fcntl, "F_FULLFSYNC"):  # macOS's fsync stops at the drive's cache.
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(self.fd, fcntl.F_FULLFSYNC)
+            os.fsync(self.fd)
+
+    def resize(self, size: int) -> None:
+        with _naming(self.path):
+            if os.fstat(self.fd).st_size != size:
+                os.ftruncate(self.fd, size)
+
+    def close(self, unlock: bool = True) -> None:
+        fd, self.fd = self.fd, -1
+        if fd < 0:
+            return
+        try:
+            if unlock:  # A child that has only just been forked still shares the lock.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(fd, fcntl.LOCK_UN)
+        finally:
+            os.close(fd)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def open_existing(path: str, flags: int = os.O_RDWR) -> LockedFile | None:
+    while True:
+        try:
+            file = LockedFile(path, flags)
+        except FileNotFoundError:
+            return None
+        if file.is_at_path():  # If not, another saver replaced it before the lock was ours.
+            return file
+        file.close()
+
+
+def sync_folder(folder: str) -> None:
+    with _naming(folder):
+        try:
+            fd = os.open(folder, os.O_RDONLY | os.O_CLOEXEC)
+        except PermissionError:  # a folder that may be written but not listed
+            return
+        try:
+            os.fsync(fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, *_NO_SUPPORT):
+                raise
+        finally:
+            os.close(fd)
+
+
+def make_folder(folder: str) -> None:
+    with _naming(folder), contextlib.suppress(FileExistsError):
+        os.mkdir(folder)
+    sync_folder(os.path.dirname(os.path.realpath(folder)))
+
+
+def remove(path: str) -> None:
+    with _naming(path), contextlib.suppress(FileNotFoundError):  # Other parts may remove it too.
+        os.unlink(path)
+
+
+class Draft:
+    """A hidden name to write a file under, so that it appears under its own whole or not at all.
+
+    What is still there at the end of the `with` block is removed.
+    """
+
+    def __init__(self, folder: str, prefix: str = ".fastio-") -> None:
+        self.path = os.path.join(folder, f"{prefix}{os.urandom(8).hex()}.tmp")
+        self._published = False
+
+    def publish(self, path: str, replace: bool = True) -> None:
+        """Readers of a file that this replaces keep the old one."""
+        with _naming(path):
+            if replace:
+                os.rename(self.path, path)
+            else:
+                self._link(path)
+        self._published = True
+
+    def _link(self, path: str) -> None:
+        try:
+            os.link(self.path, path)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, *_NO_SUPPORT):
+                raise
+            # No hard links here: claim the name, then fill it.
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            os.rename(self.path, path)
+        else:
+            os.unlink(self.path)
+
+    def __enter__(self) -> Draft:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if not self._published:
+            with contextlib.suppress(OSError):
+                os.unlink(self.path)
+
+
+def create(path: str, content: bytes, replace: bool) -> LockedFile:
+    """A new file that appears at `path` whole, synced and locked, or not at all."""
+    folder = os.path.dirname(path)
+    with Draft(folder) as draft:
+        file = LockedFile(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, draft.path)
+        try:
+            file.write(0, content)
+            file.sync()
+            if replace:
+                with _naming(path), contextlib.suppress(FileNotFoundError, PermissionError):
+                    os.fchmod(file.fd, stat.S_IMODE(os.stat(path).st_mode))
+            draft.publish(path, replace)
+            sync_folder(folder)
+        except BaseException:
+            file.close()
+            raise
+    return file
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
+    """The path of an empty file to fill, which is synced and replaces `path` at the end."""
+    target = os.path.realpath(path)
+    with Draft(os.path.dirname(target)) as draft:
+        with _naming(os.fspath(path)):
+            os.close(os.open(draft.path, os.O_CREAT | os.O_EXCL, 0o666))
+        yield draft.path
+        with open(draft.path, "rb") as file:
+            os.fsync(file.fileno())
+        draft.publish(target)

@@ -1,0 +1,80 @@
+"""Files on a local or mounted disk."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from fastio._core import File
+from fastio._storage.source import Source
+
+
+class LocalSource(Source):
+    def exists(self) -> bool:
+        return os.path.lexists(self.path)
+
+    def is_file(self) -> bool:
+        return os.path.isfile(self.path)
+
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def size(self) -> int:
+        return os.path.getsize(self.path)
+
+    def identity(self) -> tuple[int, int]:
+        status = os.stat(self.path)
+        return status.st_size, status.st_mtime_ns
+
+    def open(self, io: str = "auto", growing: bool = False) -> File:
+        return File(self.path, io, growing)
+
+    def stream(self) -> BinaryIO:
+        return open(self.path, "rb")
+
+    def local_path(self) -> str:
+        return self.path
+
+    def children(self) -> list[Source]:
+        return list(map(self.child, os.listdir(self.path)))
+
+    def subfolders(self) -> list[str]:
+        with os.scandir(self.path) as entries:
+            return [entry.name for entry in entries if _is_folder(entry)]
+
+    def walk(self, wanted: Callable[[str], Any]) -> Iterator[tuple[str, int]]:
+        pending: list[tuple[str, tuple[Any, ...]]] = [("", ())]
+        while pending:
+            prefix, ancestors = pending.pop()
+            folder = os.path.join(self.path, prefix) if prefix else self.path
+            status = os.stat(folder)
+            identity = status.st_dev, status.st_ino
+            if identity in ancestors:  # a link back up the tree
+                continue
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    name = prefix + entry.name
+                    if _is_folder(entry):
+                        pending.append((name + "/", (*ancestors, identity)))
+                    elif _leads_somewhere(entry) and entry.is_file() and wanted(name):
+                        yield name, entry.stat().st_size
+
+
+def _leads_somewhere(entry: os.DirEntry[str]) -> bool:
+    return not entry.is_symlink() or os.path.exists(entry.path)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return _leads_somewhere(entry) and entry.is_dir()
+
+
+def source_of(path: str | bytes | os.PathLike[str]) -> Source:
+    """What a user's path names, now and after any change of the working folder."""
+    return LocalSource(os.path.abspath(os.fsdecode(path)))
+
+
+def sources_matching(pattern: str) -> list[Source]:
+    """What a glob matches, in no set order. `**` stands for any depth."""
+    return list(map(source_of, glob.glob(pattern, recursive=True)))

@@ -1,0 +1,70 @@
+"""What formats know of a file or a folder. Nothing above this layer asks the file system."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from fastio._core import File
+
+
+class Source(ABC):
+    """A file or a folder, which need not exist. `path` is absolute; errors and pickles hold it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> Source:
+        return type(self)(os.path.dirname(self.path))
+
+    def child(self, name: str) -> Source:
+        """What a relative path leads to from this folder."""
+        return type(self)(os.path.join(self.path, name))
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """True also of a link that leads nowhere, so that opening it says what is wrong."""
+
+    @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
+    def is_folder(self) -> bool: ...
+
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def identity(self) -> tuple[int, int]:
+        """The size and modification time, as `File.identity` has them for an open file."""
+
+    @abstractmethod
+    def open(self, io: str = "auto", growing: bool = False) -> File:
+        """The file, for the core to read. `growing` lets its size and time change meanwhile."""
+
+    @abstractmethod
+    def stream(self) -> BinaryIO:
+        """The file, for a library that takes a file object."""
+
+    @abstractmethod
+    def local_path(self) -> str:
+        """For libhdf5, which needs a path to find the other files that one links to."""
+
+    @abstractmethod
+    def children(self) -> list[Source]:
+        """What the folder holds, in no set order."""
+
+    @abstractmethod
+    def subfolders(self) -> list[str]:
+        """The names of the folders that it holds, in no set order."""
+
+    @abstractmethod
+    def walk(self, wanted: Callable[[str], Any]) -> Iterator[tuple[str, int]]:
+        """The relative path and size of each `wanted` file below the folder, in no set order."""

@@ -1,0 +1,111 @@
+import gzip
+import os
+import pickle
+import random
+import subprocess
+import sys
+
+import pytest
+
+import fastio
+from fastio._codecs import inflate, lines
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def write(path, values, pack=bytes):
+    path.write_bytes(pack("".join(f"{value}\n" for value in values).encode()))
+    return path
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_second_open_neither_scans_nor_unpacks(tmp_path, cache, monkeypatch, pack):
+    path = write(tmp_path / "a", range(9), pack)
+    fastio.open(path)
+    monkeypatch.delattr(lines, "blocks")
+    monkeypatch.delattr(inflate, "stream")
+    assert list(fastio.open(path)) == list(range(9))
+    assert sorted(os.listdir(tmp_path)) == ["a", "cache"]
+
+
+def test_the_folder_follows_the_xdg_rules(tmp_path, monkeypatch):
+    path = write(tmp_path / "a", [1])
+    monkeypatch.delenv("FASTIO_CACHE_DIR", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for setting, folder in [("", "home/.cache"), (tmp_path / "xdg", "xdg")]:
+        monkeypatch.setenv("XDG_CACHE_HOME", str(setting))
+        fastio.open(path)
+        assert len(os.listdir(tmp_path / folder / "fastio")) == 1
+
+
+def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path, cache):
+    path = write(tmp_path / "a", [1, 23])
+    status = path.stat()
+    fastio.open(path)
+    write(path, [12, 3])
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert list(fastio.open(path)) == [12, 3]
+
+
+def test_a_new_version_replaces_the_unpacked_copy(tmp_path, cache):
+    for version in range(3):
+        assert list(fastio.open(write(tmp_path / "a", [version], gzip.compress))) == [version]
+    assert len(list(cache.glob("*/unpack*"))) == 1
+
+
+def test_a_damaged_index_or_a_cut_copy_is_made_again(tmp_path, cache):
+    path = write(tmp_path / "a", range(5), gzip.compress)
+    fastio.open(path).close()
+    [index], [copy] = cache.glob("*/index"), cache.glob("*/unpacked*")
+    whole = index.read_bytes()
+    for at in range(len(whole)):
+        for broken in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            index.write_bytes(broken)
+            assert list(fastio.open(path)) == list(range(5))
+    os.truncate(copy, 4)
+    assert list(fastio.open(path)) == list(range(5))
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_memory_stands_in_for_a_folder_that_cannot_be_written(tmp_path, cache, io):
+    cache.write_text("a file, which stops even root")
+    datasets = [fastio.open(write(tmp_path / str(n), [n], gzip.compress), io=io) for n in range(3)]
+    datasets.append(pickle.loads(pickle.dumps(datasets.pop(0))))
+    assert [ds[0] for ds in datasets] == [1, 2, 0]
+
+
+def test_memory_stands_in_for_a_disk_that_fills(tmp_path, cache, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert list(fastio.open(write(tmp_path / "a", [1, 2], gzip.compress))) == [1, 2]
+    assert not list(cache.glob("*/unpack*"))
+
+
+def test_on_disk_only_a_likely_bomb_meets_the_limit(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "1000")
+    usual = write(tmp_path / "usual", random.Random(0).sample(range(10**6), 5000), gzip.compress)
+    bomb = write(tmp_path / "bomb", [0] * 10**6, inflate.gzip)
+    with pytest.raises(fastio.FormatError, match=r"bomb: .*FASTIO_MAX_UNPACKED_BYTES"):
+        fastio.open(bomb)
+    assert not list(cache.glob("*/unpack*"))
+    assert len(fastio.open(usual)) == 5000
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(bomb))
+    with pytest.raises(fastio.FormatError, match="FASTIO_CACHE_DIR"):
+        fastio.open(usual)
+
+
+def test_ranks_that_start_together_share_one_copy(tmp_path, cache):
+    path = write(tmp_path / "a", range(200_000), gzip.compress)
+    program = "import fastio, sys; input(); print(fastio.open(sys.argv[1], io='pread')[-1])"
+    command = [sys.executable, "-c", program, path]
+    ranks = [subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0) for _ in range(3)]
+    for rank in ranks:
+        rank.stdin.write(b"\n")
+    assert [int(rank.communicate(timeout=60)[0]) for rank in ranks] == [199_999] * 3
+    assert len(list(cache.glob("*/unpack*"))) == 1
