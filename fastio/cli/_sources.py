@@ -46,7 +46,7 @@ def _flag(option: Option, formats: list[str]) -> click.Option:
 
 
 class OpeningCommand(click.Command):
-    """Gains the formats' own flags when one may be meant. Importing every format slows the start."""
+    """Gains the formats' own flags when one may be meant. Importing all formats takes time."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         known = {
