@@ -8,6 +8,7 @@ CORE = $(wildcard csrc/*/*.c)
 HEADERS = $(wildcard csrc/*.h csrc/*/*.h tests/c/*.h)
 SOURCES = $(CORE) $(HEADERS) $(wildcard fastio/_core/*.pyx fastio/_core/*.px[di]) setup.py pyproject.toml
 C_TESTS = $(wildcard tests/c/*.c)
+C_FILES = $(CORE) $(HEADERS) $(wildcard tests/*/*.c perf/*.c)
 C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Icsrc
 
 .PHONY: demo test lint format test-c test-python bench clean
@@ -22,11 +23,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	@$(BIN)/clang-format --dry-run --Werror $(CORE) $(C_TESTS) $(HEADERS)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(CORE) $(C_TESTS) $(HEADERS)
+	$(BIN)/clang-format -i $(C_FILES)
 
 test-c: build/test-core
 	build/test-core

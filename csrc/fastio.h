@@ -52,7 +52,7 @@ typedef enum {
     /* The path is a pipe, a socket or a device. A folder gives FIO_OS_ERROR with EISDIR. */
     FIO_NOT_A_FILE,
 
-    /* The file had to be opened again, and its path now leads to other content. */
+    /* A watched file was rewritten, or one that had to be opened again has other content now. */
     FIO_REPLACED,
     /* The file is shorter than when it was opened, or the disk failed under its mapping. */
     FIO_SHRUNK,
@@ -85,6 +85,9 @@ void fio_init(void);
 /* Use "avx512", "avx2", "neon" or "portable", while nothing runs. False if it can't run here. */
 bool fio_use_isa(const char *name);
 
+/* How much memory the process may use, which decides how widely a cold disk is read ahead. */
+void fio_set_memory(uint64_t nbytes);
+
 /* The name of the vector code in use. */
 const char *fio_isa(void);
 
@@ -113,21 +116,37 @@ typedef struct {
     const uint8_t *map; /* NULL if the file is empty, or is read with pread */
     uint64_t size;      /* nothing from here on is read, even if the file grows */
     int64_t mtime_ns;   /* when it was opened */
+    uint32_t sample;    /* once it is watched: the CRC32C of the bytes that stand for its content */
+    bool touched;       /* set, from any thread, once it has a new time but the same sample */
     /* private */
     char *path;
     uint64_t opened_size, device, inode, canary_offset;
     int cached_at; /* its place in the descriptor cache, or -1 */
     uint8_t canary;
-    bool growing;
+    bool growing, watched;
+    uint64_t watch_start, watch_stop, seen_stamp;
+    int64_t due_ns;
 } fio_file;
 
 /* The struct must not move until it is closed. It holds no descriptor of its own: pread borrows
- * from a bounded cache, and refuses a file whose size or time has changed unless it is `growing`.
- * After a failure there is nothing to close. */
+ * from a bounded cache, and goes by a watched file's sample when it opens it again. Any other must
+ * have its inode, size and time, unless it is `growing`. After a failure there is nothing to close.
+ */
 fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growing);
 
 /* Lowers file.size to `size`. Call it before the file is shared. */
 fio_status fio_file_narrow(fio_file *file, uint64_t size);
+
+/* Takes a sample of the bytes from `start` to `stop`: all, if there are at most 32 KiB, and else
+ * eight blocks of 4 KiB, the first and last among them. From then on, a read that comes a second or
+ * more after they were changed gives FIO_REPLACED. Call it before the file is shared. */
+fio_status fio_file_watch(fio_file *file, uint64_t start, uint64_t stop);
+
+/* Makes the check that a read of a watched file would, for callers that reach it another way. */
+fio_status fio_file_check(fio_file *file);
+
+/* It grows whenever some file's `touched` is set. */
+uint64_t fio_touch_count(void);
 
 /* Copies exactly these bytes to `out`, or fails. */
 fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
@@ -322,15 +341,15 @@ typedef struct {
 
 typedef enum {
     FIO_PAD,  /* stack, padding every axis to the largest */
-    FIO_PACK, /* join along the first axis */
+    FIO_PACK, /* join along one axis */
     FIO_LOAD, /* build nothing: bring each span into memory, checked, for the caller to decode */
 } fio_mode;
 
-/* The arrays that an output can give. A length is a row's first dimension, after max_length. */
+/* The arrays that an output can give. A length is a row's size on output.axis, after max_length. */
 enum {
     FIO_VALUES,    /* the data */
     FIO_LENGTHS,   /* int64: each row's length */
-    FIO_MASK,      /* FIO_PAD, a byte per row and place on the first axis: 1 for data, else 0 */
+    FIO_MASK,      /* FIO_PAD, a byte per row and place on the axis: 1 for data, else 0 */
     FIO_OFFSETS,   /* FIO_PACK, int32: where each row starts, and then the total */
     FIO_POSITIONS, /* FIO_PACK, int64: 0, 1, 2, ... from the start of each row */
     FIO_N_ARRAYS,
@@ -342,11 +361,12 @@ typedef struct {
     uint32_t selected;         /* which of a projection's fields it is built from */
     const fio_input *inputs;   /* one per trait in recipe.accepted[1 + selected] */
     uint32_t rank;             /* that the field has in every row */
+    uint32_t axis;             /* that is cut, measured and joined; below the rank, or 0 */
     uint64_t item_nbytes;      /* of FIO_VALUES */
     bool wanted[FIO_N_ARRAYS]; /* only FIO_VALUES, if the rank is 0 */
     bool same_shape;           /* refuse rows that would need padding */
-    bool pad_left;             /* on the first axis; the others are padded at their end */
-    int64_t max_length;        /* each row's first axis is cut to this; INT64_MAX for no cut */
+    bool pad_left;             /* on `axis`; the others are padded at their end */
+    int64_t max_length;        /* each row's `axis` is cut to this; INT64_MAX for no cut */
     int64_t multiple_of;       /* the padded width is rounded up to this; at least 1 */
     const int64_t *widths;     /* ascending; the first that fits is the padded width */
     size_t n_widths;           /* 0 to pad to the longest row */
@@ -402,6 +422,7 @@ typedef struct {
 typedef struct {
     int64_t dims[FIO_MAX_RANK];     /* one padded row's; for FIO_PACK the whole array's */
     fio_array arrays[FIO_N_ARRAYS]; /* in C order */
+    uint32_t varying;               /* bit k is set if the rows differ on axis k */
 } fio_result;
 
 /* The first failure of a request. fio_status says which members apply to each. */

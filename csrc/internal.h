@@ -106,10 +106,27 @@ void fio_descriptor_return(fio_file *file, int fd);
 
 /* ---- io/file.c. These run inside a guard, on ranges that are within the file. */
 
-fio_status fio_file_reopen(const fio_file *file, int *fd);
+fio_status fio_file_reopen(fio_file *file, int *fd);
+fio_status fio_read_fully(int fd, uint64_t offset, uint64_t nbytes, uint8_t *out);
 fio_status fio_file_copy(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
 /* A cut inside a mapping's last page reads as zeros with no signal. Call this after reading. */
 fio_status fio_file_intact(const fio_file *file);
+
+/* ---- io/watch.c. These too run inside a guard. */
+
+struct stat;
+int64_t fio_mtime_ns(const struct stat *info);
+bool fio_is_same_inode(const fio_file *file, const struct stat *info);
+int64_t fio_coarse_now_ns(void);
+fio_status fio_file_recheck(fio_file *file, int64_t now_ns);
+/* Whether the content is still the watched file's: at `fd`, or with -1 wherever it is read from. */
+fio_status fio_file_compare(fio_file *file, int fd, const struct stat *info);
+
+FIO_INLINE fio_status fio_check_if_due(fio_file *file, int64_t now_ns)
+{
+    bool due = file->watched && now_ns >= __atomic_load_n(&file->due_ns, __ATOMIC_RELAXED);
+    return UNLIKELY(due) ? fio_file_recheck(file, now_ns) : FIO_OK;
+}
 
 /* ---- io/hints.c: many reads in flight for a cold disk, and no system calls for a warm one. */
 
@@ -186,7 +203,8 @@ FIO_INLINE const fio_span *fio_input_span(const fio_row *row, size_t output)
 
 FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *span)
 {
-    return span->dims[0] < output->max_length ? span->dims[0] : output->max_length;
+    int64_t length = span->dims[output->axis];
+    return length < output->max_length ? length : output->max_length;
 }
 
 fio_status fio_locate(fio_request *request);

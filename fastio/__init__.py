@@ -10,7 +10,13 @@ from fastio import _old_names  # noqa: F401
 from fastio._reading.opening import open
 from fastio.collate import Pack, Pad, pad
 from fastio.dataset import Dataset, concat
-from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning
+from fastio.errors import (
+    CorruptDataError,
+    FastioError,
+    FormatError,
+    IncompleteFileWarning,
+    LayoutWarning,
+)
 from fastio.loader import Loader
 from fastio.record_file import RecordFile
 from fastio.samplers import BucketSampler, ChunkSampler
@@ -26,6 +32,7 @@ __all__ = [
     "FastioError",
     "FormatError",
     "IncompleteFileWarning",
+    "LayoutWarning",
     "Loader",
     "Pack",
     "Pad",

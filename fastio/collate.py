@@ -11,6 +11,7 @@ import numpy as np
 
 from fastio._base.checks import whole
 from fastio._base.dtypes import as_dtype
+from fastio._base.limits import MAX_RANK
 from fastio._batching.recipes import compile_recipe
 from fastio._core import Projection, Recipe, Recipes, Request
 
@@ -21,6 +22,7 @@ def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
         object.__setattr__(
             rule, "max_length", whole("max_length", rule.max_length, 0, of_rule=True)
         )
+    object.__setattr__(rule, "axis", whole("axis", rule.axis, -MAX_RANK, of_rule=True))
     if rule.dtype is not None:
         object.__setattr__(rule, "dtype", as_dtype(rule.dtype))
     if not isinstance(rule.shift, numbers.Real) or not abs(rule.shift) < 2**64:
@@ -41,8 +43,8 @@ def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
 class Pad:
     """Stack a field's arrays, padded with `value` to the largest on every axis.
 
-    `side`, `max_length` (which keeps the start), then `length` or `multiple_of` act on the first
-    axis. `length` is a fixed width, or a list of widths of which the smallest that fits is used.
+    `side`, `max_length` (which keeps the start), then `length` or `multiple_of` act on `axis`.
+    `length` is a fixed width, or a list of widths of which the smallest that fits is used.
     `dtype`, then `shift`, apply to the data and not to the padding. `lengths` and `mask` name extra
     outputs. `source` builds this output from another field.
     """
@@ -58,6 +60,7 @@ class Pad:
     lengths: str | int | None = None
     mask: str | int | None = None
     source: str | int | None = None
+    axis: int = 0
     _key: tuple[Any, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -80,7 +83,7 @@ class Pad:
 
 @dataclass(frozen=True)
 class Pack:
-    """Join a field's arrays along the first axis, with no padding.
+    """Join a field's arrays along `axis`, with no padding.
 
     `max_length` keeps the start of each. `dtype`, then `shift`, apply to the data, and `first` then
     replaces each record's first element. `lengths`, `offsets` and `positions` name extra outputs.
@@ -96,6 +99,7 @@ class Pack:
     offsets: str | int | None = None
     positions: str | int | None = None
     source: str | int | None = None
+    axis: int = 0
     _key: tuple[Any, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

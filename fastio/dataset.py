@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -20,12 +19,14 @@ from fastio._reading.mapped import Mapped
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Reader
 from fastio._reading.shard_set import CLOSED
-from fastio._reading.subclasses import is_inside_override, marking, respect_getitem
+from fastio._reading.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
 from fastio._reading.subset import Subset
 from fastio._reading.unread import Records
 from fastio.collate import Rules, collation
 
 Self = TypeVar("Self", bound="Dataset")
+
+_ITERATED_NBYTES = 4 << 20  # read at a time
 
 
 def _explained(error: TypeError, index: Any) -> TypeError:
@@ -65,7 +66,8 @@ class Dataset:
         for name in ("__getitem__", "__getitems__", "__len__"):
             method = getattr(cls, name)
             if method not in (None, getattr(Dataset, name)):
-                setattr(cls, name, marking(method))
+                marked = marking(method)
+                setattr(cls, name, NotForwarded(marked) if name == "__getitems__" else marked)
 
     @property
     def _reader(self) -> Reader:
@@ -84,6 +86,7 @@ class Dataset:
             raise _explained(error, index) from None
         return reader.read(indices)[0]
 
+    @NotForwarded
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         """The records, read only when looked at: `fastio.torch.Collate` never does."""
         reader = self._reader
@@ -103,17 +106,14 @@ class Dataset:
         start, step = 0, 1
         while start < reader.count:
             indices = np.arange(start, min(start + step, reader.count), dtype=np.int64)
-            began = time.monotonic()
             try:
-                records = reader.read(indices)
+                records = reader.read_some(indices, _ITERATED_NBYTES)
             except ValueError:
                 if step == 1:
                     raise
                 step = 1  # The sound records before a bad one come first.
                 continue
-            # Record sizes are unknown here, so a slow read is taken to mean large records.
-            quick = reader.native and time.monotonic() - began < 0.002
-            start, step = start + step, min(2 * step, 256) if quick else max(step // 2, 1)
+            start, step = start + len(records), min(2 * len(records), 256 if reader.native else 1)
             yield from records
 
     def read(self, indices: Any) -> list[Any]:
@@ -213,7 +213,7 @@ class Dataset:
         summary = f"{reader.count:,} records, {reader.describe()}"
         if reader.native:  # Anything else would have to decode a record, or run the user's code.
             try:
-                names = reader.fields()
+                names = reader.fields(quickly=True)
             except (ValueError, OSError) as error:
                 return f"<{name}: {summary}; {error}>"
             shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")

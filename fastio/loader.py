@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from fastio._base.checks import whole
 from fastio._base.extras import require
+from fastio._base.failures import warn
+from fastio._loading import same_data
 from fastio._loading.epochs import Cursor
 from fastio._loading.orders import choose_order
 from fastio._loading.prefetch import prefetch as read_ahead
@@ -113,11 +115,15 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been handed over; the same on every rank."""
-        return self._cursor().state(self._identity(), self._order.settings)
+        identity = {**self._identity(), **same_data.digests_of(reader_of(self._dataset))}
+        return self._cursor().state(identity, self._order.settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`, with its seed."""
+        doubt = same_data.difference(state, reader_of(self._dataset))
         self._cursor().load(state, self._identity(), self._order.settings, self._order.end())
+        if doubt is not None:
+            warn(doubt)
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastio._base.failures import corrupt, replaced
 from fastio._core import Catalog, Request, as_indices
 from fastio._formats.ranges import ByteRanges
+from fastio._reading.touches import TouchNotice
 from fastio._storage.local import source_of
 
 
@@ -29,6 +30,8 @@ def _column(name: str, values: ArrayLike) -> NDArray[np.int64]:
 class RecordFile:
     """Record i is the `sizes[i]` bytes at `offsets[i]`. Safe across threads, fork and pickling."""
 
+    _sample: str | None = None  # Pickles from release 0.1 have none.
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -42,7 +45,8 @@ class RecordFile:
         if len(self._offsets) != len(self._sizes):
             raise ValueError(f"there are {len(self._offsets)} offsets but {len(self._sizes)} sizes")
         file = source_of(path).open(io)
-        self._path, self._identity = file.name, file.identity
+        self._path, self._identity, self._sample = file.name, file.identity, file.watch()
+        TouchNotice().watch([file])
         for k in np.flatnonzero(self._sizes > file.size - self._offsets)[:1]:
             place = f"its {self._sizes[k]:,} bytes at {self._offsets[k]:,}"
             raise corrupt(file.name, f"{place} run past the file's end, at {file.size:,}", k)
@@ -68,8 +72,16 @@ class RecordFile:
             raise ValueError(f"{self._path} is closed")
         if catalog is None:
             file = source_of(self._path).open(self._io)
-            if file.identity != self._identity:
+            has_same_time, sample, notice = (
+                file.identity == self._identity,
+                file.watch(),
+                TouchNotice(),
+            )
+            if not (has_same_time if self._sample is None else sample == self._sample):
                 raise replaced(self._path)
+            notice.watch([file])
+            if not has_same_time:
+                notice(self._path)
             catalog = self._catalog = ByteRanges(file, self._offsets, self._sizes).catalog
         return catalog
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base import exits
 from fastio._base.layouts import Layout
 from fastio._core import Gate, encode_object
 from fastio._formats.fio.part_writer import PartWriter
@@ -123,9 +124,12 @@ class Saver:
             raise
         self._state = state if writer.state is None else writer.state
         self._stated_count = writer.count
+        self._auto_commit = settings.auto_commit
         self._gate = Gate(writer, self._path, self._live)
         self._finalizer = weakref.finalize(self, _abandon, writer)
+        self._finalizer.atexit = False  # It would close the file under an exit hook that saves.
         _savers.add(self)
+        exits.call_at_exit(self)
 
     @property
     def state(self) -> Any:
@@ -149,6 +153,12 @@ class Saver:
                 raise TypeError(f"properties must be a list of str, not {properties!r}")
             properties = list(properties)
         self._gate.save(record, key, properties)
+        if exits.has_begun:  # Nothing else will run that could commit it.
+            self._at_exit()
+
+    def _at_exit(self) -> None:
+        if self._auto_commit and self._finalizer.peek() is not None:
+            self.flush()
 
     def _splice(self, frames: bytes, layouts: Sequence[Layout]) -> None:
         """Adds records that are already frames, as `fastio convert` and `fastio repair` have."""

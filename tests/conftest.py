@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import textwrap
 import types
 from pathlib import Path
 
@@ -40,6 +43,33 @@ def fsyncs(monkeypatch):
 
     monkeypatch.setattr(os, "fsync", interrupt)
     return counter
+
+
+@pytest.fixture
+def make(tmp_path_factory, monkeypatch):
+    """Writes {name: text or bytes} into a new working folder, whose path no test's name is in."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+    def make(files):
+        for name, data in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
+
+    return make
+
+
+@pytest.fixture
+def program(make):
+    """Runs Python text in a process of its own, and returns what it printed."""
+
+    def program(text, *arguments, **environment):
+        command = [sys.executable, "-c", textwrap.dedent(text), *map(str, arguments)]
+        environment = {**os.environ, **environment}
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        return done.stdout
+
+    return program
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import fastio
+from fastio import _formats
 from tests.oracles import assert_same, plain_pad
 from tests.samples import tokens
 
@@ -233,3 +235,31 @@ def test_importing_fastio_imports_no_heavy_package():
     heavy = "torch h5py isal zstandard msgspec tqdm lmdb ml_dtypes msgpack click"
     script = f"import fastio, sys; print(*set({heavy.split()}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_fields_lists_the_names_of_every_schema(save):
+    assert fastio.open(save([{f"f{k}": k} for k in range(1100)])).fields == [
+        f"f{k}" for k in range(1100)
+    ]
+
+
+def test_metadata_is_the_callers_own_and_the_same_after_pickling(tmp_path):
+    for mode, version in (("x", [1]), ("a", [2])):
+        with fastio.Saver(tmp_path / "d", mode, shard_size=1, metadata={"v": version}) as saver:
+            saver.save(0), saver.save(1)
+    ds = fastio.open(tmp_path / "d")
+    ds.metadata["v"].append(3)
+    assert ds.metadata == pickle.loads(pickle.dumps(ds)).metadata == {"v": [2]}
+
+
+def test_threads_open_an_unpickled_datasets_shards_once(save, monkeypatch):
+    ds = pickle.loads(pickle.dumps(fastio.open([save([k], f"{k}.fio") for k in range(20)])))
+    opened, open_shard = [], _formats.open_shard
+    monkeypatch.setattr(
+        _formats,
+        "open_shard",
+        lambda *args: time.sleep(0.001) or opened.append(1) or open_shard(*args),
+    )
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ds.__getitem__, range(20))) == list(range(20))
+    assert len(opened) == 20

@@ -86,18 +86,25 @@ FIO_INLINE fio_status cursor_copy(fio_cursor *cursor, uint8_t *out, uint64_t nby
     return FIO_OK;
 }
 
+/* Passes over bytes that are not wanted, but that the checksum covers. */
+FIO_INLINE fio_status cursor_skip(fio_cursor *cursor, uint64_t nbytes)
+{
+    for (uint64_t piece; nbytes; nbytes -= piece) {
+        const uint8_t *data;
+        piece = nbytes;
+        TRY(cursor_take(cursor, &data, &piece));
+        cursor_sum(cursor, data, piece);
+    }
+    return FIO_OK;
+}
+
 /* Checks the whole span, with whatever was not wanted of it. */
 FIO_INLINE fio_status cursor_close(fio_cursor *cursor)
 {
     const fio_span *span = cursor->span;
     if (!cursor->check)
         return span->file ? fio_file_intact(span->file) : FIO_OK;
-    while (cursor->ready_nbytes || cursor->unread_nbytes) {
-        const uint8_t *data;
-        uint64_t nbytes = UINT64_MAX;
-        TRY(cursor_take(cursor, &data, &nbytes));
-        cursor_sum(cursor, data, nbytes);
-    }
+    TRY(cursor_skip(cursor, cursor->ready_nbytes + cursor->unread_nbytes));
     return ~cursor->state == span->crc ? FIO_OK : FIO_BAD_CHECKSUM;
 }
 

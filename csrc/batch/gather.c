@@ -101,30 +101,67 @@ static fio_status copy_ragged(target *to, fio_cursor *from, const fio_input *inp
     return FIO_OK;
 }
 
-FIO_INLINE fio_status copy_row(target *to, fio_cursor *from, const fio_input *input, int64_t length)
+/* Copies and pads `length` steps along `axis`, which is the output's. */
+FIO_INLINE fio_status copy_steps(target *to, fio_cursor *from, const fio_input *input,
+                                 uint32_t axis, int64_t length)
 {
     const fio_output *output = to->output;
     const int64_t *widths = to->result->dims;
-    uint64_t missing = output->mode == FIO_PAD ? (uint64_t)(widths[0] - length) : 0;
+    uint64_t missing = output->mode == FIO_PAD ? (uint64_t)(widths[axis] - length) : 0;
     uint32_t last_short = output->rank - 1;
-    while (last_short && from->span->dims[last_short] == widths[last_short])
+    while (last_short > axis && from->span->dims[last_short] == widths[last_short])
         last_short--;
 
     if (output->pad_left)
-        pad(to, missing * to->strides[0]);
+        pad(to, missing * to->strides[axis]);
     uint8_t *start = to->next;
-    if (last_short) {
+    if (last_short > axis) {
         fio_cursor cursor = *from;
-        TRY(copy_ragged(to, &cursor, input, 0, length, last_short));
+        TRY(copy_ragged(to, &cursor, input, axis, length, last_short));
         *from = cursor;
     } else {
-        TRY(copy(to, from, input, (uint64_t)length * to->strides[0]));
+        TRY(copy(to, from, input, (uint64_t)length * to->strides[axis]));
     }
     if (output->first && length)
-        fio_active.fill(start, output->first, output->item_nbytes, to->strides[0]);
+        fio_active.fill(start, output->first, output->item_nbytes, to->strides[axis]);
     if (!output->pad_left)
-        pad(to, missing * to->strides[0]);
+        pad(to, missing * to->strides[axis]);
     return FIO_OK;
+}
+
+/* For an output whose axis is not the first: walks the axes before it, from `axis` on. */
+static fio_status copy_outer(target *to, fio_cursor *from, const fio_input *input, uint32_t axis,
+                             int64_t length)
+{
+    const fio_output *output = to->output;
+    const int64_t *dims = from->span->dims, *widths = to->result->dims;
+    if (axis < output->axis) {
+        for (int64_t step = 0; step < dims[axis]; step++)
+            TRY(copy_outer(to, from, input, axis + 1, length));
+        pad(to, (uint64_t)(widths[axis] - dims[axis]) * to->strides[axis]);
+        return FIO_OK;
+    }
+    TRY(copy_steps(to, from, input, axis, length));
+    if (output->mode == FIO_PACK) /* past the other rows' share */
+        to->next += (uint64_t)(widths[axis] - length) * to->strides[axis] * output->item_nbytes;
+    uint64_t cut_nbytes = (uint64_t)(dims[axis] - length) * input->item_nbytes;
+    while (++axis < output->rank)
+        cut_nbytes *= (uint64_t)dims[axis];
+    return cursor_skip(from, cut_nbytes);
+}
+
+FIO_INLINE fio_status copy_row(target *to, fio_cursor *from, const fio_input *input, int64_t length)
+{
+    const fio_output *output = to->output;
+    if (!output->axis)
+        return copy_steps(to, from, input, 0, length);
+    if (output->mode == FIO_PACK)
+        to->next = to->result->arrays[FIO_VALUES].data
+                 + (uint64_t)to->packed_length * to->strides[output->axis] * output->item_nbytes;
+    fio_cursor cursor = *from;
+    fio_status status = copy_outer(to, &cursor, input, 0, length);
+    *from = cursor;
+    return status;
 }
 
 FIO_INLINE void describe_row(target *to, size_t row, int64_t length)
@@ -134,7 +171,7 @@ FIO_INLINE void describe_row(target *to, size_t row, int64_t length)
     if (wanted[FIO_LENGTHS])
         ((int64_t *)arrays[FIO_LENGTHS].data)[row] = length;
     if (wanted[FIO_MASK]) {
-        size_t width = (size_t)to->result->dims[0];
+        size_t width = (size_t)to->result->dims[to->output->axis];
         bool left = to->output->pad_left;
         size_t split = left ? width - (size_t)length : (size_t)length;
         memset(arrays[FIO_MASK].data + row * width, !left, split);

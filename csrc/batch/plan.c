@@ -1,12 +1,15 @@
 /* From a recipe and the rows' dimensions to the shape and size of every array. */
 #include "internal.h"
 
-static fio_status measure(fio_request *request, size_t which, int64_t *dims)
+static fio_status measure(fio_request *request, size_t which, fio_result *result)
 {
     const fio_output *output = &request->recipe->outputs[which];
     const int64_t *first = fio_input_span(&request->rows[0], which)->dims;
-    uint32_t first_fixed = output->same_shape ? 0 : output->mode == FIO_PACK ? 1 : output->rank;
-    int64_t width = 0;
+    uint32_t fixed_axes = output->same_shape       ? ~0u
+                        : output->mode == FIO_PACK ? ~(1u << output->axis)
+                                                   : 0;
+    uint32_t varying = 0;
+    int64_t width = 0, dims[FIO_MAX_RANK] = {0};
     size_t longest_row = 0;
     for (size_t i = 0; i < request->n_rows; i++) {
         const fio_span *span = fio_input_span(&request->rows[i], which);
@@ -18,14 +21,18 @@ static fio_status measure(fio_request *request, size_t which, int64_t *dims)
             width = length;
             longest_row = i;
         }
-        for (uint32_t axis = first_fixed; axis < output->rank; axis++)
-            if (span->dims[axis] != first[axis]) {
-                request->problem.row = i;
-                return FIO_SHAPES_DIFFER;
-            }
-        for (uint32_t axis = 1; axis < output->rank; axis++)
+        varying |= span->dims[0] != first[0];
+        for (uint32_t axis = 0; output->rank > 1 && axis < output->rank; axis++) {
+            varying |= (uint32_t)(span->dims[axis] != first[axis]) << axis;
             dims[axis] = span->dims[axis] > dims[axis] ? span->dims[axis] : dims[axis];
+        }
+        if (varying & fixed_axes) {
+            request->problem.row = i;
+            return FIO_SHAPES_DIFFER;
+        }
     }
+    memcpy(result->dims, dims, sizeof dims);
+    result->varying = varying;
     request->problem.row = longest_row;
     if (output->n_widths) {
         size_t k = 0;
@@ -35,14 +42,15 @@ static fio_status measure(fio_request *request, size_t which, int64_t *dims)
         width = output->widths[k];
     }
     int64_t over = width % output->multiple_of;
-    if (__builtin_add_overflow(width, over ? output->multiple_of - over : 0, &dims[0]))
+    if (__builtin_add_overflow(width, over ? output->multiple_of - over : 0,
+                               &result->dims[output->axis]))
         return FIO_TOO_LARGE;
     return output->wanted[FIO_OFFSETS] && width > INT32_MAX ? FIO_OFFSETS_OVERFLOW : FIO_OK;
 }
 
 static fio_status size_arrays(fio_request *request, const fio_output *output, fio_result *result)
 {
-    int64_t n = (int64_t)request->n_rows, width = result->dims[0];
+    int64_t n = (int64_t)request->n_rows, width = result->dims[output->axis];
     uint64_t values_nbytes;
     if (!fio_product(output->item_nbytes, result->dims, output->rank, &values_nbytes))
         return FIO_TOO_LARGE;
@@ -79,7 +87,7 @@ fio_status fio_plan(fio_request *request)
         if (output->mode == FIO_LOAD)
             continue;
         if (output->rank)
-            TRY(measure(request, i, results[i].dims));
+            TRY(measure(request, i, &results[i]));
         TRY(size_arrays(request, output, &results[i]));
     }
     return FIO_OK;

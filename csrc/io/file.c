@@ -10,7 +10,6 @@
 #include <sys/vfs.h>
 #else
 #include <sys/mount.h>
-#define st_mtim st_mtimespec
 #endif
 
 #define MAX_MAPPINGS 8192 /* well under vm.max_map_count, which the rest of the process shares */
@@ -42,11 +41,6 @@ static bool is_remote(int fd)
 #endif
 }
 
-static int64_t mtime_ns(const struct stat *info)
-{
-    return (int64_t)((uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec);
-}
-
 static fio_status close_with(int fd, fio_status status)
 {
     int error = errno;
@@ -57,9 +51,12 @@ static fio_status close_with(int fd, fio_status status)
 
 static fio_status open_file(const char *path, int *fd, struct stat *info)
 {
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    while ((*fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0)
-        if (errno != EINTR)
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. With it, a regular file on
+     * which Samba or nfsd holds a lease is refused, instead of being waited for. */
+    for (int flags = O_NONBLOCK; (*fd = open(path, O_RDONLY | O_CLOEXEC | flags)) < 0;)
+        if (errno == EWOULDBLOCK && flags)
+            flags = 0;
+        else if (errno != EINTR)
             return FIO_OS_ERROR;
     if (fstat(*fd, info) != 0)
         return close_with(*fd, FIO_OS_ERROR);
@@ -70,24 +67,26 @@ static fio_status open_file(const char *path, int *fd, struct stat *info)
     return S_ISREG(info->st_mode) ? FIO_OK : close_with(*fd, FIO_NOT_A_FILE);
 }
 
-static bool is_same_file(const fio_file *file, const struct stat *info)
-{
-    return (uint64_t)info->st_dev == file->device && (uint64_t)info->st_ino == file->inode;
-}
-
-fio_status fio_file_reopen(const fio_file *file, int *fd)
+fio_status fio_file_reopen(fio_file *file, int *fd)
 {
     struct stat info;
     TRY(open_file(file->path, fd, &info));
-    /* A new file often gets the inode number of the one just deleted. */
-    bool unchanged =
-        (uint64_t)info.st_size == file->opened_size && mtime_ns(&info) == file->mtime_ns;
-    if (is_same_file(file, &info) && (unchanged || file->growing))
-        return FIO_OK;
-    return close_with(*fd, FIO_REPLACED);
+    fio_status status;
+    if (file->watched) {
+        /* Inode numbers say nothing here: FUSE gives a file new ones, and a disk reuses old ones.
+         */
+        status = fio_file_compare(file, *fd, &info);
+        status = status == FIO_SHRUNK && !fio_is_same_inode(file, &info) ? FIO_REPLACED : status;
+    } else {
+        bool unchanged =
+            (uint64_t)info.st_size == file->opened_size && fio_mtime_ns(&info) == file->mtime_ns;
+        status =
+            fio_is_same_inode(file, &info) && (unchanged || file->growing) ? FIO_OK : FIO_REPLACED;
+    }
+    return status == FIO_OK ? FIO_OK : close_with(*fd, status);
 }
 
-static fio_status read_fully(int fd, uint64_t offset, uint64_t nbytes, uint8_t *out)
+fio_status fio_read_fully(int fd, uint64_t offset, uint64_t nbytes, uint8_t *out)
 {
     for (uint64_t done = 0; done < nbytes;) {
         size_t piece = min_u64(nbytes - done, MAX_READ_NBYTES);
@@ -124,7 +123,7 @@ fio_status fio_file_intact(const fio_file *file)
         || *(const volatile uint8_t *)(file->map + file->canary_offset) == file->canary)
         return FIO_OK;
     struct stat info; /* The byte has changed. Only the size tells a cut from a write. */
-    bool whole = stat(file->path, &info) == 0 && is_same_file(file, &info)
+    bool whole = stat(file->path, &info) == 0 && fio_is_same_inode(file, &info)
               && (uint64_t)info.st_size >= file->size;
     return whole ? FIO_OK : FIO_SHRUNK;
 }
@@ -155,7 +154,7 @@ fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growi
     if (!(file->path = strdup(path)))
         return close_with(fd, FIO_NO_MEMORY);
     file->size = file->opened_size = (uint64_t)info.st_size;
-    file->mtime_ns = mtime_ns(&info);
+    file->mtime_ns = fio_mtime_ns(&info);
     file->device = (uint64_t)info.st_dev;
     file->inode = (uint64_t)info.st_ino;
     fio_note_opened(file->opened_size);
@@ -194,7 +193,7 @@ fio_status fio_file_copy(fio_file *file, uint64_t offset, uint64_t nbytes, void 
     }
     int fd;
     TRY(fio_descriptor_borrow(file, &fd));
-    fio_status status = read_fully(fd, offset, nbytes, out);
+    fio_status status = fio_read_fully(fd, offset, nbytes, out);
     fio_descriptor_return(file, fd);
     return status;
 }
@@ -218,6 +217,7 @@ fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void 
         return FIO_OUT_OF_BOUNDS;
     if (!nbytes)
         return FIO_OK;
+    TRY(fio_file_check(file));
     if (!file->map)
         return fio_file_copy(file, offset, nbytes, out);
     return fio_guarded(read_mapped, &(read_call){file, offset, nbytes, out});

@@ -30,7 +30,9 @@
 
 /* Threads may lose each other's stores, which only makes the advice less apt. */
 static atomic_int batches_to_hint;
-static _Atomic uint64_t open_nbytes, unread_nbytes;
+static _Atomic uint64_t open_nbytes, unread_nbytes, memory_nbytes;
+
+void fio_set_memory(uint64_t nbytes) { STORE(memory_nbytes, nbytes); }
 
 bool fio_is_cold(void) { return LOAD(batches_to_hint) > 0; }
 
@@ -81,7 +83,7 @@ fio_hints fio_hints_for(const fio_request *request)
     if (!request->cold)
         return (fio_hints){0};
     uint64_t open = LOAD(open_nbytes), unread = LOAD(unread_nbytes);
-    bool fits = open <= request->limit_nbytes / 2;
+    bool fits = open <= LOAD(memory_nbytes) / 2;
     return (fio_hints){.wide = fits && unread && unread < open - open / NARROW_SHARE};
 }
 

@@ -25,15 +25,19 @@ void fio_request_add(fio_request *request, const fio_catalog *catalog, const int
 fio_status fio_locate(fio_request *request)
 {
     bool frames = false;
+    int64_t now_ns = fio_coarse_now_ns();
     for (size_t i = 0; i < request->n_rows; i++) {
         fio_row *row = &request->rows[i];
-        if (row->segment && row->segment->locator == FIO_FRAMES) {
-            frames = true;
-        } else if (row->segment) {
-            request->problem.row = i;
-            TRY(row->segment->locator == FIO_TABLE ? fio_locate_in_table(request, row)
-                                                   : fio_locate_in_columns(request, row));
+        if (!row->segment)
+            continue;
+        if (row->segment->locator == FIO_FRAMES) {
+            frames = true; /* Their checks hold the file's id, so they need no watching. */
+            continue;
         }
+        fio_at_row(request, i);
+        TRY(fio_check_if_due(row->segment->file, now_ns));
+        TRY(row->segment->locator == FIO_TABLE ? fio_locate_in_table(request, row)
+                                               : fio_locate_in_columns(request, row));
     }
     return frames ? fio_locate_frames(request) : FIO_OK;
 }

@@ -1,4 +1,4 @@
-"""Errors that name a file and a record.
+"""Errors that name a file and a record, and warnings.
 
 Code that does not know where its bytes came from raises `CorruptDataError(cause)` for damage and
 `FormatError(cause)` for what it refuses. Its caller adds the file and the record with `placed`.
@@ -7,8 +7,11 @@ Code that does not know where its bytes came from raises `CorruptDataError(cause
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import TypeVar
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any, TypeVar
 
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
@@ -63,3 +66,18 @@ def errors_in(path: str, index: int | None = None) -> Iterator[None]:
         yield
     except FastioError as error:
         raise placed(error, path, index) from error.__cause__
+
+
+def some_of(items: Sequence[Any], shown: int = 3) -> str:
+    """A list for a message, which stays short however long the list is."""
+    more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    return ", ".join(map(str, items[:shown])) + more
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Blames the nearest caller outside fastio."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("fastio."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -31,7 +31,9 @@ class Limit:
         return f"{what} is past the limit of {self.get():,} {self.unit}; {self.variable} raises it"
 
 
+MEMORY_BYTES = usable_memory()
+
 UNPACKED_BYTES = Limit("FASTIO_MAX_UNPACKED_BYTES", 2**30, "bytes")
-BATCH_BYTES = Limit("FASTIO_MAX_BATCH_BYTES", usable_memory(), "bytes")
+BATCH_BYTES = Limit("FASTIO_MAX_BATCH_BYTES", MEMORY_BYTES, "bytes")
 DEPTH = Limit("FASTIO_MAX_DEPTH", 200, "levels")
 FIELDS = Limit("FASTIO_MAX_FIELDS", 65_536, "fields")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastio._base.layouts import Name, Selection, select_fields
@@ -38,3 +38,11 @@ def select_record(record: Any, selection: Selection) -> Any:
     """What `Layout.field_numbers` does for a stored record, for a decoded one."""
     form, entries = split_record(record)
     return join_record(form, select_fields(entries, form, selection))
+
+
+def merged(dicts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Every key, with its first value."""
+    result: dict[str, Any] = {}
+    for entries in dicts:
+        result.update({key: value for key, value in entries.items() if key not in result})
+    return result

@@ -46,8 +46,15 @@ class BatchField:
         return found[0][1] if found else None
 
     def is_numeric(self) -> bool:
-        listed = "text, bytes, None or a nested value"
+        listed = "bytes" if any(t.kind == "bytes" for t in self.types) else "text"
         return self.agree(lambda t: listed if is_listed(t) else "numbers") != listed
+
+    def has_objects(self) -> bool:
+        """Whether it holds None or a nested value, of which the type says nothing more."""
+        return any(t.kind == "object" for t in self.types)
+
+    def has_numbers(self) -> bool:
+        return not all(is_listed(t) or is_empty_list(t) for t in self.types)
 
     def is_bytes(self) -> bool:
         return all(t.kind == "bytes" for t in self.types)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fastio._base.failures import warn
 from fastio._base.layouts import Name
 from fastio._base.traits import FieldType
 from fastio._batching.conversions import Conversion, conversion, item
@@ -24,6 +26,7 @@ class Output:
     selected: int
     mode: str = "list"
     rank: int = 0
+    axis: int = 0
     dtype: Any = None
     # By the field's type: the size of a stored item, and how it is converted.
     inputs: dict[FieldType, tuple[int, Conversion]] = field(default_factory=dict)
@@ -36,11 +39,13 @@ class Output:
     fill: bytes = b""
     first: bytes | None = None
     shift_note: str = ""
+    # Called for a batch whose records differ in shape, with a bit set for each axis that varies.
+    when_varying: Callable[[int], None] | None = None
 
     @property
     def shape_advice(self) -> str:
         if self.mode == "pack":
-            return "Pack needs all axes but the first to agree"
+            return f"Pack needs all axes but {self.axis or 'the first'} to agree"
         return "give it a rule that says how to pad it"
 
 
@@ -50,7 +55,7 @@ def output_for(source: BatchField, rule: Any, same_shape: bool) -> Output:
         return output
     for type_, k in source.types.items():
         if is_listed(type_) and type_.kind != "bytes":
-            raise source.error("holds text or a nested value, which no rule fits", k)
+            raise source.error("holds text, which no rule fits", k)
     output.mode = "pack" if hasattr(rule, "first") else "pad"
     output.rank = source.rank()
     wanted, shift = getattr(rule, "dtype", None), getattr(rule, "shift", 0)
@@ -75,7 +80,36 @@ def output_for(source: BatchField, rule: Any, same_shape: bool) -> Output:
         shaped = output.extras or output.widths or output.max_length is not None
         if not output.rank and (shaped or output.mode == "pack" or output.multiple_of != 1):
             raise source.error("is a single number, so it has no axis to pad, cut or pack")
+        if rule.axis and not -output.rank <= rule.axis < output.rank:
+            raise source.error(f"has {output.rank} dimensions, so it has no axis={rule.axis}")
+        output.axis = rule.axis % max(output.rank, 1)
+    output.when_varying = _doubt(output, getattr(rule, "value", 0), is_named=same_shape)
     return output
+
+
+def _doubt(output: Output, value: Any, is_named: bool) -> Callable[[int], None] | None:
+    """The warning for padding that is as asked, but would silently spoil a loss."""
+    name, axis = output.source, output.axis
+    if (
+        name == "labels"
+        and output.mode == "pad"
+        and not is_named
+        and output.dtype.kind in "iu"
+        and value >= 0
+    ):
+        return lambda varying: warn(
+            f"'labels' vary in length and are padded with {value}, which a loss takes for a class;"
+            " give them a rule of their own, such as collate={'labels': Pad(-100), ...}"
+        )
+
+    def check_mask(varying: int) -> None:
+        if not varying >> axis & 1:
+            warn(
+                f"the mask of {name!r} covers axis {axis}, but the records differ on axis"
+                f" {varying.bit_length() - 1}, so it does not show the padding; choose with axis="
+            )
+
+    return check_mask if "mask" in output.extras and output.rank > 1 else None
 
 
 def _input(type_: FieldType, dtype: np.dtype[Any], shift: float) -> tuple[int, Conversion]:

@@ -7,8 +7,11 @@ from typing import Any
 
 from fastio._base.layouts import Name, missing_field
 from fastio._base.limits import UNPACKED_BYTES
+from fastio._base.records import Single, join_record
+from fastio._base.traits import Outline
 from fastio._batching.assembly import assembler
 from fastio._batching.fields import BatchField, fields_of, outlines_of, stored_dtype
+from fastio._batching.nested import as_arrays, refuse_mix
 from fastio._batching.outputs import Output, output_for
 from fastio._core import Projection, Recipe
 from fastio.errors import FormatError
@@ -38,6 +41,37 @@ def _outputs(
     return outputs
 
 
+def _by_values(
+    rules: Any, outlines: list[Outline], fields: dict[Name, BatchField]
+) -> Recipe | None:
+    """Where only the values can settle the types: a recipe that makes new records of them."""
+    named = rules.items() if isinstance(rules, dict) else ()
+    ruled = {name if rule.source is None else rule.source for name, rule in named}
+    steps = {
+        name: as_arrays if name in ruled else refuse_mix
+        for name, field in fields.items()
+        if field.has_objects() and (name in ruled or field.has_numbers())
+    }
+    if not steps:
+        return None
+    form, names = outlines[0].form, list(fields)
+
+    def assemble(built: list[Any], where: Callable[[int], str]) -> list[Any]:
+        columns = [
+            steps[n](n, values, where) if n in steps else values
+            for n, values in zip(names, built, strict=True)
+        ]
+        records = [
+            join_record(form, dict(zip(names, row, strict=True)))
+            for row in zip(*columns, strict=True)
+        ]
+        return list(map(Single, records)) if form == "single" else records
+
+    accepted = [(list(fields[name].types), ()) for name in outlines[0].sorted_names]
+    outputs = [Output(name, field.selected) for name, field in fields.items()]
+    return Recipe([(outlines, ()), *accepted], outputs, assemble, gives_records=True)
+
+
 def compile_recipe(
     rules: Any, variants: Sequence[Projection], where: Callable[[int], str]
 ) -> Recipe:
@@ -48,6 +82,8 @@ def compile_recipe(
     nbytes = sum(max(stored_dtype(t).itemsize for t in f.types) for f in fields.values())
     if nbytes > max(UNPACKED_BYTES.get(), 2**20):
         raise FormatError(UNPACKED_BYTES.refusal("the size of its dtypes"))
+    if (recipe := _by_values(rules, outlines, fields)) is not None:
+        return recipe
     outputs = _outputs(rules, form, fields, where)
     optional = {name: field.optional_types() for name, field in fields.items()}
     for output in outputs.values():

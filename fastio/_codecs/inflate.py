@@ -8,7 +8,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fastio._base.extras import require
+from fastio._base.extras import imported, require
 from fastio._base.limits import UNPACKED_BYTES
 from fastio.errors import CorruptDataError, FormatError
 
@@ -16,7 +16,6 @@ GZIP_MAGIC = b"\x1f\x8b\x08"  # with the one compression method there is
 
 _MAX_RATIO = 1032  # the most that deflate can give for a byte
 _PIECE_NBYTES = 2**20
-_INPUT_NBYTES = 2**12  # for one call, which bounds what it can give
 
 
 @functools.cache
@@ -64,7 +63,7 @@ def gunzip(data: bytes, max_length: int | None = None) -> bytes:
                 return unpacked
     if not data and max_length != 0:
         raise CorruptDataError("the gzip stream is cut short")
-    return b"".join(within_limit(stream(io.BytesIO(data), "gzip", max_length)))
+    return b"".join(within_limit(stream(io.BytesIO(data), max_length)))
 
 
 def unzlib(data: bytes, most: int) -> bytes | None:
@@ -101,36 +100,16 @@ def within_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield piece
 
 
-def stream(stored: Any, wrapper: str = "gzip", max_length: int | None = None) -> Iterator[bytes]:
-    """A binary stream's contents piece by piece, as far as `max_length`. Members are joined."""
-    from isal import igzip
-
+def stream(stored: Any, max_length: int | None = None) -> Iterator[bytes]:
+    """A gzip stream's contents piece by piece, as far as `max_length`. Members are joined."""
+    igzip = imported("isal.igzip")
     try:
-        if wrapper == "zlib":
-            yield from _zlib_pieces(stored)
-            return
         left = 2**63 if max_length is None else max_length
         with igzip.IGzipFile(fileobj=stored, mode="rb") as contents:
             while left and (piece := contents.read1(min(left, _PIECE_NBYTES))):
                 left -= len(piece)
                 yield piece
     except EOFError:
-        raise CorruptDataError(f"the {wrapper} stream is cut short") from None
+        raise CorruptDataError("the gzip stream is cut short") from None
     except (igzip.BadGzipFile, _isal().IsalError) as error:
-        raise CorruptDataError(f"the {wrapper} stream is damaged ({error})") from error
-
-
-def _zlib_pieces(stored: Any) -> Iterator[bytes]:
-    """isal has a file reader for gzip alone."""
-    from isal import isal_zlib
-
-    decompressor, data = isal_zlib.decompressobj(), b""
-    while data := data or stored.read(_INPUT_NBYTES):
-        if decompressor.eof:  # Zeros may pad a stream, and another may follow it.
-            if not (data := data.lstrip(b"\0")):
-                continue
-            decompressor = isal_zlib.decompressobj()
-        yield decompressor.decompress(data)
-        data = decompressor.unused_data
-    if not decompressor.eof:
-        raise EOFError
+        raise CorruptDataError(f"the gzip stream is damaged ({error})") from error

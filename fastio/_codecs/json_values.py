@@ -40,13 +40,16 @@ def loads(data: bytes) -> Any:
         raise FormatError("the JSON is nested deeper than Python's recursion limit") from None
     except json.JSONDecodeError as error:
         raise CorruptDataError(f"bad JSON at character {error.pos + 1}: {error.msg}") from error
+    except UnicodeDecodeError as error:
+        cause = f"bad JSON: byte {error.start + 1} is not UTF-8; convert the file, as iconv does"
+        raise CorruptDataError(cause) from error
     except ValueError as error:
         raise CorruptDataError(f"bad JSON: {error}") from error
 
 
 def _text(data: bytes, errors: str = "surrogatepass") -> str:
     """Given bytes, `json` would guess at their encoding, and take b"7\\0" for 7 in UTF-16."""
-    return data.decode("utf-16" if lines.is_utf16(data) else "utf-8-sig", errors)
+    return data.decode("utf-16" if lines.is_utf16(data) else "utf-8", errors).removeprefix("\ufeff")
 
 
 def _check_depth(data: bytes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.extras import require
+from fastio._base.extras import imported, require
 from fastio._codecs import pickles
 from fastio._codecs.arrays import described_dtype, from_bytes, scalar_from_bytes
 from fastio.errors import CorruptDataError, FastioError, FormatError
@@ -55,8 +55,7 @@ def is_msgpack(data: bytes) -> bool:
 
 def _check_structure(data: bytes) -> None:
     """With msgspec, which builds no value for this, and is there without the extra."""
-    import msgspec
-
+    msgspec = imported("msgspec")
     try:
         msgspec.msgpack.decode(data, type=msgspec.Raw)
     except msgspec.DecodeError as error:

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.extras import imported
 from fastio._codecs.constructors import NDARRAY, Budget, Constructor, Unfinished, find, refusal
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
@@ -96,8 +97,7 @@ def is_pickle(data: bytes) -> bool:
         return False
     if data.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
         return True
-    import pickletools
-
+    pickletools = imported("pickletools")
     # The first two protocols have no mark, and a sentence can end in a full stop too.
     try:
         if max(position or 0 for _, _, position in pickletools.genops(data)) != len(data) - 1:

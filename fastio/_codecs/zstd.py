@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.extras import require
+
 _local = threading.local()
 
 
-def compressor() -> Callable[[Any], bytes]:
-    import zstandard
+def _zstandard() -> Any:
+    return require("zstandard", "zstd data")
 
-    return zstandard.ZstdCompressor().compress
+
+def compressor() -> Callable[[Any], bytes]:
+    return _zstandard().ZstdCompressor().compress
 
 
 def decompress_frames(
@@ -25,20 +30,23 @@ def decompress_frames(
 
     One call decompresses them all, without the GIL, and never into more than `sizes`.
     """
-    import zstandard
-
+    zstandard = _zstandard()
     if not hasattr(_local, "decompressor"):
         _local.decompressor = zstandard.ZstdDecompressor()
-
-    def decompress(start: int, stop: int) -> Any:
-        frames = zstandard.BufferWithSegments(data, ranges[2 * start : 2 * stop].tobytes())
-        expected = sizes[start:stop].tobytes()
+    decompressor = _local.decompressor
+    # The builds of conda-forge and Debian, which use the system's libzstd, lack this call.
+    with contextlib.suppress(AttributeError, NotImplementedError, zstandard.ZstdError, ValueError):
+        frames = zstandard.BufferWithSegments(data, ranges.tobytes())
+        return decompressor.multi_decompress_to_buffer(frames, sizes.tobytes()), None
+    contents: list[bytes] = []
+    view = memoryview(data)
+    for (start, nbytes), size in zip(ranges.reshape(-1, 2).tolist(), sizes.tolist(), strict=True):
+        frame = view[start : start + nbytes]
         try:
-            return _local.decompressor.multi_decompress_to_buffer(frames, expected)
-        except (zstandard.ZstdError, ValueError):
-            return None
-
-    contents = decompress(0, len(sizes))
-    if contents is not None:
-        return contents, None
-    return None, next((k for k in range(len(sizes)) if decompress(k, k + 1) is None), 0)
+            # A size in the frame's header would be allocated, whatever limit is given.
+            if zstandard.frame_content_size(frame) not in (size, -1):
+                return None, len(contents)
+            contents.append(decompressor.decompress(frame, size))
+        except zstandard.ZstdError:
+            return None, len(contents)
+    return contents, None

@@ -10,7 +10,7 @@ cdef dict _DAMAGE = {
 
 cdef dict _MISFITS = {
     FIO_SHAPES_DIFFER: "has shape {shape} where {other} has {other_shape}; {output.shape_advice}",
-    FIO_TOO_LONG: "has length {shape[0]:,}, more than length={widest}; max_length= would cut it",
+    FIO_TOO_LONG: "has length {length:,}, more than length={widest}; max_length= would cut it",
     FIO_UNFIT_VALUE: "holds a value that {output.dtype} can't hold{output.shift_note}",
     FIO_OFFSETS_OVERFLOW: "packs to more elements than int32 offsets can count",
 }
@@ -51,6 +51,7 @@ cdef request_error(Request request):
         output=output,
         widest=max(output.widths, default=0),
         shape=request.shape(problem.row, problem.output),
+        length=request.shape(problem.row, problem.output)[output.axis] if output.rank else 0,
         other=request.where(0),
         other_shape=request.shape(0, problem.output),
     ))

@@ -24,6 +24,7 @@ cdef extern from "fastio.h" nogil:
 
     void fio_init()
     bint fio_use_isa(const char *name)
+    void fio_set_memory(uint64_t nbytes)
     const char *fio_isa()
     uint32_t fio_crc32c(uint32_t crc, const void *data, size_t nbytes)
     void fio_permute(uint64_t size, uint64_t key, uint64_t start, size_t count, int64_t *out)
@@ -34,8 +35,13 @@ cdef extern from "fastio.h" nogil:
         const uint8_t *map
         uint64_t size
         int64_t mtime_ns
+        uint32_t sample
+        bint touched
     fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bint growing)
     fio_status fio_file_narrow(fio_file *file, uint64_t size)
+    fio_status fio_file_watch(fio_file *file, uint64_t start, uint64_t stop)
+    fio_status fio_file_check(fio_file *file)
+    uint64_t fio_touch_count()
     fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out)
     void fio_file_close(fio_file *file)
     void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes)
@@ -129,7 +135,7 @@ cdef extern from "fastio.h" nogil:
         fio_conversion conversion
     ctypedef struct fio_output:
         fio_mode mode
-        uint32_t selected, rank
+        uint32_t selected, rank, axis
         uint64_t item_nbytes
         const fio_input *inputs
         bint wanted[FIO_N_ARRAYS]
@@ -167,6 +173,7 @@ cdef extern from "fastio.h" nogil:
     ctypedef struct fio_result:
         int64_t dims[FIO_MAX_RANK]
         fio_array arrays[FIO_N_ARRAYS]
+        uint32_t varying
     ctypedef struct fio_problem:
         fio_status status
         int error

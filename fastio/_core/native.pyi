@@ -45,6 +45,15 @@ class File:
     def read_into(self, offset: int, out: Any, index: int | None = None) -> None:
         """Fill a writable contiguous buffer, as `read` would."""
 
+    def watch(self, start: int = 0, stop: int | None = None) -> str:
+        """The size and a sample of these bytes. Reads raise from a second after they change."""
+
+    def tell_when_touched(self, function: Callable[[str], Any]) -> None:
+        """Has a read call `function(name)`, once, if the file gets a new time but not content."""
+
+    def check(self, index: int | None = None) -> None:
+        """Raise as a read would if the file has changed, for code that reaches it another way."""
+
     def narrow(self, size: int) -> None:
         """Ignore the file from `size` on. Call it before the file is shared."""
 
@@ -52,6 +61,16 @@ def scan_tfrecord(
     file: File,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint32]]:
     """The offset, size and unmasked CRC32C of each frame's data. Only the lengths are checked."""
+
+class JsonArrayScanner:
+    """Takes a JSON array's text piece by piece, from `offset`. It checks only the separators."""
+
+    offset: int  # of the next byte, or after an error of the one that is out of place
+    count: int
+    closed: bool
+    def __init__(self, offset: int = 0) -> None: ...
+    def feed(self, text: bytes) -> NDArray[np.int64]:
+        """A row of offset and size for each element that ends in `text`, or ValueError."""
 
 class Span:
     """An array that is still in its file, as a top-level field of a decoded record.
@@ -145,13 +164,18 @@ class Projection:
     traits: tuple[Any, ...]  # an Outline, then a FieldType for each of its sorted names
 
 class Recipe:
-    """`accepted` has the required and the optional traits, for each place in a Projection's."""
+    """`accepted` has the required and the optional traits, for each place in a Projection's.
+
+    `assemble(built)` makes the batch. With `gives_records`, `assemble(built, where)` makes records
+    instead, which are then batched in their turn.
+    """
 
     def __init__(
         self,
         accepted: Sequence[tuple[Sequence[Any], Sequence[Any]]],
         outputs: Sequence[Any],
-        assemble: Callable[[list[Any]], Any],
+        assemble: Callable[..., Any],
+        gives_records: bool = False,
     ) -> None: ...
 
 class Recipes:
@@ -186,6 +210,10 @@ class Request:
     def lengths(self, field: Name) -> NDArray[np.int64]:
         """Each row's first dimension, or -1 where only the value itself can tell."""
 
+    def records(self, nbytes: int) -> list[Any]:
+        """As many of the first rows as fit in `nbytes`, at least one. All rows come from `add`."""
+
+    def layouts(self) -> list[Layout]: ...
     def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The stored bytes of one-field rows end to end, and their bounds."""
 

@@ -28,6 +28,7 @@ import json
 import operator
 import os
 import sys
+import weakref
 from collections import deque
 from collections.abc import Mapping
 
@@ -52,6 +53,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cnp.import_array()
 fio_init()
+fio_set_memory(limits.MEMORY_BYTES)
 
 include "errors.pxi"
 include "memory.pxi"
@@ -59,6 +61,7 @@ include "tools.pxi"
 include "indices.pxi"
 include "files.pxi"
 include "tfrecord.pxi"
+include "json_array.pxi"
 include "objects.pxi"
 include "layouts.pxi"
 include "values.pxi"

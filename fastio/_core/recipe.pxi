@@ -13,9 +13,11 @@ cdef class Recipe:
     cdef fio_recipe c
     cdef tuple outputs
     cdef object assemble
+    cdef bint gives_records
     cdef list owners
 
-    def __cinit__(self, accepted, outputs, assemble):
+    def __cinit__(self, accepted, outputs, assemble, bint gives_records=False):
+        self.gives_records = gives_records
         self.outputs, self.assemble, self.owners = tuple(outputs), assemble, []
         cdef fio_trait_set *sets = <fio_trait_set *>zeroed(
             self.owners, len(accepted) * sizeof(fio_trait_set))
@@ -36,7 +38,7 @@ cdef class Recipe:
         for k in range(types.count):
             item_nbytes, conversion = output.inputs[<object>types.traits[k]]
             inputs[k].item_nbytes, inputs[k].conversion = item_nbytes, conversion._asdict()
-        c.rank, c.item_nbytes = output.rank, output.dtype.itemsize
+        c.rank, c.axis, c.item_nbytes = output.rank, output.axis, output.dtype.itemsize
         c.wanted[FIO_VALUES] = True
         for k, extra in enumerate(("lengths", "mask", "offsets", "positions"), FIO_LENGTHS):
             c.wanted[k] = extra in output.extras

@@ -13,6 +13,7 @@ cdef class Request:
     cdef list values  # the fields of each row that was put
     cdef list origins
     cdef bint taken
+    cdef Request original  # whose records these are, if they are batched a second time
 
     def __cinit__(self, size_t size, Recipes recipes=None):
         if fio_request_init(&self.c, size) != FIO_OK:
@@ -71,6 +72,10 @@ cdef class Request:
                 unread = field.value
                 if not 0 <= unread.offset <= unread.file.c.size - unread.nbytes:
                     unread.file.check_range(unread.offset, unread.nbytes, self.origin(at)[1])
+                try:
+                    unread.file.check()
+                except CorruptDataError as error:
+                    raise corrupt(error.path, error.cause, self.origin(at)[1]) from None
                 span.file, span.offset = &unread.file.c, unread.offset
                 if span.file.map != NULL:
                     span.data = span.file.map + span.offset
@@ -86,6 +91,8 @@ cdef class Request:
 
     cdef tuple origin(self, size_t at):
         cdef fio_row *row = &self.c.rows[at]
+        if self.original is not None:
+            return self.original.origin(at)
         if row.segment != NULL:
             return (<Segment>row.segment.owner).file.name, row.number
         for rows, path, numbers in self.origins:
@@ -94,6 +101,9 @@ cdef class Request:
 
     cdef str where(self, size_t at):
         return place(*self.origin(at))
+
+    def _where_row(self, size_t at):
+        return self.where(at)
 
     def _where_variant(self, uint32_t variant):
         for at in range(self.c.n_rows):
@@ -114,6 +124,7 @@ cdef class Request:
                 status = function(&self.c)
         if status >= FIO_OS_ERROR:
             raise request_error(self)
+        report_touches()
         if status == FIO_NEEDS_LAYOUT:
             self.resolve_layouts()
             return self.step(function, quick)
@@ -184,11 +195,13 @@ cdef class Request:
         while True:
             status = self.step(fio_request_run, fio_request_is_done(&self.c))
             if status == FIO_OK:
-                return self.collect(memory)
+                return self.collect(memory, allocate)
             if status == FIO_NEEDS_RECIPE:
                 self.choose_recipe()
             elif status == FIO_NEEDS_DECOMPRESS:
                 self.decompress_inputs()
+            elif (<Recipe>self.c.recipe.owner).gives_records:
+                fio_request_place(&self.c, NULL)  # It has no arrays.
             else:
                 memory = allocate(self.c.total_nbytes)
                 if not (cnp.PyArray_ISCARRAY(memory) and memory.descr == UINT8
@@ -197,7 +210,7 @@ cdef class Request:
                     raise ValueError("allocate must give enough aligned, writable uint8")
                 fio_request_place(&self.c, <uint8_t *>cnp.PyArray_DATA(memory))
 
-    cdef collect(self, memory):
+    cdef collect(self, memory, allocate):
         cdef Recipe recipe = <Recipe>self.c.recipe.owner
         cdef const fio_output *output
         cdef fio_result *result
@@ -211,6 +224,8 @@ cdef class Request:
                 built.append([self.value(at, self.c.rows[at].bindings[k].field)
                               for at in range(self.c.n_rows)])
                 continue
+            if result.varying and recipe.outputs[k].when_varying is not None:
+                recipe.outputs[k].when_varying(result.varying)
             dims[0] = rows
             memcpy(&dims[1], result.dims, output.rank * 8)
             built.append(wrap(&result.arrays[FIO_VALUES], memory, recipe.outputs[k].dtype,
@@ -219,12 +234,19 @@ cdef class Request:
             if output.wanted[FIO_LENGTHS]:
                 built.append(wrap(&result.arrays[FIO_LENGTHS], memory, INT64, 1, &rows))
             if output.wanted[FIO_MASK]:
+                dims[1] = result.dims[output.axis]
                 built.append(wrap(&result.arrays[FIO_MASK], memory, BOOL, 2, dims))
             if output.wanted[FIO_OFFSETS]:
                 built.append(wrap(&result.arrays[FIO_OFFSETS], memory, INT32, 1, &bounds))
             if output.wanted[FIO_POSITIONS]:
-                built.append(wrap(&result.arrays[FIO_POSITIONS], memory, INT64, 1, &dims[1]))
-        return recipe.assemble(built)
+                built.append(wrap(&result.arrays[FIO_POSITIONS], memory, INT64, 1,
+                                  &result.dims[output.axis]))
+        if not recipe.gives_records:
+            return recipe.assemble(built)
+        cdef Request again = Request(rows, self.recipes)
+        again.original = self
+        again.put(recipe.assemble(built, self._where_row))
+        return again.batch(allocate)
 
     cdef value(self, size_t at, uint32_t f):
         """A field whose span is in memory, checked and decompressed."""
@@ -258,6 +280,28 @@ cdef class Request:
             known = row.layout.fields[f].rank and layout_at(row).kinds[f] < STR
             int64s(lengths)[at] = row.spans[f].dims[0] if known else -1
         return lengths
+
+    def records(self, uint64_t nbytes):
+        cdef fio_row *row
+        cdef uint64_t total = 0, size
+        cdef uint32_t k, f
+        self.step(fio_request_locate, self.is_one_mapped_row())
+        for at in range(self.c.n_rows):
+            row = &self.c.rows[at]
+            for k in range(row.projection.n_selected):
+                f = row.projection.fields[k]
+                size = row.layout.fields[f].item_nbytes  # not the span's, which may be compressed
+                for axis in range(row.layout.fields[f].rank):
+                    size *= row.spans[f].dims[axis]
+                total += min(size, nbytes)
+            if total >= nbytes:
+                self.c.n_rows = max(at, <size_t>1)
+                break
+        return read_records(self)
+
+    def layouts(self):
+        self.step(fio_request_locate)
+        return [layout_at(&self.c.rows[at]).layout for at in range(self.c.n_rows)]
 
     def fetch(self, out=None):
         return fetch_bytes(self, out)

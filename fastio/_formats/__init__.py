@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import importlib
-
-from fastio._formats.base import Format, Option
+from fastio._base.extras import imported
+from fastio._formats.base import Format, Option, Options, Shard
+from fastio._formats.whole_files import WholeFiles
+from fastio._storage.source import Source
 
 # In the order that they are asked to sniff: those with the surest signs first.
-NAMES = ("fio", "hdf5", "npz", "lmdb", "tfrecord", "datasaver", "gzjson", "jsonl", "files")
+NAMES = ("fio", "hdf5", "npz", "lmdb", "tfrecord", "datasaver", "gzjson", "json", "jsonl", "files")
 
 
 def load(name: str) -> Format:
     """Each is imported at its first use."""
     if name not in NAMES:
         raise ValueError(f"unknown format {name!r}; the formats are {', '.join(sorted(NAMES))}")
-    return importlib.import_module(f"{__name__}.{name}").FORMAT
+    return imported(f"{__name__}.{name}").FORMAT
+
+
+def open_shard(name: str, source: Source, options: Options) -> Shard:
+    if options.listing is not None:
+        return WholeFiles(load(name), options.listing, options)
+    return load(name).open(source, options)
 
 
 def declared_options() -> dict[Option, list[str]]:

@@ -15,7 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.layouts import Name
-from fastio._core import Segment
+from fastio._base.records import merged
+from fastio._core import File, Segment
+from fastio._formats.listing import Listing
 from fastio._storage.local import source_of
 from fastio._storage.source import Source
 
@@ -29,8 +31,12 @@ class Option:
     name: str
     help: str
     # A "path" names another file that the format reads. A "switch" is on unless it is turned off.
-    kind: Literal["text", "count", "path", "switch"] = "text"
+    kind: Literal["text", "count", "path", "switch", "names"] = "text"
     metavar: str | None = None
+
+
+# Every format takes record="row". Those with other `records` declare this.
+RECORD = Option("record", "what a record is: row, file or group.", metavar="KIND")
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,11 @@ class Options:
     fields: tuple[Name, ...] | None = None
     # The values of the format's own options. Paths are absolute.
     extra: Mapping[str, Any] = field(default_factory=dict)
+    is_format_named: bool = False
+    # With record="file", the files that are the records.
+    listing: Listing | None = None
+    # For a pickle from release 0.1, whose record numbers count what has since been left out.
+    as_released: bool = False
 
     def source(self, name: str) -> Source | None:
         """What an option of the kind "path" names, if it was given."""
@@ -62,10 +73,22 @@ class Probe:
     extra: Mapping[str, Any]
 
 
+def probe_of(source: Source, extra: Mapping[str, Any]) -> Probe:
+    if source.is_folder():
+        return Probe(source, True, 0, b"", extra)
+    file = source.open("pread")
+    return Probe(source, False, file.size, file.read(0, min(file.size, HEAD_BYTES)), extra)
+
+
 class Format(ABC):
     """A format's module has one, as `FORMAT`, and is listed in `NAMES`."""
 
     options: tuple[Option, ...] = ()
+    records: tuple[str, ...] = ("row",)  # what record= may be
+    # A folder of several formats opens in those of the first generation, as it did before the rest.
+    generation = 0
+    is_text = False  # If so, a note beside the data may pass for it.
+    may_be_compressed = False
     # Whether any folder is one dataset of all that it holds, and never a set of shards.
     takes_whole_folder = False
     # Whether a record that is a list of numbers is one value, as in JSON, and not that many fields.
@@ -86,8 +109,20 @@ class Format(ABC):
         """Checks and orders the shards, where they are all that their folder holds."""
         return shards
 
-    def compare(self, shards: Sequence[Shard]) -> None:  # noqa: B027
-        """Raises if these can't be one dataset, however they were found."""
+    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
+        """Raises if these can't be one dataset, however they were found. Returns any doubts."""
+        return []
+
+    def formerly(self, source: Source) -> str | None:
+        """The format that an earlier release read this file in, which it still is among others."""
+        return None
+
+    def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
+        """For record="file": the whole file, as a record of `Shard.read`."""
+        raise NotImplementedError
+
+    def metadata(self, shards: Sequence[Any]) -> dict[str, Any]:
+        return merged([shard.metadata for shard in shards])
 
 
 class Shard:
@@ -108,12 +143,20 @@ class Shard:
     fields_known = True
 
     def __init__(self, source: Source, count: int, identity: Hashable) -> None:
-        """`identity` must differ when the file is opened again and holds other records."""
+        """`identity` is what can be had at no cost, such as the size and time. See `watch` too."""
         self.source = source
         self.path = source.path
         self.count = count
         self.identity = identity
         self.metadata: dict[str, Any] = {}
+        self.sample = ""  # of the content: the same for a copy, and not for other records
+        self.watched: list[File] = []
+        self.doubts: list[str] = []  # each becomes a LayoutWarning
+
+    def watch(self, file: File, start: int = 0, stop: int | None = None) -> None:
+        """Adds these bytes to `sample`, and has reads raise if they are rewritten."""
+        self.sample += file.watch(start, stop)
+        self.watched.append(file)
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         """New, writable records, for numbers that are in range, in any order and with repeats.
@@ -125,6 +168,10 @@ class Shard:
     def field_names(self) -> list[Name] | None:
         """The fields, or None to have them found from the segment or the first record."""
         return None
+
+    def all_field_names(self) -> list[Name] | None:
+        """As `field_names`, even if that takes a look at every record."""
+        return self.field_names()
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         """Each record's first dimension (-1 if unknown), or None to have the records looked at."""

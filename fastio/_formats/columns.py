@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.failures import some_of
 from fastio._base.layouts import Field, Name, layout_of
 from fastio._core import Columns, File, Span
 from fastio.errors import FormatError
@@ -48,14 +49,25 @@ def contiguous_rows(file: File, column: Column, numbers: NDArray[np.int64]) -> l
     return list(np.ndarray(len(numbers), dtype, bytearray().join(items)))
 
 
-def common_rows(shapes: Mapping[Any, Sequence[int] | None], noun: str) -> int:
+def common_rows(
+    shapes: Mapping[Any, Sequence[int] | None], noun: str, others: str = "'file'"
+) -> int:
     """The count of records, where each is a row of every one of these named arrays."""
     counts = {}
+    advice = f"record={others} reads samples that are stored whole"
     for name, shape in shapes.items():
         if not shape:
-            raise FormatError(f"the {noun} {name!r} has no rows: it is a single value")
+            raise FormatError(f"the {noun} {name!r} has no rows: it is a single value; {advice}")
         counts[name] = int(shape[0])
     if len(set(counts.values())) > 1:
-        listed = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
-        raise FormatError(f"the {noun}s differ in their rows ({listed}); choose some with fields=")
+        firsts = {count: name for name, count in reversed(counts.items())}.values()
+        names = (
+            list(counts)
+            if len(counts) <= 6
+            else list({**dict.fromkeys(reversed(firsts)), **counts})
+        )
+        listed = some_of([f"{name} has {counts[name]:,}" for name in names], 6)
+        raise FormatError(
+            f"the {noun}s differ in their rows ({listed}); choose some with fields=, or {advice}"
+        )
     return max(counts.values(), default=0)

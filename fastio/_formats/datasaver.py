@@ -133,6 +133,8 @@ class Datasaver(Format):
             offsets, descriptions, comment = _read_footer(file, footer, options.allow_pickle)
         shard = Shard(source, len(offsets), file.identity)
         shard.segment = _table(file, footer, offsets, descriptions)
+        # A saver that goes on moves the footer, and rewrites the header.
+        shard.watch(file, _HEADER_NBYTES, max(footer, _HEADER_NBYTES))
         shard.metadata = {"comment": comment}
         return shard
 

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import operator
-import os
 import re
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.failures import placed
+from fastio._base.failures import placed, some_of
 from fastio._base.layouts import Name
+from fastio._base.names import (
+    LFS_ADVICE,
+    LFS_POINTER,
+    NOTE_SUFFIXES,
+    are_numbered,
+    is_litter,
+    is_paperwork,
+    natural_key,
+)
 from fastio._base.sequences import LazySequence
 from fastio._codecs import inflate
 from fastio._core import File, Span
 from fastio._formats.base import Format, Option, Options, Probe, Shard
+from fastio._formats.listing import Listing
 from fastio._storage.source import Source
 from fastio._storage.streams import FileStream
 from fastio.errors import CorruptDataError, FastioError
@@ -28,9 +37,13 @@ _AT_ONCE_NBYTES = 2**24
 _UINT8 = np.dtype(np.uint8)
 
 
-def find(folder: Source, pattern: str | None = None) -> list[tuple[str, int]]:
+def find(
+    folder: Source, pattern: str | None = None, keep_litter: bool = True
+) -> list[tuple[str, int]]:
     """The relative path and size of each regular file below `folder`, sorted. Links count."""
-    return sorted(folder.walk(_matcher(pattern)))
+    return sorted(
+        folder.walk(_matcher(pattern), (lambda name: False) if keep_litter else is_litter)
+    )
 
 
 def _matcher(pattern: str | None) -> Callable[[str], Any]:
@@ -45,32 +58,48 @@ def _matcher(pattern: str | None) -> Callable[[str], Any]:
     return match if "/" in pattern else lambda name: match(name.rpartition("/")[2])
 
 
-class Listing:
-    """Files as (name, label, size on disk), in arrays. Names are relative to `root`."""
+def _checked_classes(chosen: Any, folder: Source, found: list[tuple[str, int]]) -> list[str]:
+    classes = (
+        list(chosen)
+        if isinstance(chosen, Iterable) and not isinstance(chosen, str | Set)
+        else [None]
+    )
+    if not all(isinstance(name, str) for name in classes) or len(set(classes)) < len(classes):
+        raise ValueError(
+            f"classes must be a list of the folders' names, each once, not {chosen!r:.80}"
+        )
+    unlisted = {name.partition("/")[0] for name, _ in found if "/" in name}.difference(classes)
+    if unlisted:
+        raise ValueError(
+            f"classes= does not list {some_of(sorted(unlisted))}, which {folder.path} has files in"
+        )
+    return list(map(str, classes))
 
-    def __init__(self, root: Source, files: Iterable[tuple[str, int, int]]) -> None:
-        self.root = root
-        names = bytearray()
-        numbers: list[int] = []
-        for name, label, size in files:
-            names += os.fsencode(name)
-            numbers += (len(names), label, size)
-        ends, self.labels, self.sizes = np.array(numbers, np.int64).reshape(-1, 3).T.copy()
-        self._names = bytes(names)
-        self._bounds = np.append(0, ends)
 
-    def __len__(self) -> int:
-        return len(self.sizes)
+def _doubts_of_classes(path: str, folders: list[str], classes: list[str]) -> Iterator[str]:
+    if classes != folders[: len(classes)]:
+        litter = [name for name in folders if is_litter(name)]
+        yield (
+            f"{path}: {some_of(litter)} is litter and no class, so the labels differ from those of"
+            " tools that count it; classes= fixes their order, and may list it"
+        )
+    if are_numbered(classes) and classes != sorted(classes, key=natural_key):
+        yield (
+            f"{path}: the classes are numbered, but their labels follow the order of the text"
+            f" ({some_of(classes, 4)}); classes= gives the order that you mean"
+        )
 
-    def names(self, numbers: NDArray[np.int64]) -> list[str]:
-        starts, ends = self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist()
-        return [os.fsdecode(self._names[a:b]) for a, b in zip(starts, ends, strict=True)]
 
-    def checksum(self) -> int:
-        checksum = zlib.crc32(self._names)
-        for column in (self._bounds, self.labels, self.sizes):
-            checksum = zlib.crc32(column.data, checksum)
-        return checksum
+def _doubts_of_files(folder: Source, found: list[tuple[str, int]]) -> Iterator[str]:
+    loose = [name for name, _ in found if "/" not in name]
+    notes = [name for name in loose if is_paperwork(name) or name.lower().endswith(NOTE_SUFFIXES)]
+    if notes and not any(
+        n.lower().endswith(NOTE_SUFFIXES) for n, _ in found[:: len(found) // 64 + 1] if "/" in n
+    ):
+        yield (
+            f"{folder.path}: {some_of(notes)}, in no class's folder, is read as a record with the"
+            " label 0; pattern= chooses the files"
+        )
 
 
 class FilesShard(Shard):
@@ -83,6 +112,7 @@ class FilesShard(Shard):
         io: str = "auto",
     ) -> None:
         super().__init__(source, len(listing), listing.checksum())
+        self.sample = listing.sample()
         self.listing = listing
         self.keys = LazySequence(len(listing), listing.names)
         self._max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
@@ -134,7 +164,7 @@ def content(
 def _unpack(file: File, max_length: int) -> bytearray:
     if file.size <= min(max_length, _AT_ONCE_NBYTES):
         return bytearray(inflate.gunzip(file.read(0, file.size), max_length))
-    pieces = inflate.stream(FileStream(file), "gzip", max_length)
+    pieces = inflate.stream(FileStream(file), max_length)
     return bytearray().join(inflate.within_limit(pieces))
 
 
@@ -143,6 +173,7 @@ class Files(Format):
         Option("pattern", "only these files.", metavar="PATTERN"),
         Option("max_length", "only the first N bytes.", "count", "N"),
         Option("gunzip", "unpack gzip (the default).", "switch"),
+        Option("classes", "the folders, in the order of their labels.", "names", "A,B"),
     )
     takes_whole_folder = True
 
@@ -154,19 +185,31 @@ class Files(Format):
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must not be negative, not {max_length}")
         pattern = options.extra.get("pattern")
+        keeps_litter = options.as_released
         if source.is_folder():
-            root, found, classes = source, find(source, pattern), sorted(source.subfolders())
+            root, folders = source, sorted(source.subfolders())
+            found = find(source, pattern, keeps_litter)
         else:  # one of the files that a glob or a list has named
-            root, classes = source.parent, []
+            root, folders = source.parent, []
             found = [(source.name, source.size())] if _matcher(pattern)(source.name) else []
+        classes = [name for name in folders if keeps_litter or not is_litter(name)]
+        if (chosen := options.extra.get("classes")) is not None:
+            classes = _checked_classes(chosen, source, found)
         labels = {name: label for label, name in enumerate(classes)}
         listing = Listing(
             root, ((name, labels.get(name.partition("/")[0], 0), size) for name, size in found)
         )
-        shard = FilesShard(
-            source, listing, max_length, options.extra.get("gunzip", True), options.io
-        )
+        gunzip = options.extra.get("gunzip", True)
+        shard = FilesShard(source, listing, max_length, gunzip, options.io)
         shard.metadata = {"classes": classes}
+        for name, size in found[-1:]:
+            with contextlib.suppress(OSError), root.child(name).stream() as stream:
+                if size < 1024 and stream.read(len(LFS_POINTER)) == LFS_POINTER:
+                    shard.doubts.append(f"{root.child(name).path}: {LFS_ADVICE}")
+        if chosen is None:
+            shard.doubts += _doubts_of_classes(source.path, folders, classes)
+        if pattern is None and classes:
+            shard.doubts += _doubts_of_files(source, found)
         return shard
 
 

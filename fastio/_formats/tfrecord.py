@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.layouts import Name
-from fastio._codecs import decode_all, inflate, values
+from fastio._codecs import compressions, decode_all, inflate, values
 from fastio._core import File, crc32c, scan_tfrecord
 from fastio._formats.base import HEAD_BYTES, Format, Options, Probe, Shard
 from fastio._formats.opaque import CODEC, decoder_for
 from fastio._formats.ranges import ByteRanges
 from fastio._storage import cache
 from fastio._storage.source import Source
-from fastio._storage.streams import FileStream
 from fastio.errors import CorruptDataError
 
 _HEADER = struct.Struct("<QI")
@@ -56,6 +55,7 @@ class TFRecordShard(Shard):
             stored, "tfrecord", lambda: scan_tfrecord(self._plain)
         )
         super().__init__(source, len(offsets), stored.identity)
+        self.watch(stored)
         self._frames = ByteRanges(
             self._plain, offsets, sizes, checksums.astype(np.uint32), options.verify
         )
@@ -78,11 +78,12 @@ def _unwrapped(stored: File, io: str) -> File:
     wrapper = _wrapper(stored.read(0, min(stored.size, HEAD_BYTES)))
     if wrapper is None:
         return stored
-    return cache.unpacked(stored, io, lambda: inflate.stream(FileStream(stored), wrapper))
+    return cache.unpacked(stored, io, lambda: compressions.contents(stored, wrapper))
 
 
 class TFRecord(Format):
     options = (CODEC,)
+    may_be_compressed = True
 
     def sniff(self, probe: Probe) -> bool:
         if probe.is_folder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -39,11 +40,28 @@ class Copier:
 
     def send(self, build: Build) -> Any:
         """In a loader thread: build a batch and return it on the device."""
-        return map_leaves(lambda tensor: tensor.to(self._device), torch.Tensor, build(None))
+        return _map_tensors(lambda tensor: tensor.to(self._device), build(None))
 
     def receive(self, batch: Any) -> Any:
         """In the consumer's thread, just before it gets `batch`."""
         return batch
+
+
+@functools.cache
+def _side_stream(index: int) -> torch.cuda.Stream:
+    """One for good: torch caches freed memory by stream, and would hoard it for each new one."""
+    return torch.cuda.Stream(torch.device("cuda", index))
+
+
+def _map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> Any:
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return function(leaf)
+        # A PackedSequence needs its batch_sizes on the CPU.
+        data, sizes, *orders = leaf
+        return type(leaf)(function(data), sizes, *map_leaves(function, torch.Tensor, orders))
+
+    return map_leaves(visit, (torch.Tensor, torch.nn.utils.rnn.PackedSequence), batch)
 
 
 class CudaCopier(Copier):
@@ -58,21 +76,22 @@ class CudaCopier(Copier):
         # The current device is per thread, so a bare "cuda" is settled here, in the consumer's.
         index = torch.cuda.current_device() if device.index is None else device.index
         super().__init__(torch.device("cuda", index))
-        self._stream = torch.cuda.Stream(self._device)
+        self._stream = _side_stream(index)
 
     def send(self, build: Build) -> Any:
         in_flight = []
 
         def start_copy(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_pinned():
-                tensor = tensor.pin_memory()
+                # Pinning keeps the strides, and can't write through those of an `expand`.
+                tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
             in_flight.append(tensor)
             return tensor.to(self._device, non_blocking=True)
 
         # Pinning in a thread whose device is not set would make a context on device 0.
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
-                return map_leaves(start_copy, torch.Tensor, build(_pinned))
+                return _map_tensors(start_copy, build(_pinned))
             finally:
                 copied = torch.cuda.Event(blocking=True)  # sleeps, where the default would spin
                 copied.record(self._stream)
@@ -84,10 +103,22 @@ class CudaCopier(Copier):
         def claim(tensor: torch.Tensor) -> torch.Tensor:
             # The memory belongs to the side stream, which would otherwise reuse it once the
             # tensor is dropped, under the consumer's queued kernels.
-            tensor.record_stream(stream)
+            for dense in _dense_tensors(tensor):
+                dense.record_stream(stream)
             return tensor
 
-        return map_leaves(claim, torch.Tensor, batch)
+        return _map_tensors(claim, batch)
+
+
+def _dense_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """What holds its memory. A sparse tensor has no `record_stream` of its own."""
+    if tensor.layout is torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return [tensor]
 
 
 def _pinned(nbytes: int) -> np.ndarray:

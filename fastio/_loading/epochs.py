@@ -27,6 +27,18 @@ def shuffle_key(*words: int) -> int:
     return key
 
 
+class Replayed(int):
+    """A position in a user's sampler, with the checksum of the indices that lie before it."""
+
+    checksum: int
+
+    @classmethod
+    def at(cls, position: int, checksum: int) -> Replayed:
+        self = cls(position)
+        self.checksum = checksum
+        return self
+
+
 @dataclass
 class Pass:
     """One walk through an epoch."""
@@ -88,7 +100,9 @@ class Cursor:
             epoch, position = latest.epoch, latest.position
         else:
             epoch, position = self.upcoming()
-        place = {"seed": self.seed, "epoch": epoch, "position": position}
+        place = {"seed": self.seed, "epoch": epoch, "position": int(position)}
+        if isinstance(position, Replayed):
+            place["replay"] = position.checksum
         return {"version": STATE_VERSION, **identity, **settings, **place}
 
     def load(
@@ -120,6 +134,8 @@ class Cursor:
                 )
         if end is not None and position > end:
             raise ValueError(f"the state's position, {position}, is past the epoch's end, {end}")
+        if "replay" in state:
+            position = Replayed.at(position, saved_integer(state, "replay"))
         self.seed = seed
         self.seek(epoch, position)
 

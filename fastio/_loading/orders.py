@@ -6,6 +6,8 @@ under any world size. It is in records for the loader's own orders, and in batch
 
 from __future__ import annotations
 
+import array
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
@@ -14,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.failures import warn
 from fastio._base.pickling import renaming
-from fastio._core import permute
-from fastio._loading.epochs import shuffle_key
+from fastio._core import crc32c, permute
+from fastio._loading.epochs import Replayed, shuffle_key
 from fastio._loading.ranks import Ranks
 from fastio.samplers import BucketSampler, ChunkSampler, _Sampler
 
@@ -157,22 +160,35 @@ class IteratedOrder(Order):
 
     def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
         world_size = ranks.world_size
-        for part in (self._source, getattr(self._source, "sampler", None)):
-            if world_size > 1 and getattr(part, "num_replicas", 1) > 1:
+        is_shared = True  # whether all who load one state see the same indices
+        for sampler in (self._source, getattr(self._source, "sampler", None)):
+            is_shared &= getattr(sampler, "num_replicas", 1) <= 1
+            if world_size > 1 and not is_shared:
                 raise ValueError(
-                    f"{type(part).__name__} already gives each rank its share, which the loader "
+                    f"{type(sampler).__name__} already gives each rank its share, which the loader "
                     "would split again; drop the sampler, or pass world_size=1"
                 )
-            if hasattr(part, "set_epoch"):
-                part.set_epoch(epoch)  # type: ignore[union-attr]
-        batches = islice(self._batches(ranks.drop_last), start, None)
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)  # type: ignore[union-attr]
+        batches = self._batches(ranks.drop_last)
+        checksum = _checksum(islice(batches, start), 0)
+        if is_shared and isinstance(start, Replayed) and checksum != start.checksum:
+            warn(
+                "the sampler does not repeat the order that the state was saved in, so the rest of"
+                " this epoch repeats some records and skips others; seed it in its set_epoch"
+            )
         # One step is read ahead, to know the epoch's last batch when it is handed over.
         step = list(islice(batches, world_size))
         while len(step) == world_size:
-            following = list(islice(batches, world_size))
-            start += world_size
+            start, checksum = start + world_size, _checksum(step, checksum)
+            position = Replayed.at(start, checksum) if is_shared else start
+            try:
+                following = list(islice(batches, world_size))
+            except Exception:
+                yield step[ranks.rank], position
+                raise
             goes_on = len(following) >= (world_size if ranks.drop_last else 1)
-            yield step[ranks.rank], start if goes_on else None
+            yield step[ranks.rank], position if goes_on else None
             step = following
         if ranks.takes_part(len(step)):
             yield step[ranks.share(len(step))[0]], None
@@ -192,6 +208,13 @@ class IteratedOrder(Order):
         while batch := list(islice(indices, self._batch_size)):
             if len(batch) == self._batch_size or not drop_last:
                 yield batch
+
+
+def _checksum(batches: Iterable[list[Any]], checksum: int) -> int:
+    for batch in batches:
+        with contextlib.suppress(TypeError, OverflowError):  # Reading the batch says what is wrong.
+            checksum = crc32c(array.array("q", batch), checksum)
+    return checksum
 
 
 def _batches(size: int, batch_size: int, drop_last: bool) -> int:

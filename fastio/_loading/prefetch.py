@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
+from fastio._base import exits
 from fastio._base.machine import count_cores
 from fastio._core import Request, Workers
 from fastio._reading.reader import Reader
@@ -39,28 +41,76 @@ class _NativeThreads:
         return self._workers.take().batch()
 
 
+class _Job(NamedTuple):
+    indices: Any
+    outcome: SimpleQueue[tuple[Any, BaseException | None] | None]  # None if no thread ran it
+
+
 class _PythonThreads:
+    """Not a ThreadPoolExecutor, which stops when the main thread ends, and whose locks Ctrl-C can
+    leave held. SimpleQueue has no lock that Python code takes.
+    """
+
     def __init__(
         self, reader: Reader, collation: Collation, threads: int, build: Callable[[Request], Any]
     ) -> None:
         self._run = lambda indices: build(reader.request(indices, collation))
         self._pid = os.getpid()
-        self._own = own = threading.local()
-        self._pool = ThreadPoolExecutor(threads, "fastio", lambda: setattr(own, "is_worker", True))
-        self._futures: deque[Future[Any]] = deque()
+        self._wanted = threads
+        self._threads: list[threading.Thread] = []
+        self._waiting: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: deque[_Job] = deque()
+        self._stopped = exits.has_begun
+        exits.call_at_exit(self)
 
     def submit(self, indices: Any) -> None:
-        self._futures.append(self._pool.submit(self._run, indices))
+        self._jobs.append(job := _Job(indices, SimpleQueue()))
+        if len(self._threads) < self._wanted and not self._stopped:
+            thread = threading.Thread(
+                target=self._work, name=f"fastio_{len(self._threads)}", daemon=True
+            )
+            with contextlib.suppress(
+                RuntimeError
+            ):  # Python 3.12 starts none after the main thread.
+                thread.start()
+                self._threads.append(thread)
+        if self._threads:
+            self._waiting.put(job)
+        else:
+            job.outcome.put(None)
+
+    def _work(self) -> None:
+        while (job := self._waiting.get()) is not None:
+            try:
+                job.outcome.put(None if self._stopped else (self._run(job.indices), None))
+            except BaseException as error:
+                job.outcome.put((None, error))
+            del job  # so that the batch goes when its consumer drops it
+        self._waiting.put(None)  # for the next thread
 
     def take(self) -> Any:
         if os.getpid() != self._pid:
             raise RuntimeError("this pass has ended, or began in another process")
-        return self._futures.popleft().result()
+        job = self._jobs.popleft()
+        batch, error = job.outcome.get() or (self._run(job.indices), None)
+        try:
+            if error is not None:
+                raise error
+        finally:
+            del error  # Its traceback holds this frame.
+        return batch
 
     def close(self) -> None:
+        """Jobs that have not begun are left to `take`, in case an exit hook goes on."""
         if os.getpid() == self._pid:
+            self._stopped = True
+            self._waiting.put(None)
+            threads, self._threads = self._threads, []
             # The garbage collector may end a pass from one of its own threads.
-            self._pool.shutdown(wait=not hasattr(self._own, "is_worker"), cancel_futures=True)
+            for thread in () if threading.current_thread() in threads else threads:
+                thread.join()
+
+    _at_exit = close  # A daemon thread that is inside torch when Python ends aborts the process.
 
 
 def prefetch(

@@ -51,7 +51,7 @@ def adopt(value: Any) -> Any:
     return map_leaves(convert, np.ndarray, value)
 
 
-def map_leaves(function: Callable[[Any], Any], kind: type, value: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], kind: Any, value: Any) -> Any:
     """`value` with `function` applied to every `kind` in its mappings, lists and tuples."""
     if isinstance(value, kind):
         return function(value)

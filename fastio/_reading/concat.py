@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastio._base.layouts import Hidden, Name, Selection
+from fastio._base.records import merged
 from fastio._core import Request
 from fastio._reading.joint_catalog import JointCatalog
 from fastio._reading.numbering import Indices, by_member, gather, starts_of
-from fastio._reading.reader import Reader, Route, digest, merged
+from fastio._reading.reader import Marks, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
 
 _MEMBER = -1
@@ -85,8 +86,8 @@ class Concat(Reader):
         selected._begin([member.select(names) for member in self.members], self.nesting)
         return selected
 
-    def fields(self) -> list[Name]:
-        return list({name: None for member in self.members for name in member.fields()})
+    def fields(self, quickly: bool = False) -> list[Name]:
+        return list({name: None for member in self.members for name in member.fields(quickly)})
 
     def check_fields(self, names: Sequence[Name]) -> None:
         for member in self.members:
@@ -114,6 +115,10 @@ class Concat(Reader):
                 first = len(stack) - count
                 stack[first:] = [digest(*stack[first:])]
         return stack[0]
+
+    def marks(self) -> Marks:
+        marks = [member.marks() for member in self.members]
+        return Marks([s for m in marks for s in m.shards], [c for m in marks for c in m.choices])
 
     def describe(self) -> str:
         return f"{self.nesting[-1]:,} datasets joined"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader, View, digest
+from fastio._reading.reader import Marks, Reader, View, digest
+from fastio._reading.subclasses import overrides_only_getitem
 
 
 class Items(View):
@@ -20,7 +21,7 @@ class Items(View):
 
     def read(self, indices: Indices) -> list[Any]:
         fetch = getattr(type(self.items), "__getitems__", None)
-        if fetch is not None:
+        if fetch is not None and not overrides_only_getitem(type(self.items)):
             return list(fetch(self.items, indices.tolist()))
         return [self.items[index] for index in indices.tolist()]
 
@@ -29,6 +30,9 @@ class Items(View):
 
     def fingerprint(self) -> str:
         return digest(self.count, "" if self.base is None else self.base.fingerprint())
+
+    def marks(self) -> Marks:
+        return Marks([], []) if self.base is None else self.base.marks()
 
     def describe(self) -> str:
         return f"a {type(self.items).__name__}"

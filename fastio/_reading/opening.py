@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, KeysView
 from typing import Any
 
 from fastio import _formats
+from fastio._base.failures import warn
 from fastio._formats.base import Options
 from fastio._reading.discovery import open_shards
 from fastio._reading.shard_set import ShardSet, equal_shards
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
 from fastio.dataset import Dataset, field_names, over
-from fastio.errors import IncompleteFileWarning
+from fastio.errors import IncompleteFileWarning, LayoutWarning
 
 Path = str | bytes | os.PathLike[str]
 
@@ -41,20 +42,27 @@ def open(
         raise ValueError(f"io must be 'auto', 'mmap' or 'pread', not {io!r}")
     names = None if fields is None else field_names(fields)
     declared = _formats.declared_options() if format_options else ()
-    paths = {option.name for option in declared if option.kind == "path"}
+    kinds = {option.name: option.kind for option in declared}
     for name, value in format_options.items():
-        if isinstance(value, os.PathLike) or (name in paths and value is not None):
+        if isinstance(value, os.PathLike) or (kinds.get(name) == "path" and value is not None):
             format_options[name] = source_of(value).path
-    options = Options(io, bool(verify), bool(allow_pickle), names, format_options)
+        elif kinds.get(name) == "names" and isinstance(value, Iterator | KeysView | list):
+            format_options[name] = list(value)
+    options = Options(
+        io, bool(verify), bool(allow_pickle), names, format_options, format is not None
+    )
     patterns = [exclude] if isinstance(exclude, str | bytes | os.PathLike) else exclude or ()
 
-    format, shards = open_shards(source, format, options, list(map(os.fsdecode, patterns)))
+    found = open_shards(source, format, options, list(map(os.fsdecode, patterns)))
+    shards = found.shards
+    for doubt in found.doubts:
+        warn(doubt, LayoutWarning)
     if drop_short_shard:
         shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
     for shard in shards:
         if shard.incomplete is not None:
             warnings.warn(f"{shard.path}: {shard.incomplete}", IncompleteFileWarning, stacklevel=2)
-    files = ShardSet(format, options, shards)
+    files = ShardSet(found.format, found.options, shards, found.passed_over, found.doubts)
     if names is not None:
         Stored(files).check_fields(names)
     return over(Stored(files, () if names is None else (names,)), owner=True)

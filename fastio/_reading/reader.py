@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.failures import place
-from fastio._base.layouts import Hidden, Name, Selection, missing_field
+from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import split_record
 from fastio._core import Request, as_indices
 from fastio._reading.numbering import Indices
@@ -26,6 +26,13 @@ class Route(NamedTuple):
     chosen: range | Indices | None  # which of their records; None for all
 
 
+class Marks(NamedTuple):
+    """What tells data apart more closely than a fingerprint does, and survives a copy."""
+
+    shards: list[str]  # a sample of each, in order
+    choices: list[int]  # a checksum of each subset's record numbers
+
+
 class Reader:
     """Records by number. The `indices` that methods take are already checked and not negative."""
 
@@ -38,6 +45,14 @@ class Reader:
 
     def read(self, indices: Indices) -> list[Any]:
         raise NotImplementedError
+
+    def read_some(self, indices: Indices, nbytes: int) -> list[Any]:
+        """As many of the first as fit in `nbytes`, and at least one."""
+        if not self.native:  # Their sizes are not known before they are read.
+            return self.read(indices[:1])
+        request = Request(len(indices))
+        self.fill(request, indices, None)
+        return request.records(nbytes)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         request.put(self.read(indices), rows, None, indices)
@@ -56,7 +71,8 @@ class Reader:
 
         return Mapped(self, Selector(names))
 
-    def fields(self) -> list[Name]:
+    def fields(self, quickly: bool = False) -> list[Name]:
+        """`quickly` may leave out those that only a look at every record would find."""
         return list(split_record(self.read(np.zeros(1, np.int64))[0])[1]) if self.count else []
 
     def check_fields(self, names: Sequence[Name]) -> None:
@@ -98,6 +114,9 @@ class Reader:
         """Equal for the same data, wherever it has been moved. Saved loader states hold it."""
         return digest(self.count)
 
+    def marks(self) -> Marks:
+        return Marks([], [])
+
     def describe(self) -> str:
         return "a view"
 
@@ -107,20 +126,6 @@ class Reader:
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:16]
-
-
-def merged(dicts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Every key, with its first value."""
-    result: dict[str, Any] = {}
-    for entries in dicts:
-        result.update({key: value for key, value in entries.items() if key not in result})
-    return result
-
-
-def require_fields(names: Sequence[Name], present: Sequence[Name]) -> None:
-    for name in names:
-        if name not in present:
-            raise missing_field(name, present)
 
 
 class View(Reader):
@@ -141,3 +146,6 @@ class View(Reader):
 
     def fingerprint(self) -> str:
         return self.parent.fingerprint()
+
+    def marks(self) -> Marks:
+        return self.parent.marks()

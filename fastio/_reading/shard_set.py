@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import pickle
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -14,6 +16,7 @@ from fastio._base.locks import ProcessLock
 from fastio._core import Catalog, Segment
 from fastio._formats.base import Options, Shard
 from fastio._reading.numbering import starts_of
+from fastio._reading.touches import TouchNotice
 from fastio._storage.local import source_of
 
 CLOSED = "the dataset is closed"
@@ -25,22 +28,36 @@ _KEPT_CATALOGS = 16
 class ShardSet:
     """Open shards. Pickled, it is their paths and identities, and opens them at its first use."""
 
-    def __init__(self, format: str, options: Options, shards: Sequence[Shard]) -> None:
+    def __init__(
+        self,
+        format: str,
+        options: Options,
+        shards: Sequence[Shard],
+        passed_over: Sequence[str] = (),
+        doubts: Sequence[str] = (),
+    ) -> None:
         self.format = format
         self.options = options
         self.paths = [shard.path for shard in shards]
         self.identities = [shard.identity for shard in shards]
+        self.samples: list[str] | None = [shard.sample for shard in shards]
         self.counts = [shard.count for shard in shards]
         self.starts = starts_of(self.counts)
         self.located = all(shard.segment is not None for shard in shards)
         self.native = self.located and all(shard.gil_free for shard in shards)
         self.closed = False
         self._begin(shards)
+        self._findings = list(passed_over), list(doubts)
+        for shard in shards:
+            self._touches.watch(shard.watched)
 
     def _begin(self, shards: Sequence[Shard] | None) -> None:
         self._open: tuple[Sequence[Shard], dict[Selection, Catalog]] | None
         self._open = None if shards is None else (shards, {})
         self._opening = ProcessLock()
+        self._touches = TouchNotice()
+        self._metadata: bytes | None = None
+        self._findings = [], []
         self._borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -50,6 +67,8 @@ class ShardSet:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "samples" not in state:  # from release 0.1
+            self.samples, self.options = None, dataclasses.replace(self.options, as_released=True)
         self._begin(None)
 
     def _opened(self) -> tuple[Sequence[Shard], dict[Selection, Catalog]]:
@@ -64,10 +83,26 @@ class ShardSet:
         return opened
 
     def _reopen(self, k: int) -> Shard:
-        shard = _formats.load(self.format).open(source_of(self.paths[k]), self.options)
-        if shard.identity != self.identities[k] or shard.count < self.counts[k]:
+        shard = _formats.open_shard(self.format, source_of(self.paths[k]), self.options)
+        has_same_time = shard.identity == self.identities[k]
+        is_same = has_same_time if self.samples is None else shard.sample == self.samples[k]
+        if not is_same or shard.count < self.counts[k]:
             raise replaced(self.paths[k])
+        self._touches.watch(shard.watched)
+        if not has_same_time:
+            self._touches(shard.path)
         return shard
+
+    def findings(self) -> tuple[list[str], list[str]]:
+        """What `fastio.open` passed over, and what it warned of."""
+        return self._findings
+
+    def metadata(self) -> dict[str, Any]:
+        """The caller's own copy. It is decoded at the first call."""
+        shards = self.shards()
+        if self._metadata is None:
+            self._metadata = pickle.dumps(_formats.load(self.format).metadata(shards), 5)
+        return pickle.loads(self._metadata)
 
     def shards(self) -> Sequence[Shard]:
         """The caller's references keep the files open, whatever another thread closes."""

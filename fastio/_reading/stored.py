@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastio._base.failures import place
-from fastio._base.layouts import Hidden, Name, Selection
-from fastio._base.records import select_record
+from fastio._base.layouts import Hidden, Name, Selection, missing_field
+from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
 from fastio._core import Request, read_spans
 from fastio._formats.base import Shard
 from fastio._reading.numbering import Indices, by_member, gather
-from fastio._reading.reader import Reader, Route, digest, merged, require_fields
+from fastio._reading.reader import Marks, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
+from fastio.errors import FastioError
+
+_SEARCHED_RECORDS = 1000
 
 
 class Stored(Reader):
@@ -71,11 +75,11 @@ class Stored(Reader):
     def select(self, names: tuple[Name, ...]) -> Reader:
         return Stored(self.files, (*self.selection, names))
 
-    def fields(self) -> list[Name]:
+    def fields(self, quickly: bool = False) -> list[Name]:
         shards = [shard for shard in self.files.shards() if shard.count] or self.files.shards()
         names: dict[Name, None] = {}
         for shard in shards:
-            listed = shard.field_names()
+            listed = shard.field_names() if quickly or self.selection else shard.all_field_names()
             if listed is None and shard.segment is not None:
                 listed = [
                     name for layout in shard.segment.layouts for name in layout.field_numbers()
@@ -89,13 +93,23 @@ class Stored(Reader):
         return list(range(len(self.selection[-1])) if by_position else self.selection[-1])
 
     def check_fields(self, names: Sequence[Name]) -> None:
-        if self.count and all(shard.fields_known for shard in self.files.shards()):
-            try:
-                require_fields(names, self.fields())
-            except ValueError as error:
-                if type(error) is not ValueError:
-                    raise
-                raise ValueError(f"{self.files.paths[0]}: {error}") from None
+        shards = self.files.shards()
+        if not (self.count and all(shard.fields_known for shard in shards)):
+            return
+        present = dict.fromkeys(self.fields())
+        if not (
+            self.selection
+            or all(shard.segment or shard.field_names() for shard in shards if shard.count)
+        ):
+            # Without a schema, those are only the first record's.
+            for index in range(1, self.count):
+                if present.keys() >= set(names) or index > _SEARCHED_RECORDS:
+                    return
+                with contextlib.suppress(FastioError):  # It is raised when the record is read.
+                    present.update(dict.fromkeys(split_record(self.read(np.array([index]))[0])[1]))
+        for name in names:
+            if name not in present:
+                raise ValueError(f"{self.files.paths[0]}: {missing_field(name, present)}")
 
     def lengths(self, name: Name) -> Indices:
         self.check_fields([name])
@@ -128,10 +142,14 @@ class Stored(Reader):
         return gather(self.files.starts, indices, read_shard)
 
     def metadata(self) -> dict[str, Any]:
-        return merged([shard.metadata for shard in self.files.shards()])
+        return self.files.metadata()
 
     def fingerprint(self) -> str:
         return digest(self.count, *filter(None, (s.fingerprint() for s in self.files.shards())))
+
+    def marks(self) -> Marks:
+        pairs = zip(self.files.shards(), self.files.counts, strict=True)
+        return Marks([f"{count} {shard.sample}" for shard, count in pairs], [])
 
     def describe(self) -> str:
         first, more = self.files.paths[0], len(self.files.paths) - 1

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastio._base.layouts import Hidden, Name
-from fastio._core import Request
+from fastio._core import Request, crc32c
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader, Route, View, digest
+from fastio._reading.reader import Marks, Reader, Route, View, digest
 
 
 class Subset(View):
@@ -20,6 +20,7 @@ class Subset(View):
 
     # The size and a sample of each subset that it was chosen through, the innermost first.
     steps: tuple[tuple[int, range | Indices], ...] = ()
+    _checksum: int | None = None
 
     def __init__(self, parent: Reader, chosen: range | Indices) -> None:
         super().__init__(parent)
@@ -52,8 +53,8 @@ class Subset(View):
         selected.native = selected.parent.native
         return selected
 
-    def fields(self) -> list[Name]:
-        return self.parent.fields() if self.native else super().fields()
+    def fields(self, quickly: bool = False) -> list[Name]:
+        return self.parent.fields(quickly) if self.native else super().fields()
 
     def check_fields(self, names: Sequence[Name]) -> None:
         if self.native:
@@ -75,6 +76,12 @@ class Subset(View):
             fingerprint = digest(fingerprint, count, list(map(int, sample)))
         return fingerprint
 
+    def marks(self) -> Marks:
+        if self._checksum is None:
+            self._checksum = _checksum(self.chosen)
+        shards, choices = self.parent.marks()
+        return Marks(shards, [*choices, self._checksum])
+
     def describe(self) -> str:
         return "a subset of " * (len(self.steps) or 1) + self.parent.describe()
 
@@ -83,6 +90,14 @@ def _sampled(chosen: range | Indices) -> tuple[int, range | Indices]:
     """A sample of the choice tells two splits apart, at no cost however large they are."""
     sample = chosen[:: len(chosen) // 1024 + 1]
     return len(chosen), sample if isinstance(sample, range) else sample.copy()
+
+
+def _checksum(chosen: range | Indices) -> int:
+    """The same for a range as for its numbers in an array, with no need to list them."""
+    ends = [len(chosen), *map(int, chosen[:2])]
+    if isinstance(chosen, range) or len(chosen) < 3 or (np.diff(chosen) == ends[2] - ends[1]).all():
+        return crc32c(np.array(ends, np.int64))
+    return crc32c(np.ascontiguousarray(chosen))
 
 
 def _take(chosen: range | Indices, indices: Indices) -> Indices:

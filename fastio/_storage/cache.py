@@ -2,6 +2,9 @@
 
 Each data file has a folder there, named for its path. Nothing in it is needed: what is missing,
 stale or damaged is made again, and where the folder can't be written it is kept in memory.
+
+Nodes may share the folder and have other files under one path. So what a node makes has its host in
+its name: any node may use it, but only that one removes it.
 """
 
 from __future__ import annotations
@@ -21,13 +24,15 @@ from numpy.typing import NDArray
 
 from fastio._base.failures import errors_in
 from fastio._base.limits import UNPACKED_BYTES
-from fastio._core import File
+from fastio._core import File, crc32c
 from fastio._storage.disk import Draft
+from fastio._storage.paths import absolute
+from fastio._storage.streams import FileStream, pieces_of
 from fastio.errors import FormatError
 
 Arrays = Sequence[NDArray[Any]]
 
-_VERSION = 1  # of what the formats store; a new one makes every entry stale
+_VERSION = 2  # of what the formats store; a new one makes every entry stale
 _EDGE_NBYTES = 4096
 # On disk, a stream may unpack to more than the limit for memory, up to this many times its size.
 _USUAL_RATIO = 200
@@ -36,27 +41,41 @@ _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def folder() -> str:
     if chosen := os.environ.get("FASTIO_CACHE_DIR"):
-        return os.path.abspath(chosen)
-    base = os.environ.get("XDG_CACHE_HOME", "")
+        return absolute(os.path.expanduser(chosen))
+    base = os.path.expanduser(os.environ.get("XDG_CACHE_HOME", ""))
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "fastio")
 
 
-def index(file: File, kind: str, scan: Callable[[], Arrays]) -> Arrays:
-    """The arrays, all of one length, that `scan` gives for this version of the file."""
-    # The change time also sees an edit in the middle after which the file's time was put back.
-    key = _digest(_version_of(file), os.stat(file.name).st_ctime_ns, kind).encode()
-    with contextlib.suppress(OSError, ValueError):
-        return _load_index(os.path.join(_entry(file), "index"), key)
+def index(file: File, kind: str, scan: Callable[[], Arrays], version: Any = None) -> Arrays:
+    """The arrays, all of one length, that `scan` gives for the file as it is and this `version`."""
+    family, key = f"index-{_digest(kind)}-", _digest(_stamp_of(file), version)
+    for path in _listed(file, family + key):
+        with contextlib.suppress(OSError, ValueError):
+            return _load_index(path, key.encode())
     arrays = [np.ascontiguousarray(array, np.int64) for array in scan()]
-    checksum = zlib.crc32(key + bytes(len(arrays)))
+    checksum = zlib.crc32(key.encode() + bytes(len(arrays)))
     for array in arrays:
         checksum = zlib.crc32(array.data, checksum)
-    with contextlib.suppress(OSError), Draft(_made_entry(file), "index-") as draft:
+    with contextlib.suppress(OSError), Draft(_made_entry(file), "indexing-") as draft:
         with open(draft.path, "xb") as out:
-            out.writelines([key, np.array([len(arrays), checksum], np.int64).data])
+            out.writelines([key.encode(), np.array([len(arrays), checksum], np.int64).data])
             out.writelines(array.data for array in arrays)
-        draft.publish(os.path.join(_entry(file), "index"))
+        draft.publish(os.path.join(_entry(file), f"{family}{key}-{_host()}"))
+        _remove_own(file, family, but=family + key)
     return arrays
+
+
+def checksum(file: File, kind: str, pieces: Callable[[], Iterable[bytes]]) -> tuple[int, int]:
+    """The size and CRC32C of what `pieces` makes of the file, which is read once per version."""
+
+    def scan() -> Arrays:
+        nbytes = crc = 0
+        for piece in pieces():
+            nbytes, crc = nbytes + len(piece), crc32c(piece, crc)
+        return [np.array([nbytes, crc])]
+
+    nbytes, crc = index(file, f"checksum of {kind}", scan)[0].tolist()
+    return nbytes, crc
 
 
 def _load_index(path: str, key: bytes) -> Arrays:
@@ -75,10 +94,16 @@ def unpacked(file: File, io: str, unpack: Callable[[], Iterable[bytes]], kind: s
 
     Errors about the copy name `file`.
     """
-    version = _version_of(file)
     with errors_in(file.name):
+        # By all its bytes and not its time, so that the copies of a file share one unpacked copy.
+        stored = checksum(file, "its bytes", lambda: pieces_of(FileStream(file)))
+        version = "unpacked-" + _digest(_VERSION, stored, _edges_of(file))
         path = _unpack_to_disk(file, version, f"{version}-{_digest(kind)}-", unpack)
-        return File(path, io, copy_of=file.name) if path else _unpack_to_memory(file, unpack)
+        if path is None:
+            return _unpack_to_memory(file, unpack)
+        copy = File(path, io, copy_of=file.name)
+        copy.watch()
+        return copy
 
 
 def _unpack_to_disk(
@@ -92,8 +117,10 @@ def _unpack_to_disk(
             alone = stack.enter_context(_locked(entry))
             if found := _find(file, prefix):  # another rank has made it meanwhile
                 return found
-            _remove_stale(entry, version, alone)
-            draft = stack.enter_context(Draft(entry, "unpacking-"))
+            _remove_own(file, "unpacked-", but=version)
+            if alone:  # what a killed process left
+                _remove_own(file, "unpacking-")
+            draft = stack.enter_context(Draft(entry, f"unpacking-{_host()}-"))
             out = open(draft.path, "xb")  # noqa: SIM115
         except OSError:
             return None
@@ -106,9 +133,10 @@ def _unpack_to_disk(
             if error.errno not in _UNWRITABLE:
                 raise
             return None
-        path = os.path.join(entry, f"{prefix}{nbytes}")
-        if not _find(file, prefix):  # without locks, it may be there and in use
-            draft.publish(path)
+        path = os.path.join(entry, f"{prefix}{_host()}-{nbytes}")
+        if found := _find(file, prefix):  # without locks, it may be there and in use
+            return found
+        draft.publish(path)
         return path
 
 
@@ -139,28 +167,44 @@ def _write(out: IO[bytes], pieces: Iterable[bytes], limit: int, what: str) -> in
     return nbytes
 
 
+def _listed(file: File, prefix: str) -> list[str]:
+    try:
+        entry = _entry(file)
+        return [os.path.join(entry, name) for name in os.listdir(entry) if name.startswith(prefix)]
+    except OSError:
+        return []
+
+
 def _find(file: File, prefix: str) -> str | None:
     """An unpacked file's name ends in its size, so that one that was cut is not used."""
-    with contextlib.suppress(OSError), os.scandir(_entry(file)) as copies:
-        for copy in copies:
-            if copy.name.startswith(prefix) and copy.name == f"{prefix}{copy.stat().st_size}":
-                return copy.path
+    for path in _listed(file, prefix):
+        with contextlib.suppress(OSError):
+            if path.endswith(f"-{os.path.getsize(path)}"):
+                return path
     return None
 
 
-def _remove_stale(entry: str, version: str, alone: bool) -> None:
-    """Remove the copies of the file's earlier versions, and what a killed process left."""
-    kinds = ("unpacked-", "unpacking-") if alone else "unpacked-"
-    for name in os.listdir(entry):
-        if name.startswith(kinds) and not name.startswith(version):
-            os.unlink(os.path.join(entry, name))
+def _remove_own(file: File, prefix: str, but: str | None = None) -> None:
+    for path in _listed(file, prefix):
+        name = os.path.basename(path)
+        if _host() in name and not (but and name.startswith(but)):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
 
 
-def _version_of(file: File) -> str:
-    # The file's two ends tell apart versions that were written within one tick of the clock.
+def _host() -> str:
+    return _digest(os.uname().nodename)[:12]
+
+
+def _edges_of(file: File) -> int:
     nbytes = min(file.size, _EDGE_NBYTES)
-    edges = zlib.crc32(file.read(0, nbytes) + file.read(file.size - nbytes, nbytes))
-    return "unpacked-" + _digest(_VERSION, *file.identity, edges)
+    return zlib.crc32(file.read(0, nbytes) + file.read(file.size - nbytes, nbytes))
+
+
+def _stamp_of(file: File) -> tuple[int, ...]:
+    # The change time sees an edit after which the file's time was put back. The file's two ends
+    # tell apart versions that were written within one tick of the clock.
+    return _VERSION, *file.identity, os.stat(file.name).st_ctime_ns, _edges_of(file)
 
 
 def _digest(*values: object) -> str:

@@ -7,14 +7,19 @@ import errno
 import fcntl
 import os
 import stat
+import struct
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from fastio._base.failures import unsupported
 from fastio._core import start_writeback
+from fastio._storage.paths import resolved
 
-_NO_SUPPORT = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_ENOTSUPP = 524  # The kernel's own code, which Cray's DVS lets out.
+_NO_SUPPORT = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, _ENOTSUPP)
+_FAR_OFFSET = 2**62
 _WRITEBACK_BYTES = 1 << 19
 
 _open_files: weakref.WeakSet[LockedFile] = weakref.WeakSet()
@@ -48,16 +53,46 @@ def write_at(fd: int, offset: int, data: Any, path: str) -> int:
     return done
 
 
+def _open(path: str, flags: int) -> int:
+    try:  # Without O_NONBLOCK, opening a named pipe would wait for its other end.
+        return os.open(path, flags | os.O_CLOEXEC | os.O_NONBLOCK, 0o666)
+    except BlockingIOError:  # Samba or nfsd holds a lease on it, and has now been asked to let go.
+        return os.open(path, flags | os.O_CLOEXEC, 0o666)
+
+
+def _try_lock(fd: int, kind: int) -> bool:
+    """False if another has it. Not lockf, which is lost when a reader here closes the file."""
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):  # the second from CIFS
+        return False
+    except OSError as error:
+        if error.errno == errno.EBADF and kind == fcntl.LOCK_EX:
+            return _try_lock(fd, fcntl.LOCK_SH)  # All that NFS gives to a read-only descriptor.
+        if error.errno not in _NO_SUPPORT:
+            raise
+    return True
+
+
+def _lock_far_byte(fd: int, kind: int) -> None:
+    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi", kind, os.SEEK_SET, _FAR_OFFSET, 1, 0))
+
+
+def _taken(path: str) -> BlockingIOError:
+    return BlockingIOError(errno.EAGAIN, "Another saver has it open", path)
+
+
 class LockedFile:
     """An open file that no other saver has."""
 
     fd = -1
+    _locks_far_byte = False
 
     def __init__(self, path: str, flags: int, opened_as: str | None = None) -> None:
         self.path = path
         self.failure: OSError | None = None
         with _naming(path):
-            self.fd = os.open(opened_as or path, flags | os.O_CLOEXEC | os.O_NONBLOCK, 0o666)
+            self.fd = _open(opened_as or path, flags)
         _open_files.add(self)
         try:
             self._lock()
@@ -68,13 +103,49 @@ class LockedFile:
     def _lock(self) -> None:
         if not stat.S_ISREG(os.fstat(self.fd).st_mode):
             raise unsupported(self.path, "not a regular file")
-        try:  # Not lockf, which is lost when a reader in this process closes the file.
-            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BlockingIOError(errno.EAGAIN, "Another saver has it open", self.path) from None
-        except OSError as error:
-            if error.errno not in _NO_SUPPORT:
-                raise OSError(error.errno, error.strerror, self.path) from None
+        with _naming(self.path):
+            is_ours = _try_lock(self.fd, fcntl.LOCK_EX)
+        if not is_ours:
+            raise _taken(self.path)
+
+    def admit_readers(self) -> None:
+        """On CIFS a lock bars every other descriptor from reading, so it moves past the data."""
+        if self._locks_far_byte:
+            return
+        with contextlib.suppress(OSError), open(self.path, "rb", buffering=0) as other:
+            try:
+                os.pread(other.fileno(), 1, 0)
+            except (PermissionError, BlockingIOError):
+                self._locks_far_byte = True
+        if self._locks_far_byte:
+            fcntl.flock(self.fd, fcntl.LOCK_UN)
+            writable = fcntl.fcntl(self.fd, fcntl.F_GETFL) & os.O_RDWR
+            try:
+                _lock_far_byte(self.fd, fcntl.F_WRLCK if writable else fcntl.F_RDLCK)
+            except (BlockingIOError, PermissionError):
+                raise _taken(self.path) from None
+
+    def follow_link(self) -> None:
+        """FUSE gives each name of a file its own lock, so the new name may need locking too."""
+        size = os.fstat(self.fd).st_size
+        with _naming(self.path):
+            fd = _open(self.path, os.O_RDWR)
+        try:
+            for _ in range(50):  # A saver that is refused holds the lock for a moment.
+                if _try_lock(fd, fcntl.LOCK_EX):
+                    self.fd, fd = fd, self.fd
+                    if os.fstat(self.fd).st_size == size and self.is_at_path():
+                        return
+                    break
+                # If the lock in the way is our own, it can be shared. No saver gets in meanwhile.
+                if _try_lock(self.fd, fcntl.LOCK_SH) and _try_lock(fd, fcntl.LOCK_SH):
+                    fcntl.flock(fd, fcntl.LOCK_UN)
+                    if _try_lock(self.fd, fcntl.LOCK_EX):
+                        return
+                time.sleep(0.002)
+            raise _taken(self.path)
+        finally:
+            os.close(fd)
 
     def is_at_path(self) -> bool:
         try:
@@ -126,6 +197,8 @@ class LockedFile:
             if unlock:  # A child that has only just been forked still shares the lock.
                 with contextlib.suppress(OSError):
                     fcntl.flock(fd, fcntl.LOCK_UN)
+                    if self._locks_far_byte:
+                        _lock_far_byte(fd, fcntl.F_UNLCK)
         finally:
             os.close(fd)
 
@@ -133,14 +206,31 @@ class LockedFile:
         self.close()
 
 
-def open_existing(path: str, flags: int = os.O_RDWR) -> LockedFile | None:
+def open_existing(path: str, to_write: bool = True) -> LockedFile | None:
+    """Without `to_write` it is only locked, which a file that can't be written allows too."""
+    flags = os.O_RDWR
     while True:
         try:
             file = LockedFile(path, flags)
         except FileNotFoundError:
             return None
-        if file.is_at_path():  # If not, another saver replaced it before the lock was ours.
-            return file
+        except OSError as error:
+            if to_write or not flags or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            flags = os.O_RDONLY
+            continue
+        try:
+            if file.is_at_path():  # If not, another saver replaced it before the lock was ours.
+                file.admit_readers()
+                return file
+        except BaseException:
+            file.close()
+            raise
+        file.close()
+
+
+def require_unlocked(path: str) -> None:
+    if (file := open_existing(path, to_write=False)) is not None:
         file.close()
 
 
@@ -222,6 +312,9 @@ def create(path: str, content: bytes, replace: bool) -> LockedFile:
                 with _naming(path), contextlib.suppress(FileNotFoundError, PermissionError):
                     os.fchmod(file.fd, stat.S_IMODE(os.stat(path).st_mode))
             draft.publish(path, replace)
+            if not replace:
+                file.follow_link()
+            file.admit_readers()
             sync_folder(folder)
         except BaseException:
             file.close()
@@ -232,7 +325,7 @@ def create(path: str, content: bytes, replace: bool) -> LockedFile:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
     """The path of an empty file to fill, which is synced and replaces `path` at the end."""
-    target = os.path.realpath(path)
+    target = resolved(os.fspath(path))
     with Draft(os.path.dirname(target)) as draft:
         with _naming(os.fspath(path)):
             os.close(os.open(draft.path, os.O_CREAT | os.O_EXCL, 0o666))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from fastio._core import File
+from fastio._storage.paths import absolute
 from fastio._storage.source import Source
 
 
@@ -44,7 +45,9 @@ class LocalSource(Source):
         with os.scandir(self.path) as entries:
             return [entry.name for entry in entries if _is_folder(entry)]
 
-    def walk(self, wanted: Callable[[str], Any]) -> Iterator[tuple[str, int]]:
+    def walk(
+        self, wanted: Callable[[str], Any], skipped: Callable[[str], Any]
+    ) -> Iterator[tuple[str, int]]:
         pending: list[tuple[str, tuple[Any, ...]]] = [("", ())]
         while pending:
             prefix, ancestors = pending.pop()
@@ -56,6 +59,8 @@ class LocalSource(Source):
             with os.scandir(folder) as entries:
                 for entry in entries:
                     name = prefix + entry.name
+                    if skipped(entry.name):
+                        continue
                     if _is_folder(entry):
                         pending.append((name + "/", (*ancestors, identity)))
                     elif _leads_somewhere(entry) and entry.is_file() and wanted(name):
@@ -72,7 +77,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def source_of(path: str | bytes | os.PathLike[str]) -> Source:
     """What a user's path names, now and after any change of the working folder."""
-    return LocalSource(os.path.abspath(os.fsdecode(path)))
+    return LocalSource(absolute(os.fsdecode(path)))
 
 
 def sources_matching(pattern: str) -> list[Source]:

@@ -66,5 +66,10 @@ class Source(ABC):
         """The names of the folders that it holds, in no set order."""
 
     @abstractmethod
-    def walk(self, wanted: Callable[[str], Any]) -> Iterator[tuple[str, int]]:
-        """The relative path and size of each `wanted` file below the folder, in no set order."""
+    def walk(
+        self, wanted: Callable[[str], Any], skipped: Callable[[str], Any]
+    ) -> Iterator[tuple[str, int]]:
+        """The relative path and size of each `wanted` file below the folder, in no set order.
+
+        A file or folder whose own name is `skipped` is left out, with all that it holds.
+        """

@@ -46,6 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", fastio.IncompleteFileWarning)
+            warnings.simplefilter("default", fastio.LayoutWarning)
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
             return command.main(arguments, "fastio", standalone_mode=False) or 0
     except ClosedPipe:

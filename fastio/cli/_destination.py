@@ -10,7 +10,7 @@ import click
 
 from fastio._formats.fio.chain import is_shard_name
 from fastio._formats.fio.structs import MAGIC
-from fastio._reading.discovery import is_beside_shards
+from fastio._reading.folders import is_beside_shards
 from fastio._storage import disk
 from fastio.cli._terminal import complain
 from fastio.saver import parse_size
@@ -97,7 +97,7 @@ def make_way(dest: str, sharded: bool) -> None:
     elif os.path.exists(dest):
         check_is_fio(dest)
         if sharded:
-            disk.LockedFile(dest, os.O_RDONLY).close()  # Raises if a saver has it.
+            disk.require_unlocked(dest)
             os.unlink(dest)
 
 
@@ -106,7 +106,7 @@ def _remove_folder(folder: str) -> None:
     paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder), reverse=True)]
     for path in paths:
         if path.endswith(".lock"):
-            disk.LockedFile(path, os.O_RDONLY).close()
+            disk.require_unlocked(path)
     for path in paths:
         os.unlink(path)
     os.rmdir(folder)

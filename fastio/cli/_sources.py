@@ -41,7 +41,9 @@ def _flag(option: Option, formats: list[str]) -> click.Option:
         return click.Option(
             [f"{flag}/--no-{flag[2:]}", _OWN + option.name], default=None, help=help
         )
-    kind = {"text": str, "count": int, "path": PATH}[option.kind]
+    kind: Any = {"text": str, "count": int, "path": PATH, "names": lambda text: text.split(",")}[
+        option.kind
+    ]
     return click.Option([flag, _OWN + option.name], type=kind, metavar=option.metavar, help=help)
 
 

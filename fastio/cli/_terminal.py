@@ -20,8 +20,6 @@ BAD_DATA, BAD_USAGE = 1, 2
 # The library's messages give advice in its own keywords.
 _FLAGS = {
     "allow_pickle=True": "--allow-pickle",
-    "format='files'": "--format files",
-    "format=, exclude=": "--format, --exclude",
     "fields=": "--fields",
     "or join them with fastio.concat": "or join them with fastio convert",
 }
@@ -70,11 +68,12 @@ def complain(message: str) -> None:
 def with_flags(message: str) -> str:
     for keyword, flag in _FLAGS.items():
         message = message.replace(keyword, flag)
-    for option in _formats.declared_options():
-        flag = "--" + option.name.replace("_", "-")
+    for name in ("format", "exclude", *(option.name for option in _formats.declared_options())):
+        flag = "--" + name.replace("_", "-")
         # Only as a word of its own: "index=3" may be a folder's name.
-        message = re.sub(rf"(?<=[ (]){option.name}=(?=[\"'])", f"{flag}=", message)
-        message = re.sub(rf"(?<=[ (]){option.name}=(?![^\s,;)])", flag, message)
+        message = re.sub(rf"(?<=[ (]){name}=(?=\")", f"{flag}=", message)
+        message = re.sub(rf"(?<=[ (]){name}='(\w+)'", rf"{flag} \1", message)
+        message = re.sub(rf"(?<=[ (]){name}=(?![^\s,;)])", flag, message)
     return message
 
 

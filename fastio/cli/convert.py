@@ -13,12 +13,14 @@ import numpy as np
 
 import fastio
 from fastio import _formats
+from fastio._base.records import merged
 from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import CLOSED
 from fastio._formats.fio.writer import COMMIT_BYTES
-from fastio._reading.reader import digest, merged
+from fastio._reading.reader import digest
 from fastio._storage.local import source_of
+from fastio._storage.paths import absolute
 from fastio.cli import _destination
 from fastio.cli._encoder import Encoder
 from fastio.cli._jobs import encode_in_parallel
@@ -126,10 +128,10 @@ def convert(
 
 
 def _open_all(opener: Opener, sources: Sequence[str]) -> list[fastio.Dataset]:
-    folder = os.path.dirname(os.path.abspath(sources[0]))
+    folder = os.path.dirname(absolute(sources[0]))
     if len(sources) > 1 and is_shard_name(os.path.basename(sources[0])) and os.path.isdir(folder):
         shards = list_shards(source_of(folder))
-        if list(map(os.path.abspath, sources)) == [shards[key].path for key in sorted(shards)]:
+        if list(map(absolute, sources)) == [shards[key].path for key in sorted(shards)]:
             sources = [folder]  # The shell expanded `folder/*`, which may lack a part.
     # Every page of a mapping that has been read would count as this process's memory.
     try:
@@ -142,10 +144,10 @@ def _open_all(opener: Opener, sources: Sequence[str]) -> list[fastio.Dataset]:
 
 def _check_apart(dest: str, sources: Sequence[str], datasets: list[fastio.Dataset]) -> None:
     read = [source for source in sources if os.path.exists(source)]
-    listed = set(filter(os.path.isdir, map(os.path.abspath, read)))
+    listed = set(filter(os.path.isdir, map(absolute, read)))
     for files in map(files_of, datasets):
         read += files.paths + [file.path for shard in files.shards() for file in shard.files()]
-        if _formats.load(files.format).takes_whole_folder:
+        if _formats.load(files.format).takes_whole_folder or files.options.listing is not None:
             listed.update(filter(os.path.isdir, files.paths))
         else:  # A folder that is one shard is read through files with fixed names.
             listed.difference_update(files.paths)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import os
 from typing import Any
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.failures import some_of
 from fastio._core import permute
 from fastio._reading.shard_set import ShardSet
 from fastio.cli._preview import preview
 from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._survey import Summary, Survey
-from fastio.cli._terminal import counted, escape, in_units, say, to_json
+from fastio.cli._terminal import counted, escape, in_units, say, to_json, with_flags
 from fastio.samplers import BucketSampler
 
 _BINS = 10
@@ -58,6 +60,8 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
+            "passed_over": files.findings()[0],
+            "warnings": list(map(with_flags, files.findings()[1])),
             "sampled": survey.sampled,
             "fields": fields,
         }
@@ -127,6 +131,10 @@ def _show(report: dict[str, Any]) -> None:
     say(f"records   {report['records']:,}" + (f", with {' and '.join(beside)}" if beside else ""))
     say(f"size      {in_units(report['bytes'])}")
     say(f"shards    {report['shards']:,}")
+    if report["passed_over"]:
+        base = os.path.commonpath([os.path.dirname(path) for path in report["passed_over"]])
+        names = [os.path.relpath(path, base) for path in report["passed_over"]]
+        say(f"passed over {some_of(names, 10)}")
     say("metadata" + ("" if report["metadata"] else "  none"))
     for name, value in report["metadata"].items():
         say(f"  {name}: {preview(value)}")

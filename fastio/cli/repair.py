@@ -9,10 +9,10 @@ import click
 
 import fastio
 from fastio._base.failures import corrupt, unsupported
+from fastio._base.records import merged
 from fastio._formats.fio.chain import list_shards, shard_name
 from fastio._formats.fio.salvage import Salvage
 from fastio._formats.fio.structs import CONTINUED
-from fastio._reading.reader import merged
 from fastio._storage.local import source_of
 from fastio.cli import _destination
 from fastio.cli._sources import PATH

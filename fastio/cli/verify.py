@@ -93,7 +93,7 @@ def _open_what_opens(opener: Opener, path: str) -> tuple[list[ShardSet], list[Ex
     except _TROUBLES:
         return [], list(problems.values())
     opened = []
-    for shard in paths if len(paths) > 1 else ():
+    for shard in paths if len(paths) > 1 and opener.extra.get("record") != "file" else ():
         try:
             opened.append(files_of(dataclasses.replace(opener, format=name)(shard)))
         except (*_TROUBLES, click.UsageError) as error:

@@ -44,7 +44,7 @@ class DataSaver:
             self._writer = _LiveSaver(self._path, "w", metadata={"comment": comment})
         else:
             self._writer = DatasaverWriter(self._path, comment)
-            weakref.finalize(self, self._writer.close)
+            weakref.finalize(self, self._writer.close).atexit = False
 
     def save(self, list_of_arrays: Iterable[np.ndarray]) -> None:
         arrays = list(list_of_arrays)

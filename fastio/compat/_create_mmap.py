@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastio._base.checks import whole
@@ -75,6 +76,10 @@ def create_mmap(
             commit()
 
 
+def _as_json(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def _encode(item: Sequence[Any], start: int) -> tuple[bytes, bytes]:
     """A record's gzip member, and its line of the index."""
     if len(item) not in (3, 4):
@@ -82,7 +87,10 @@ def _encode(item: Sequence[Any], start: int) -> tuple[bytes, bytes]:
     name = str(item[0])
     if not isinstance(item[2], Iterable | None):
         raise TypeError(f"the properties of the id {name!r} must be a list, not {item[2]!r}")
-    properties = [] if item[2] is None else list(map(str, item[2]))
+    if isinstance(item[2], Mapping):  # Iterating would keep only its keys.
+        properties = [json.dumps(dict(item[2]), default=_as_json)]
+    else:
+        properties = [] if item[2] is None else list(map(str, item[2]))
     if any(map(_UNFIT, (name, *properties))) or (not start and name.startswith("\ufeff")):
         raise ValueError(
             f"the index can't hold the id {name!r} with the properties {properties!r}: a tab, a"

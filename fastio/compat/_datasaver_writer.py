@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base import exits
 from fastio._base.dtypes import dtype_to_json
 from fastio._storage.disk import replacing, write_at
 from fastio.compat import _old_pickles
@@ -34,6 +35,7 @@ class DatasaverWriter:
         with replacing(path) as partial:
             self._file = open(partial, "r+b", buffering=0)  # noqa: SIM115
             self.flush()
+        exits.call_at_exit(self)
 
     @property
     def _end(self) -> int:
@@ -54,6 +56,12 @@ class DatasaverWriter:
         self._write(data, self._end)
         described = [(array.shape, array.dtype, array.nbytes) for array in arrays]
         self._records.append((self._end, end, described))
+        if exits.has_begun:
+            self.flush()
+
+    def _at_exit(self) -> None:
+        if not self._file.closed:
+            self.flush()
 
     def flush(self) -> None:
         self._require_open()

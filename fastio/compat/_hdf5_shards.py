@@ -42,6 +42,7 @@ def getitem_func(file: Any, index: int) -> dict[str, Any]:
 def _face(image: np.ndarray, label: Any) -> dict[str, Any]:
     if image.ndim != 3:
         raise ValueError(f"a row of 'data' must be a channels-first image, not {image.shape}")
+    image = image[:3]
     sample = np.empty((*image.shape[1:], len(image)), image.dtype)
     for channel, plane in enumerate(image[::-1]):  # several times quicker than a transposed copy
         sample[:, :, channel] = plane
@@ -57,11 +58,19 @@ def get_num_in_shard(
         return int(files_and_shards[name])
     file = opener(shard_p)
     with library.errors_of(os.fspath(shard_p)):
-        return contents.numbered_count(file) or contents.row_count(contents.columns_of(file, None))
+        return contents.numbered_count(file) or contents.row_count(
+            contents.with_rows(contents.all_datasets(file))
+        )
 
 
-def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int]) -> Any:
-    if source_of(path).identity() != identity:
+def _sample_of(path: Path) -> str:
+    return source_of(path).open("pread").watch()
+
+
+def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int] | str) -> Any:
+    """`identity` is a sample of the content, or in a pickle from release 0.1 the size and time."""
+    source = source_of(path)
+    if (_sample_of(path) if isinstance(identity, str) else source.identity()) != identity:
         raise replaced(os.fspath(path))
     return opener(path)
 
@@ -91,7 +100,7 @@ class HDF5Dataset(TorchDataset):
         self.transform = transform
         self.transform_label = transform_label
         self.__handles = {
-            path: library.Handle(_open_unchanged, opener, path, source_of(path).identity())
+            path: library.Handle(_open_unchanged, opener, path, _sample_of(path))
             for path in self.ps
         }
         self.__native: dict[Any, Stored] = {}

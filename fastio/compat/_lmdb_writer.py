@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fastio._base.extras import require
-from fastio._formats.lmdb import DATA_NAME, KEYS_KEY
+from fastio._formats.lmdb import DATA_NAME
+from fastio._formats.lmdb.order import KEYS_KEY
 
 FIRST_MAP_NBYTES = 2**24
 

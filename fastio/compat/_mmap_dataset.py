@@ -162,8 +162,8 @@ class MMAPDataset(TorchDataset):
     def __init__(
         self, mmap_dir: Path, specify_data: Path | None = None, specify_index: Path | None = None
     ) -> None:
-        data = os.path.abspath(specify_data or os.path.join(mmap_dir, gzjson.DATA_NAME))
-        index = os.path.abspath(specify_index or os.path.join(mmap_dir, gzjson.INDEX_NAME))
+        data = source_of(specify_data or os.path.join(mmap_dir, gzjson.DATA_NAME)).path
+        index = source_of(specify_index or os.path.join(mmap_dir, gzjson.INDEX_NAME)).path
         options = Options(extra={"data": data, "index": index})
         self.__files = ShardSet("gzjson", options, [gzjson.FORMAT.open(source_of(data), options)])
         self._indexes: Any = _Indexes(self.__files)

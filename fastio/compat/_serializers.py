@@ -6,6 +6,7 @@ import contextlib
 import copy
 import os
 import pickle
+import random
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,6 +36,8 @@ class DataFlow:
     With `components`, a datapoint is the list of those fields.
     """
 
+    _keys: random.Random | None = None
+
     def __init__(
         self,
         dataset: fastio.Dataset,
@@ -57,6 +60,15 @@ class DataFlow:
 
     def reset_state(self) -> None:
         self._position = 0
+        self._keys = None
+
+    def _shuffle_key(self) -> int:
+        """After tensorpack's `fix_rng_seed`, each `reset_state` starts the same orders again."""
+        seed = getattr(sys.modules.get("tensorpack.utils.utils"), "_RNG_SEED", None)
+        if seed is None:
+            return shuffle_key()
+        self._keys = self._keys or random.Random(seed)
+        return self._keys.getrandbits(64)
 
     def __len__(self) -> int:
         return len(self._dataset) if self._size is None else self._size
@@ -77,7 +89,7 @@ class DataFlow:
                 index, self._position = self._position, (self._position + 1) % count
                 yield index
         elif self._shuffle:
-            key = shuffle_key()
+            key = self._shuffle_key()
             for start in range(0, count, _INDICES_AT_ONCE):
                 yield from permute(count, key, start, min(start + _INDICES_AT_ONCE, count)).tolist()
         else:
@@ -127,7 +139,9 @@ class LMDBSerializer:
 
     @staticmethod
     def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
-        return DataFlow(fastio.open(path, "lmdb", allow_pickle=allow_pickle), shuffle)
+        return DataFlow(
+            fastio.open(path, "lmdb", record="row", order="key", allow_pickle=allow_pickle), shuffle
+        )
 
 
 class NumpySerializer:
@@ -151,7 +165,7 @@ class NumpySerializer:
     def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
         if not os.path.isfile(path) and os.path.isfile(_with_npz(path)):
             path = _with_npz(path)
-        return DataFlow(fastio.open(path, "npz", allow_pickle=allow_pickle), shuffle)
+        return DataFlow(fastio.open(path, "npz", record="row", allow_pickle=allow_pickle), shuffle)
 
 
 def _with_npz(path: Path) -> str:

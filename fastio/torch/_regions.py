@@ -25,6 +25,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_PR_GET_DUMPABLE = 3
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -81,3 +82,8 @@ class Reference(NamedTuple):
     closed: int  # how many regions the worker has given up
     ticket: int
     nbytes: int
+
+
+def is_dumpable() -> bool:
+    """If not, only root may open this process's descriptors. It can change at any time."""
+    return _libc.prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0) == 1

@@ -21,6 +21,7 @@ from fastio.torch._regions import (
     Reference,
     RegionMap,
     array_interface,
+    is_dumpable,
 )
 
 SMALL_BYTES = 16 * 1024  # up to here the queue's pipe is as quick as a mapping
@@ -107,7 +108,7 @@ class Pool:
         self._shares = _parent_can_borrow()
 
     def lease(self, nbytes: int) -> Lease:
-        if nbytes > SMALL_BYTES and self._shares:
+        if nbytes > SMALL_BYTES and self._shares and is_dumpable():
             with self._lock:
                 try:
                     region = self._take(nbytes)
@@ -156,7 +157,7 @@ def _parent_can_borrow() -> bool:
     if parent is None or not hasattr(os, "memfd_create"):
         return False
     try:
-        # The kernel asks the same of us for this link as of the parent for our descriptors.
+        # This fails if the two differ in their user, or if /proc hides processes.
         os.readlink(f"/proc/{parent.pid}/exe")
         return os.readlink("/proc/self") == str(os.getpid())
     except OSError:

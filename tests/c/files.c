@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -81,6 +82,29 @@ static void more_files_than_descriptors_are_reopened_and_recognised(void)
     setrlimit(RLIMIT_NOFILE, &before);
 }
 
+static void a_watched_file_is_known_by_its_sample(fio_io io)
+{
+    const char *path = scratch_file(content, sizeof content);
+    fio_file file;
+    uint8_t out[10], other = (uint8_t)~content[100];
+    uint64_t touches = fio_touch_count();
+    CHECK(fio_file_open(&file, path, io, false) == FIO_OK);
+    CHECK(fio_file_watch(&file, 0, sizeof content + 1) == FIO_OUT_OF_BOUNDS);
+    CHECK(fio_file_watch(&file, 8, sizeof content) == FIO_OK);
+    CHECK(file.sample == fio_crc32c(0, content + 8, sizeof content - 8));
+    int fd = open(path, O_WRONLY);
+    CHECK(pwrite(fd, "unseen", 6, 0) == 6);
+    CHECK(futimens(fd, (struct timespec[]){{1, 0}, {1, 0}}) == 0);
+    file.due_ns = 0;
+    CHECK(fio_file_read(&file, 50, 10, out) == FIO_OK);
+    CHECK(file.touched && fio_touch_count() == touches + 1);
+    CHECK(pwrite(fd, &other, 1, 100) == 1 && close(fd) == 0);
+    file.due_ns = 0;
+    for (int k = 0; k < 2; k++)
+        CHECK(fio_file_read(&file, 50, 10, out) == FIO_REPLACED);
+    fio_file_close(&file);
+}
+
 static uint8_t *put_masked_crc(uint8_t *data, size_t nbytes)
 {
     uint32_t crc = fio_crc32c(0, data, nbytes), masked = (crc >> 15 | crc << 17) + 0xA282EAD8u;
@@ -116,6 +140,7 @@ void test_files(void)
     for (fio_io io = FIO_IO_MMAP; io <= FIO_IO_PREAD; io++) {
         ranges_are_read_exactly_or_refused(io);
         offsets_have_64_bits(io);
+        a_watched_file_is_known_by_its_sample(io);
         a_file_that_shrinks_gives_a_status(io, 10);
         a_file_that_shrinks_gives_a_status(io, sizeof content - 1); /* raises no signal */
         tfrecord_frames_are_listed_until_one_is_cut(io);

@@ -12,7 +12,8 @@ static void pass_batches(int count, bool hinted, fio_reads reads)
 
 static bool is_wide(uint64_t memory_nbytes)
 {
-    return fio_hints_for(&(fio_request){.cold = true, .limit_nbytes = memory_nbytes}).wide;
+    fio_set_memory(memory_nbytes);
+    return fio_hints_for(&(fio_request){.cold = true}).wide;
 }
 
 static void hints_follow_the_disk_but_not_a_stray_miss(void)

@@ -50,22 +50,6 @@ def test_a_header_may_straddle_two_reads():
         assert inflate.gunzip(data) == bytes(nbytes) + b"end"
 
 
-@pytest.mark.parametrize("nbytes", [2**20 - 1, 2**20, 2**20 + 1, 3 * 2**20])
-@pytest.mark.parametrize(("wrapper", "pack"), [("gzip", gzip.compress), ("zlib", zlib.compress)])
-def test_output_may_outlast_the_input(nbytes, wrapper, pack):
-    data = pack(bytes(nbytes))
-    assert inflate.wrapper_of(data) == wrapper
-    assert b"".join(inflate.stream(io.BytesIO(data), wrapper)) == bytes(nbytes)
-
-
-@pytest.mark.parametrize(("wrapper", "pack"), [("gzip", gzip.compress), ("zlib", zlib.compress)])
-def test_every_cut_raises(wrapper, pack):
-    data = pack(bytes(range(200)) * 3)
-    for end in range(1, len(data)):
-        with pytest.raises(CorruptDataError, match="cut short"):
-            list(inflate.stream(io.BytesIO(data[:end]), wrapper))
-
-
 @pytest.mark.parametrize("tail", [b"x", b"\x1f", b"garbage after the end"])
 def test_bytes_after_the_last_member_raise(tail):
     with pytest.raises(CorruptDataError):

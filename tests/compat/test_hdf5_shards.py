@@ -153,3 +153,8 @@ def test_loaders_split_by_file_name_and_use_the_given_function(tmp_path, as_pref
     assert get_loaders({}, as_prefix(folder), "p01", label_of, num_workers=1)[0].pin_memory
     with pytest.raises(ValueError, match=r"4 files match .* and 0 of them"):
         get_loaders({}, as_prefix(folder), ["p07"], label_of)
+
+
+def test_getitem_func_takes_channels_2_1_0():
+    file = {"data": np.arange(4).reshape(1, 4, 1, 1), "label": [0]}
+    assert getitem_func(file, 0)["sample"].tolist() == [[[2, 1, 0]]]

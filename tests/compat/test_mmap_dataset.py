@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 
+import numpy as np
 import pytest
 from torch.utils.data import DataLoader, Dataset, Subset
 
@@ -191,3 +192,10 @@ def test_a_damaged_record_is_named(folder):
     (folder / "data.bin").write_bytes(data)
     with pytest.raises(fastio.CorruptDataError, match=r"data\.bin, record 9"):
         MMAPDataset(folder)[9]
+
+
+def test_properties_that_are_a_dict_become_one_json_property(tmp_path):
+    create_mmap([("a", 1, {"atoms": np.int64(12), "note": "a\tb"})], tmp_path)
+    assert list(map(json.loads, MMAPDataset(tmp_path)._properties[0])) == [
+        {"atoms": 12, "note": "a\tb"}
+    ]

@@ -282,3 +282,20 @@ print("both ways")
 def test_files_go_to_and_from_tensorpack_and_the_tfrecord_package(tmp_path, monkeypatch, codec):
     monkeypatch.setenv("TENSORPACK_SERIALIZE", codec)
     assert run(TENSORPACK, tmp_path, codec).endswith("both ways")
+
+
+def test_tensorpacks_fix_rng_seed_fixes_the_order(program):
+    code = """
+        import contextlib, io, os, sys
+        with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+            from tensorpack.utils import fix_rng_seed
+            from fastio.compat import NumpySerializer
+            NumpySerializer.save([[k] for k in range(30)], "a.npz")
+        fix_rng_seed(int(sys.argv[1]))
+        flow = NumpySerializer.load("a.npz")
+        flow.reset_state()
+        first, second = list(flow), list(flow)
+        assert first != second
+        print(first, second)
+    """
+    assert program(code, 1) == program(code, 1) != program(code, 2)

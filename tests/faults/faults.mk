@@ -109,22 +109,26 @@ test-cross:
 	$(CROSS)-linux-gnu-gcc $(C_FLAGS) -static -o build/test-core-$(CROSS) $(CORE) $(C_TESTS) -lm
 	qemu-$(CROSS) -cpu max build/test-core-$(CROSS)
 
-# The core's tests, without torch, on each PYTHON:NUMPY:NUMPY... It needs those Pythons.
-VERSIONS ?= python3.10:1.26:2 python3.13:2
-VERSION_TESTS ?= $(CORE_TESTS) tests/released/test_orders.py tests/released/test_public_api.py tests/fuzz \
-	$(addprefix tests/faults/test_,$(addsuffix .py,kills limits shrinking))
+# The tests that need no torch, on each PYTHON:PACKAGES. It needs those Pythons. "floors" are the
+# oldest packages that pyproject.toml allows, and "latest" the newest.
+VERSIONS ?= python3.10:floors python3.10:latest python3.14:latest
+VERSION_TESTS ?= $(CORE_TESTS) tests/codecs tests/formats tests/storage tests/cli tests/fuzz \
+	tests/released/test_orders.py tests/released/test_public_api.py \
+	$(addprefix tests/faults/test_,$(addsuffix .py,kills limits processes shrinking))
+FLOORS = $(shell sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml \
+	| grep -o '[a-z0-9_]*>=[0-9.]*' | grep -v torch | sed 's/>=/==/')
 
 test-versions:
 	set -e; for entry in $(VERSIONS); do ( \
-		python=$${entry%%:*}; folder=build/versions/$$(basename $$python); \
+		python=$${entry%:*}; packages=$${entry##*:}; \
+		folder=build/versions/$$(basename $$python)-$$packages; \
 		rm -rf $$folder; mkdir -p $$folder; \
 		cp -R csrc fastio tests docs setup.py pyproject.toml README.md $$folder; \
 		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so fastio/_core/native.c; \
-		for numpy in $$(echo $${entry#*:} | tr : ' '); do \
-			.venv/bin/pip install --quiet --disable-pip-version-check "numpy==$$numpy.*" \
-				$$(test -f fastio/_core/native.c || printf %s --editable=.) \
-				pytest pytest-timeout ml_dtypes msgpack msgpack-numpy protobuf lmdb tfrecord; \
-			.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
-			.venv/bin/python $(PYTEST) $(VERSION_TESTS); \
-		done ); \
+		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
+			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
+			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c; \
+		.venv/bin/pip install --quiet --disable-pip-version-check --no-deps tfrecord; \
+		.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
+		.venv/bin/python $(PYTEST) -n 2 $(VERSION_TESTS) ); \
 	done

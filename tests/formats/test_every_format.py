@@ -37,6 +37,7 @@ WRITERS = {
     "gzjson": lambda path, rows: test_gzjson.write(
         path, [[row] for row in rows], range(len(rows)), [[]] * len(rows)
     ),
+    "json": lambda path, rows: path.write_text(json.dumps([{"row": r} for r in rows], indent=1)),
     "jsonl": as_jsonl,
     "lmdb": as_lmdb,
     "npz": as_npz,

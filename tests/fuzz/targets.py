@@ -3,6 +3,7 @@
 A target returns whether its input was read. Any exception that leaves it is a fault.
 """
 
+import bz2
 import contextlib
 import gzip
 import io
@@ -14,6 +15,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+import zstandard
 
 import fastio
 from fastio._codecs import msgpack_values, pickles
@@ -205,11 +207,17 @@ TARGETS = {
     ),
     "npz": (in_format("npz"), npz_seeds),
     "lmdb": (in_format("lmdb", codec="raw"), lmdb_seeds),
+    "json": (
+        in_format("json"),
+        lambda folder: [
+            json.dumps([{"k": random_json(random.Random(k))} for k in range(6)], indent=1).encode()
+        ],
+    ),
     "jsonl": (
         in_format("jsonl"),
         lambda folder: [
             pack("\n".join(json.dumps(random_json(random.Random(k))) for k in range(6)).encode())
-            for pack in (bytes, gzip.compress)
+            for pack in (bytes, gzip.compress, bz2.compress, zstandard.compress)
         ],
     ),
 }

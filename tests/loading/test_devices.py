@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import weakref
 
 import numpy as np
@@ -89,6 +90,9 @@ class LateCuda:
         }.items():
             monkeypatch.setattr(torch.Tensor, name, value)
         monkeypatch.setattr(devices, "_pinned", self.allocate)
+        monkeypatch.setattr(
+            devices, "_side_stream", functools.cache(devices._side_stream.__wrapped__)
+        )
 
     def allocate(self, nbytes):
         spare = np.empty(nbytes + 64, np.uint8)
@@ -133,3 +137,38 @@ def test_batches_on_a_busy_gpu_are_right(ds):
 @needs_cuda
 def test_batches_for_a_gpu_are_built_in_pinned_memory(ds):
     assert all(fastio.Loader(ds, transform=lambda batch: batch["id"].is_pinned(), device="cuda"))
+
+
+def test_every_epoch_copies_on_one_stream(ds, monkeypatch):
+    LateCuda(monkeypatch)
+    made = []
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: made.append(device) or "side")
+    loader = fastio.Loader(ds, 100, collate=PAD, device="cuda", threads=1)
+    assert len([*loader, *loader, *loader]) == 3 * len(loader) and len(made) == 1
+
+
+def awkward(batch):
+    packed = torch.nn.utils.rnn.PackedSequence(batch["id"], torch.tensor([2, 2, 1]))
+    return batch["id"][:1].clone().expand(3), packed
+
+
+def test_expanded_sparse_and_packed_tensors_get_only_the_calls_that_they_take(ds, monkeypatch):
+    cuda = LateCuda(monkeypatch)
+    pin, strides = torch.Tensor.pin_memory, []
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: strides.append(t.stride()) or pin(t))
+    loader = fastio.Loader(ds, 5, shuffle=False, transform=awkward, device="cuda", threads=0)
+    expanded, packed = next(iter(loader))
+    assert expanded.tolist() == [0] * 3 and packed.data.tolist() == [0, 1, 2, 3, 4]
+    assert (0,) not in strides and id(packed.batch_sizes) not in dict(cuda.claimed)
+    cuda.claimed.clear()
+    devices.CudaCopier(torch.device("cuda")).receive(torch.eye(2).to_sparse())
+    assert len(cuda.claimed) == 2  # its indices and its values
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_expanded_sparse_and_packed_tensors_reach_a_gpu(ds):
+    def transform(batch):
+        return *awkward(batch), batch["id"].to_sparse()
+
+    expanded, packed, sparse = next(iter(fastio.Loader(ds, 5, transform=transform, device="cuda")))
+    assert expanded.is_cuda and packed.data.is_cuda and packed.batch_sizes.is_cpu and sparse.is_cuda

@@ -4,8 +4,10 @@ import pickle
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+import zstandard
 
 import fastio
 from fastio._codecs import inflate, lines
@@ -60,7 +62,8 @@ def test_a_new_version_replaces_the_unpacked_copy(tmp_path, cache):
 def test_a_damaged_index_or_a_cut_copy_is_made_again(tmp_path, cache):
     path = write(tmp_path / "a", range(5), gzip.compress)
     fastio.open(path).close()
-    [index], [copy] = cache.glob("*/index"), cache.glob("*/unpacked*")
+    index = max(cache.glob("*/index-*"), key=os.path.getsize)
+    [copy] = cache.glob("*/unpacked*")
     whole = index.read_bytes()
     for at in range(len(whole)):
         for broken in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
@@ -109,3 +112,37 @@ def test_ranks_that_start_together_share_one_copy(tmp_path, cache):
         rank.stdin.write(b"\n")
     assert [int(rank.communicate(timeout=60)[0]) for rank in ranks] == [199_999] * 3
     assert len(list(cache.glob("*/unpack*"))) == 1
+
+
+def test_an_edit_in_the_middle_that_keeps_size_and_time_is_unpacked_again(tmp_path, cache):
+    values = list(range(10_000, 20_000))
+    path = write(tmp_path / "a", values, lambda data: zstandard.compress(data, -(2**17)))
+    status = path.stat()
+    assert fastio.open(path)[5000] == 15_000
+    path.write_bytes(path.read_bytes().replace(b"15000", b"99999"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size and fastio.open(path)[5000] == 99_999
+
+
+def test_a_touched_file_keeps_its_unpacked_copy(tmp_path, cache, monkeypatch):
+    path = write(tmp_path / "a", [1, 2], gzip.compress)
+    fastio.open(path)
+    os.utime(path, (1, 1))
+    monkeypatch.delattr(inflate, "stream")
+    assert list(fastio.open(path)) == [1, 2]
+
+
+def test_nodes_with_other_files_at_one_path_leave_each_others_entries(tmp_path, cache, monkeypatch):
+    kept = set()
+    for node in range(3):
+        monkeypatch.setattr(os, "uname", lambda node=node: SimpleNamespace(nodename=f"node-{node}"))
+        assert list(fastio.open(write(tmp_path / "a", [node], gzip.compress))) == [node]
+        assert kept < (kept := set(cache.glob("*/*")))
+
+
+def test_the_folder_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("FASTIO_CACHE_DIR", "~/scratch")
+    fastio.open(write(tmp_path / "a", [1]))
+    assert os.listdir(tmp_path / "home" / "scratch") and not (tmp_path / "~").exists()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Hidden, Name
+from fastio._base.records import merged
 from fastio._base.sequences import LazySequence
-from fastio._core import Catalog
+from fastio._core import Catalog, Request
 from fastio._formats.base import Format, Options, Probe, Shard
 from fastio._formats.fio import structs
 from fastio._formats.fio.chain import follow_chain, shard_name
@@ -25,7 +26,7 @@ class FioShard(Shard):
         super().__init__(contents.source, contents.count, contents.preamble.file_id)
         self.contents = contents
         self.segment = contents.frames
-        self.metadata = contents.metadata()
+        self.sample = self.fingerprint()
         self.gil_free = not contents.directory.compressed
         self.fields_known = not contents.directory.inline
         if not contents.slot.flags & (structs.CLOSED | structs.LIVE):
@@ -40,7 +41,22 @@ class FioShard(Shard):
             catalog = Catalog([(contents.frames, contents.count, verify, ())])
             return LazySequence(contents.count, functools.partial(catalog.read_hidden, name=name))
 
+        self._all_names: list[Name] | None = None
         self.keys, self.properties = column(Hidden.KEY), column(Hidden.PROPERTIES)
+
+    def all_field_names(self) -> list[Name] | None:
+        if self.fields_known:
+            return None
+        if self._all_names is None:  # Some frames carry their own schema.
+            layouts = dict.fromkeys(self.contents.directory.layouts)
+            catalog = Catalog([(self.contents.frames, self.count, False, ())])
+            for start in range(0, self.count, 4096):
+                numbers = np.arange(start, min(start + 4096, self.count))
+                request = Request(len(numbers))
+                request.add(catalog, numbers)
+                layouts.update(dict.fromkeys(request.layouts()))
+            self._all_names = list({n: None for layout in layouts for n in layout.field_numbers()})
+        return self._all_names
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         columns: list[Any] = self.contents.directory.columns or []
@@ -60,7 +76,7 @@ class Fio(Format):
         # An empty file has no content to go by, and must not pass for an empty dataset.
         if probe.is_folder or probe.size:
             return not probe.is_folder and looks_like_fio(probe.head)
-        return probe.source.path.endswith(".fio")
+        return probe.source.name.lower().endswith(".fio")
 
     def open(self, source: Source, options: Options) -> FioShard:
         return FioShard(Contents(source, options.io), options.verify)
@@ -96,10 +112,22 @@ class Fio(Format):
                 opened.get(contents.path) or FioShard(contents, options.verify)
                 for contents in follow_chain(folder, part, parts, found, options.io, excluded)
             ]
-            for shard in chain:  # An append can change the metadata only from the last shard on.
-                shard.metadata = {**shard.metadata, **chain[-1].metadata}
             ordered += chain
         return ordered
+
+    def metadata(self, shards: Sequence[FioShard]) -> dict[str, Any]:
+        """A saver gives each shard all of it, so equal blocks are decoded once."""
+        last = {_saver_of(shard): shard for shard in shards}
+        distinct: dict[Any, Contents] = {}
+        for shard in shards:  # An append can change the metadata only from the last shard on.
+            for contents in (last[_saver_of(shard)].contents, shard.contents):
+                distinct.setdefault(contents.metadata_checksum(), contents)
+        return merged(contents.metadata() for contents in distinct.values())
+
+
+def _saver_of(shard: FioShard) -> Hashable:
+    preamble = shard.contents.preamble
+    return (shard.source.parent.path, preamble.part) if preamble.parts else shard.path
 
 
 FORMAT = Fio()

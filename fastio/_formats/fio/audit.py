@@ -51,6 +51,7 @@ class Audit:
         if closed and (extra := contents.file_size - slot.end):
             yield corrupt(contents.path, f"{extra:,} bytes that are no part of it follow its end")
         try:
+            contents.metadata()
             for column in range(1 + len(contents.directory.columns or ())):
                 contents.column(column)
         except (FastioError, OSError) as error:

@@ -108,6 +108,7 @@ class Contents:
             self._scan_tail()
         self.file_size = self.file.size
         self.file.narrow(self.end)
+        self.file.watch(0, structs.PREAMBLE_BYTES)  # By this it is known, if it is opened again.
         self.frames = self._frames(np.concatenate(self.tail))
 
     def _newest_slot(self) -> Slot:
@@ -163,6 +164,17 @@ class Contents:
             self.end += BLOCK_BYTES + block.size
         if self.end > self.slot.end:
             directory.ranges = [None] * len(directory.layouts)
+
+    def metadata_checksum(self) -> tuple[int, int] | None:
+        """The size and CRC32C that its block claims."""
+        block = read_block(self.file, self.slot.metadata, self.preamble.file_id)
+        return (
+            (block.size, block.crc)
+            if block
+            else (-1, self.slot.metadata)
+            if self.slot.metadata
+            else None
+        )
 
     def metadata(self) -> dict[str, Any]:
         if not self.slot.metadata:

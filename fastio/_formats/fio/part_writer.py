@@ -20,6 +20,7 @@ from fastio._formats.fio.structs import NO_ID, Preamble
 from fastio._formats.fio.writer import FileWriter, Settings, settle
 from fastio._storage import disk
 from fastio._storage.local import source_of
+from fastio._storage.paths import absolute
 
 _FULL = structs.CLOSED | structs.CONTINUED
 
@@ -53,7 +54,7 @@ class PartWriter:
         shard_size: int | None,
         part: tuple[int, int] | None,
     ) -> None:
-        self.folder = os.path.abspath(folder)
+        self.folder = absolute(folder)
         self.settings = settings
         self.shard_size = shard_size or 2**62
         self.part, self.parts = part or (0, 1)
@@ -104,6 +105,7 @@ class PartWriter:
             self._before += contents.count
             if contents.slots[0] != contents.slots[1]:  # Later shards hang on its last commit.
                 with contextlib.closing(disk.LockedFile(contents.path, os.O_RDWR)) as file:
+                    file.admit_readers()
                     settle(file, contents)
         # Each shard has all of the metadata so far, and a reader goes by the last.
         metadata = {**chain[-1].metadata(), **self.settings.metadata}

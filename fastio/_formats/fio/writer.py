@@ -29,6 +29,7 @@ from fastio._formats.fio.structs import (
 )
 from fastio._storage import disk
 from fastio._storage.local import source_of
+from fastio._storage.paths import resolved
 
 COMMIT_BYTES = 64 << 20
 TEND_BYTES = 256 << 10
@@ -73,7 +74,7 @@ def settle(file: disk.LockedFile, contents: Contents) -> Slot:
 
 
 def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
-    path = os.path.realpath(path)
+    path = resolved(path)
     if os.path.isdir(path):
         cause = "Is a directory; a folder of shards needs shard_size= or part="
         raise (FileExistsError if mode == "x" else IsADirectoryError)(
@@ -81,7 +82,7 @@ def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
         )
     while True:
         try:
-            old = disk.open_existing(path, os.O_RDWR if mode == "a" else os.O_RDONLY)
+            old = disk.open_existing(path, to_write=mode == "a")
         except BlockingIOError:
             if not settings.live:
                 raise
@@ -160,6 +161,7 @@ class FileWriter:
     def reopen(cls, file: disk.LockedFile, settings: Settings, sharded: bool = False) -> FileWriter:
         """Changes nothing that a reader would see; `begin` does."""
         try:
+            file.admit_readers()
             contents = Contents(source_of(file.path))
             if contents.preamble.parts and not sharded:
                 raise ValueError(f"{file.path} is a shard; append to its folder, with shard_size=")

@@ -26,6 +26,8 @@ class GzjsonShard(Shard):
         self.file = file = data.open(io)
         index.check_against(file)
         super().__init__(source, len(index), (index_identity, *file.identity))
+        self.watch(file)
+        self.sample += f" {index.checksum():08x}"
         self._files = [index_source, data]
         self.keys = index.ids
         self.properties = index.properties

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastio._base.failures import corrupt, failure, placed
 from fastio._base.sequences import LazySequence
 from fastio._codecs import lines
-from fastio._core import File
+from fastio._core import File, crc32c
 from fastio._storage.source import Source
 from fastio.errors import CorruptDataError, FastioError
 
@@ -40,6 +40,9 @@ class Index:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def checksum(self) -> int:
+        return crc32c(self.ends, crc32c(self.starts))
 
     @property
     def ids(self) -> LazySequence[str]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from fastio._base.failures import refused
+from fastio._base.layouts import Name
 from fastio._core import File
-from fastio._formats.base import Format, Options, Probe, Shard
+from fastio._formats.base import RECORD, Format, Options, Probe, Shard
 from fastio._formats.hdf5 import contents, library
+from fastio._formats.hdf5.groups import GroupsShard
 from fastio._formats.hdf5.numbered import NumberedShard
 from fastio._formats.hdf5.rows import RowsShard
+from fastio._formats.hdf5.through_h5py import read_group
+from fastio._formats.samples import doubts_of
 from fastio._storage.source import Source
 from fastio.errors import FormatError
 
@@ -28,6 +33,8 @@ def _has_magic(stored: File) -> bool:
 
 
 class Hdf5(Format):
+    options = (RECORD,)
+    records = ("row", "file", "group")
     has_even_records = True
 
     def sniff(self, probe: Probe) -> bool:
@@ -45,22 +52,29 @@ class Hdf5(Format):
                     library.flush_writers(file)
                     stored = source.open(options.io)
                 library.require_same(file, source, stored.identity)
+                if options.extra.get("record") == "group":
+                    return GroupsShard(source, stored, file)
                 by_name = any(isinstance(name, str) for name in options.fields or ())
                 count = 0 if by_name else contents.numbered_count(file)
                 if count:
                     return NumberedShard(source, stored, file, count, options.verify)
                 return RowsShard(source, stored, file, options)
 
-    def compare(self, shards: Sequence[Shard]) -> None:
+    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
         filled = [shard for shard in shards if shard.count]
         for shard in filled[1:]:
             here, there = shard.field_names() or [], filled[0].field_names() or []
             if set(here) != set(there):
                 raise refused(
                     shard.path,
-                    f"has the fields {here} but {filled[0].path} has {there};"
+                    f"has the fields {here!s:.300} but {filled[0].path} has {there!s:.300};"
                     " choose some with fields=, or leave a shard out with exclude=",
                 )
+        return doubts_of(shards, options)
+
+    def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
+        with library.errors_of(source.path), library.open_file(source.local_path()) as file:
+            return read_group(file, fields)
 
 
 FORMAT = Hdf5()

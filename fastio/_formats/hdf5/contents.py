@@ -8,6 +8,7 @@ from typing import Any
 from fastio._base.layouts import Name, missing_field
 from fastio._base.limits import FIELDS
 from fastio._formats.columns import common_rows
+from fastio._formats.hdf5.conventions import other_convention
 from fastio._formats.hdf5.library import h5py
 from fastio.errors import FormatError
 
@@ -29,30 +30,45 @@ def numbered_count(file: Any) -> int:
     return count if numbered else 0
 
 
-def columns_of(file: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
-    """The datasets that `fields` names, or else all that have rows."""
-    if fields is None:
-        found = _all_datasets(file)
-        with_rows = {name: dataset for name, dataset in found.items() if dataset.shape}
-        return with_rows or found
+def with_rows(datasets: dict[str, Any]) -> dict[str, Any]:
+    """Those that make a record, where no fields are named."""
+    kept = {name: dataset for name, dataset in datasets.items() if dataset.shape} or datasets
+    if len({dataset.shape[0] for dataset in kept.values() if dataset.shape}) > 1:
+        return {name: data for name, data in kept.items() if not _is_bare_dimension(data)} or kept
+    return kept
+
+
+def _is_bare_dimension(dataset: Any) -> bool:
+    """netCDF makes an empty dataset for a dimension that has no variable of its own."""
+    name = dataset.attrs.get("NAME") if dataset.is_scale else None
+    return isinstance(name, bytes) and name.startswith(b"This is a netCDF dimension but not")
+
+
+def named_datasets(file: Any, fields: Sequence[Name]) -> dict[str, Any]:
     columns = {}
     for name in fields:
         # A dangling link counts as absent. Damage raises when the fields are listed.
         dataset = file.get(encoded(name)) if isinstance(name, str) and name else None
         if not isinstance(dataset, h5py().Dataset):
-            raise FormatError(str(missing_field(name, _all_datasets(file))))
+            found = all_datasets(file)
+            cause = (
+                missing_field(name, found) if len(found) <= 100 else f"there is no field {name!r}"
+            )
+            raise FormatError("; ".join(map(str, [cause, *other_convention(file, found)])))
         columns[str(name)] = dataset
     return columns
 
 
 def row_count(columns: dict[str, Any]) -> int:
-    count = common_rows({name: dataset.shape for name, dataset in columns.items()}, "dataset")
+    count = common_rows(
+        {name: dataset.shape for name, dataset in columns.items()}, "dataset", "'group' or 'file'"
+    )
     if count > _MAX_ROWS:
         raise FormatError(f"its datasets claim {count:,} rows, and fastio reads {_MAX_ROWS:,}")
     return count
 
 
-def _all_datasets(file: Any) -> dict[str, Any]:
+def all_datasets(file: Any) -> dict[str, Any]:
     """Each dataset once, by a path of hard links: the walk neither loops nor leaves the file."""
     h5o = h5py().h5o
     paths: list[bytes] = []
@@ -64,5 +80,8 @@ def _all_datasets(file: Any) -> dict[str, Any]:
         return len(paths) > limit or None
 
     if h5o.visit(file.id, note, info=True):
-        raise FormatError(FIELDS.refusal("the number of its datasets"))
+        raise FormatError(
+            FIELDS.refusal("the number of its datasets")
+            + "; record='group' reads a sample from each"
+        )
     return {path.decode("utf-8", "surrogateescape"): file[path] for path in paths}

@@ -17,7 +17,10 @@ from fastio._formats.columns import array_field
 from fastio._formats.hdf5 import library
 from fastio._formats.hdf5.chunks import read_whole
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
-from fastio._formats.hdf5.through_h5py import check_chunk_size, handle_for, read_with_h5py
+from fastio._formats.hdf5.through_h5py import (
+    handle_for,
+    read_dataset,
+)
 from fastio._storage.source import Source
 from fastio.errors import FormatError
 
@@ -27,7 +30,8 @@ class NumberedShard(Shard):
         super().__init__(source, count, stored.identity)
         self._stored = stored
         self._verify = verify
-        self._handle = handle_for(source, stored)
+        self.watch(stored)
+        self._handle = handle_for(source, self.sample)
         # Where each record is, pickled, so as to keep no object for it.
         self._places = bytearray()
         self._bounds = np.zeros(count + 1, np.int64)
@@ -60,14 +64,14 @@ class NumberedShard(Shard):
             span = Span(self._stored, where.offset, where.dtype, where.shape)
             return span if where.shape else span.read(number)[()]
         with library.errors_of(self.path, number):
-            dataset = where or self._handle.get()[0][str(number)]
-            if math.prod(dataset.shape or ()) * dataset.dtype.itemsize > UNPACKED_BYTES.get():
-                raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
             if where is None:
-                check_chunk_size(dataset)
-                value = read_with_h5py(dataset, ())
-                library.require_uncut(self._handle.get()[0], self.source, self._stored.size)
+                self._stored.check(number)
+                file = self._handle.get()[0]
+                value = read_dataset(file[str(number)])
+                library.require_uncut(file, self.source, self._stored.size)
                 return value
+            if math.prod(where.shape) * where.dtype.itemsize > UNPACKED_BYTES.get():
+                raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
         return read_whole(self._stored, number, where, self._verify)
 
 

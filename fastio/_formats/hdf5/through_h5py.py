@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.extras import imported
+from fastio._base.failures import replaced
+from fastio._base.layouts import Name
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File
-from fastio._formats.hdf5.contents import encoded
+from fastio._formats.hdf5.contents import all_datasets, encoded
 from fastio._formats.hdf5.library import (
     Handle,
     errors_of,
@@ -25,14 +30,16 @@ from fastio._storage.source import Source
 from fastio.errors import FormatError
 
 
-def handle_for(source: Source, stored: File) -> Handle:
+def handle_for(source: Source, sample: str) -> Handle:
     """Its value is the h5py file, and a dict for the datasets that are in use."""
-    return Handle(_reopen, source, stored.identity)
+    return Handle(_reopen, source, sample)
 
 
-def _reopen(source: Source, identity: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
-    file = open_file(source.local_path())
-    require_same(file, source, identity)
+def _reopen(source: Source, sample: str) -> tuple[Any, dict[str, Any]]:
+    file, stored = open_file(source.local_path()), source.open("pread")
+    require_same(file, source, stored.identity)
+    if stored.watch() != sample:
+        raise replaced(source.path)
     return file, {}
 
 
@@ -46,13 +53,33 @@ def read_with_h5py(dataset: Any, selection: Any) -> Any:
     try:
         return dataset[selection]
     except OSError:
-        for number, _, _, name in filters_of(dataset.id.get_create_plist()):
-            if not h5py().h5z.filter_avail(number):
-                raise FormatError(
-                    f"{dataset.name!r} needs the HDF5 filter {number} {name[:40]!r}, which h5py"
-                    " lacks; importing the package hdf5plugin adds the usual ones"
-                ) from None
-        raise
+        used = filters_of(dataset.id.get_create_plist())
+        if all(h5py().h5z.filter_avail(number) for number, *_ in used):
+            raise
+    # Importing it registers its filters, which the command and spawned workers can't do themselves.
+    with contextlib.suppress(ImportError):
+        imported("hdf5plugin")
+    for number, _, _, name in used:
+        if not h5py().h5z.filter_avail(number):
+            raise FormatError(
+                f"{dataset.name!r} needs the HDF5 filter {number} {name[:40]!r}, which h5py"
+                " lacks; pip install hdf5plugin adds the usual ones"
+            )
+    return dataset[selection]
+
+
+def read_dataset(dataset: Any) -> Any:
+    if math.prod(dataset.shape or ()) * dataset.dtype.itemsize > UNPACKED_BYTES.get():
+        raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
+    check_chunk_size(dataset)
+    return read_with_h5py(dataset, ())
+
+
+def read_group(group: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
+    """Every dataset below it, or those in `fields` if it has them all."""
+    datasets = all_datasets(group)
+    wanted: Any = fields if fields and datasets.keys() >= set(fields) else datasets
+    return {name: read_dataset(datasets[name]) for name in wanted}
 
 
 class LibraryColumn:
@@ -61,7 +88,7 @@ class LibraryColumn:
     ) -> None:
         check_chunk_size(dataset)
         self._source, self._path = source, source.path
-        self._size = stored.size
+        self._stored = stored
         self._handle = handle
         self._name = name
         self.row_nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
@@ -79,5 +106,5 @@ class LibraryColumn:
         for position in sorted(range(len(numbers)), key=numbers.__getitem__):
             with errors_of(self._path, numbers[position]):
                 rows[position] = read_with_h5py(dataset, numbers[position])
-        require_uncut(file, self._source, self._size)
+        require_uncut(file, self._source, self._stored.size)
         return rows

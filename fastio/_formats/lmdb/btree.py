@@ -8,7 +8,7 @@ write: LMDB 0.9's and LMDB 1.0's.
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,9 @@ class Entries(NamedTuple):
     key_sizes: Numbers
     offsets: Numbers
     sizes: Numbers
+
+    def take(self, rows: Any) -> Entries:
+        return Entries(*(column[rows] for column in self))
 
 
 def is_lmdb(head: bytes) -> bool:

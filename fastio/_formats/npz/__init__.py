@@ -2,131 +2,42 @@
 
 from __future__ import annotations
 
-import functools
-import math
+import contextlib
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fastio._base.failures import placed
+from fastio._base.failures import errors_in
 from fastio._base.layouts import Name
-from fastio._core import File
-from fastio._formats.base import Format, Options, Probe, Shard
-from fastio._formats.columns import Column, common_rows, contiguous_rows, segment_of
+from fastio._base.limits import UNPACKED_BYTES
+from fastio._codecs.arrays import from_bytes
+from fastio._core import File, Span
+from fastio._formats.base import RECORD, Format, Options, Probe, Shard
 from fastio._formats.npz import npy
 from fastio._formats.npz.archive import (
-    BUFFER,
     LOCAL_HEADER,
     StoredArray,
     arrays_of,
+    member_array,
     member_data,
+    members_of,
     sized,
     zip_errors,
 )
-from fastio._formats.npz.objects import load_objects, pickled_rows
-from fastio._formats.ranges import Rows
-from fastio._storage import cache
+from fastio._formats.npz.objects import load_objects
+from fastio._formats.npz.rows import NpzShard
+from fastio._formats.samples import doubts_of
 from fastio._storage.source import Source
-from fastio.errors import FastioError, FormatError
+from fastio.errors import FormatError
 
 _MEMBER_MAGIC = b"PK\x03\x04"
 _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
-ReadRows = Callable[[NDArray[np.int64]], list[Any]]
-
-
-class NpzShard(Shard):
-    def __init__(
-        self,
-        source: Source,
-        stored: File,
-        options: Options,
-        archive: zipfile.ZipFile | None,
-        form: str,
-        arrays: dict[Name, StoredArray],
-    ) -> None:
-        count = common_rows({name: array.header.shape for name, array in arrays.items()}, "array")
-        super().__init__(source, count, stored.identity)
-        self._form = form
-        self._shapes = {name: array.header.shape[1:] for name, array in arrays.items()}
-        raw = {name: array for name, array in arrays.items() if not array.header.dtype.hasobject}
-        file, offsets = _in_one_file(stored, options.io, archive, raw)
-        self._columns: dict[Name, ReadRows] = {}
-        located: dict[Name, Column] = {}
-        for name, array in arrays.items():
-            if name not in raw:
-                objects = load_objects(stored, archive, array, options.allow_pickle)
-                self._columns[name] = pickled_rows(objects, array.nbytes, form == BUFFER)
-            elif _is_scattered(array.header):
-                self._columns[name] = _fortran_rows(file, offsets[name], array.header)
-            else:
-                located[name] = Column(array.header.dtype, self._shapes[name], [offsets[name]])
-                self._columns[name] = functools.partial(contiguous_rows, file, located[name])
-        if located and len(located) == len(arrays):
-            self.segment = segment_of(file, form, self.count, located)
-
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        if self._form != "dict":
-            return self._columns[0](numbers)
-        names = list(self._columns)
-        if fields and all(name in self._columns for name in fields):
-            names = list(fields)
-        columns = [self._columns[name](numbers) for name in names]
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-    def field_names(self) -> list[Name] | None:
-        return list(self._columns) if self._form == "dict" else None
-
-    def lengths(self, name: Name) -> NDArray[np.int64] | None:
-        shape = None if self._form == BUFFER else self._shapes.get(name)
-        return np.full(self.count, shape[0], np.int64) if shape else None
-
-
-def _in_one_file(
-    stored: File, io: str, archive: zipfile.ZipFile | None, arrays: dict[Name, StoredArray]
-) -> tuple[File, dict[Name, int]]:
-    """A file that holds all of `arrays` unpacked, and where each starts in it."""
-    if archive is None or not any(array.compressed for array in arrays.values()):
-        return stored, {name: array.offset for name, array in arrays.items()}
-    offsets, end = {}, 0
-    for name in sorted(arrays, key=str):
-        offsets[name], end = end, end + arrays[name].nbytes
-
-    def unpack() -> Iterator[bytes]:
-        for name in offsets:
-            yield from member_data(archive, arrays[name])
-
-    plain = cache.unpacked(stored, io, unpack, repr(offsets))
-    return plain, {name: offsets[name] for name in arrays}
-
-
-def _is_scattered(header: npy.Header) -> bool:
-    return header.fortran and sum(size > 1 for size in header.shape) > 1 and header.data_nbytes > 0
-
-
-def _fortran_rows(stored: File, offset: int, header: npy.Header) -> ReadRows:
-    dtype, (count, *shape) = header.dtype, header.shape
-    size = math.prod(shape)
-    elements = Rows(stored, offset, dtype.itemsize, count * size)
-
-    def read(numbers: NDArray[np.int64]) -> list[Any]:
-        firsts = (np.arange(size) * count).reshape(shape[::-1]).T.ravel()  # of row 0, in C order
-        step = max(1, 2**16 // size)  # the core keeps some tens of bytes for each piece
-        rows: list[Any] = []
-        for start in range(0, len(numbers), step):
-            chosen = numbers[start : start + step]
-            data = elements.fetch((firsts[:, None] + chosen).ravel()).view(dtype)
-            rows += [row.reshape(shape).copy() for row in data.reshape(size, -1).T]
-        return rows
-
-    return read
-
-
 class Npz(Format):
+    options = (RECORD,)
+    records = ("row", "file")
+
     def sniff(self, probe: Probe) -> bool:
         head = probe.head
         if head.startswith(_MEMBER_MAGIC) and len(head) >= LOCAL_HEADER.size:
@@ -136,22 +47,69 @@ class Npz(Format):
 
     def open(self, source: Source, options: Options) -> Shard:
         stored = source.open(options.io)
-        try:
-            with source.stream() as file:
-                magic = file.read(len(npy.MAGIC))
-                file.seek(0)
-                if magic == npy.MAGIC:
-                    header = npy.read_header(file.read)
-                    array = sized(StoredArray(header, header.nbytes, stored.size - header.nbytes))
-                    return NpzShard(source, stored, options, None, "single", {0: array})
-                if not magic.startswith(b"PK"):
-                    raise FormatError("it is neither a .npy nor a .npz file")
-                with zip_errors(), zipfile.ZipFile(file) as archive:
-                    return NpzShard(
-                        source, stored, options, archive, *arrays_of(stored, archive, options)
+        is_chosen = options.extra.get("record") is not None
+        with _opened(source, stored) as found:
+            if isinstance(found, StoredArray):
+                shard = NpzShard(source, stored, options, None, "single", {0: found})
+                if not is_chosen and (extra := stored.size - found.offset - found.nbytes):
+                    shard.doubts.append(
+                        f"{source.path}: {extra:,} bytes follow its array, and are not read, as"
+                        " when np.save is called twice on one file; record='row' accepts that"
                     )
-        except FastioError as error:
-            raise placed(error, source.path) from error
+                return shard
+            form, arrays = arrays_of(stored, found, options.fields)
+            with_rows = {name: array for name, array in arrays.items() if array.header.shape}
+            kept = with_rows if options.fields is None and with_rows else arrays
+            shard = NpzShard(source, stored, options, found, form, kept)
+            for name, array in arrays.items():
+                if name not in kept and array.header.dtype.kind in "biuf" and not is_chosen:
+                    shard.single_values[str(name)] = _whole(stored, found, array, options).item()
+            return shard
+
+    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
+        return doubts_of(shards, options)
+
+    def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
+        stored = source.open("pread" if options.io == "auto" else options.io)
+        with _opened(source, stored) as found:
+            if isinstance(found, StoredArray):
+                return _whole(stored, None, found, options)
+            arrays = members_of(found)
+            wanted = fields if fields and arrays.keys() >= set(fields) else arrays
+            return {
+                name: _whole(stored, found, member_array(stored, found, arrays[name]), options)
+                for name in wanted
+            }
+
+
+@contextlib.contextmanager
+def _opened(source: Source, stored: File) -> Iterator[StoredArray | zipfile.ZipFile]:
+    """The one array of a .npy file, or the archive of a .npz."""
+    with errors_in(source.path), source.stream() as file:
+        magic = file.read(len(npy.MAGIC))
+        file.seek(0)
+        if magic == npy.MAGIC:
+            header = npy.read_header(file.read)
+            yield sized(StoredArray(header, header.nbytes, stored.size - header.nbytes))
+        elif magic.startswith(b"PK"):
+            with zip_errors(), zipfile.ZipFile(file) as archive:
+                yield archive
+        else:
+            raise FormatError("it is neither a .npy nor a .npz file")
+
+
+def _whole(
+    stored: File, archive: zipfile.ZipFile | None, array: StoredArray, options: Options
+) -> Any:
+    header = array.header
+    if header.dtype.hasobject:
+        return load_objects(stored, archive, array, options.allow_pickle)
+    if archive is None and not header.fortran:
+        return Span(stored, array.offset, header.dtype, header.shape)
+    if array.compressed and array.nbytes > UNPACKED_BYTES.get():
+        raise FormatError(UNPACKED_BYTES.refusal("an array"))
+    pieces = member_data(archive, array) if archive else [stored.read(array.offset, array.nbytes)]
+    return from_bytes(bytearray().join(pieces), header.dtype, header.shape, header.fortran)
 
 
 FORMAT = Npz()

@@ -6,13 +6,12 @@ import contextlib
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 from fastio._base.layouts import Name, missing_field
 from fastio._base.limits import FIELDS
 from fastio._core import File
-from fastio._formats.base import Options
 from fastio._formats.npz import npy
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
@@ -41,29 +40,32 @@ def zip_errors() -> Iterator[None]:
         raise CorruptDataError(f"the zip archive is cut short or damaged: {error}") from error
 
 
-def arrays_of(
-    stored: File, archive: zipfile.ZipFile, options: Options
-) -> tuple[str, dict[Name, StoredArray]]:
-    """The form of a record, and the arrays that make it up."""
-    members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-    if archive.infolist() and not members:
+def members_of(archive: zipfile.ZipFile) -> dict[Name, zipfile.ZipInfo]:
+    listed = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if archive.infolist() and not listed:
         raise FormatError("the zip archive holds no .npy array")
+    return {member.filename[:-4]: member for member in listed}
+
+
+def arrays_of(
+    stored: File, archive: zipfile.ZipFile, fields: Sequence[Name] | None
+) -> tuple[str, dict[Name, StoredArray]]:
+    """The form of a record, and the arrays that may make it up."""
+    members = members_of(archive)
     if list(members) == [BUFFER]:
-        array = _member(stored, archive, members[BUFFER])
+        array = member_array(stored, archive, members[BUFFER])
         if array.header.dtype.kind == "O":
             return BUFFER, {0: array}
-    names: Any = members if options.fields is None else options.fields
+    names: Any = members if fields is None else fields
     if len(names) > FIELDS.get():
         raise FormatError(FIELDS.refusal(f"a record of {len(names):,} arrays"))
     for name in names:
         if name not in members:
             raise ValueError(f"{stored.name}: {missing_field(name, members)}")
-    arrays = {name: _member(stored, archive, members[name]) for name in names}
-    with_rows = {name: array for name, array in arrays.items() if array.header.shape}
-    return "dict", with_rows if options.fields is None and with_rows else arrays
+    return "dict", {name: member_array(stored, archive, members[name]) for name in names}
 
 
-def _member(stored: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> StoredArray:
+def member_array(stored: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> StoredArray:
     name = member.filename
     if member.flag_bits & 1 or member.compress_type not in (
         zipfile.ZIP_STORED,

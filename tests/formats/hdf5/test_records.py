@@ -349,3 +349,11 @@ for path in glob.glob(sys.argv[1] + "/changed-*"):
 print(refusals)
 """
     assert int(run(code, tmp_path)) > 100
+
+
+def test_a_plugins_filter_is_found_without_the_user_importing_it(program):
+    program(
+        "import h5py, hdf5plugin; "
+        "h5py.File('a.h5', 'w').create_dataset('x', data=[7] * 999, **hdf5plugin.Zstd())"
+    )
+    assert program("import fastio; print(fastio.open('a.h5')[5]['x'])") == "7\n"

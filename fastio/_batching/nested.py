@@ -1,0 +1,86 @@
+"""Fields that hold nested lists or None, where a rule or their neighbours call for numbers.
+
+Their type does not say whether they are arrays, so each value is looked at in Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.layouts import Name
+from fastio._base.limits import MAX_RANK
+
+Where = Callable[[int], str]
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:
+    """The values with an array for each list, in one dtype, as flat lists would get."""
+    arrays = {}
+    for row, value in enumerate(values):
+        if not isinstance(value, np.ndarray | np.number | np.bool_) or value.dtype.hasobject:
+            array = _as_array(value)
+            if array is None:
+                raise ValueError(
+                    f"{where(row)}: field {name!r} holds {describe(value)}, which no rule fits"
+                )
+            arrays[row] = array
+    filled = [array for array in arrays.values() if array.size]
+    filled = filled or [value for value in values if isinstance(value, np.ndarray)]
+    dtype = np.result_type(*{array.dtype for array in filled} or [np.int64])
+    deepest = max([*filled, *arrays.values()], key=lambda array: array.ndim)
+    values = list(values)
+    for row, array in arrays.items():
+        if not array.size:  # `[]` shows neither its dtype nor its inner axes.
+            array = np.empty(array.shape + deepest.shape[array.ndim :], dtype)
+        values[row] = array.astype(dtype, copy=False)
+    return values
+
+
+def refuse_mix(name: Name, values: list[Any], where: Where) -> list[Any]:
+    """For a field with no rule of its own, which some records have numbers in."""
+    is_flat = [isinstance(v, np.ndarray) or getattr(_as_array(v), "ndim", 2) < 2 for v in values]
+    row = is_flat.index(False) if False in is_flat else 0
+    other = next((k for k, flat in enumerate(is_flat) if flat and np.size(values[k])), 0)
+    raise ValueError(
+        f"{where(row)}: field {name!r} has {describe(values[row])} where {where(other)} has numbers"
+    )
+
+
+def _as_array(value: Any) -> NDArray[Any] | None:
+    """None unless it is a regular nest of numbers that one dtype holds exactly."""
+    try:
+        array = np.array(value)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    if array.dtype.kind not in "biufc" or array.ndim > MAX_RANK:
+        return None
+    if array.dtype == np.float64 and (large := np.abs(array) >= 2**53).any():
+        given = np.array(value, object)[large].tolist()
+        return array if given == array[large].tolist() else None
+    return array
+
+
+def describe(value: Any) -> str:
+    """What a value is that makes no array, in the words of one who wrote it."""
+    level, depth = [value], 0
+    while level and depth <= MAX_RANK and len(level) < 2**20:
+        for item in level:
+            if not isinstance(item, (list, tuple, np.ndarray, *_NUMBERS)):
+                kinds = {type(None): "None (a null)", str: "text", bytes: "bytes"}
+                what = kinds.get(type(item), f"a {type(item).__name__}")
+                return f"a list with {what} in it" if depth else what
+            if isinstance(item, int) and not -(2**63) <= item < 2**64:
+                return "an integer too large for 64 bits"
+        lists = [item for item in level if isinstance(item, list | tuple) or np.ndim(item)]
+        if lists and (len(lists) < len(level) or len(set(map(len, lists))) > 1):
+            return "nested lists of unequal length"
+        level, depth = [inner for item in lists for inner in item], depth + 1
+    if _as_array(value) is not None or level:
+        return "nested lists"
+    return "a large integer beside floats or negative numbers, and no dtype holds both exactly"

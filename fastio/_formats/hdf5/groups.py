@@ -1,0 +1,49 @@
+"""record="group": each child of the root is a record."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.layouts import Name
+from fastio._base.names import natural_key
+from fastio._base.sequences import LazySequence
+from fastio._core import File
+from fastio._formats.base import Shard
+from fastio._formats.hdf5 import library
+from fastio._formats.hdf5.contents import encoded
+from fastio._formats.hdf5.through_h5py import handle_for, read_dataset, read_group
+from fastio._formats.listing import Listing
+from fastio._storage.source import Source
+from fastio.errors import FormatError
+
+
+class GroupsShard(Shard):
+    def __init__(self, source: Source, stored: File, file: Any) -> None:
+        names: list[bytes] = []
+        file.id.links.iterate(names.append)
+        ordered = sorted(
+            (name.decode("utf-8", "surrogateescape") for name in names), key=natural_key
+        )
+        self._names = Listing(source, ((name, 0, 0) for name in ordered))
+        super().__init__(source, len(ordered), stored.identity)
+        self.watch(stored)
+        self.keys = LazySequence(self.count, self._names.names)
+        self._stored = stored
+        self._handle = handle_for(source, self.sample)
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        records, kinds = [], library.h5py()
+        for name, number in zip(self._names.names(numbers), numbers.tolist(), strict=True):
+            self._stored.check(number)
+            with library.errors_of(self.path, number):
+                file = self._handle.get()[0]
+                child = file[encoded(name)]
+                if not isinstance(child, kinds.Dataset | kinds.Group):
+                    raise FormatError(f"{name!r} is neither a group nor a dataset")
+                is_group = isinstance(child, kinds.Group)
+                records.append(read_group(child, fields) if is_group else read_dataset(child))
+                library.require_uncut(file, self.source, self._stored.size)
+        return records

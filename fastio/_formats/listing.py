@@ -1,0 +1,49 @@
+"""Many files, with no Python object for each."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._storage.source import Source
+
+
+class Listing:
+    """Files as (name, label, size on disk), in arrays. Names are relative to `root`."""
+
+    def __init__(self, root: Source, files: Iterable[tuple[str, int, int]]) -> None:
+        self.root = root
+        names = bytearray()
+        numbers: list[int] = []
+        for name, label, size in files:
+            names += os.fsencode(name)
+            numbers += (len(names), label, size)
+        ends, self.labels, self.sizes = np.array(numbers, np.int64).reshape(-1, 3).T.copy()
+        self._names = bytes(names)
+        self._bounds = np.append(0, ends)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def names(self, numbers: NDArray[np.int64]) -> list[str]:
+        starts, ends = self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist()
+        return [os.fsdecode(self._names[a:b]) for a, b in zip(starts, ends, strict=True)]
+
+    def checksum(self) -> int:
+        checksum = zlib.crc32(self._names)
+        for column in (self._bounds, self.labels, self.sizes):
+            checksum = zlib.crc32(column.data, checksum)
+        return checksum
+
+    def sample(self) -> str:
+        """Its names and sizes, and the start of a few of the files."""
+        checksum = self.checksum()
+        for name in self.names(np.arange(0, len(self), len(self) // 4 + 1)):
+            with contextlib.suppress(OSError), self.root.child(name).stream() as stream:
+                checksum = zlib.crc32(stream.read(4096), checksum)
+        return f"{len(self)}:{checksum:08x}"

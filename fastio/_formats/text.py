@@ -1,0 +1,85 @@
+"""What the formats of JSON text share: decompressing, and reading records by their byte ranges."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.failures import errors_in, failure
+from fastio._base.layouts import Name
+from fastio._codecs import json_values, lines
+from fastio._codecs.compressions import compression_of, contents, peek, without_suffix
+from fastio._core import File
+from fastio._formats.base import HEAD_BYTES, Probe, Shard
+from fastio._formats.ranges import ByteRanges
+from fastio._storage import cache
+from fastio._storage.source import Source
+from fastio.errors import FastioError
+
+LINES_SUFFIXES = (".jsonl", ".ndjson")
+SEVERAL_LINES = (
+    "its JSON values run over several lines each; jq -c . puts each on a line of its own, and"
+    " format='json' reads a file that is one array"
+)
+
+starts_array_of_objects = re.compile(rb"\s*\[\s*\{").match
+
+
+def head_of(probe: Probe, nbytes: int = HEAD_BYTES) -> tuple[bytes, bool]:
+    """The text's start in UTF-8, with no byte-order mark, and whether that is all of it."""
+    head, compression = probe.head, compression_of(probe.head)
+    if compression is not None or nbytes > len(head) < probe.size:
+        head = peek(probe.source.open("pread"), compression, nbytes)
+    whole = len(head) < nbytes or (compression is None and len(head) == probe.size)
+    if lines.is_utf16(head):
+        head = head.decode("utf-16", "ignore").encode()
+    return head.removeprefix(codecs.BOM_UTF8), whole
+
+
+def suffix_of(source: Source) -> str:
+    """In lower case, and before any of a compression."""
+    return "." + without_suffix(source.name).rpartition(".")[2].lower()
+
+
+def as_utf8(stored: File, io: str) -> File:
+    compression = compression_of(stored.read(0, min(stored.size, 16)))
+    wide = lines.is_utf16(peek(stored, compression, 2))
+
+    def unpack() -> Iterable[bytes]:
+        pieces = contents(stored, compression)
+        return lines.from_utf16(pieces) if wide else pieces
+
+    return cache.unpacked(stored, io, unpack, "text") if compression or wide else stored
+
+
+class TextShard(Shard):
+    """`scan` gives the offset and size of each record's text."""
+
+    def __init__(
+        self, source: Source, io: str, kind: str, scan: Callable[[File], cache.Arrays]
+    ) -> None:
+        stored = source.open(io)
+        self.text = text = as_utf8(stored, io)
+        with errors_in(source.path):
+            self._starts, sizes = cache.index(stored, kind, lambda: scan(text))
+        super().__init__(source, len(sizes), stored.identity)
+        self.watch(stored)
+        self._ranges = ByteRanges(text, self._starts, sizes)
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        stored = self._ranges.read(numbers)
+        records: list[Any] = []
+        try:
+            for value in stored:
+                records.append(json_values.loads(value))
+        except FastioError as error:
+            number = int(numbers[len(records)])
+            line = lines.number_at(self.text.read, int(self._starts[number]))
+            message = f"{self.path}, line {line} (record {number}): {error.cause}"
+            raise failure(type(error), self.path, error.cause, number, message) from error
+        return records
