@@ -24,7 +24,7 @@ _MAGICS = {
     "xz": re.compile(rb"\xfd7zXZ\0"),
 }
 _PIECE_NBYTES = 2**20
-_INPUT_NBYTES = 2**11  # for one call, since only that bounds what zstd and zlib give
+_INPUT_NBYTES = 2**11  # for one call, since only that bounds what zstd gives
 _MAX_WINDOW_NBYTES = 2**31  # zstd --long=31
 
 
@@ -76,8 +76,8 @@ def _library(compression: str) -> tuple[Callable[[], Any], type[Exception]]:
         return lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, _MAX_WINDOW_NBYTES), lzma.LZMAError
     if compression == "bzip2":
         return imported("bz2").BZ2Decompressor, OSError
-    isal = imported("isal.isal_zlib")
-    return isal.decompressobj, isal.error
+    isal = imported("isal.igzip_lib")
+    return lambda: isal.IgzipDecompressor(isal.DECOMP_ZLIB), isal.IsalError
 
 
 def _members(stored: Any, compression: str) -> Iterator[bytes]:
@@ -91,9 +91,11 @@ def _members(stored: Any, compression: str) -> Iterator[bytes]:
                 continue
             member = new()
         try:
-            yield member.decompress(data, *limit)
-            while limit and not (member.eof or member.needs_input):
-                yield member.decompress(b"", *limit)
+            piece = member.decompress(data, *limit)
+            yield piece
+            # isal may still hold output when it says that it needs input.
+            while limit and piece and not member.eof:
+                yield (piece := member.decompress(b"", *limit))
         except damage as error:
             raise CorruptDataError(f"the {compression} stream is damaged ({error})") from error
         data = member.unused_data
