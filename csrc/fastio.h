@@ -33,7 +33,7 @@ typedef enum {
     /* The call did all that it was asked to. */
     FIO_OK,
 
-    /* These four are no failures. The request waits for the caller, who then repeats the call. */
+    /* These five are no failures. The request waits for the caller, who then repeats the call. */
 
     /* Some frames carry their own schema: call fio_request_resolve for each row with no layout. */
     FIO_NEEDS_LAYOUT,
@@ -44,6 +44,8 @@ typedef enum {
     FIO_NEEDS_DECOMPRESS,
     /* Call fio_request_place with request.total_nbytes of memory. */
     FIO_NEEDS_MEMORY,
+    /* The `runs` of some join have stopped short: run them to their end, or to their failure. */
+    FIO_NEEDS_RUNS,
 
     /* A system call failed. Its code is in errno, or for a request in problem.error. */
     FIO_OS_ERROR,
@@ -67,6 +69,8 @@ typedef enum {
 
     /* Row problem.row differs from row 0 on an axis that the output does not pad or join. */
     FIO_SHAPES_DIFFER,
+    /* Field problem.field of row problem.row does not have the length that its slice says. */
+    FIO_LENGTH_DIFFERS,
     /* Row problem.row is longer than the widest of output.widths. */
     FIO_TOO_LONG,
     /* Row problem.row holds a value that the target type can't hold. */
@@ -121,6 +125,7 @@ typedef struct {
     /* private */
     char *path;
     uint64_t opened_size, device, inode, canary_offset;
+    uint64_t serial;
     int cached_at; /* its place in the descriptor cache, or -1 */
     uint8_t canary;
     bool growing, watched;
@@ -258,6 +263,9 @@ typedef struct {
     uint8_t *destination; /* set by the caller for fio_request_fetch, which clears it */
     uint32_t crc;         /* the CRC32C of the stored bytes */
     uint32_t flags;       /* FIO_SPAN_... */
+    /* A slice is checked with the bytes around it. `crc` is then taken from `seed` on, and the data
+     * starts `lead_nbytes` in. Both are 0 for a whole field. */
+    uint32_t seed, lead_nbytes;
 } fio_span;
 
 /* ---- The .fio format, as docs/format.md specifies it ---------------------------------------- */
@@ -414,6 +422,39 @@ typedef struct {
     uint32_t variant;                 /* which of request.variants its projection is */
 } fio_row;
 
+/* Elements `start` to `stop`, on the first axis, of a record whose fields have `length` of them. */
+typedef struct {
+    int64_t start, stop, length;
+} fio_slice;
+
+/* What a field of a joined row holds. All but the first are int64, from an output of int64. */
+typedef enum {
+    FIO_JOIN_VALUES,    /* the runs end to end, then padding */
+    FIO_JOIN_POSITIONS, /* 0, 1, 2, ... from the start of each run, and of the padding */
+    FIO_JOIN_LABELS,    /* the values, with -100 at each run's start and in the padding */
+    FIO_JOIN_TARGETS,   /* each value's next in its run, else -100 */
+    FIO_JOIN_NEXT,      /* each value's next in any of the row's runs, else -100 */
+} fio_role;
+
+typedef struct {
+    fio_role role;
+    uint32_t output;     /* of the runs' recipe, which joins them with FIO_PACK */
+    const uint8_t *fill; /* the item that pads FIO_JOIN_VALUES */
+} fio_joined_field;
+
+/* Rows of a request that are made of slices of records. Each slice is a run. */
+typedef struct fio_join {
+    const struct fio_join *next;      /* or NULL */
+    struct fio_request *runs;         /* a row and a slice for each run, in order */
+    const int64_t *rows;              /* the rows that are made; NULL for all of the request's */
+    const int64_t *firsts;            /* each one's first run, and then the number of runs */
+    size_t n_rows;                    /* each has at least one run */
+    int64_t length;                   /* of a row; its runs may hold fewer elements, or one more */
+    const fio_layout *layout;         /* of a row */
+    const fio_projection *projection; /* likewise */
+    const fio_joined_field *fields;   /* one per field of the layout */
+} fio_join;
+
 typedef struct {
     uint8_t *data; /* NULL until the batch is placed, and for an array that is not wanted */
     uint64_t nbytes;
@@ -441,6 +482,8 @@ typedef struct fio_request {
     const fio_recipe *recipe; /* the core sets it, if a known one fits */
     uint64_t limit_nbytes;    /* for all the batch's arrays together */
     bool own_memory;          /* ask with FIO_NEEDS_MEMORY instead of using fio_buffer_acquire */
+    const fio_slice *slices;  /* NULL, or one per row: fio_request_run takes only that of it */
+    const fio_join *joins;    /* NULL, or a list; it is cleared once their rows are filled in */
     /* Read by the caller. */
     fio_row *rows;
     size_t n_rows;
@@ -478,7 +521,7 @@ void fio_request_add(fio_request *request, const fio_catalog *catalog, const int
 
 /* The functions below describe a failure in request.problem, and then keep returning it. */
 
-/* Finds every row's layout and spans. May return FIO_NEEDS_LAYOUT. */
+/* Finds every row's layout and spans. May return FIO_NEEDS_RUNS or FIO_NEEDS_LAYOUT. */
 fio_status fio_request_locate(fio_request *request);
 
 /* Finishes locating a row, given what the text of its `header` describes. */

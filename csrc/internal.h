@@ -153,6 +153,14 @@ void fio_hints_flush(fio_hints *hints);
 
 void fio_buffers_init(void);
 
+/* ---- batch/checkpoints.c */
+
+void fio_checkpoints_init(void);
+/* Makes a checked span cover only the blocks that hold its bytes from `start` to `stop`. The first
+ * call for a field checks all of it. It runs inside a guard. */
+fio_status fio_narrow_to_blocks(fio_request *request, fio_span *span, uint64_t start,
+                                uint64_t stop);
+
 /* ---- The stages of a request. They run inside a guard. */
 
 /* Says where a failure would be. The barrier keeps the store ahead of a read that faults. */
@@ -213,6 +221,8 @@ fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
 fio_status fio_locate_frames(fio_request *request);
 fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
 fio_status fio_match_recipe(fio_request *request);
+fio_status fio_slice_rows(fio_request *request);
+fio_status fio_join_rows(fio_request *request); /* which touches no mapping */
 fio_status fio_plan(fio_request *request);
 fio_status fio_gather(fio_request *request);
 fio_status fio_fetch(fio_request *request);

@@ -8,8 +8,8 @@ import typing as _typing
 
 from fastio import _old_names  # noqa: F401
 from fastio._reading.opening import open
-from fastio.collate import Pack, Pad, pad
-from fastio.dataset import Dataset, concat
+from fastio.collate import Offsets, Pack, Pad, pad
+from fastio.dataset import Dataset, concat, merge
 from fastio.errors import (
     CorruptDataError,
     FastioError,
@@ -19,7 +19,7 @@ from fastio.errors import (
 )
 from fastio.loader import Loader
 from fastio.record_file import RecordFile
-from fastio.samplers import BucketSampler, ChunkSampler
+from fastio.samplers import BucketSampler, ChunkSampler, MixSampler, WeightedSampler
 from fastio.saver import Saver
 
 __version__ = "0.1.0"
@@ -34,11 +34,15 @@ __all__ = [
     "IncompleteFileWarning",
     "LayoutWarning",
     "Loader",
+    "MixSampler",
+    "Offsets",
     "Pack",
     "Pad",
     "RecordFile",
     "Saver",
+    "WeightedSampler",
     "concat",
+    "merge",
     "open",
     "pad",
 ]

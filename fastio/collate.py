@@ -106,7 +106,27 @@ class Pack:
         _settle(self, ("lengths", "offsets", "positions"))
 
 
-Rule = Pad | Pack
+@dataclass(frozen=True)
+class Offsets:
+    """Where each run starts in the flattened batch, and then the total, as int32: `cu_seqlens`.
+
+    `source` is a field of positions, and stays in the batch. A run starts at each 0 in it, and at
+    each row's start. `longest` names a Python int: the length of the longest run.
+    """
+
+    source: str | int
+    longest: str | int | None = None
+    _key: tuple[Any, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str | int) or not isinstance(self.longest, str | int | None):
+            raise ValueError(
+                f"source and longest must be names, not {self.source!r} and {self.longest!r}"
+            )
+        object.__setattr__(self, "_key", ("Offsets", self.source, self.longest))
+
+
+Rule = Pad | Pack | Offsets
 Rules = Rule | Mapping[Any, Rule] | None
 
 
@@ -134,7 +154,7 @@ def collation(rules: Rules | Collation) -> Collation:
     if isinstance(rules, Collation):
         return rules
     try:
-        if isinstance(rules, Pad | Pack):
+        if isinstance(rules, Rule):
             key: Any = rules._key
         else:
             key = tuple([(name, rule._key) for name, rule in rules.items()])
@@ -149,11 +169,11 @@ def collation(rules: Rules | Collation) -> Collation:
         ) from None
     found = _collations.get(key)
     if found is None:
-        if isinstance(rules, Pad | Pack) and rules.source is not None:
+        if isinstance(rules, Rule) and rules.source is not None:
             raise ValueError("a rule with source= needs a name: give it in a dict of rules")
         if len(_collations) >= 256:
             _collations.clear()
-        found = Collation(rules if isinstance(rules, Pad | Pack) else dict(rules))
+        found = Collation(rules if isinstance(rules, Rule) else dict(rules))
         _collations[key] = found
     return found
 

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.checks import field_names
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
 from fastio._core import as_indices
+from fastio._reading.choosing import column_of, filtered, splits_of
 from fastio._reading.concat import Concat
 from fastio._reading.items import Items
 from fastio._reading.mapped import Mapped
+from fastio._reading.merged import ArrayRows, Merged
 from fastio._reading.numbering import Indices
+from fastio._reading.packed import Packed
 from fastio._reading.reader import Reader
 from fastio._reading.shard_set import CLOSED
+from fastio._reading.sliced import Extras
 from fastio._reading.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
 from fastio._reading.subset import Subset
 from fastio._reading.unread import Records
+from fastio._reading.windows import Windows
 from fastio.collate import Rules, collation
 
 Self = TypeVar("Self", bound="Dataset")
@@ -191,6 +196,66 @@ class Dataset:
             raise TypeError(f"map needs a function, not {function!r}")
         return over(Mapped(reader_of(self), function))
 
+    def column(self, field: str | int) -> Any:
+        """The field in every record: one array if they are numbers of one shape, else a list."""
+        (name,) = field_names([field])
+        return column_of(reader_of(self), name)
+
+    def filter(self, keep: Any) -> Dataset:
+        """A view of the records that a boolean mask keeps, or a function that is run now."""
+        if callable(keep):
+            keep = np.fromiter((bool(keep(record)) for record in Dataset.__iter__(self)), bool)
+        return over(filtered(reader_of(self), keep))
+
+    def split(self, shares: Iterable[float], seed: int = 0) -> list[Dataset]:
+        """Disjoint views that cover this one, chosen at random, each in stored order."""
+        return [over(subset) for subset in splits_of(reader_of(self), shares, seed)]
+
+    def locate(self, index: int) -> list[tuple[str, int, int | None, int | None]]:
+        """The stored records that a record comes from, as (path, record, start, stop)."""
+        reader = reader_of(self)
+        return reader.locate(int(as_indices([index], reader.count)[0]))
+
+    def windows(
+        self,
+        length: int,
+        field: str | int | Iterable[str | int] | None = None,
+        *,
+        stride: int | None = None,
+        across: bool = True,
+        tail: str = "drop",
+        value: Any = 0,
+        positions: str | None = None,
+        labels: str | None = None,
+        targets: str | None = None,
+    ) -> Dataset:
+        """A view of the records end to end, as rows of `length` that start every `stride`.
+
+        Without `across`, no row leaves its record. `tail="pad"` keeps what is left over, padded
+        with `value`. `positions`, `labels` and `targets` name int64 fields to add.
+        """
+        extras = Extras(positions, labels, targets)
+        return over(Windows(reader_of(self), length, field, stride, across, tail, value, extras))
+
+    def packed(
+        self,
+        length: int,
+        field: str | int | Iterable[str | int] | None = None,
+        *,
+        too_long: str = "error",
+        value: Any = 0,
+        positions: str | None = None,
+        labels: str | None = None,
+        targets: str | None = None,
+    ) -> Dataset:
+        """A view of whole records packed into rows of `length`, and padded with `value`.
+
+        A record that is `too_long` is an "error", or else is met with "truncate", "split" or
+        "drop". `positions`, `labels` and `targets` name int64 fields to add.
+        """
+        extras = Extras(positions, labels, targets)
+        return over(Packed(reader_of(self), length, field, too_long, value, extras))
+
     def close(self) -> None:
         """Release the files. Views of this dataset end with it; closing a view ends only that."""
         reader, self._open_reader, self._key_table = self._open_reader, None, None
@@ -240,16 +305,32 @@ def reader_of(source: Any) -> Reader:
     return Items(source, None)
 
 
-def field_names(fields: Any) -> tuple[Name, ...]:
-    listed = [fields] if isinstance(fields, str | int | np.integer) else list(fields)
-    names = tuple(
-        name if isinstance(name, str | bytes) else operator.index(name) for name in listed
-    )
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"fields must name at least one field, each once, not {fields!r}")
-    return names  # type: ignore[return-value]
-
-
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """A view of the datasets end to end."""
     return over(Concat([reader_of(dataset) for dataset in datasets]))
+
+
+def merge(parts: Mapping[Any, Any] | Iterable[Any]) -> Dataset:
+    """A view of datasets or arrays side by side, whose records are dicts.
+
+    In a dict, each one's whole record becomes the field of that name. In a list, a dataset gives
+    its own fields, and a dict is as above.
+    """
+    if isinstance(parts, Dataset):
+        raise TypeError("merge takes a dict or a list of datasets, not one dataset")
+    members: list[tuple[Name | None, Reader]] = []
+    for entry in [parts] if isinstance(parts, Mapping) else parts:
+        for name, data in entry.items() if isinstance(entry, Mapping) else [(None, entry)]:
+            members.append((name, _member_of(data)))
+    if not members:
+        raise ValueError("merge needs at least one dataset or array")
+    reader = Merged(members)
+    reader.check_names()
+    return over(reader)
+
+
+def _member_of(data: Any) -> Reader:
+    if not (hasattr(data, "__array__") and hasattr(data, "shape")):
+        return reader_of(data)
+    array = np.asarray(data)
+    return ArrayRows(array) if array.ndim and array.dtype.kind in "biufc" else reader_of(array)

@@ -5,20 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastio._base.checks import whole
 from fastio._base.extras import require
 from fastio._base.failures import warn
+from fastio._core import as_indices
 from fastio._loading import same_data
 from fastio._loading.epochs import Cursor
 from fastio._loading.orders import choose_order
 from fastio._loading.prefetch import prefetch as read_ahead
 from fastio._loading.ranks import Ranks, find_rank
+from fastio._loading.row_notes import RowNotes
 from fastio.collate import collation
-from fastio.dataset import reader_of
+from fastio.dataset import Dataset, reader_of
 
 __all__ = ["Loader"]
 
 Step = Callable[[Any], Any]
+
+
+class _Replaceable:
+    """A property that a subclass may assign to, as one written before it was added might."""
+
+    def __init__(self, getter: Callable[[Any], int]) -> None:
+        self._getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, loader: Any, owner: Any = None) -> Any:
+        return property(self._getter) if loader is None else self._getter(loader)
 
 
 class Loader:
@@ -29,8 +44,12 @@ class Loader:
     batches ahead, apply `transform` to each and copy it to `device`, which implies
     `output="torch"`. `rank` and `world_size` default to those of `torch.distributed`. With `even`,
     a rank that would have nothing in the last step repeats a record, so that none hangs in a
-    collective; evaluation wants `even=False`.
+    collective; evaluation wants `even=False`, or `valid`, which names an output that is false for
+    what was repeated. `index` names one that holds each row's number in `dataset`.
     """
+
+    _index: str | int | None = None
+    _valid: str | int | None = None
 
     def __init__(
         self,
@@ -51,6 +70,8 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         even: bool = True,
+        index: str | int | None = None,
+        valid: str | int | None = None,
     ) -> None:
         reader_of(dataset)  # refuses what is not a dataset
         if output not in ("numpy", "torch"):
@@ -60,12 +81,20 @@ class Loader:
         if batch_sampler is None:
             batch_size = whole("batch_size", batch_size, 1)
         find_rank(rank, world_size)
+        for option, name in (("index", index), ("valid", valid)):
+            if isinstance(name, bool) or not isinstance(name, str | int | None):
+                raise ValueError(
+                    f"{option} must be a name for the output, such as {option!r}, not {name!r}"
+                )
+        if index is not None and index == valid:
+            raise ValueError(f"the name {index!r} comes twice in the batch")
 
         self._dataset = dataset
         self._batch_size = batch_size if batch_sampler is None else None
         self._batch_sampler = batch_sampler
         self._order = choose_order(dataset, batch_size, bool(shuffle), sampler, batch_sampler)
         self._collation = collation(collate)
+        self._index, self._valid = index, valid
         self._transform = transform
         self._threads = None if threads is None else whole("threads", threads, 0)
         self._depth = None if prefetch is None else whole("prefetch", prefetch, 0)
@@ -109,6 +138,22 @@ class Loader:
         """The epoch of the running pass, else of the next."""
         return self._cursor().epoch
 
+    @_Replaceable
+    def position(self) -> int:
+        """The records, or a sampler's batches, that all ranks have been handed in this epoch."""
+        return self._cursor().position
+
+    def indices(self, epoch: int, step: int) -> NDArray[np.int64]:
+        """This rank's record numbers in that batch of an unbroken epoch. Nothing is read."""
+        ranks, step = self._ranks(), whole("step", step)
+        start = max(step, 0) * self._order.width * ranks.world_size
+        job = next(
+            self._order.jobs(self._cursor().seed, whole("epoch", epoch, 0), start, ranks), None
+        )
+        if job is None or step < 0:
+            raise IndexError(f"an epoch has no step {step} on this rank")
+        return as_indices(job.indices, len(self._dataset))
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. The epoch of a loaded state keeps its position."""
         self._cursor().set_epoch(epoch)
@@ -134,17 +179,46 @@ class Loader:
         build, finish = self._stages()
         current = self._cursor().begin()
         jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
-        batches = read_ahead(reader, self._collation, jobs, build, self._threads, self._depth)
+        batches = read_ahead(
+            RowNotes(reader, self._index, self._valid),
+            self._collation,
+            ((job, job) for job in jobs),
+            build,
+            self._threads,
+            self._depth,
+        )
         try:
-            for batch, position in batches:
+            for batch, job in batches:
                 if finish is not None:
                     batch = finish(batch)
-                current.position = position
+                current.handed, current.position = (
+                    job.position,
+                    None if job.is_last else job.position,
+                )
                 yield batch
             current.position = None
         finally:
             current.running = False
             batches.close()
+
+    def __repr__(self) -> str:
+        cursor, ranks, order = self._cursor(), self._ranks(), self._order
+        try:
+            batches = f"{order.count(ranks):,} batches"
+        except (TypeError, ValueError):  # Its sampler has no length, or its dataset is closed.
+            batches = "batches"
+        size = "" if self._batch_size is None else f" of {self._batch_size:,}"
+        rank = f", rank {ranks.rank} of {ranks.world_size}" if ranks.world_size > 1 else ""
+        data = (
+            repr(self._dataset)
+            if isinstance(self._dataset, Dataset)
+            else f"a {type(self._dataset).__name__}"
+        )
+        return (
+            f"<{type(self).__name__}: {batches}{size}, order {order.identity['order']},"
+            f" seed {cursor.seed}{rank}, epoch {cursor.epoch}, position {cursor.position:,};"
+            f" from {data}>"
+        )
 
     def _stages(self) -> tuple[Step | None, Step | None]:
         """What a loader thread makes of a request, and what the consumer's thread does after.

@@ -1,4 +1,4 @@
-"""Orders that keep neighbours, or records of like length, together.
+"""Orders other than a plain shuffle: in runs, by length, mixed from several parts, or by weight.
 
 Any stretch of an epoch is computed from the seed and the epoch alone, so a resume replays nothing
 and a rank computes only its own batches. The orders are fixed for good: states depend on them.
@@ -6,131 +6,36 @@ and a rank computes only its own batches. The orders are fixed for good: states 
 
 from __future__ import annotations
 
+import functools
 import zlib
-from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Sized
 from numbers import Integral
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastio._base.checks import whole
-from fastio._base.pickling import renaming
+from fastio._base.keys import WEIGHTED, random_words, shuffle_key
 from fastio._core import permute
-from fastio._loading.epochs import Cursor, Pass, saved_integer, shuffle_key
+from fastio._loading.mixing import Mix
+from fastio._loading.sampling import AT_ONCE, DrawSampler, Sampler, SamplerIterator
+from fastio._reading.drawn import Drawn
 from fastio._reading.numbering import Indices
-from fastio.dataset import Dataset
+from fastio._reading.reader import digest
+from fastio.dataset import Dataset, concat, over, reader_of
 
-__all__ = ["BucketSampler", "ChunkSampler"]
+__all__ = ["BucketSampler", "ChunkSampler", "MixSampler", "WeightedSampler"]
 
-Item = TypeVar("Item")
+_SamplerIterator = SamplerIterator  # the name in pickles from release 0.1
 
-_BLOCK = 4096  # indices computed at once
+
 _SPREAD = 32  # a pool's lengths lie within one part in this many of its longest
 _LEAST_TRADED = 8  # by each of two batches, so that a deal hardly ever comes twice
 
 
-class _Sampler(ABC, Generic[Item]):
-    """Epochs and states, as the loader has them."""
-
-    def __init__(self, seed: int, identity: dict[str, Any], settings: dict[str, Any]) -> None:
-        self._cursor = Cursor(seed)
-        self._identity = identity
-        self._settings = settings
-        # How often set_epoch was called, and with what. A Loader counts its own epochs, so that
-        # several can share a sampler, and watches this to follow the calls.
-        self._asked = (0, 0)
-
-    __setstate__ = renaming(_layout="_settings")
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def _items(self, seed: int, epoch: int, start: int) -> Iterator[Item]: ...
-
-    def __iter__(self) -> Iterator[Item]:
-        return _SamplerIterator(self)
-
-    @property
-    def seed(self) -> int:
-        return self._cursor.seed
-
-    @property
-    def epoch(self) -> int:
-        """The epoch of the running pass, else of the next."""
-        return self._cursor.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. The epoch of a loaded state keeps its position."""
-        self._cursor.set_epoch(epoch)
-        self._asked = (self._asked[0] + 1, int(epoch))
-
-    def state_dict(self) -> dict[str, Any]:
-        """A few JSON values that say what has been yielded."""
-        return self._cursor.state(self._identity, self._settings)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`, with its seed."""
-        self._cursor.load(state, self._identity, self._settings, len(self))
-
-
-class _SamplerIterator(Generic[Item]):
-    """A pass that begins at its first item, since DataLoader makes iterators that it never uses.
-
-    It has a state of its own for torchdata, which restores a finished iterator and prefetches
-    from it before making the next. With only the sampler's state, that would use up an epoch.
-    """
-
-    def __init__(self, sampler: _Sampler[Item]) -> None:
-        self._pass: Pass | None = None
-        self._sampler = sampler
-        self._size = len(sampler)
-        self._position = 0
-        self._items: Iterator[Item] = iter(())
-
-    def __iter__(self) -> _SamplerIterator[Item]:
-        return self
-
-    def __next__(self) -> Item:
-        current = self._pass or self._begin()
-        try:
-            item = next(self._items)
-        except StopIteration:
-            current.position, current.running = None, False
-            raise
-        self._position = position = self._position + 1
-        current.position = position if position < self._size else None
-        return item
-
-    def _begin(self) -> Pass:
-        self._pass = current = self._sampler._cursor.begin()
-        self._position = current.position or 0
-        self._items = self._sampler._items(current.seed, current.epoch, self._position)
-        return current
-
-    def __del__(self) -> None:
-        if self._pass is not None:
-            self._pass.running = False
-
-    def state_dict(self) -> dict[str, int]:
-        if self._pass is None:
-            epoch, position = self._sampler._cursor.upcoming()
-        else:
-            epoch, position = self._pass.epoch, self._position
-        return {"epoch": epoch, "position": position}
-
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
-        position = saved_integer(state, "position")
-        self._sampler._cursor.seek(saved_integer(state, "epoch"), position)
-        self._pass = None
-        if position >= self._size:
-            self._begin().position = None
-
-
-class ChunkSampler(_Sampler[int]):
+class ChunkSampler(Sampler[int]):
     """Indices in runs of `chunk_size` neighbours: the runs shuffled, the short one last.
 
     `data` is anything with a length. With `chunk_size` equal to the batch size, each batch is one
@@ -148,8 +53,8 @@ class ChunkSampler(_Sampler[int]):
 
     def _items(self, seed: int, epoch: int, start: int) -> Iterator[int]:
         key = shuffle_key(seed, epoch)
-        for first in range(start, self._size, _BLOCK):
-            yield from self._stretch(key, first, min(first + _BLOCK, self._size)).tolist()
+        for first in range(start, self._size, AT_ONCE):
+            yield from self._stretch(key, first, min(first + AT_ONCE, self._size)).tolist()
 
     def _stretch(self, key: int, start: int, stop: int) -> Indices:
         """Positions `start` to `stop` of the order that `key` gives."""
@@ -168,6 +73,94 @@ class ChunkSampler(_Sampler[int]):
         return chosen[run - first] * width + within
 
 
+class MixSampler(DrawSampler):
+    """Indices into `fastio.concat(parts)`, drawn from each part in the share that its weight gives.
+
+    An epoch is `size` draws, and the next goes on from it. No record of a part comes again until
+    all of that part have come. `start` is what `counts` gave, to carry on under other weights.
+    """
+
+    def __init__(
+        self,
+        parts: Iterable[Sized],
+        weights: ArrayLike,
+        *,
+        size: int | None = None,
+        seed: int = 0,
+        shuffle: bool = True,
+        start: Iterable[int] | None = None,
+    ) -> None:
+        if isinstance(parts, Dataset):
+            raise TypeError("MixSampler takes a list of datasets, not one")
+        self._parts = list(parts)
+        sizes, checked = list(map(len, self._parts)), _checked_weights(weights, "part")
+        begun = [0] * len(sizes) if start is None else [whole("start", count, 0) for count in start]
+        for name, given in (("weights", checked), ("counts in start", begun)):
+            if len(given) != len(sizes):
+                raise ValueError(f"there are {len(sizes):,} parts but {len(given):,} {name}")
+        for part, (count, weight) in enumerate(zip(sizes, checked, strict=True)):
+            if weight and not count:
+                raise ValueError(f"part {part} is empty, but has the weight {weight}")
+        if isinstance(shuffle, str):
+            raise ValueError(f"shuffle must be True or False, not {shuffle!r}")
+        self._mix = mix = Mix(sizes, checked, bool(shuffle), begun)
+        options = {
+            "parts": sizes,
+            "weights": digest(*mix.shares),
+            "shuffle": mix.shuffle,
+            "start": begun,
+        }
+        super().__init__(seed, size, {"order": "mix", "records": sum(sizes), **options})
+
+    def _draws(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
+        return self._mix.stretch(seed, epoch * self._size + start, epoch * self._size + stop)
+
+    def counts(self, draws: int) -> list[int]:
+        """How many each part has given after this many draws from epoch 0, `start` included."""
+        return self._mix.counts(self.seed, whole("draws", draws, 0))
+
+    def dataset(self, epoch: int = 0) -> Dataset:
+        """That epoch's draws as a view, for a trainer that takes no sampler."""
+        draw = functools.partial(self._mix.take, self.seed, whole("epoch", epoch, 0) * self._size)
+        identity = self._identity, self.seed, int(epoch)
+        return over(Drawn(reader_of(concat(self._parts)), self._size, draw, identity))  # type: ignore[arg-type]
+
+
+class WeightedSampler(DrawSampler):
+    """`size` indices an epoch, drawn with replacement, each record as often as its weight says."""
+
+    def __init__(self, weights: ArrayLike, size: int | None = None, *, seed: int = 0) -> None:
+        checked = _checked_weights(weights, "record")
+        self._ends = np.cumsum(checked / checked.max())  # Their sum could overflow.
+        identity = {
+            "order": "weighted",
+            "records": len(checked),
+            "weights": zlib.crc32(self._ends.data),
+        }
+        super().__init__(seed, size, identity)
+
+    def _draws(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
+        words = random_words(shuffle_key(seed, WEIGHTED, epoch), start, stop)
+        # Below 1 by enough that no product rounds up to the total, past the last weight above 0.
+        fractions = (words >> np.uint64(12)) * 2.0**-52
+        return self._ends.searchsorted(fractions * self._ends[-1], "right").astype(
+            np.int64, copy=False
+        )
+
+
+def _checked_weights(weights: ArrayLike, noun: str) -> NDArray[np.float64]:
+    checked = np.asarray(weights, np.float64)
+    if checked.ndim != 1:
+        raise ValueError(f"weights must hold one number per {noun}, not have shape {checked.shape}")
+    for k in np.flatnonzero(~(np.isfinite(checked) & (checked >= 0)))[:1]:
+        raise ValueError(
+            f"{noun} {k} has the weight {checked[k]}; a weight is finite and at least 0"
+        )
+    if not checked.any():
+        raise ValueError("at least one weight must be above 0")
+    return checked
+
+
 class _Pool(NamedTuple):
     """Neighbours in length, which every epoch deals anew into batches of `rows`."""
 
@@ -177,7 +170,7 @@ class _Pool(NamedTuple):
     settled: int  # in a pool of two batches, the records at each end that stay in theirs
 
 
-class BucketSampler(_Sampler[list[int]]):
+class BucketSampler(Sampler[list[int]]):
     """Batches of records of like length, with other members and in another order each epoch.
 
     `batch_size` bounds a batch's rows, and `max_tokens` its rows times its longest record. Give

@@ -29,7 +29,7 @@ FIO_INLINE fio_cursor cursor_open(fio_request *request, const fio_span *span)
                         span->data,
                         span->data ? span->nbytes : 0,
                         span->data ? 0 : span->nbytes,
-                        ~0u,
+                        ~span->seed,
                         span->flags & FIO_SPAN_CHECK};
 }
 

@@ -203,6 +203,8 @@ FIO_INLINE fio_status gather_span(fio_request *request, target *to, size_t i, si
         return memory ? fio_move_span(request, span, memory) : FIO_NO_MEMORY;
     }
     fio_cursor from = cursor_open(request, span);
+    if (UNLIKELY(span->lead_nbytes))
+        TRY(cursor_skip(&from, span->lead_nbytes));
     if (output->rank) {
         int64_t length = fio_kept_length(output, span);
         if (!to->empty)

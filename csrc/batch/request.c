@@ -96,6 +96,8 @@ static fio_status run(fio_request *request)
         request->stage = MATCHED;
     }
     if (request->stage < PLANNED) {
+        if (request->slices) /* A compressed span can't be sliced. */
+            TRY(request->compressed ? FIO_NEEDS_DECOMPRESS : fio_slice_rows(request));
         TRY(fio_plan(request));
         request->stage = PLANNED;
     }
@@ -141,6 +143,8 @@ static bool is_scattered(const fio_request *request)
 static fio_status perform(fio_request *request, fio_status (*step)(fio_request *))
 {
     TRY(request->problem.status);
+    if (request->joins) /* outside the guard, which does not nest */
+        TRY(remember(request, fio_join_rows(request)));
     bool many = request->n_rows >= MIN_HINTED_ROWS;
     if (request->stage == FILLING)
         request->cold = many && fio_is_cold() && is_scattered(request);

@@ -16,6 +16,7 @@
 #define MAX_READ_NBYTES (1u << 30)
 
 static atomic_int n_mappings;
+static _Atomic uint64_t n_opened;
 
 /* Network and FUSE mounts are read with pread. Through a mapping, each page fault would be a round
  * trip, and a network error would arrive as SIGBUS instead of an errno. */
@@ -149,7 +150,8 @@ fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growi
 {
     int fd;
     struct stat info;
-    *file = (fio_file){.cached_at = -1, .growing = growing};
+    *file =
+        (fio_file){.cached_at = -1, .growing = growing, .serial = atomic_fetch_add(&n_opened, 1)};
     TRY(open_file(path, &fd, &info));
     if (!(file->path = strdup(path)))
         return close_with(fd, FIO_NO_MEMORY);

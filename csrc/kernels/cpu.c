@@ -43,4 +43,5 @@ void fio_init(void)
     fio_guard_init();
     fio_descriptors_init();
     fio_buffers_init();
+    fio_checkpoints_init();
 }

@@ -6,6 +6,10 @@ import operator
 from numbers import Integral
 from typing import Any, SupportsIndex
 
+import numpy as np
+
+from fastio._base.layouts import Name
+
 
 def whole(name: str, value: Any, least: int | None = None, *, of_rule: bool = False) -> int:
     """`value` as a Python int, or an error that names the option.
@@ -21,3 +25,13 @@ def whole(name: str, value: Any, least: int | None = None, *, of_rule: bool = Fa
         ceiling = " and below 2**62" if of_rule else ""
         raise ValueError(f"{name} must be at least {least}{ceiling}, not {number}")
     return number
+
+
+def field_names(fields: Any) -> tuple[Name, ...]:
+    listed = [fields] if isinstance(fields, str | int | np.integer) else list(fields)
+    names = tuple(
+        name if isinstance(name, str | bytes) else operator.index(name) for name in listed
+    )
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"fields must name at least one field, each once, not {fields!r}")
+    return names  # type: ignore[return-value]

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.layouts import Name
+from fastio._base.layouts import Name, missing_field
+from fastio._batching.offsets import offsets_of
 from fastio._batching.outputs import EXTRAS, Output
 
 
-def assembler(form: str, outputs: dict[Name, Output]) -> Callable[[list[Any]], Any]:
+def assembler(
+    form: str, outputs: dict[Name, Output], offsets: dict[Name, Any]
+) -> Callable[[list[Any]], Any]:
     """The function from the core's list, each output followed by its extras, to the batch."""
     places: dict[Name, int] = {}
     extras: list[tuple[int, Name, int]] = []
@@ -29,6 +32,15 @@ def assembler(form: str, outputs: dict[Name, Output]) -> Callable[[list[Any]], A
         (name, places[name], at) for _, name, at in sorted(extras, key=lambda extra: extra[0])
         if places.setdefault(name, at) != at
     ]  # fmt: skip
+    sources: list[tuple[Name, int]] = []
+    for name, rule in offsets.items():
+        if rule.source not in places:
+            raise ValueError(f"for Offsets, {missing_field(rule.source, places)}")
+        for k, made in enumerate([name] if rule.longest is None else [name, rule.longest]):
+            if made in places:
+                raise ValueError(f"the name {made!r} comes twice in the batch")
+            places[made] = len(outputs) + len(extras) + 2 * len(sources) + k
+        sources.append((rule.source, places[rule.source]))
     named, order = list(places.items()), list(places.values())
 
     def assemble(built: list[Any]) -> Any:
@@ -39,6 +51,9 @@ def assembler(form: str, outputs: dict[Name, Output]) -> Callable[[list[Any]], A
             native = built[at].view(built[at].dtype.newbyteorder("="))
             native[...] = built[at].copy()
             built[at] = native
+        for source, at in sources:
+            starts = offsets_of(source, built[at])
+            built += starts, int((starts[1:] - starts[:-1]).max(initial=0))
         if form == "dict":
             return {name: built[at] for name, at in named}
         if form == "single" and len(order) == 1:
@@ -46,3 +61,12 @@ def assembler(form: str, outputs: dict[Name, Output]) -> Callable[[list[Any]], A
         return tuple([built[at] for at in order])
 
     return assemble
+
+
+def with_extras(batch: Any, extras: dict[Any, Any]) -> Any:
+    """The batch with further outputs. Any but a dict becomes a tuple, with them at its end."""
+    if type(batch) is not dict:
+        return (*(batch if type(batch) is tuple else [batch]), *extras.values())
+    for name in extras.keys() & batch.keys():
+        raise ValueError(f"the name {name!r} comes twice in the batch")
+    return batch | extras

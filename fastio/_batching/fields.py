@@ -93,6 +93,14 @@ def stored_dtype(type_: FieldType) -> np.dtype[Any]:
     return np.dtype("uint8") if type_.dtype is None else type_.dtype
 
 
+def batched_dtype(type_: FieldType) -> np.dtype[Any]:
+    """What it becomes by itself, under a rule with no dtype."""
+    if is_empty_list(type_):
+        return np.dtype(np.int64)
+    stored = stored_dtype(type_)
+    return np.dtype(_PYTHON_DTYPES[stored.kind]) if _is_python(type_) else as_gathered(stored)
+
+
 def is_empty_list(type_: FieldType) -> bool:
     return type_.kind in ("list", "tuple") and type_.dtype is None
 

@@ -12,6 +12,7 @@ from fastio._base.traits import Outline
 from fastio._batching.assembly import assembler
 from fastio._batching.fields import BatchField, fields_of, outlines_of, stored_dtype
 from fastio._batching.nested import as_arrays, refuse_mix
+from fastio._batching.offsets import is_offsets
 from fastio._batching.outputs import Output, output_for
 from fastio._core import Projection, Recipe
 from fastio.errors import FormatError
@@ -76,6 +77,10 @@ def compile_recipe(
     rules: Any, variants: Sequence[Projection], where: Callable[[int], str]
 ) -> Recipe:
     """`where(k)` names a record of variant k, for errors; the recipe does not keep it."""
+    offsets = {}
+    if isinstance(rules, dict):
+        offsets = {name: rule for name, rule in rules.items() if is_offsets(rule)}
+        rules = {name: rule for name, rule in rules.items() if name not in offsets}
     outlines = outlines_of(variants, where)
     form, fields = outlines[0].form, fields_of(variants, outlines, where)
     # Each output keeps an item to pad with, and an empty array can claim items of any size.
@@ -91,4 +96,6 @@ def compile_recipe(
     accepted = [
         (fields[name].required_types(), optional[name]) for name in outlines[0].sorted_names
     ]
-    return Recipe([(outlines, []), *accepted], list(outputs.values()), assembler(form, outputs))
+    return Recipe(
+        [(outlines, []), *accepted], list(outputs.values()), assembler(form, outputs, offsets)
+    )

@@ -1,5 +1,23 @@
 # The step between fetching compressed fields and using them.
 
+cdef enum:
+    KEPT_FROM_NBYTES = 1 << 18
+    KEPT_NBYTES = 1 << 28
+
+# The contents of large fields that slices were taken of, by segment and offset; the oldest first.
+cdef dict _kept_contents = {}
+cdef uint64_t _kept_nbytes = 0
+
+
+cdef int keep_contents(key, bytes contents) except -1:
+    global _kept_nbytes
+    _kept_nbytes += len(contents) - len(_kept_contents.get(key, b""))
+    _kept_contents[key] = contents
+    while _kept_nbytes > KEPT_NBYTES:
+        _kept_nbytes -= len(_kept_contents.pop(next(iter(_kept_contents))))
+    return 0
+
+
 @cython.final
 cdef class Decompressor:
     """Swaps compressed spans for their contents."""
@@ -8,10 +26,12 @@ cdef class Decompressor:
     cdef Buffer wanted  # four words for each span: row, field, stored size and size of the contents
     cdef dict codecs  # by place in `wanted`, for the spans that are decompressed one by one
     cdef object decompress_all  # for the others
+    cdef dict to_keep  # their keys, by place in `wanted`
     cdef uint64_t limit_nbytes
 
     def __cinit__(self, Request request):
         self.request, self.wanted, self.codecs = request, Buffer.__new__(Buffer), {}
+        self.to_keep = {}
         self.limit_nbytes = limit_of(limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
 
     cdef int want(self, size_t at, uint32_t f) except -1:
@@ -27,6 +47,13 @@ cdef class Decompressor:
             raise self.request.undecodable(at, FormatError(refusal))
         span.flags &= ~FIO_SPAN_COMPRESSED
         cdef Segment segment = <Segment>row.segment.owner
+        if self.request.c.slices != NULL and KEPT_FROM_NBYTES <= entry[3] <= KEPT_NBYTES:
+            key = segment.serial, span.offset, span.crc
+            if (contents := _kept_contents.get(key)) is not None:
+                self.request.owners.append(contents)
+                span.data, span.nbytes, span.file, span.flags = bytes_at(contents), entry[3], NULL, 0
+                return 0
+            self.to_keep[self.wanted.used // 32] = key
         if segment.codecs is None:
             self.decompress_all = segment.decompress_all
         else:
@@ -69,6 +96,8 @@ cdef class Decompressor:
             PyBuffer_Release(&view)
             if self.span(k).nbytes != entries[4 * k + 3]:
                 raise self.damaged(k, "it unpacks to the wrong size")
+        for k, key in self.to_keep.items():
+            keep_contents(key, (<const char *>self.span(k).data)[:self.span(k).nbytes])
         return 0
 
     cdef decompress_many(self, size_t first, stored, ranges, sizes):

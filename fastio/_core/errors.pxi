@@ -10,6 +10,7 @@ cdef dict _DAMAGE = {
 
 cdef dict _MISFITS = {
     FIO_SHAPES_DIFFER: "has shape {shape} where {other} has {other_shape}; {output.shape_advice}",
+    FIO_LENGTH_DIFFERS: "has shape {shape}, and another length than when its rows were laid out",
     FIO_TOO_LONG: "has length {length:,}, more than length={widest}; max_length= would cut it",
     FIO_UNFIT_VALUE: "holds a value that {output.dtype} can't hold{output.shift_note}",
     FIO_OFFSETS_OVERFLOW: "packs to more elements than int32 offsets can count",
@@ -26,22 +27,32 @@ cdef file_error(fio_status status, int error, path, index, str detail=""):
     return corrupt(path or "an array in memory", _DAMAGE[status] + detail, index)
 
 
+cdef data_error(const fio_problem *problem, Request request):
+    cdef fio_row *row = &request.c.rows[problem.row]
+    cdef size_t at = problem.row
+    cdef uint32_t f = problem.field
+    cdef bint has_field = row.layout != NULL and f < row.layout.n_fields
+    if has_field:
+        request, at, f = request.holder(at, f)
+        row = &request.c.rows[at]
+    path, number = request.origin(at)
+    file, detail = None if row.segment == NULL else (<Segment>row.segment.owner).file, ""
+    values = None if request.values is None else request.values[at]
+    if has_field and values is not None and isinstance(values[f], Span):
+        file = values[f].file
+    elif has_field and problem.status == FIO_BAD_CHECKSUM:
+        detail = f" ({field_label(layout_at(row).names[f])})"
+    if file is None:
+        return file_error(problem.status, problem.error, path, number, detail)
+    return (<File>file).error(problem.status, problem.error, number, detail)
+
+
 cdef request_error(Request request):
     cdef fio_problem *problem = &request.c.problem
-    cdef fio_row *row = &request.c.rows[problem.row]
     if problem.status == FIO_NO_MEMORY:
         return MemoryError()
     if problem.status < FIO_SHAPES_DIFFER:
-        path, number = request.origin(problem.row)
-        file, detail = None if row.segment == NULL else (<Segment>row.segment.owner).file, ""
-        if row.layout != NULL and problem.field < row.layout.n_fields:
-            if row.segment == NULL and isinstance(request.values[problem.row][problem.field], Span):
-                file = request.values[problem.row][problem.field].file
-            elif problem.status == FIO_BAD_CHECKSUM:
-                detail = f" ({field_label(layout_at(row).names[problem.field])})"
-        if file is None:
-            return file_error(problem.status, problem.error, path, number, detail)
-        return (<File>file).error(problem.status, problem.error, number, detail)
+        return data_error(problem, request)
 
     output = (<Recipe>request.c.recipe.owner).outputs[problem.output]
     subject = f"{request.where(problem.row)}: field {output.source!r}"

@@ -10,6 +10,7 @@ cdef extern from "fastio.h" nogil:
 
     ctypedef enum fio_status:
         FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_DECOMPRESS, FIO_NEEDS_MEMORY
+        FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS
         FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
         FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
         FIO_SHAPES_DIFFER, FIO_TOO_LONG, FIO_UNFIT_VALUE, FIO_TOO_LARGE, FIO_OFFSETS_OVERFLOW
@@ -102,7 +103,7 @@ cdef extern from "fastio.h" nogil:
         uint64_t offset, nbytes
         const int64_t *dims
         uint8_t *destination
-        uint32_t crc, flags
+        uint32_t crc, flags, seed, lead_nbytes
 
     ctypedef struct fio_index_entry:
         uint64_t extent, place, capacity
@@ -179,7 +180,28 @@ cdef extern from "fastio.h" nogil:
         int error
         size_t row, output
         uint32_t field
+    ctypedef struct fio_slice:
+        int64_t start, stop, length
+    ctypedef enum fio_role:
+        FIO_JOIN_VALUES, FIO_JOIN_POSITIONS, FIO_JOIN_LABELS, FIO_JOIN_TARGETS, FIO_JOIN_NEXT
+    ctypedef struct fio_joined_field:
+        fio_role role
+        uint32_t output
+        const uint8_t *fill
+    ctypedef struct fio_request
+    ctypedef struct fio_join:
+        const fio_join *next
+        fio_request *runs
+        const int64_t *rows
+        const int64_t *firsts
+        size_t n_rows
+        int64_t length
+        const fio_layout *layout
+        const fio_projection *projection
+        const fio_joined_field *fields
     ctypedef struct fio_request:
+        const fio_slice *slices
+        const fio_join *joins
         const fio_recipe **known
         size_t n_known
         const fio_recipe *recipe

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastio._base.layouts import Hidden, Layout, Name, Selection
+from fastio._base.layouts import Field, Hidden, Layout, Name, Selection
 
 def instruction_set() -> str:
     """The vector code in use: "avx512", "avx2", "neon" or "portable"."""
@@ -186,6 +186,9 @@ class Recipes:
 class Request:
     """One batch: filled with rows, then run once. Nothing is read until it runs."""
 
+    extras: (
+        Callable[[Any], Any] | None
+    )  # makes the batch that is returned from the one that is built
     def __init__(self, size: int, recipes: Recipes | None = None) -> None: ...
     def add(
         self,
@@ -213,12 +216,92 @@ class Request:
     def records(self, nbytes: int) -> list[Any]:
         """As many of the first rows as fit in `nbytes`, at least one. All rows come from `add`."""
 
+    def shapes(self) -> list[dict[Name, tuple[Field, list[int]]]]:
+        """Each row's fields, with their dimensions. No field's bytes are read."""
+
     def layouts(self) -> list[Layout]: ...
     def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The stored bytes of one-field rows end to end, and their bounds."""
 
     def check(self) -> None:
         """Read every field against its checksum, and keep nothing."""
+
+class Runs:
+    """The slices of records that some rows are made of, row after row."""
+
+    records: NDArray[np.int64]
+    def listed(self) -> list[tuple[int, int, int]]:
+        """Each run's record, start and stop."""
+
+def window_runs(
+    windows: NDArray[np.int64],
+    bounds: NDArray[np.int64],
+    stride: int,
+    reach: int,
+    firsts: NDArray[np.int64] | None = None,
+) -> Runs:
+    """`bounds` are where each record starts when all lie end to end, and then the total.
+
+    A window takes `reach` elements, or all that are left. With `firsts`, the number of each
+    record's first window and then the total, it stays within its record.
+    """
+
+def packed_runs(
+    rows: NDArray[np.int64],
+    firsts: NDArray[np.int64],
+    records: NDArray[np.int64],
+    starts: NDArray[np.int64] | None,
+    lengths: NDArray[np.int64],
+    length: int,
+) -> Runs:
+    """Row r has the runs `firsts[r]` to `firsts[r + 1]`: of `records`, from `starts` or 0."""
+
+def best_fit(sizes: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    """A row for each size in turn: the earliest of the fullest that have room, or a new one."""
+
+class Joining:
+    """How runs become a row. Each field has a role, an output of the runs' batch and a padding."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        selection: Selection,
+        length: int,
+        fields: Sequence[tuple[str, int, bytes]],
+    ) -> None: ...
+    def join(
+        self,
+        request: Request,
+        runs: Runs,
+        records: Request,
+        numbers: NDArray[np.int64],
+        rows: NDArray[np.int64] | None = None,
+    ) -> None:
+        """`records` holds `runs.records`, under a Pack for each field. Errors give `numbers`."""
+
+def add_array(
+    request: Request,
+    array: NDArray[Any],
+    indices: NDArray[np.int64],
+    rows: NDArray[np.int64] | None = None,
+) -> None:
+    """As `Request.add`, for records that are the rows of an array in memory."""
+
+class Merging:
+    """`describe(layouts, field numbers)` takes one row of each member.
+
+    It gives the merged layout, and for each of its fields a member and a field's number; or None.
+    """
+
+    def __init__(self, describe: Callable[..., Any], selection: Selection) -> None: ...
+    def merge(
+        self,
+        request: Request,
+        members: list[Request],
+        numbers: NDArray[np.int64],
+        rows: NDArray[np.int64] | None = None,
+    ) -> bool:
+        """Locates the members' rows, and puts them side by side. False if that needs Python."""
 
 class Workers:
     """Threads that run requests without ever taking the GIL."""

@@ -18,12 +18,13 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.errno cimport errno
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport getenv
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 from posix.unistd cimport getpid
 
 from fastio._core.libfastio cimport *
 
 import functools
+import itertools
 import json
 import operator
 import os
@@ -70,6 +71,9 @@ include "segments.pxi"
 include "catalog.pxi"
 include "recipe.pxi"
 include "request.pxi"
+include "runs.pxi"
+include "joins.pxi"
+include "merging.pxi"
 include "decompress.pxi"
 include "records.pxi"
 include "audit.pxi"

@@ -11,7 +11,9 @@ cdef class Request:
     cdef Recipe recipe
     cdef list owners  # all that the C side points to
     cdef list values  # the fields of each row that was put
-    cdef list origins
+    cdef list origins  # for rows of no catalog: which they are, and what errors call them
+    cdef list runs  # the requests of its joins
+    cdef public object extras  # a function that adds outputs to the batch
     cdef bint taken
     cdef Request original  # whose records these are, if they are batched a second time
 
@@ -47,8 +49,8 @@ cdef class Request:
         cdef Splitter splitter = Splitter.__new__(Splitter)
         cdef size_t k, at
         if self.values is None:
-            self.values, self.origins = [None] * <Py_ssize_t>self.c.n_rows, []
-        self.origins.append((rows, path, numbers))
+            self.values = [None] * <Py_ssize_t>self.c.n_rows
+        self.note_origin(rows, path, numbers)
         for k in range(<size_t>len(records)):
             at = k if places == NULL else places[k]
             try:
@@ -67,7 +69,7 @@ cdef class Request:
         self.values[at] = [field.value for field in fields]
         row.spans = span
         for field in fields:
-            span[0] = fio_span(field.data, NULL, 0, field.nbytes, &field.dims[0], NULL, 0, 0)
+            span[0] = fio_span(field.data, NULL, 0, field.nbytes, &field.dims[0], NULL, 0, 0, 0, 0)
             if type(field.value) is Span:
                 unread = field.value
                 if not 0 <= unread.offset <= unread.file.c.size - unread.nbytes:
@@ -89,13 +91,28 @@ cdef class Request:
             raise MemoryError()
         return memory
 
+    cdef int note_origin(self, rows, path, numbers, merged=None) except -1:
+        if self.origins is None:
+            self.origins = []
+        self.origins.append((rows, path, numbers, merged))
+        return 0
+
+    cdef tuple holder(self, size_t at, uint32_t f):
+        """The request, row and field that a field was merged from, or else its own."""
+        for rows, _, _, merged in self.origins if self.c.rows[at].segment == NULL else ():
+            if merged is not None:
+                for k in [at] if rows is None else np.flatnonzero(rows == at):
+                    member, field = merged[1][k][2][f]
+                    return (<Request>merged[0][member]).holder(k, field)
+        return self, at, f
+
     cdef tuple origin(self, size_t at):
         cdef fio_row *row = &self.c.rows[at]
         if self.original is not None:
             return self.original.origin(at)
         if row.segment != NULL:
             return (<Segment>row.segment.owner).file.name, row.number
-        for rows, path, numbers in self.origins:
+        for rows, path, numbers, _ in self.origins:
             for k in [at] if rows is None else np.flatnonzero(rows == at):
                 return path, at if numbers is None else int(numbers[k])
 
@@ -125,6 +142,10 @@ cdef class Request:
         if status >= FIO_OS_ERROR:
             raise request_error(self)
         report_touches()
+        if status == FIO_NEEDS_RUNS:
+            for runs in self.runs:
+                (<Request>runs).finish(None)
+            return self.step(function, quick)
         if status == FIO_NEEDS_LAYOUT:
             self.resolve_layouts()
             return self.step(function, quick)
@@ -190,12 +211,17 @@ cdef class Request:
         self.taken = True
         if self.c.results == NULL:
             self.c.own_memory = allocate is not None
+        batch = self.collect(self.finish(allocate), allocate)
+        return batch if self.extras is None else self.extras(batch)
+
+    cdef finish(self, allocate):
+        """Serves the core until the batch is built. Returns the memory that was allocated."""
         cdef fio_status status
         cdef cnp.ndarray memory = None
         while True:
             status = self.step(fio_request_run, fio_request_is_done(&self.c))
             if status == FIO_OK:
-                return self.collect(memory, allocate)
+                return memory
             if status == FIO_NEEDS_RECIPE:
                 self.choose_recipe()
             elif status == FIO_NEEDS_DECOMPRESS:
@@ -251,8 +277,9 @@ cdef class Request:
     cdef value(self, size_t at, uint32_t f):
         """A field whose span is in memory, checked and decompressed."""
         cdef fio_row *row = &self.c.rows[at]
-        if row.segment == NULL and type(self.values[at][f]) is not Span:
-            return self.values[at][f]
+        values = None if self.values is None else self.values[at]
+        if values is not None and type(values[f]) is not Span:
+            return values[f]
         cdef CoreLayout core = layout_at(row)
         cdef fio_span *span = &row.spans[f]
         try:
@@ -302,6 +329,18 @@ cdef class Request:
     def layouts(self):
         self.step(fio_request_locate)
         return [layout_at(&self.c.rows[at]).layout for at in range(self.c.n_rows)]
+
+    def shapes(self):
+        cdef fio_row *row
+        self.step(fio_request_locate)
+        found = []
+        for at in range(self.c.n_rows):
+            row, described = &self.c.rows[at], {}
+            for name, f in self.field_numbers(at).items():
+                field = layout_at(row).layout.fields[f]
+                described[name] = field, [row.spans[<uint32_t>f].dims[k] for k in range(field.rank)]
+            found.append(described)
+        return found
 
     def fetch(self, out=None):
         return fetch_bytes(self, out)

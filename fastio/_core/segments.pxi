@@ -1,11 +1,15 @@
 # Where records are. Each object checks what it is given, so that C can follow it blindly.
 
+cdef object _serials = itertools.count()
+
+
 @cython.no_gc_clear
 cdef class Segment:
     cdef fio_segment c
     cdef readonly File file
     cdef readonly tuple layouts
     cdef int64_t count
+    cdef object serial
     cdef list owners
     cdef list codecs  # Columns: by field, what decompresses one span
     cdef object decompress_all  # Frames: what decompresses many spans in one call
@@ -18,7 +22,7 @@ cdef class Segment:
             raise TypeError("a segment is set up once")
         self.file, self.layouts, self.owners = file, tuple(layouts), []
         self.c.locator, self.c.file, self.c.owner = locator, &file.c, <void *>self
-        self.c.n_layouts = len(self.layouts)
+        self.c.n_layouts, self.serial = len(self.layouts), next(_serials)
         cdef const fio_layout **table = <const fio_layout **>zeroed(
             self.owners, self.c.n_layouts * sizeof(void *))
         cdef CoreLayout core

@@ -8,7 +8,20 @@ from fastio._formats.whole_files import WholeFiles
 from fastio._storage.source import Source
 
 # In the order that they are asked to sniff: those with the surest signs first.
-NAMES = ("fio", "hdf5", "npz", "lmdb", "tfrecord", "datasaver", "gzjson", "json", "jsonl", "files")
+NAMES = (
+    "fio",
+    "hdf5",
+    "npz",
+    "lmdb",
+    "megatron",
+    "tokens",
+    "tfrecord",
+    "datasaver",
+    "gzjson",
+    "json",
+    "jsonl",
+    "files",
+)
 
 
 def load(name: str) -> Format:

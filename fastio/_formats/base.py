@@ -95,6 +95,8 @@ class Format(ABC):
     has_whole_lists = False
     # Whether a file's records are all of about one size.
     has_even_records = False
+    # Whether one record may be larger than memory. It is then a dict of one array.
+    has_endless_records = False
 
     @abstractmethod
     def sniff(self, probe: Probe) -> bool:
@@ -112,6 +114,10 @@ class Format(ABC):
     def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
         """Raises if these can't be one dataset, however they were found. Returns any doubts."""
         return []
+
+    def completed(self, source: Source) -> Source | None:
+        """The file that a name stands for, where nothing has that name itself."""
+        return None
 
     def formerly(self, source: Source) -> str | None:
         """The format that an earlier release read this file in, which it still is among others."""

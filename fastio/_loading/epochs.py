@@ -9,22 +9,6 @@ from typing import Any
 from fastio._base.checks import whole
 
 STATE_VERSION = 1
-_MASK = 2**64 - 1
-
-
-def shuffle_key(*words: int) -> int:
-    """The 64-bit key of a permutation, from a seed, an epoch and whatever else sets it apart.
-
-    Saved states replay through this function, so it must never change. Each word goes through
-    SplitMix64's finaliser, which keeps (seed + 1, epoch) unrelated to (seed, epoch + 1).
-    """
-    key = 0
-    for word in words:
-        key = ((key ^ word) + 0x9E3779B97F4A7C15) & _MASK
-        key = ((key ^ key >> 30) * 0xBF58476D1CE4E5B9) & _MASK
-        key = ((key ^ key >> 27) * 0x94D049BB133111EB) & _MASK
-        key ^= key >> 31
-    return key
 
 
 class Replayed(int):
@@ -47,6 +31,7 @@ class Pass:
     epoch: int
     position: int | None  # what has been handed over; None once that is everything
     running: bool = True
+    handed: int = 0  # `position`, also once that is None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy has no iterator that could end it.
@@ -67,6 +52,14 @@ class Cursor:
         latest = self._latest
         return latest.epoch if latest is not None and latest.running else self._next
 
+    @property
+    def position(self) -> int:
+        """In the running pass, else where a state that is taken now would resume."""
+        latest = self._latest
+        if latest is not None and (latest.running or latest.position is not None):
+            return int(latest.handed if latest.position is None else latest.position)
+        return int(self.upcoming()[1])
+
     def set_epoch(self, epoch: int) -> None:
         self._next = whole("epoch", epoch, 0)
         if self._latest is not None and not self._latest.running:
@@ -79,7 +72,8 @@ class Cursor:
         return self._next, 0
 
     def begin(self) -> Pass:
-        self._latest = Pass(self.seed, *self.upcoming())
+        epoch, position = self.upcoming()
+        self._latest = Pass(self.seed, epoch, position, handed=position)
         self._next += 1
         self._loaded = None
         return self._latest
@@ -122,9 +116,11 @@ class Cursor:
             )
         seed = saved_integer(state, "seed", signed=True)
         epoch, position = saved_integer(state, "epoch"), saved_integer(state, "position")
-        for name, value in identity.items():
+        for name, value in sorted(
+            identity.items(), key=lambda entry: entry[0] not in ("records", "dataset", "order")
+        ):
             if state.get(name) != value:
-                what = "order" if name == "order" else "dataset"
+                what = "dataset" if name in ("records", "dataset", "lengths", "parts") else "order"
                 raise ValueError(f"the state is of another {what}: {_differs(state, name, value)}")
         for name, value in settings.items():
             if position and state.get(name) != value:

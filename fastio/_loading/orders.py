@@ -12,25 +12,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastio._base.failures import warn
+from fastio._base.keys import shuffle_key
 from fastio._base.pickling import renaming
 from fastio._core import crc32c, permute
-from fastio._loading.epochs import Replayed, shuffle_key
+from fastio._loading.epochs import Replayed
 from fastio._loading.ranks import Ranks
-from fastio.samplers import BucketSampler, ChunkSampler, _Sampler
+from fastio._loading.sampling import DrawSampler, Sampler
+from fastio.samplers import BucketSampler, ChunkSampler
 
-# A batch's indices, and the position once it is handed over: None at the epoch's end.
-Job = tuple[Any, int | None]
+
+class Job(NamedTuple):
+    indices: Any
+    position: int  # once this step is handed over
+    is_last: bool
+    is_repeat: bool = False  # whether this rank would have had nothing
 
 
 class Order(ABC):
     identity: dict[str, Any]  # what a state must agree on
     settings: dict[str, Any]  # and, in mid-epoch, this too
-    sampler: _Sampler[Any] | None = None  # where one of fastio's gives the order
+    sampler: Sampler[Any] | None = None  # where one of fastio's gives the order
+
+    width = 1  # what a rank's batch adds to the position
 
     __setstate__ = renaming(layout="settings")
 
@@ -56,10 +64,10 @@ def _deal(
     last = tail if ranks.drop_last else end
     offset = ranks.rank * width - step
     for after in range(start + step, tail + 1, step):
-        yield stretch(after + offset, after + offset + width), after if after < last else None
+        yield Job(stretch(after + offset, after + offset + width), after, after >= last)
     if ranks.takes_part(rest):
         first, stop = ranks.share(rest)
-        yield stretch(tail + first, tail + stop), None
+        yield Job(stretch(tail + first, tail + stop), end, True, ranks.rank >= rest)
 
 
 class RecordOrder(Order):
@@ -71,6 +79,10 @@ class RecordOrder(Order):
         self._shuffle = shuffle
         self.identity = {"order": "shuffled" if shuffle else "sequential"}
         self.settings = {}
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self._batch_size
 
     def end(self) -> int:
         return len(self._dataset)
@@ -84,6 +96,20 @@ class RecordOrder(Order):
         if self._shuffle:
             stretch = partial(permute, size, shuffle_key(seed, epoch))
         return _deal(stretch, min(start, size), size, self._batch_size, ranks)
+
+
+class DrawOrder(RecordOrder):
+    """A sampler's draws, which are dealt as records are."""
+
+    sampler: DrawSampler
+
+    def __init__(self, sampler: DrawSampler, batch_size: int) -> None:
+        super().__init__(sampler, batch_size, True)
+        self.sampler, self.identity = sampler, sampler._identity
+
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
+        stretch = partial(self.sampler._draws, seed, epoch)
+        return _deal(stretch, min(start, self.end()), self.end(), self._batch_size, ranks)
 
 
 class ChunkOrder(Order):
@@ -185,13 +211,15 @@ class IteratedOrder(Order):
             try:
                 following = list(islice(batches, world_size))
             except Exception:
-                yield step[ranks.rank], position
+                yield Job(step[ranks.rank], position, False)
                 raise
             goes_on = len(following) >= (world_size if ranks.drop_last else 1)
-            yield step[ranks.rank], position if goes_on else None
+            yield Job(step[ranks.rank], position, not goes_on)
             step = following
         if ranks.takes_part(len(step)):
-            yield step[ranks.share(len(step))[0]], None
+            yield Job(
+                step[ranks.share(len(step))[0]], start + len(step), True, ranks.rank >= len(step)
+            )
 
     def _batches(self, drop_last: bool) -> Iterator[list[Any]]:
         if self._batch_size is None:
@@ -232,22 +260,26 @@ def choose_order(
         raise ValueError("give sampler or batch_sampler, not both")
     if isinstance(sampler, BucketSampler):
         raise ValueError("a BucketSampler yields whole batches: pass it as batch_sampler=")
-    if isinstance(batch_sampler, ChunkSampler):
-        raise ValueError("a ChunkSampler yields single indices: pass it as sampler=")
+    if isinstance(batch_sampler, ChunkSampler | DrawSampler):
+        raise ValueError(
+            f"a {type(batch_sampler).__name__} yields single indices: pass it as sampler="
+        )
     source = batch_sampler if sampler is None else sampler
     if source is None:
         return RecordOrder(dataset, batch_size, shuffle)
     if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
         raise TypeError(f"a sampler must be iterable, not {type(source).__name__}")
     # A subclass with an __iter__ of its own has an order of its own.
-    if isinstance(source, (ChunkSampler, BucketSampler)) and (
-        type(source).__iter__ is _Sampler.__iter__
+    if isinstance(source, (ChunkSampler, BucketSampler, DrawSampler)) and (
+        type(source).__iter__ is Sampler.__iter__
     ):
         if source._identity["records"] != len(dataset):
             raise ValueError(
                 f"the {type(source).__name__} was made for {source._identity['records']:,} "
                 f"records, but the dataset has {len(dataset):,}"
             )
+        if isinstance(source, DrawSampler):
+            return DrawOrder(source, batch_size)
         if isinstance(source, ChunkSampler):
             return ChunkOrder(source, batch_size)
         return BucketOrder(source)

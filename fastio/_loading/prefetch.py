@@ -8,15 +8,22 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fastio._base import exits
 from fastio._base.machine import count_cores
 from fastio._core import Request, Workers
-from fastio._reading.reader import Reader
 from fastio.collate import Collation
 
 Tag = TypeVar("Tag")
+
+
+class Requester(Protocol):
+    """A Reader, or what stands in front of one."""
+
+    native: bool
+
+    def request(self, indices: Any, collation: Collation, /) -> Request: ...
 
 
 def default_threads() -> int:
@@ -28,7 +35,7 @@ def default_threads() -> int:
 class _NativeThreads:
     """For requests that need no Python. Their threads never take the GIL from the consumer."""
 
-    def __init__(self, reader: Reader, collation: Collation, threads: int) -> None:
+    def __init__(self, reader: Requester, collation: Collation, threads: int) -> None:
         self._request = reader.request
         self._collation = collation
         self._workers = Workers(threads)
@@ -52,7 +59,7 @@ class _PythonThreads:
     """
 
     def __init__(
-        self, reader: Reader, collation: Collation, threads: int, build: Callable[[Request], Any]
+        self, reader: Requester, collation: Collation, threads: int, build: Callable[[Request], Any]
     ) -> None:
         self._run = lambda indices: build(reader.request(indices, collation))
         self._pid = os.getpid()
@@ -114,7 +121,7 @@ class _PythonThreads:
 
 
 def prefetch(
-    reader: Reader,
+    reader: Requester,
     collation: Collation,
     jobs: Iterator[tuple[Any, Tag]],
     build: Callable[[Request], Any] | None = None,

@@ -12,7 +12,7 @@ from fastio._base.records import merged
 from fastio._core import Request
 from fastio._reading.joint_catalog import JointCatalog
 from fastio._reading.numbering import Indices, by_member, gather, starts_of
-from fastio._reading.reader import Marks, Reader, Route, digest
+from fastio._reading.reader import Marks, Place, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
 
 _MEMBER = -1
@@ -95,6 +95,10 @@ class Concat(Reader):
 
     def lengths(self, name: Name) -> Indices:
         return np.concatenate([np.empty(0, np.int64), *(m.lengths(name) for m in self.members)])
+
+    def locate(self, index: int) -> list[Place]:
+        k = int(self.starts.searchsorted(index, "right")) - 1
+        return self.members[k].locate(index - int(self.starts[k]))
 
     def has(self, name: Hidden) -> bool:
         return any(member.has(name) for member in self.members)

@@ -79,7 +79,8 @@ def diagnose(probe: Probe) -> str | None:
     if suffix in (".npy", ".bin", ".dat", ".raw", ".mmap", ".memmap") and head:
         return (
             "it has no header, so it may be a raw array from np.memmap or tofile; map it with its"
-            " dtype and shape, and write it again with np.save"
+            " dtype and shape, and write it again with np.save, or for token ids give"
+            " format='tokens' and dtype="
         )
     return None
 

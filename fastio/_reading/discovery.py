@@ -89,6 +89,8 @@ def open_shards(source: Any, named: str | None, options: Options, exclude: Seque
 
     doubts = search.doubts[:_MOST_DOUBTS]
     opened_paths = {path for group in groups for path in group.paths}
+    if search.passed_over:
+        opened_paths.update(file.path for shard in shards for file in shard.files())
     if unread := [path for path in search.unread if path not in opened_paths]:
         doubts.append(
             f"{some_of(unread)} may be data too, but {'is' if len(unread) == 1 else 'are'} not read"

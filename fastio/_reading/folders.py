@@ -218,6 +218,7 @@ class Sorting:
         templates, namings = set(map(template, stems)), set(map(naming, self.shards))
         names = {without_suffix(path) for path in self.shards}
         is_text = any(_formats.load(name).is_text for name in self._known.values())
+        binary = {name for name in self._known.values() if not _formats.load(name).is_text}
         pictures = sum(1 for path in paths if _is_picture(path))
         verdicts: dict[tuple[str, bool], bool] = {}  # One look serves a whole series of files.
         for path in paths:
@@ -237,6 +238,7 @@ class Sorting:
                         and not is_sidecar
                         and naming(path)[1] != ".idx"
                     )
+                    is_next_shard |= not is_sidecar and self._sniffer.attempt(path) in binary
                     verdicts[key] = is_next_shard or (
                         (is_text or not is_sidecar) and self._sniffer.text(path).has_objects
                     )

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, KeysView
 from typing import Any
 
 from fastio import _formats
+from fastio._base.checks import field_names
 from fastio._base.failures import warn
 from fastio._formats.base import Options
 from fastio._reading.discovery import open_shards
 from fastio._reading.shard_set import ShardSet, equal_shards
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
-from fastio.dataset import Dataset, field_names, over
+from fastio.dataset import Dataset, over
 from fastio.errors import IncompleteFileWarning, LayoutWarning
 
 Path = str | bytes | os.PathLike[str]

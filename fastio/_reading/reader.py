@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.failures import place
-from fastio._base.layouts import Hidden, Name, Selection
+from fastio._base.layouts import Field, Hidden, Name, Selection
 from fastio._base.records import split_record
 from fastio._core import Request, as_indices
 from fastio._reading.numbering import Indices
@@ -31,6 +31,9 @@ class Marks(NamedTuple):
 
     shards: list[str]  # a sample of each, in order
     choices: list[int]  # a checksum of each subset's record numbers
+
+
+Place = tuple[str, int, int | None, int | None]  # a file, a record in it, and a slice of that
 
 
 class Reader:
@@ -100,6 +103,15 @@ class Reader:
             lengths[start : start + step] = found
         return lengths
 
+    def shapes(self, indices: Indices) -> list[dict[Name, tuple[Field, list[int]]]]:
+        """These records' fields and their dimensions, with as little read as can be."""
+        request = Request(len(indices))
+        self.fill(request, indices, None)
+        return request.shapes()
+
+    def locate(self, index: int) -> list[Place]:
+        return []
+
     def has(self, name: Hidden) -> bool:
         return False
 
@@ -143,6 +155,9 @@ class View(Reader):
 
     def metadata(self) -> dict[str, Any]:
         return self.parent.metadata()
+
+    def locate(self, index: int) -> list[Place]:
+        return self.parent.locate(index)
 
     def fingerprint(self) -> str:
         return self.parent.fingerprint()

@@ -66,6 +66,10 @@ class Search:
             return
         matches = sorted((match.path for match in sources_matching(text)), key=natural_key)
         if not matches and not self.is_excluded(path):
+            for name in _formats.NAMES if self.named is None else [self.named]:
+                if (meant := _formats.load(name).completed(source_of(path))) is not None:
+                    yield meant.path, None
+                    return
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), text)
         yield text, matches
 

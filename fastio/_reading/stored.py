@@ -15,7 +15,7 @@ from fastio._base.sequences import LazySequence
 from fastio._core import Request, read_spans
 from fastio._formats.base import Shard
 from fastio._reading.numbering import Indices, by_member, gather
-from fastio._reading.reader import Marks, Reader, Route, digest
+from fastio._reading.reader import Marks, Place, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
 from fastio.errors import FastioError
 
@@ -126,6 +126,10 @@ class Stored(Reader):
         unknown = np.flatnonzero(lengths < 0)
         lengths[unknown] = self.measure(name, unknown)
         return lengths
+
+    def locate(self, index: int) -> list[Place]:
+        k = int(self.files.starts.searchsorted(index, "right")) - 1
+        return [(self.files.paths[k], index - int(self.files.starts[k]), None, None)]
 
     def has(self, name: Hidden) -> bool:
         return any(_column(shard, name) is not None for shard in self.files.shards())

@@ -2,34 +2,58 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastio._base.layouts import Hidden, Name
-from fastio._core import Request, crc32c
+from fastio._core import crc32c
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Marks, Reader, Route, View, digest
+from fastio._reading.reader import Marks, Reader, Route, digest
+from fastio._reading.renumbered import Renumbered
 
 
-class Subset(View):
+class Subset(Renumbered):
     """A subset of a subset is one subset of their parent."""
 
     # The size and a sample of each subset that it was chosen through, the innermost first.
     steps: tuple[tuple[int, range | Indices], ...] = ()
     _checksum: int | None = None
+    _made_by: Callable[[], Indices] | None = None  # what gives `chosen` again, to pickle small
 
-    def __init__(self, parent: Reader, chosen: range | Indices) -> None:
+    def __init__(
+        self, parent: Reader, chosen: range | Indices, made_by: Callable[[], Indices] | None = None
+    ) -> None:
         super().__init__(parent)
+        self._made_by = None if isinstance(parent, Subset) else made_by
         self.chosen = chosen
         self.count = len(chosen)
         self.native = parent.native
         if isinstance(parent, Subset):
             self.steps = (*parent._steps(), _sampled(chosen))
             self.parent, self.chosen = parent.parent, _composed(parent.chosen, chosen)
+
+    def __getstate__(self) -> dict[str, Any]:
+        chosen: Any = self.chosen
+        if self._made_by is not None:
+            chosen = None
+        elif (
+            not isinstance(chosen, range)
+            and len(chosen) > 64
+            and 0 < chosen[-1] < 32 * len(chosen)
+            and (chosen[1:] > chosen[:-1]).all()
+        ):
+            mask = np.zeros(chosen[-1] + 1, bool)  # as a filter leaves them: a bit for each will do
+            mask[chosen] = True
+            chosen = np.packbits(mask).tobytes()
+        return {**vars(self), "chosen": chosen}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._made_by is not None:
+            self.chosen = self._made_by()
+        elif isinstance(state["chosen"], bytes):
+            self.chosen = np.flatnonzero(np.unpackbits(np.frombuffer(state["chosen"], np.uint8)))
 
     def _steps(self) -> tuple[tuple[int, range | Indices], ...]:
         return self.steps or (_sampled(self.chosen),)
@@ -40,35 +64,6 @@ class Subset(View):
     def route(self) -> Route | None:
         route = self.parent.route()
         return route._replace(chosen=self.chosen) if route and route.chosen is None else None
-
-    def read(self, indices: Indices) -> list[Any]:
-        return self.parent.read(self._within_parent(indices))
-
-    def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        self.parent.fill(request, self._within_parent(indices), rows)
-
-    def select(self, names: tuple[Name, ...]) -> Reader:
-        selected = copy.copy(self)
-        selected.parent = self.parent.select(names)
-        selected.native = selected.parent.native
-        return selected
-
-    def fields(self, quickly: bool = False) -> list[Name]:
-        return self.parent.fields(quickly) if self.native else super().fields()
-
-    def check_fields(self, names: Sequence[Name]) -> None:
-        if self.native:
-            self.parent.check_fields(names)
-
-    def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
-        return self.parent.hidden(name, self._within_parent(indices))
-
-    def lengths(self, name: Name) -> Indices:
-        # A whole index column costs less than looking at one record in a hundred.
-        if self.native and self.count * 100 > self.parent.count:
-            with contextlib.suppress(ValueError):  # The trouble may lie outside the subset.
-                return self.parent.lengths(name)[self._within_parent(np.arange(self.count))]
-        return super().lengths(name)
 
     def fingerprint(self) -> str:
         fingerprint = self.parent.fingerprint()

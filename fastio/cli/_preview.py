@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import reprlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 _ITEMS = 8
+
+
+class Start(NamedTuple):
+    """The first values of an array, and the shape of all of it."""
+
+    values: NDArray[Any]
+    shape: Sequence[int]
 
 
 class _Preview(reprlib.Repr):
@@ -18,10 +27,11 @@ class _Preview(reprlib.Repr):
         self.maxstring = self.maxother = 200
 
     def repr1(self, value: Any, level: int) -> str:
-        if isinstance(value, np.ndarray):
-            items = [self.repr1(item, level - 1) for item in value.flat[:_ITEMS]]
-            more = ", ..." if value.size > _ITEMS else ""
-            return f"{value.dtype}{list(value.shape)} [{', '.join(items)}{more}]"
+        if isinstance(value, np.ndarray | Start):
+            array = value.values if isinstance(value, Start) else value
+            items = [self.repr1(item, level - 1) for item in array.flat[:_ITEMS]]
+            more = ", ..." if array.size > _ITEMS else ""
+            return f"{array.dtype}{list(value.shape)} [{', '.join(items)}{more}]"
         if isinstance(value, np.generic):
             plain = value.dtype.kind in "SUV" and value.dtype.isbuiltin != 2
             return self.repr1(value.item(), level) if plain else str(value)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastio
+from fastio import _formats
 from fastio._base.layouts import Field, Hidden, Name
 from fastio._base.records import split_record
 from fastio._core import permute
@@ -19,6 +20,7 @@ from fastio._formats.fio import FioShard
 from fastio.cli._sizes import Pace, weigh
 from fastio.cli._sources import files_of, holds_whole_lists, is_number_list
 from fastio.cli._terminal import progress
+from fastio.dataset import reader_of
 
 SAMPLE_RECORDS = 10_000
 SAMPLE_BYTES = 256 << 20
@@ -61,7 +63,9 @@ class Survey:
         self.sampled: int | None = None
         self._dataset, self._files = dataset, files_of(dataset)
         self._shards = [shard for shard in self._files.shards() if shard.count]
-        if not (self._files.format == "fio" and self._read_directories()):
+        if _formats.load(self._files.format).has_endless_records:
+            self._read_lengths()
+        elif not (self._files.format == "fio" and self._read_directories()):
             self._read_sample(everything)
 
     def _summary(self, name: Name) -> Summary:
@@ -87,6 +91,15 @@ class Survey:
         for summary in self.fields.values():
             summary.optional = summary.seen < schemas
         return True
+
+    def _read_lengths(self) -> None:
+        reader = reader_of(self._dataset)
+        for record in reader.shapes(self._files.starts[np.array(self._files.counts) > 0]):
+            for name, (entry, _) in record.items():
+                self._summary(name).add(*_describe_stored(entry), [[2**63, 0]])
+        for name, summary in self.fields.items():
+            lengths = reader.lengths(name)
+            summary.shapes[1] = [[int(lengths.min()), int(lengths.max())]]
 
     def _read_sample(self, everything: bool) -> None:
         count = len(self._dataset)

@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import click
+import numpy as np
 
+import fastio
+from fastio import _formats
 from fastio._base.failures import place
 from fastio._base.records import split_record
-from fastio.cli._preview import preview
-from fastio.cli._sources import PATH, Opener, OpeningCommand, is_number_list, opening
+from fastio.cli._preview import Start, preview
+from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, is_number_list, opening
 from fastio.cli._terminal import escape, say, to_json
+from fastio.dataset import reader_of
 
 _SHOWN_FIELDS = 100
 
@@ -41,10 +45,11 @@ def head(path: str, count: int, start: int, as_json: bool, keys: bool, opener: O
     with opener(path) as dataset:
         numbers = range(len(dataset))[start:][:count]
         columns = {"key": dataset.keys, "properties": dataset.properties}
+        is_cut = not as_json and _formats.load(files_of(dataset).format).has_endless_records
         if as_json:
             say("[")
         for number in numbers:
-            record = dataset[number]
+            record = _start_of(dataset, number) if is_cut else dataset[number]
             about = {name: None if c is None else c[number] for name, c in columns.items()}
             if as_json:
                 value = {"index": number, **about, "record": record} if keys else record
@@ -57,6 +62,13 @@ def head(path: str, count: int, start: int, as_json: bool, keys: bool, opener: O
                 _show(number, about, record)
         if as_json:
             say("]")
+
+
+def _start_of(dataset: fastio.Dataset, number: int) -> dict[Any, Any]:
+    """What is shown of a record that may not fit in memory."""
+    batch = dataset.batch([number], fastio.Pack(max_length=64))
+    (shapes,) = reader_of(dataset).shapes(np.array([number]))
+    return {name: Start(batch[name], shapes[name][1]) for name in batch}
 
 
 def _show(number: int, about: dict[str, Any], record: Any) -> None:

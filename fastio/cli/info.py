@@ -54,6 +54,11 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             "path": path,
             "format": files.format,
             "records": len(dataset),
+            "tokens": {
+                name: field["lengths"]["total"]
+                for name, field in fields.items()
+                if _holds_tokens(field) and field["lengths"]["records"] == len(dataset)
+            },
             "bytes": _size_on_disk(files),
             "shards": len(files.paths),
             "complete": all(shard.incomplete is None for shard in files.shards()),
@@ -73,6 +78,16 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
 
 def _size_on_disk(files: ShardSet) -> int:
     return sum(shard.disk_bytes() for shard in files.shards())
+
+
+def _holds_tokens(field: dict[str, Any]) -> bool:
+    is_flat = [len(shape["min"]) for shape in field["shapes"]] == [1]
+    return (
+        "lengths" in field
+        and is_flat
+        and "int" in (field["dtype"] or "")
+        and "float" not in field["dtype"]
+    )
 
 
 def _describe(summary: Summary) -> dict[str, Any]:
@@ -100,6 +115,7 @@ def _spread(lengths: NDArray[np.int64], batch_size: int) -> dict[str, Any]:
     ]
     return {
         "records": len(lengths),
+        "total": int(lengths.sum()),
         "min": least,
         "mean": float(lengths.mean()),
         "max": greatest,
@@ -129,6 +145,8 @@ def _show(report: dict[str, Any]) -> None:
     say(f"path      {report['path']}")
     say(f"format    {report['format']}" + ("" if report["complete"] else ", incomplete"))
     say(f"records   {report['records']:,}" + (f", with {' and '.join(beside)}" if beside else ""))
+    for name, total in report["tokens"].items():
+        say(f"tokens    {total:,}" + ("" if name == "tokens" else f" in {name}"))
     say(f"size      {in_units(report['bytes'])}")
     say(f"shards    {report['shards']:,}")
     if report["passed_over"]:

@@ -12,14 +12,17 @@ import click
 import numpy as np
 
 import fastio
+from fastio import _formats
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Hidden
 from fastio._base.machine import count_cores
+from fastio._formats.base import Shard
 from fastio._formats.fio import FioShard
 from fastio._formats.fio.audit import Audit, Run
 from fastio._reading.discovery import list_paths
 from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
+from fastio._storage.streams import FileStream, pieces_of
 from fastio.cli._sizes import reading_pace, weigh
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
 from fastio.cli._terminal import (
@@ -111,6 +114,8 @@ def _problems(
                 yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
             if files.format == "fio":
                 yield from _check_fio(Audit(cast(FioShard, shard).contents), advance)
+            elif _formats.load(files.format).has_endless_records:
+                yield from _check_in_pieces(shard, advance)
             else:
                 yield from _check_by_reading(
                     ShardSet(files.format, files.options, [shard]), advance
@@ -136,6 +141,16 @@ def _check_fio(audit: Audit, advance: Advance) -> Iterator[Exception]:
             yield from finish(4 * threads)
         yield from finish(0)
     yield from audit.check_tail()
+
+
+def _check_in_pieces(shard: Shard, advance: Advance) -> Iterator[Exception]:
+    """Opening it has checked all that can be, so this finds only what the disk can't read."""
+    try:
+        for file in shard.watched:
+            deque(pieces_of(FileStream(file)), 0)
+    except _TROUBLES as error:
+        yield error
+    advance(shard.count)
 
 
 def _check_by_reading(files: ShardSet, advance: Advance) -> Iterator[Exception]:

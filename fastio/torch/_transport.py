@@ -58,7 +58,19 @@ def build_tensors(build: Callable[[Callable[[int], np.ndarray] | None], Any]) ->
         made.append(worker.pool.lease(max(nbytes, 1)))
         return np.asarray(made[0])
 
-    batch = to_tensors(build(allocate))
+    def leased(array: Any) -> Any:
+        """An array that was made in Python goes by value, which is quicker than torch's way."""
+        if type(array) is not np.ndarray or array.base is not None:
+            return array
+        made.append(Lease(max(array.nbytes, 1), None))
+        copy = np.asarray(made[-1])[: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        return copy
+
+    batch = build(allocate)
+    if type(batch) is dict:
+        batch = {name: leased(value) for name, value in batch.items()}
+    batch = to_tensors(batch)
     values = batch.values() if type(batch) is dict else batch if type(batch) is tuple else [batch]
     for lease in made:
         for value in values:

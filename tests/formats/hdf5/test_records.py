@@ -195,7 +195,9 @@ sys.stdin.read()
         if libver == "latest":  # and never this file's own x
             write(tmp_path / "b.h5", 2)
             # libhdf5 1.14 does not follow the link at all.
-            with pytest.raises(fastio.FormatError, match="until its writer has closed|no field .far"):
+            with pytest.raises(
+                fastio.FormatError, match=r"until its writer has closed|no field .far"
+            ):
                 fastio.open(tmp_path / "a.h5", fields=["far"])
     assert (batch["x"].tolist(), batch["y"].tolist()) == ([[2], [1]], [4, 3])
 

@@ -1,0 +1,124 @@
+/*
+ * Rows that are made of slices of records, as windows and packed rows are.
+ *
+ * The slices are a request of their own, which checks them and packs them end to end. A row's spans
+ * then point into that, or at a padded copy, and the row is batched like any other.
+ */
+#include "internal.h"
+
+#define IGNORED (-100)
+
+/* One row's share of the runs. */
+typedef struct {
+    const fio_slice *first, *end;
+    int64_t start; /* in the packed arrays */
+    int64_t count; /* of its elements, which may be one more than the row's length */
+} share;
+
+static void count_up(int64_t *out, int64_t count)
+{
+    for (int64_t k = 0; k < count; k++)
+        out[k] = k;
+}
+
+static void fill_positions(int64_t *out, int64_t length, share runs)
+{
+    int64_t at = 0;
+    for (const fio_slice *run = runs.first; run < runs.end && at < length; run++) {
+        int64_t count = run->stop - run->start < length - at ? run->stop - run->start : length - at;
+        count_up(out + at, count);
+        at += count;
+    }
+    count_up(out + at, length - at);
+}
+
+static void fill_labels(int64_t *out, int64_t length, share runs, const int64_t *values,
+                        fio_role role)
+{
+    int64_t shift = role != FIO_JOIN_LABELS, at = 0;
+    int64_t count = runs.count - shift < length ? runs.count - shift : length;
+    memcpy(out, values + shift, (size_t)count * sizeof *out);
+    for (int64_t k = count; k < length; k++)
+        out[k] = IGNORED;
+    for (const fio_slice *run = runs.first; role != FIO_JOIN_NEXT && run < runs.end; run++) {
+        int64_t end = at + run->stop - run->start, place = shift ? end - 1 : at;
+        if (place < length)
+            out[place] = IGNORED;
+        at = end;
+    }
+}
+
+static fio_status join_field(fio_request *request, const fio_join *join, uint32_t f, share runs,
+                             fio_span *span)
+{
+    const fio_joined_field *field = &join->fields[f];
+    const fio_result *packed = &join->runs->results[field->output];
+    uint32_t rank = join->layout->fields[f].rank;
+    uint64_t item_nbytes = join->layout->fields[f].item_nbytes, step;
+    int64_t *dims = fio_allocate(request, rank * sizeof *dims);
+    if (!dims)
+        return FIO_NO_MEMORY;
+    memcpy(dims, packed->dims, rank * sizeof *dims);
+    dims[0] = join->length;
+    *span = (fio_span){.dims = dims};
+    fio_product(item_nbytes, dims + 1, rank - 1, &step);
+    if (!fio_product(item_nbytes, dims, rank, &span->nbytes)
+        || span->nbytes > request->limit_nbytes)
+        return FIO_NO_MEMORY;
+
+    const uint8_t *values = field->role == FIO_JOIN_POSITIONS
+                              ? NULL
+                              : packed->arrays[FIO_VALUES].data + (uint64_t)runs.start * step;
+    if (field->role == FIO_JOIN_VALUES && runs.count >= join->length) {
+        span->data = values;
+        return FIO_OK;
+    }
+    if (field->role == FIO_JOIN_NEXT && runs.count > join->length) {
+        span->data = values + step;
+        return FIO_OK;
+    }
+    void *made = fio_allocate(request, span->nbytes);
+    if (!(span->data = made))
+        return FIO_NO_MEMORY;
+    if (field->role == FIO_JOIN_POSITIONS) {
+        fill_positions(made, join->length, runs);
+    } else if (field->role != FIO_JOIN_VALUES) {
+        fill_labels(made, join->length, runs, (const int64_t *)values, field->role);
+    } else if (span->nbytes) {
+        uint64_t nbytes = (uint64_t)runs.count * step;
+        memcpy(made, values, nbytes);
+        fio_active.fill((uint8_t *)made + nbytes, field->fill, item_nbytes,
+                        (span->nbytes - nbytes) / item_nbytes);
+    }
+    return FIO_OK;
+}
+
+static fio_status join_all(fio_request *request, const fio_join *join)
+{
+    share runs = {0};
+    for (size_t k = 0; k < join->n_rows; k++) {
+        runs = (share){join->runs->slices + join->firsts[k],
+                       join->runs->slices + join->firsts[k + 1], runs.start + runs.count, 0};
+        for (const fio_slice *run = runs.first; run < runs.end; run++)
+            runs.count += run->stop - run->start;
+        fio_row *row = &request->rows[join->rows ? (size_t)join->rows[k] : k];
+        if (!(row->spans = fio_allocate(request, join->layout->n_fields * sizeof(fio_span))))
+            return FIO_NO_MEMORY;
+        for (uint32_t f = 0; f < join->layout->n_fields; f++)
+            TRY(join_field(request, join, f, runs, &row->spans[f]));
+        row->layout = join->layout;
+        row->projection = join->projection;
+    }
+    return FIO_OK;
+}
+
+fio_status fio_join_rows(fio_request *request)
+{
+    for (const fio_join *join = request->joins; join; join = join->next)
+        if (fio_request_run(join->runs) != FIO_OK)
+            return FIO_NEEDS_RUNS;
+    for (const fio_join *join = request->joins; join; join = join->next)
+        TRY(join_all(request, join));
+    request->joins = NULL;
+    return FIO_OK;
+}

@@ -1,0 +1,120 @@
+# Which slices of which records make a window or a packed row.
+
+@cython.final
+cdef class Runs:
+    cdef Buffer numbers, slices, firsts
+    cdef int64_t count
+
+    def __cinit__(self):
+        self.numbers, self.slices = Buffer.__new__(Buffer), Buffer.__new__(Buffer)
+        self.firsts = Buffer.__new__(Buffer)
+        self.end_row()
+
+    cdef inline int add(self, int64_t record, int64_t start, int64_t stop, int64_t length) except -1:
+        if not 0 <= start < stop <= length:
+            raise RuntimeError(f"a record of {length} elements has none from {start} to {stop}")
+        cdef fio_slice piece = fio_slice(start, stop, length)
+        self.numbers.add(&record, 8)
+        self.count += 1
+        return self.slices.add(&piece, sizeof(piece))
+
+    cdef inline int end_row(self) except -1:
+        return self.firsts.add(&self.count, 8)
+
+    @property
+    def records(self):
+        return new_array(INT64, 1, &self.count, self.numbers.reserve(0) - self.numbers.used, self)
+
+    def listed(self):
+        cdef const fio_slice *slices = <fio_slice *>self.slices.data
+        return [(record, slices[k].start, slices[k].stop)
+                for k, record in enumerate(self.records.tolist())]
+
+
+cdef inline Py_ssize_t count_up_to(const int64_t *ascending, Py_ssize_t size, int64_t value) noexcept:
+    cdef Py_ssize_t low = 0, half
+    while size:
+        half = size // 2
+        if ascending[low + half] <= value:
+            low, size = low + half + 1, size - half - 1
+        else:
+            size = half
+    return low
+
+
+def window_runs(const int64_t[::1] windows, const int64_t[::1] bounds, int64_t stride, int64_t reach,
+                const int64_t[::1] firsts=None):
+    cdef Runs runs = Runs()
+    cdef Py_ssize_t record, size = bounds.shape[0], k
+    cdef int64_t at, end, stop
+    for k in range(windows.shape[0]):
+        if firsts is None:
+            at = windows[k] * stride
+            record = count_up_to(&bounds[0], size, at) - 1
+            end = min(at + reach, bounds[size - 1])
+        else:
+            record = count_up_to(&firsts[0], size, windows[k]) - 1
+            at = bounds[record] + (windows[k] - firsts[record]) * stride
+            end = min(at + reach, bounds[record + 1])
+        while at < end:
+            stop = min(end, bounds[record + 1])
+            if stop > at:
+                runs.add(record, at - bounds[record], stop - bounds[record],
+                         bounds[record + 1] - bounds[record])
+            at, record = stop, record + 1
+        runs.end_row()
+    return runs
+
+
+def packed_runs(const int64_t[::1] rows, const int64_t[::1] firsts, const int64_t[::1] records,
+                const int64_t[::1] starts, const int64_t[::1] lengths, int64_t length):
+    cdef Runs runs = Runs()
+    cdef int64_t record, start, run
+    for k in range(rows.shape[0]):
+        for run in range(firsts[rows[k]], firsts[rows[k] + 1]):
+            record, start = records[run], 0 if starts is None else starts[run]
+            runs.add(record, start, min(start + length, lengths[record]), lengths[record])
+        runs.end_row()
+    return runs
+
+
+cdef struct OpenRow:
+    int64_t room, number
+
+
+def best_fit(const int64_t[::1] sizes, int64_t length):
+    cdef cnp.ndarray chosen = new_int64s(sizes.shape[0])
+    cdef list owners = []
+    # The rows that have room, by that and then by number.
+    cdef OpenRow *rows = <OpenRow *>zeroed(owners, sizes.shape[0] * sizeof(OpenRow))
+    cdef OpenRow row
+    cdef Py_ssize_t n_open = 0, old, new, k
+    cdef int64_t n_rows = 0
+    for k in range(sizes.shape[0]):
+        old = place_among(rows, n_open, OpenRow(sizes[k], 0))
+        if old == n_open:
+            rows[old] = OpenRow(length, n_rows)
+            n_rows, n_open = n_rows + 1, n_open + 1
+        row = OpenRow(rows[old].room - sizes[k], rows[old].number)
+        int64s(chosen)[k] = row.number
+        if row.room:
+            new = place_among(rows, old, row)
+            memmove(rows + new + 1, rows + new, (old - new) * sizeof(OpenRow))
+            rows[new] = row
+        else:
+            n_open -= 1
+            memmove(rows + old, rows + old + 1, (n_open - old) * sizeof(OpenRow))
+    return chosen
+
+
+cdef inline Py_ssize_t place_among(const OpenRow *rows, Py_ssize_t size, OpenRow row) noexcept:
+    cdef Py_ssize_t low = 0, half
+    cdef const OpenRow *middle
+    while size:
+        half = size // 2
+        middle = rows + low + half
+        if middle.room < row.room or (middle.room == row.room and middle.number < row.number):
+            low, size = low + half + 1, size - half - 1
+        else:
+            size = half
+    return low

@@ -1,0 +1,131 @@
+"""The `.bin` of tokens and its `.idx`, as Megatron-LM and fairseq write them."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._base.failures import corrupt, refused, unsupported
+from fastio._core import File
+from fastio._formats.base import Format, Options, Probe, Shard
+from fastio._formats.sequences import TokensShard
+from fastio._storage.source import Source
+
+_MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
+_HEADER = struct.Struct("<9sQBQ")  # magic, version, dtype, sequences
+_INTEGERS = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
+_FLOATS = (6, 7)  # Their widths were swapped between releases.
+
+
+def _with_suffix(source: Source, suffix: str) -> Source:
+    stem, dot, old = source.name.rpartition(".")
+    return source.parent.child(
+        (stem if dot else old) + (suffix.upper() if old.isupper() and dot else suffix)
+    )
+
+
+def _is_index(source: Source) -> bool:
+    with contextlib.suppress(OSError):
+        if source.is_file():
+            with source.stream() as stream:
+                return stream.read(len(_MAGIC)).startswith((_MAGIC, _OLD_MAGIC))
+    return False
+
+
+def _read_index(index: File) -> tuple[int, NDArray[np.int64], NDArray[np.int64]]:
+    """The dtype's code, and each sequence's length and offset."""
+    head = index.read(0, min(index.size, _HEADER.size + 8))
+    if head.startswith(_OLD_MAGIC):
+        raise unsupported(
+            index.name,
+            "it is the older TNTIDX index of Megatron and fairseq; make it again with"
+            " --dataset-impl mmap, or read its .bin with format='tokens' and dtype=",
+        )
+    if not _MAGIC.startswith(head[: len(_MAGIC)]):
+        raise refused(index.name, "is no index of Megatron or fairseq")
+    if index.size < _HEADER.size:
+        raise corrupt(index.name, "the index is cut short")
+    _, version, code, count = _HEADER.unpack_from(head)
+    if version != 1 or (code not in _INTEGERS and code not in _FLOATS):
+        raise unsupported(
+            index.name, f"its version, {version}, or its dtype's code, {code}, is unknown"
+        )
+    start = _HEADER.size
+    if index.size != start + 12 * count:  # which is fairseq's, with no bounds of documents
+        start += 8
+        nbytes = start + 12 * count + 8 * int.from_bytes(head[_HEADER.size :], "little")
+        if index.size not in (nbytes, nbytes + count):  # A mode for each sequence may follow.
+            cause = f"it has {index.size:,} bytes, but its header needs {nbytes:,}"
+            raise corrupt(index.name, f"{cause}; it is cut short or damaged")
+    lengths, offsets = np.empty(count, "<i4"), np.empty(count, np.int64)
+    index.read_into(start, lengths)
+    index.read_into(start + 4 * count, offsets)
+    return code, lengths.astype(np.int64), offsets
+
+
+def _check_against(
+    data: File, index: File, width: int, lengths: NDArray[np.int64], offsets: NDArray[np.int64]
+) -> None:
+    """There is no checksum, but the sequences lie end to end and fill the file."""
+    ends = lengths * width
+    ends += offsets
+    is_apart = np.append(offsets[:1] != 0, offsets[1:] != ends[:-1])
+    for k in np.flatnonzero((lengths < 0) | is_apart)[:1].tolist():
+        raise corrupt(
+            index.name, "its length or offset does not fit its neighbours'; the index is damaged", k
+        )
+    total = int(ends[-1]) if len(ends) else 0
+    if total != data.size:
+        raise corrupt(
+            data.name,
+            f"it has {data.size:,} bytes, but {index.name} lists {total:,}; it is cut short, or"
+            " the index is another file's",
+            int(ends.searchsorted(data.size, "right")) if total > data.size else None,
+        )
+
+
+class _Pair(TokensShard):
+    def files(self) -> list[Source]:
+        return [_with_suffix(self.source, suffix) for suffix in (".idx", ".bin")]
+
+
+class Megatron(Format):
+    generation = 1
+
+    def sniff(self, probe: Probe) -> bool:
+        if probe.head.startswith((_MAGIC, _OLD_MAGIC)):
+            return True
+        is_bin = not probe.is_folder and probe.source.name.lower().endswith(".bin")
+        return is_bin and _is_index(_with_suffix(probe.source, ".idx"))
+
+    def completed(self, source: Source) -> Source | None:
+        index = source.parent.child(source.name + ".idx")
+        return index if _is_index(index) else None
+
+    def open(self, source: Source, options: Options) -> Shard:
+        is_bin = source.name.lower().endswith(".bin")
+        index = (_with_suffix(source, ".idx") if is_bin else source).open("pread")
+        code, lengths, offsets = _read_index(index)
+        source = source if is_bin else _with_suffix(source, ".bin")
+        data = source.open(options.io)
+        if code in _FLOATS:
+            # By the first offset that shows it, or else by the size.
+            first = int((lengths[:-1] > 0).argmax()) if lengths[:-1].any() else None
+            wide = (
+                data.size == 8 * lengths.sum()
+                if first is None
+                else offsets[first + 1] - offsets[first] == 8 * lengths[first]
+            )
+            dtype = np.dtype("<f8" if wide else "<f4")
+        else:
+            dtype = np.dtype(_INTEGERS[code])
+        _check_against(data, index, dtype.itemsize, lengths, offsets)
+        shard = _Pair(source, data, dtype, offsets, lengths, (data.identity, index.identity))
+        shard.sample += f" {index.watch()}"
+        return shard
+
+
+FORMAT = Megatron()

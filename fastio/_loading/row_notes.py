@@ -1,0 +1,34 @@
+"""The loader's own outputs, `index=` and `valid=`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fastio._base.layouts import Name
+from fastio._batching.assembly import with_extras
+from fastio._core import Request, as_indices
+from fastio._loading.orders import Job
+from fastio._reading.reader import Reader
+from fastio.collate import Collation
+
+
+class RowNotes:
+    """Makes a job's request, whose batch will have them. Either name may be None."""
+
+    def __init__(self, reader: Reader, index: Name | None, valid: Name | None) -> None:
+        self._reader, self._index, self._valid = reader, index, valid
+        self.native = reader.native
+
+    def request(self, job: Job, collation: Collation) -> Request:
+        request = self._reader.request(job.indices, collation)
+        extras: dict[Name, Any] = {}
+        if self._index is not None:
+            extras[self._index] = as_indices(job.indices, self._reader.count)
+        if self._valid is not None:
+            extras[self._valid] = np.full(len(job.indices), not job.is_repeat)
+        if extras:
+            request.extras = functools.partial(with_extras, extras=extras)
+        return request

@@ -1,0 +1,77 @@
+"""The view behind `ds.windows`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastio._base.checks import whole
+from fastio._core import Runs, window_runs
+from fastio._reading.numbering import Indices
+from fastio._reading.reader import Reader
+from fastio._reading.sliced import Extras, Sliced
+
+
+class _LaidOut(NamedTuple):
+    count: int  # type: ignore[assignment]
+    bounds: Indices  # where each record starts when all lie end to end, and then the total
+    firsts: Indices | None  # without `across`: each record's first window, and then the count
+
+
+class Windows(Sliced):
+    _next_role = "next"
+
+    def __init__(
+        self,
+        parent: Reader,
+        length: int,
+        field: Any,
+        stride: int | None,
+        across: bool,
+        tail: str,
+        value: Any,
+        extras: Extras,
+    ) -> None:
+        if tail not in ("drop", "pad"):
+            raise ValueError(f"tail must be 'drop' or 'pad', not {tail!r}")
+        length = whole("length", length, 1, of_rule=True)
+        self.stride = length if stride is None else whole("stride", stride, 1, of_rule=True)
+        self.across, self.tail = bool(across), tail
+        self.reach = length + (extras.targets is not None)  # the elements that a window needs
+        super().__init__(parent, length, field, value, extras)
+
+    def _counts(self, lengths: Indices) -> Indices:
+        """How many windows each of these runs of elements has."""
+        counts = lengths - self.reach
+        counts //= self.stride
+        counts += 1
+        np.maximum(counts, 0, out=counts)
+        if self.tail == "pad":
+            # The next window must hold something new: past the last one's end, and its own start.
+            used = counts * self.stride
+            used += self.reach - self.length
+            np.add(used, max(self.length - self.stride, 0), out=used, where=counts > 0)
+            counts += lengths > used
+        return counts
+
+    def _lay_out(self, lengths: Indices) -> _LaidOut:
+        firsts = None if self.across else _bounds_of(self._counts(lengths))
+        bounds = _bounds_of(lengths)
+        count = self._counts(bounds[-1:])[0] if firsts is None else firsts[-1]
+        return _LaidOut(int(count), bounds, firsts)
+
+    def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
+        return window_runs(indices, laid_out.bounds, self.stride, self.reach, laid_out.firsts)
+
+    def _options(self) -> tuple[Any, ...]:
+        return "windows", self.stride, self.reach, self.across, self.tail
+
+    def describe(self) -> str:
+        return f"windows of {self.length:,} over {self.parent.describe()}"
+
+
+def _bounds_of(sizes: Indices) -> Indices:
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds

@@ -1,0 +1,143 @@
+"""Every option of `windows` and `packed`, over every kind of parent."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import fastio
+from fastio._reading import packed as packing
+from tests.oracles import assert_same
+from tests.rows import plain
+
+
+def some_records(rng):
+    most = rng.choice([2, 6, 30])
+    lengths = [*rng.integers(0, most, rng.integers(0, 25)), 1 + rng.integers(most)]
+    dtype = rng.choice(["u1", "<u2", "<i4", "<i8"])
+    return [
+        {
+            "tokens": rng.integers(1, 200, n).astype(dtype),
+            "labels": np.where(rng.random(n) < 0.3, -100, rng.integers(1, 200, n)).astype("i2"),
+            "frames": rng.random((n, 2), np.float32),
+            "title": f"record {k}",
+        }
+        for k, n in enumerate(rng.permutation(lengths))
+    ]
+
+
+def some_options(rng, kind):
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    options = {
+        "length": int(rng.integers(1, 12)),
+        "field": pick("tokens", ["tokens", "frames"], ["tokens", "labels"]),
+        "value": pick(0, 7, {"tokens": 9, "frames": 0.5}),
+        "positions": pick(None, "at"),
+        "targets": pick(None, "y"),
+    }
+    options["labels"] = pick(None, "labels", None if "labels" in options["field"] else "own")
+    if kind == "packed":
+        return options | {"too_long": pick("truncate", "split", "drop")}
+    stride = pick(None, int(rng.integers(1, 15)))
+    return options | {"stride": stride, "across": pick(True, False), "tail": pick("drop", "pad")}
+
+
+def saved(folder, records, name="a.fio", **options):
+    with fastio.Saver(folder / name, **options) as saver:
+        for record in records:
+            saver.save(record)
+    return folder / name
+
+
+def as_jsonl(folder, records):
+    for record in records:
+        record |= {
+            n: record[n].astype(t) for n, t in [("tokens", int), ("labels", int), ("frames", float)]
+        }
+    lines = [json.dumps(record, default=np.ndarray.tolist) for record in records]
+    (folder / "a.jsonl").write_text("\n".join(lines))
+    return fastio.open(folder / "a.jsonl")
+
+
+def as_concat(folder, records):
+    half = len(records) // 2
+    return fastio.concat([fastio.open(saved(folder, records[:half])), records[half:]])
+
+
+def as_merge(folder, records):
+    ds = fastio.open(saved(folder, records))
+    bare = fastio.open(saved(folder, [record["tokens"] for record in records], "b.fio"))
+    return fastio.merge([ds.select(["labels", "frames"]), {"tokens": bare}])
+
+
+PARENTS = {
+    "mapped": lambda folder, records: fastio.open(saved(folder, records), io="mmap"),
+    "pread": lambda folder, records: fastio.open(saved(folder, records), io="pread"),
+    "zstd": lambda folder, records: fastio.open(saved(folder, records, compression="zstd")),
+    "shards": lambda folder, records: fastio.open(saved(folder, records, "a", shard_size=600)),
+    "subset": lambda folder, records: fastio.open(saved(folder, records[::-1])).subset(
+        range(len(records) - 1, -1, -1)
+    ),
+    "map": lambda folder, records: fastio.open(saved(folder, records)).map(dict),
+    "jsonl": as_jsonl,
+    "concat": as_concat,
+    "merge": as_merge,
+}
+
+
+@pytest.mark.parametrize("kind", ["windows", "packed"])
+@pytest.mark.parametrize("parent", PARENTS)
+def test_rows_are_those_of_the_plain_way(tmp_path, monkeypatch, parent, kind):
+    monkeypatch.setattr(packing, "_GROUP_RECORDS", 10)
+    for seed in range(12):
+        rng = np.random.default_rng([seed, list(PARENTS).index(parent)])
+        records, folder = some_records(rng), tmp_path / str(seed)
+        folder.mkdir()
+        ds = PARENTS[parent](folder, records)
+        lengths = [len(record["tokens"]) for record in records]
+        for _ in range(10):
+            options = some_options(rng, kind)
+            laid_out = getattr(plain, kind)(lengths, group=10, **options)
+            expected = [plain.row(records, row, **options) for row in laid_out]
+            rows = getattr(ds, kind)(**options)
+            assert len(rows) == len(expected), options
+            assert_same(list(rows), expected)
+            if not expected:
+                continue
+            assert rows.fields == list(expected[0])
+            chosen = rng.integers(len(rows), size=5)
+            stacked = {name: np.stack([expected[k][name] for k in chosen]) for name in rows.fields}
+            assert_same(pickle.loads(pickle.dumps(rows)).batch(chosen), stacked)
+            last = rows.fields[-1]
+            assert_same(rows.select(last).batch(chosen), {last: stacked[last]})
+            wide = rows.batch(chosen, {"tokens": fastio.Pad(dtype="float64", shift=1)})
+            assert_same(wide, stacked | {"tokens": stacked["tokens"] + 1.0})
+            if parent == "mapped":
+                runs = plain.runs_of(laid_out[chosen[0]][0])
+                assert rows.locate(chosen[0]) == [(str(folder / "a.fio"), *run) for run in runs]
+
+
+def test_records_are_packed_in_groups_of_8192(save):
+    lengths = np.random.default_rng(0).integers(0, 9, 8300).tolist()
+    records = [{"tokens": np.full(n, k, np.int16)} for k, n in enumerate(lengths)]
+    rows = fastio.open(save(records)).packed(200)
+    expected = [plain.row(records, row, 200, "tokens") for row in plain.packed(lengths, 200)]
+    assert_same(list(rows), expected)
+
+
+def test_rows_of_rows(save):
+    records = some_records(np.random.default_rng(3))
+    path = save(records)
+    inner = fastio.open(path).packed(8, "tokens", too_long="split", value=255)
+    outer = inner.windows(5, stride=3, targets="y")
+    listed = list(inner)
+    laid_out = plain.windows([8] * len(inner), 5, 3, targets="y")
+    assert_same(list(outer), [plain.row(listed, row, 5, "tokens", targets="y") for row in laid_out])
+    for k, row in enumerate(outer):
+        found = [
+            t for _, r, start, stop in outer.locate(k) for t in records[r]["tokens"][start:stop]
+        ]
+        assert found == [token for token in row["tokens"] if token != 255]
