@@ -48,8 +48,7 @@ class Loader:
     what was repeated. `index` names one that holds each row's number in `dataset`.
     """
 
-    _index: str | int | None = None
-    _valid: str | int | None = None
+    _row_note_names: tuple[str | int | None, str | int | None] = (None, None)  # for old pickles
 
     def __init__(
         self,
@@ -94,7 +93,7 @@ class Loader:
         self._batch_sampler = batch_sampler
         self._order = choose_order(dataset, batch_size, bool(shuffle), sampler, batch_sampler)
         self._collation = collation(collate)
-        self._index, self._valid = index, valid
+        self._row_note_names = index, valid
         self._transform = transform
         self._threads = None if threads is None else whole("threads", threads, 0)
         self._depth = None if prefetch is None else whole("prefetch", prefetch, 0)
@@ -180,7 +179,7 @@ class Loader:
         current = self._cursor().begin()
         jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
         batches = read_ahead(
-            RowNotes(reader, self._index, self._valid),
+            RowNotes(reader, *self._row_note_names),
             self._collation,
             ((job, job) for job in jobs),
             build,

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perf import arrays, classic, command, mixed, report, scale, training
+from perf import arrays, classic, command, language, mixed, report, scale, training
 from perf.bench import Bench
 
 SUITES = {
@@ -17,6 +17,9 @@ SUITES = {
     "variants": arrays.variants,
     "lists": mixed.empty_lists,
     "concat": mixed.concat,
+    "flat": language.flat_file,
+    "rows": language.rows_of_tokens,
+    "readiness": language.readiness,
     "bucketing": arrays.bucketing,
     "writing": arrays.writing,
     "workers": training.workers,

@@ -87,9 +87,9 @@ class Section:
             value = self.rows[name].median / self.rows[other].median
             self.targets.append(Target(f"{name} / {other}", value, goal, at_most))
 
-    def bound(self, name: str, most: float) -> None:
+    def bound(self, name: str, goal: float, at_most: bool = True) -> None:
         row = self.rows[name]
-        self.targets.append(Target(f"{name}, in {row.unit}", row.median, most, at_most=True))
+        self.targets.append(Target(f"{name}, in {row.unit}", row.median, goal, at_most))
 
     def fastest(self, names: Iterable[str]) -> str:
         present = [name for name in names if name in self.rows]

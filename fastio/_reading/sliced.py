@@ -22,6 +22,8 @@ from fastio._reading.numbering import Indices
 from fastio._reading.reader import Marks, Place, Reader, digest
 from fastio.collate import Collation, Pack
 
+_Type = tuple[np.dtype[Any], int]  # and rank
+
 _PROBED_RECORDS = 32
 _WIDE = "\0wide"  # the source of labels and targets, as int64
 
@@ -35,22 +37,29 @@ class Extras(NamedTuple):
 
 
 class _Runs(Collation):
-    """Packs each field in the row's dtype, once it is seen to have the row's rank."""
+    """Packs each field in the row's dtype, once it is seen to lose nothing by that."""
 
-    def __init__(self, rules: dict[Any, Pack], ranks: Mapping[Name, int]) -> None:
+    def __init__(self, rules: dict[Any, Pack], types: Mapping[Name, _Type]) -> None:
         super().__init__(dict(rules))
-        self._ranks = ranks
+        self._types = types
 
     def compile(self, variants: Sequence[Projection], where: Callable[[int], str]) -> Recipe:
         for k, variant in enumerate(variants):
             outline, *types = variant.traits
             for name, type_ in zip(outline.sorted_names if types else (), types, strict=True):
-                if type_.kind in ("object", "str") or type_.rank != self._ranks[name]:
+                dtype, rank = self._types[name]
+                is_alike = type_.kind not in ("object", "str") and type_.rank == rank
+                if not is_alike or not _fits(batched_dtype(type_), dtype):
                     raise ValueError(
-                        f"{where(k)}: field {name!r} holds no numbers in {self._ranks[name]}"
-                        " dimensions, as the others do, so it can't be part of a row"
+                        f"{where(k)}: field {name!r} does not fit the {dtype} in {rank} dimensions"
+                        " that other records have; ds.map can give them all one dtype"
                     )
         return super().compile(variants, where)
+
+
+def _fits(dtype: np.dtype[Any], row_dtype: np.dtype[Any]) -> bool:
+    """Integers are checked value by value, as they are copied."""
+    return np.can_cast(dtype, row_dtype) or (dtype.kind in "iu" and row_dtype.kind in "iu")
 
 
 class Sliced(Reader):
@@ -119,7 +128,7 @@ class Sliced(Reader):
                 )
         return lengths
 
-    def _probe(self, lengths: Indices) -> dict[Name, tuple[np.dtype[Any], int]]:
+    def _probe(self, lengths: Indices) -> dict[Name, _Type]:
         """Each field's dtype and rank, going by a few records from all over."""
         count = len(lengths)
         spread = np.linspace(0, count - 1, min(count, _PROBED_RECORDS), dtype=np.int64)
@@ -140,6 +149,8 @@ class Sliced(Reader):
                     )
                     raise ValueError(f"{where_in(self.parent, k)}: field {name!r} holds {what}")
             dtypes = {batched_dtype(type_of(field)) for field in fields} or {np.dtype(np.int64)}
+            if len(dtypes) > 1 and any(dtype.kind not in "biufc" for dtype in dtypes):
+                raise ValueError(f"field {name!r} has the dtypes {sorted(map(str, dtypes))}")
             types[name] = np.result_type(*dtypes), fields[0].rank if fields else 1
         if self.source is not None:
             dtype, rank = types[self.source]
@@ -189,8 +200,8 @@ class Sliced(Reader):
             (role, outputs[name], self.fills[name]) if role == "values" else (role, wide, b"")
             for name, (role, _, _) in fields.items()
         ]
-        ranks = {self._own_name(name): rank for name, (_, rank) in self.types.items()}
-        return Joining(layout, self.selection, self.length, roles), _Runs(rules, ranks)
+        types = {self._own_name(name): type_ for name, type_ in self.types.items()}
+        return Joining(layout, self.selection, self.length, roles), _Runs(rules, types)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if not len(indices):

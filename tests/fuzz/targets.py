@@ -23,6 +23,7 @@ from fastio._core import decode_object, encode_object
 from fastio._formats import tfrecord
 from fastio._formats.fio import writer
 from tests.codecs.support import random_array, random_json
+from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
 from tests.samples import random_record, tokens
 
@@ -59,6 +60,11 @@ def read_every_way(path, seed, **options):
             if len(ds) < 1000 and view is not ds:
                 with contextlib.suppress(ValueError):
                     view.lengths(view.fields[0])
+                    rows = view.packed(7, too_long="truncate", positions="at")
+                    rows.read(range(min(len(rows), 4)))
+                with contextlib.suppress(ValueError):
+                    rows = view.windows(3, tail="pad")
+                    rows.read(range(-min(len(rows), 4), 0))
     return sound == numbers
 
 
@@ -185,6 +191,11 @@ def lmdb_seeds(folder):
         yield path.read_bytes()
 
 
+def megatron(folder, data):
+    as_file(folder, pair()["a.bin"], "pair.bin")
+    return read_every_way(as_file(folder, data, "pair.idx"), len(data), format="megatron")
+
+
 def in_format(name, **options):
     return lambda folder, data: read_every_way(
         as_file(folder, data), len(data), format=name, **options
@@ -207,6 +218,14 @@ TARGETS = {
     ),
     "npz": (in_format("npz"), npz_seeds),
     "lmdb": (in_format("lmdb", codec="raw"), lmdb_seeds),
+    "megatron": (
+        megatron,
+        lambda folder: [pair(fairseq=fairseq)["a.idx"] for fairseq in (False, True)],
+    ),
+    "tokens": (
+        in_format("tokens", dtype="uint16", ends_with=9),
+        lambda folder: [shard(), shard()[1024:]],
+    ),
     "json": (
         in_format("json"),
         lambda folder: [
