@@ -427,7 +427,7 @@ typedef struct {
     int64_t start, stop, length;
 } fio_slice;
 
-/* What a field of a joined row holds. All but the first are int64, from an output of int64. */
+/* What a field of a joined row holds. All but the first are int64. */
 typedef enum {
     FIO_JOIN_VALUES,    /* the runs end to end, then padding */
     FIO_JOIN_POSITIONS, /* 0, 1, 2, ... from the start of each run, and of the padding */
@@ -453,6 +453,7 @@ typedef struct fio_join {
     const fio_layout *layout;         /* of a row */
     const fio_projection *projection; /* likewise */
     const fio_joined_field *fields;   /* one per field of the layout */
+    fio_conversion widening; /* of the source of labels and targets to int64; it never fails */
 } fio_join;
 
 typedef struct {

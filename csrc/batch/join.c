@@ -32,12 +32,16 @@ static void fill_positions(int64_t *out, int64_t length, share runs)
     count_up(out + at, length - at);
 }
 
-static void fill_labels(int64_t *out, int64_t length, share runs, const int64_t *values,
-                        fio_role role)
+static void fill_labels(int64_t *out, const fio_join *join, share runs, const uint8_t *values,
+                        uint64_t item_nbytes, fio_role role)
 {
-    int64_t shift = role != FIO_JOIN_LABELS, at = 0;
+    int64_t length = join->length, shift = role != FIO_JOIN_LABELS, at = 0;
     int64_t count = runs.count - shift < length ? runs.count - shift : length;
-    memcpy(out, values + shift, (size_t)count * sizeof *out);
+    values += (uint64_t)shift * item_nbytes;
+    if (join->widening.convert)
+        fio_active.convert(&join->widening, (uint8_t *)out, values, (uint64_t)count);
+    else
+        memcpy(out, values, (size_t)count * sizeof *out);
     for (int64_t k = count; k < length; k++)
         out[k] = IGNORED;
     for (const fio_slice *run = runs.first; role != FIO_JOIN_NEXT && run < runs.end; run++) {
@@ -61,7 +65,7 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
     memcpy(dims, packed->dims, rank * sizeof *dims);
     dims[0] = join->length;
     *span = (fio_span){.dims = dims};
-    fio_product(item_nbytes, dims + 1, rank - 1, &step);
+    fio_product(join->runs->recipe->outputs[field->output].item_nbytes, dims + 1, rank - 1, &step);
     if (!fio_product(item_nbytes, dims, rank, &span->nbytes)
         || span->nbytes > request->limit_nbytes)
         return FIO_NO_MEMORY;
@@ -73,7 +77,7 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
         span->data = values;
         return FIO_OK;
     }
-    if (field->role == FIO_JOIN_NEXT && runs.count > join->length) {
+    if (field->role == FIO_JOIN_NEXT && runs.count > join->length && !join->widening.convert) {
         span->data = values + step;
         return FIO_OK;
     }
@@ -83,7 +87,7 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
     if (field->role == FIO_JOIN_POSITIONS) {
         fill_positions(made, join->length, runs);
     } else if (field->role != FIO_JOIN_VALUES) {
-        fill_labels(made, join->length, runs, (const int64_t *)values, field->role);
+        fill_labels(made, join, runs, values, step, field->role);
     } else if (span->nbytes) {
         uint64_t nbytes = (uint64_t)runs.count * step;
         memcpy(made, values, nbytes);

@@ -143,9 +143,12 @@ static bool is_scattered(const fio_request *request)
 static fio_status perform(fio_request *request, fio_status (*step)(fio_request *))
 {
     TRY(request->problem.status);
+    size_t n_read = request->n_rows;
+    for (const fio_join *join = request->joins; join; join = join->next)
+        n_read -= join->n_rows;
     if (request->joins) /* outside the guard, which does not nest */
         TRY(remember(request, fio_join_rows(request)));
-    bool many = request->n_rows >= MIN_HINTED_ROWS;
+    bool many = n_read >= MIN_HINTED_ROWS;
     if (request->stage == FILLING)
         request->cold = many && fio_is_cold() && is_scattered(request);
     fio_reads before = many ? fio_reads_since((fio_reads){0}) : (fio_reads){0};

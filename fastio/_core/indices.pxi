@@ -60,11 +60,59 @@ def as_indices(indices, int64_t count):
 
 cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count) except NULL:
     """The data of `size` int64 values in range(count). Anything else is a bug in the caller."""
-    if not (numbers.ndim == 1 and numbers.shape[0] == size and cnp.PyArray_ISCARRAY_RO(numbers)
-            and (numbers.descr is INT64 or numbers.descr == INT64)):
-        raise TypeError(f"expected a contiguous array of {size} int64 values")
-    cdef const int64_t *data = int64s(numbers)
+    cdef const int64_t *data = viewed(numbers)
+    if data == NULL or numbers.shape[0] != size:
+        raise TypeError(f"expected {size} int64 values")
     for k in range(size):
         if not 0 <= data[k] < count:
             raise index_error(data[k], count)
     return data
+
+
+cdef const int64_t *viewed(cnp.ndarray numbers) except? NULL:
+    """The data of int64 values, or NULL for None. A typed memoryview takes longer to get."""
+    if numbers is None:
+        return NULL
+    if not (numbers.ndim == 1 and cnp.PyArray_ISCARRAY_RO(numbers)
+            and (numbers.descr is INT64 or numbers.descr == INT64)):
+        raise TypeError("expected a contiguous array of int64 values")
+    return int64s(numbers)
+
+
+cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *numbers, int64_t scale,
+                       Py_ssize_t count, int64_t *found) noexcept:
+    """For each number times `scale`, the last start that is not above it.
+
+    The searches go in step and without branches, so that their cache misses overlap.
+    """
+    cdef Py_ssize_t half, k
+    memset(found, 0, count * sizeof(int64_t))
+    while size > 1:
+        half = size // 2
+        for k in range(count):
+            found[k] += half * (starts[found[k] + half] <= numbers[k] * scale)
+        size -= half
+
+
+def by_member(cnp.ndarray starts not None, cnp.ndarray indices not None):
+    cdef Py_ssize_t count = len(indices), first = 0, size, k
+    cdef const int64_t *numbers = checked(indices, count, INT64_MAX)
+    cdef cnp.ndarray members = new_int64s(count), within, positions
+    cdef list groups = []
+    cdef int64_t member
+    if not count:
+        return groups
+    find_members(viewed(starts), len(starts), numbers, 1, count, int64s(members))
+    cdef cnp.ndarray order = cnp.PyArray_ArgSort(members, 0, cnp.NPY_MERGESORT)
+    cdef const int64_t *ordered = int64s(order)
+    while first < count:
+        member, size = int64s(members)[ordered[first]], 1
+        while first + size < count and int64s(members)[ordered[first + size]] == member:
+            size += 1
+        within, positions = new_int64s(size), new_int64s(size)
+        for k in range(size):
+            int64s(positions)[k] = ordered[first + k]
+            int64s(within)[k] = numbers[ordered[first + k]] - int64s(starts)[member]
+        groups.append((member, within, positions))
+        first += size
+    return groups

@@ -10,7 +10,7 @@ cdef class Joining:
     cdef fio_join c  # all but what differs from batch to batch
     cdef list owners
 
-    def __cinit__(self, layout, tuple selection, int64_t length, fields):
+    def __cinit__(self, layout, tuple selection, int64_t length, fields, widening):
         cdef CoreLayout core = core_layout_of(layout)
         cdef Projection projection = core.project(selection)
         self.owners = [core, projection, fields]
@@ -20,7 +20,7 @@ cdef class Joining:
             role, output, fill = fields[f]
             built[f] = fio_joined_field(_ROLES[role], output, bytes_at(fill))
         self.c.length, self.c.layout, self.c.projection = length, &core.c, &projection.c
-        self.c.fields = built
+        self.c.fields, self.c.widening = built, widening._asdict()
 
     def join(self, Request request not None, Runs runs not None, Request records not None,
              cnp.ndarray numbers not None, cnp.ndarray rows=None):

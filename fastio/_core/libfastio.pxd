@@ -199,6 +199,7 @@ cdef extern from "fastio.h" nogil:
         const fio_layout *layout
         const fio_projection *projection
         const fio_joined_field *fields
+        fio_conversion widening
     ctypedef struct fio_request:
         const fio_slice *slices
         const fio_join *joins

@@ -18,6 +18,11 @@ def permute(size: int, key: int, start: int, stop: int) -> NDArray[np.int64]:
 def as_indices(indices: Any, count: int) -> NDArray[np.int64]:
     """A new array of the record numbers, negative ones wrapped, all checked against `count`."""
 
+def by_member(
+    starts: NDArray[np.int64], indices: NDArray[np.int64]
+) -> list[tuple[int, NDArray[np.int64], NDArray[np.int64]]]:
+    """For each member that is asked for: its number, the indices within it, and their positions."""
+
 def start_writeback(fd: int, offset: int, nbytes: int) -> None:
     """Ask the kernel to start writing a range, so that a later fsync finds less to do."""
 
@@ -239,6 +244,7 @@ def window_runs(
     stride: int,
     reach: int,
     firsts: NDArray[np.int64] | None = None,
+    /,
 ) -> Runs:
     """`bounds` are where each record starts when all lie end to end, and then the total.
 
@@ -253,6 +259,7 @@ def packed_runs(
     starts: NDArray[np.int64] | None,
     lengths: NDArray[np.int64],
     length: int,
+    /,
 ) -> Runs:
     """Row r has the runs `firsts[r]` to `firsts[r + 1]`: of `records`, from `starts` or 0."""
 
@@ -268,6 +275,7 @@ class Joining:
         selection: Selection,
         length: int,
         fields: Sequence[tuple[str, int, bytes]],
+        widening: Any,
     ) -> None: ...
     def join(
         self,

@@ -31,30 +31,26 @@ cdef class Runs:
                 for k, record in enumerate(self.records.tolist())]
 
 
-cdef inline Py_ssize_t count_up_to(const int64_t *ascending, Py_ssize_t size, int64_t value) noexcept:
-    cdef Py_ssize_t low = 0, half
-    while size:
-        half = size // 2
-        if ascending[low + half] <= value:
-            low, size = low + half + 1, size - half - 1
-        else:
-            size = half
-    return low
-
-
-def window_runs(const int64_t[::1] windows, const int64_t[::1] bounds, int64_t stride, int64_t reach,
-                const int64_t[::1] firsts=None):
+def window_runs(cnp.ndarray windows, cnp.ndarray record_bounds, int64_t stride, int64_t reach,
+                cnp.ndarray first_windows=None):
     cdef Runs runs = Runs()
-    cdef Py_ssize_t record, size = bounds.shape[0], k
+    cdef const int64_t *numbers = viewed(windows)
+    cdef const int64_t *bounds = viewed(record_bounds)
+    cdef const int64_t *firsts = viewed(first_windows)
+    cdef Py_ssize_t record, size = record_bounds.shape[0], count = windows.shape[0], k
     cdef int64_t at, end, stop
-    for k in range(windows.shape[0]):
-        if firsts is None:
-            at = windows[k] * stride
-            record = count_up_to(&bounds[0], size, at) - 1
+    cdef cnp.ndarray found = new_int64s(count)
+    if firsts == NULL:
+        find_members(bounds, size, numbers, stride, count, int64s(found))
+    else:
+        find_members(firsts, size, numbers, 1, count, int64s(found))
+    for k in range(count):
+        record = int64s(found)[k]
+        if firsts == NULL:
+            at = numbers[k] * stride
             end = min(at + reach, bounds[size - 1])
         else:
-            record = count_up_to(&firsts[0], size, windows[k]) - 1
-            at = bounds[record] + (windows[k] - firsts[record]) * stride
+            at = bounds[record] + (numbers[k] - firsts[record]) * stride
             end = min(at + reach, bounds[record + 1])
         while at < end:
             stop = min(end, bounds[record + 1])
@@ -66,13 +62,18 @@ def window_runs(const int64_t[::1] windows, const int64_t[::1] bounds, int64_t s
     return runs
 
 
-def packed_runs(const int64_t[::1] rows, const int64_t[::1] firsts, const int64_t[::1] records,
-                const int64_t[::1] starts, const int64_t[::1] lengths, int64_t length):
+def packed_runs(cnp.ndarray rows, cnp.ndarray first_runs, cnp.ndarray run_records,
+                cnp.ndarray run_starts, cnp.ndarray record_lengths, int64_t length):
     cdef Runs runs = Runs()
+    cdef const int64_t *numbers = checked(rows, len(rows), len(first_runs) - 1)
+    cdef const int64_t *firsts = viewed(first_runs)
+    cdef const int64_t *records = viewed(run_records)
+    cdef const int64_t *starts = viewed(run_starts)
+    cdef const int64_t *lengths = viewed(record_lengths)
     cdef int64_t record, start, run
     for k in range(rows.shape[0]):
-        for run in range(firsts[rows[k]], firsts[rows[k] + 1]):
-            record, start = records[run], 0 if starts is None else starts[run]
+        for run in range(firsts[numbers[k]], firsts[numbers[k] + 1]):
+            record, start = records[run], 0 if starts == NULL else starts[run]
             runs.add(record, start, min(start + length, lengths[record]), lengths[record])
         runs.end_row()
     return runs

@@ -75,19 +75,18 @@ class Mix:
                 records.append(within + self._firsts[part])
                 draw += last - first
         draws = np.empty(ROUND, np.int64)
-        draws[np.argsort(turns.astype(np.min_scalar_type(len(before))), kind="stable")] = (
-            np.concatenate(records)
-        )
+        narrow = turns.astype(np.min_scalar_type(len(before)))  # which NumPy sorts by counting
+        draws[narrow.argsort(kind="stable")] = np.concatenate(records)
         self._latest = seed, number, draws
         return draws
 
     def stretch(self, seed: int, start: int, stop: int) -> Indices:
         """Draws `start` to `stop`, as record numbers of the parts end to end."""
-        rounds = range(start // ROUND, -(-stop // ROUND))
-        return np.concatenate(
-            [self._round(seed, n)[max(start - n * ROUND, 0) : stop - n * ROUND] for n in rounds]
-            or [np.empty(0, np.int64)]
-        )
+        number, first = divmod(start, ROUND)
+        pieces = [self._round(seed, number)[first : first + stop - start]]
+        for later in range(number + 1, -(-stop // ROUND)):
+            pieces.append(self._round(seed, later)[: stop - later * ROUND])
+        return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
 
     def take(self, seed: int, first: int, offsets: Indices) -> Indices:
         """The draws that lie these offsets after draw `first`."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import merged
-from fastio._core import Request
+from fastio._core import Request, by_member
 from fastio._reading.joint_catalog import JointCatalog
-from fastio._reading.numbering import Indices, by_member, gather, starts_of
+from fastio._reading.numbering import Indices, gather, starts_of
 from fastio._reading.reader import Marks, Place, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
 

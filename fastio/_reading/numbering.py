@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastio._core import by_member
 
 Indices = NDArray[np.int64]
 
 
 def starts_of(counts: Sequence[int]) -> Indices:
     return np.cumsum([0, *counts], dtype=np.int64)[:-1]
-
-
-def by_member(starts: Indices, indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-    """For each member that is asked for: its number, the indices within it, and their positions."""
-    members = starts.searchsorted(indices, "right") - 1
-    order = members.argsort(kind="stable")
-    members = members[order]
-    within = indices[order] - starts[members]
-    cuts = [0, *((members[1:] != members[:-1]).nonzero()[0] + 1).tolist(), len(members)]
-    for start, stop in zip(cuts, cuts[1:] if len(members) else (), strict=False):
-        yield int(members[start]), within[start:stop], order[start:stop]
 
 
 def gather(starts: Indices, indices: Indices, read: Callable[[int, Indices], Any]) -> list[Any]:

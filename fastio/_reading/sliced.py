@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastio._base.layouts import Name, Selection, layout_of, missing_field
 from fastio._base.locks import ProcessLock
 from fastio._base.records import join_record, split_record
 from fastio._base.traits import type_of
-from fastio._batching.conversions import item
+from fastio._batching.conversions import conversion, item
 from fastio._batching.fields import batched_dtype, is_listed
 from fastio._batching.nested import as_arrays
 from fastio._core import Joining, Projection, Recipe, Request, Runs
@@ -25,7 +25,6 @@ from fastio.collate import Collation, Pack
 _Type = tuple[np.dtype[Any], int]  # and rank
 
 _PROBED_RECORDS = 32
-_WIDE = "\0wide"  # the source of labels and targets, as int64
 
 
 class Extras(NamedTuple):
@@ -182,26 +181,23 @@ class Sliced(Reader):
 
     def _make_joining(self) -> tuple[Joining, Collation]:
         fields = self._row_fields()
-        kept = [name for name in self.names if fields[name][0] == "values"]
-        rules = {
-            self._own_name(name): Pack(dtype=self.types[name][0] if name in kept else np.int64)
-            for name in self._read_names
-        }
+        dtypes = {name: dtype for name, (dtype, _) in self.types.items()}
+        int64, source = np.dtype(np.int64), self.source
+        if source is not None and not np.can_cast(dtypes[source], int64):
+            dtypes[source] = int64  # Its values are checked then, and have the same bits.
         outputs = {name: at for at, name in enumerate(self._read_names)}
-        source = self.source
-        wide = 0 if source is None else outputs[source]
-        if source is not None and source in kept and self.types[source][0] != np.int64:
-            wide = len(rules)
-            rules[_WIDE] = Pack(dtype=np.int64, source=cast(Any, self._own_name(source)))
         layout = layout_of(
             "dict", [(name, "array", dtype, rank) for name, (_, dtype, rank) in fields.items()]
         )
+        made_from = 0 if source is None else outputs[source]
         roles = [
-            (role, outputs[name], self.fills[name]) if role == "values" else (role, wide, b"")
+            (role, outputs[name], self.fills[name]) if role == "values" else (role, made_from, b"")
             for name, (role, _, _) in fields.items()
         ]
+        widening = conversion(int64 if source is None else dtypes[source], int64, 0)
+        rules = {self._own_name(name): Pack(dtype=dtype) for name, dtype in dtypes.items()}
         types = {self._own_name(name): type_ for name, type_ in self.types.items()}
-        return Joining(layout, self.selection, self.length, roles), _Runs(rules, types)
+        return Joining(layout, self.selection, self.length, roles, widening), _Runs(rules, types)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if not len(indices):

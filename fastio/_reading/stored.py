@@ -12,9 +12,9 @@ from fastio._base.failures import place
 from fastio._base.layouts import Hidden, Name, Selection, missing_field
 from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
-from fastio._core import Request, read_spans
+from fastio._core import Request, by_member, read_spans
 from fastio._formats.base import Shard
-from fastio._reading.numbering import Indices, by_member, gather
+from fastio._reading.numbering import Indices, gather
 from fastio._reading.reader import Marks, Place, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
 from fastio.errors import FastioError

@@ -97,7 +97,7 @@ def _checksum(chosen: range | Indices) -> int:
 
 def _take(chosen: range | Indices, indices: Indices) -> Indices:
     if isinstance(chosen, range):
-        return indices * chosen.step + chosen.start
+        return (indices if chosen.step == 1 else indices * chosen.step) + chosen.start
     return chosen.take(indices)
 
 

@@ -15,7 +15,7 @@ from tests.rows import plain
 def some_records(rng):
     most = rng.choice([2, 6, 30])
     lengths = [*rng.integers(0, most, rng.integers(0, 25)), 1 + rng.integers(most)]
-    dtype = rng.choice(["u1", "<u2", "<i4", "<i8"])
+    dtype = rng.choice(["u1", "<u2", "<i4", "<i8", "<u8"])
     return [
         {
             "tokens": rng.integers(1, 200, n).astype(dtype),
