@@ -13,6 +13,7 @@ from fastio._base.extras import require
 from fastio._base.failures import warn
 from fastio._core import as_indices
 from fastio._loading import same_data
+from fastio._loading.cache_fit import check_fit
 from fastio._loading.epochs import Cursor
 from fastio._loading.orders import choose_order
 from fastio._loading.prefetch import prefetch as read_ahead
@@ -39,7 +40,8 @@ class _Replaceable:
 class Loader:
     """Batches of `dataset`, an epoch per pass, in an order that depends on seed and epoch alone.
 
-    `batch_size` is per rank. `sampler` (indices) or `batch_sampler` (lists of them) overrides
+    `batch_size` is per rank. `shuffle="blocks"` is for data that is fetched or decoded in blocks.
+    `sampler` (indices) or `batch_sampler` (lists of them) overrides
     `shuffle` and `seed`. `collate` is what `Dataset.batch` takes. `threads` read up to `prefetch`
     batches ahead, apply `transform` to each and copy it to `device`, which implies
     `output="torch"`. `rank` and `world_size` default to those of `torch.distributed`. With `even`,
@@ -55,7 +57,7 @@ class Loader:
         dataset: Any,
         batch_size: int = 256,
         *,
-        shuffle: bool = True,
+        shuffle: bool | Literal["blocks"] = True,
         seed: int = 0,
         drop_last: bool = False,
         sampler: Iterable[int] | None = None,
@@ -91,7 +93,7 @@ class Loader:
         self._dataset = dataset
         self._batch_size = batch_size if batch_sampler is None else None
         self._batch_sampler = batch_sampler
-        self._order = choose_order(dataset, batch_size, bool(shuffle), sampler, batch_sampler)
+        self._order = choose_order(dataset, batch_size, shuffle, sampler, batch_sampler)
         self._collation = collation(collate)
         self._row_note_names = index, valid
         self._transform = transform
@@ -176,6 +178,8 @@ class Loader:
     def __iter__(self) -> Generator[Any, None, None]:
         ranks, reader = self._ranks(), reader_of(self._dataset)
         build, finish = self._stages()
+        if self._order.is_full_shuffle or self._order.in_use_nbytes:
+            check_fit(reader, self._order.in_use_nbytes, ranks.world_size)
         current = self._cursor().begin()
         jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
         batches = read_ahead(

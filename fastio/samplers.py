@@ -11,14 +11,16 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sized
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastio._base.checks import whole
+from fastio._base.blocks import even_blocks
+from fastio._base.checks import shuffle_kind, whole
 from fastio._base.keys import WEIGHTED, random_words, shuffle_key
 from fastio._core import permute
+from fastio._loading.lanes import IN_USE_NBYTES, Lanes
 from fastio._loading.mixing import Mix
 from fastio._loading.sampling import AT_ONCE, DrawSampler, Sampler, SamplerIterator
 from fastio._reading.drawn import Drawn
@@ -87,7 +89,7 @@ class MixSampler(DrawSampler):
         *,
         size: int | None = None,
         seed: int = 0,
-        shuffle: bool = True,
+        shuffle: bool | Literal["blocks"] = True,
         start: Iterable[int] | None = None,
     ) -> None:
         if isinstance(parts, Dataset):
@@ -101,18 +103,21 @@ class MixSampler(DrawSampler):
         for part, (count, weight) in enumerate(zip(sizes, checked, strict=True)):
             if weight and not count:
                 raise ValueError(f"part {part} is empty, but has the weight {weight}")
-        if isinstance(shuffle, str):
-            raise ValueError(f"shuffle must be True or False, not {shuffle!r}")
-        self._mix = mix = Mix(sizes, checked, bool(shuffle), begun)
-        options = {
-            "parts": sizes,
-            "weights": digest(*mix.shares),
-            "shuffle": mix.shuffle,
-            "start": begun,
-        }
+        options = {"parts": sizes, "shuffle": shuffle_kind(shuffle), "start": begun}
+        lanes = []
+        if options["shuffle"] == "blocks":
+            lanes = [_lanes_of(part, IN_USE_NBYTES // len(sizes)) for part in self._parts]
+            options["blocks"] = digest(*(one.checksum() for one in lanes))
+            self._in_use_nbytes = sum(one.in_use_nbytes for one in lanes)
+        self._mix = Mix(sizes, checked, bool(shuffle), begun, lanes)
+        options["weights"] = digest(*self._mix.shares)
         super().__init__(seed, size, {"order": "mix", "records": sum(sizes), **options})
 
     def _draws(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
+        found = self._draws_and_turns(seed, epoch, start, stop)
+        return found[0] if self._mix.lanes else found
+
+    def _draws_and_turns(self, seed: int, epoch: int, start: int, stop: int) -> Any:
         return self._mix.stretch(seed, epoch * self._size + start, epoch * self._size + stop)
 
     def counts(self, draws: int) -> list[int]:
@@ -124,6 +129,11 @@ class MixSampler(DrawSampler):
         draw = functools.partial(self._mix.take, self.seed, whole("epoch", epoch, 0) * self._size)
         identity = self._identity, self.seed, int(epoch)
         return over(Drawn(reader_of(concat(self._parts)), self._size, draw, identity))  # type: ignore[arg-type]
+
+
+def _lanes_of(part: Sized, in_use_nbytes: int) -> Lanes:
+    blocks = reader_of(part).blocks() if isinstance(part, Dataset) else even_blocks(len(part), 0)
+    return Lanes(blocks, in_use_nbytes)
 
 
 class WeightedSampler(DrawSampler):

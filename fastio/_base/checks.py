@@ -35,3 +35,9 @@ def field_names(fields: Any) -> tuple[Name, ...]:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"fields must name at least one field, each once, not {fields!r}")
     return names  # type: ignore[return-value]
+
+
+def shuffle_kind(shuffle: Any) -> bool | str:
+    if isinstance(shuffle, str) and shuffle != "blocks":
+        raise ValueError(f"shuffle must be True, False or 'blocks', not {shuffle!r}")
+    return "blocks" if isinstance(shuffle, str) else bool(shuffle)

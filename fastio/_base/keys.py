@@ -9,6 +9,7 @@ _MASK = 2**64 - 1
 
 # Words that keep apart the orders of one seed. No epoch is negative.
 SPLIT, MIX_TURNS, MIX_RECORDS, WEIGHTED = -1, -2, -3, -4
+LANES, LANE_BLOCKS, LANE_RECORDS = -20, -21, -22
 
 
 def shuffle_key(*words: int) -> int:

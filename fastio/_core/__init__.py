@@ -11,6 +11,7 @@ try:
         Joining,
         JsonArrayScanner,
         Merging,
+        Pin,
         Projection,
         Recipe,
         Recipes,
@@ -35,6 +36,7 @@ try:
         permute,
         read_spans,
         scan_tfrecord,
+        shuffled_in_windows,
         start_writeback,
         window_runs,
     )
@@ -56,6 +58,7 @@ __all__ = [
     "Joining",
     "JsonArrayScanner",
     "Merging",
+    "Pin",
     "Projection",
     "Recipe",
     "Recipes",
@@ -80,6 +83,7 @@ __all__ = [
     "permute",
     "read_spans",
     "scan_tfrecord",
+    "shuffled_in_windows",
     "start_writeback",
     "window_runs",
 ]

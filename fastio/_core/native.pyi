@@ -15,6 +15,17 @@ def crc32c(data: Any, crc: int = 0) -> int:
 def permute(size: int, key: int, start: int, stop: int) -> NDArray[np.int64]:
     """Positions start..stop of the permutation of range(size) that the 64-bit `key` picks."""
 
+def shuffled_in_windows(
+    places: NDArray[np.int64],
+    windows: NDArray[np.int64],
+    key: int,
+    starts: NDArray[np.int64],
+    firsts: NDArray[np.int64],
+) -> NDArray[np.int64]:
+    """Permutes each place between the two `windows` around it, by `key` plus the window's number,
+    and gives the record there: the places from `starts[k]` on hold the records from `firsts[k]` on.
+    """
+
 def as_indices(indices: Any, count: int) -> NDArray[np.int64]:
     """A new array of the record numbers, negative ones wrapped, all checked against `count`."""
 
@@ -76,6 +87,12 @@ class JsonArrayScanner:
     def __init__(self, offset: int = 0) -> None: ...
     def feed(self, text: bytes) -> NDArray[np.int64]:
         """A row of offset and size for each element that ends in `text`, or ValueError."""
+
+class Pin:
+    """A shared flock on the file, where there are locks, until it is released or dropped."""
+
+    def __init__(self, path: str) -> None: ...
+    def release(self) -> None: ...
 
 class Span:
     """An array that is still in its file, as a top-level field of a decoded record.

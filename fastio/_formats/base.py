@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.layouts import Name
 from fastio._base.records import merged
 from fastio._core import File, Segment
@@ -186,6 +187,14 @@ class Shard:
     def fingerprint(self) -> str:
         """What tells this data from other data of the same count, and survives a copy."""
         return ""
+
+    def blocks(self) -> Blocks:
+        """From headers alone, and the same under any `fields`."""
+        return even_blocks(self.count, sum(file.size for file in self.watched) or self.disk_bytes())
+
+    def cached_nbytes(self, fields: tuple[Name, ...] | None) -> int:
+        """About how much reading these fields of every record puts into the cache, by blocks."""
+        return 0
 
     def files(self) -> list[Source]:
         """The files that it is read from: the source, or else what goes with it."""

@@ -2,7 +2,7 @@
 
 Draws come in rounds of 1,024. A formula says how many each part has given before any round, and a
 keyed permutation says whose turn each draw of the round is. A part's j-th draw is place `j % n` of
-the permutation that the seed, the part and `j // n` pick.
+the permutation that the seed, the part and `j // n` pick, or of that epoch of its lanes.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from fastio._base.keys import MIX_RECORDS, MIX_TURNS, shuffle_key
 from fastio._core import permute
+from fastio._loading.lanes import Lanes, turns_of
 from fastio._reading.numbering import Indices
 
 ROUND = 1024
@@ -30,7 +31,9 @@ class Mix:
         weights: NDArray[np.float64],
         shuffle: bool,
         start: Sequence[int],
+        lanes: Sequence[Lanes] = (),
     ) -> None:
+        self.lanes = lanes
         self.sizes, self.shuffle, self.start = list(sizes), shuffle, list(start)
         exact = list(map(Fraction, weights.tolist()))
         total = sum(exact)
@@ -61,6 +64,7 @@ class Mix:
         return [a + b for a, b in zip(before, more, strict=True)]
 
     def _round(self, seed: int, number: int) -> Indices:
+        """Its draws, and with lanes a second row of their turns."""
         latest = self._latest
         if latest is not None and latest[:2] == (seed, number):
             return latest[2]
@@ -70,23 +74,32 @@ class Mix:
             while draw < stop:
                 lap, first = divmod(draw, size)
                 last = min(size, first + stop - draw)
-                key = shuffle_key(seed, MIX_RECORDS, part, lap)
-                within = permute(size, key, first, last) if self.shuffle else np.arange(first, last)
-                records.append(within + self._firsts[part])
+                records.append(self._of_part(seed, part, lap, first, last))
                 draw += last - first
-        draws = np.empty(ROUND, np.int64)
+        draws = np.empty((2, ROUND) if self.lanes else ROUND, np.int64)
         narrow = turns.astype(np.min_scalar_type(len(before)))  # which NumPy sorts by counting
-        draws[narrow.argsort(kind="stable")] = np.concatenate(records)
+        draws[..., narrow.argsort(kind="stable")] = np.concatenate(records, -1)
         self._latest = seed, number, draws
         return draws
 
+    def _of_part(self, seed: int, part: int, lap: int, first: int, last: int) -> Indices:
+        if self.lanes:
+            places = np.arange(first, last)
+            within = self.lanes[part].records(shuffle_key(seed, MIX_RECORDS, part), lap, places)
+            return np.stack([within + self._firsts[part], turns_of(places)])
+        key = shuffle_key(seed, MIX_RECORDS, part, lap)
+        within = (
+            permute(self.sizes[part], key, first, last) if self.shuffle else np.arange(first, last)
+        )
+        return within + self._firsts[part]
+
     def stretch(self, seed: int, start: int, stop: int) -> Indices:
-        """Draws `start` to `stop`, as record numbers of the parts end to end."""
+        """Draws `start` to `stop`, as record numbers of the parts end to end, and any turns."""
         number, first = divmod(start, ROUND)
-        pieces = [self._round(seed, number)[first : first + stop - start]]
+        pieces = [self._round(seed, number)[..., first : first + stop - start]]
         for later in range(number + 1, -(-stop // ROUND)):
-            pieces.append(self._round(seed, later)[: stop - later * ROUND])
-        return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+            pieces.append(self._round(seed, later)[..., : stop - later * ROUND])
+        return np.concatenate(pieces, -1) if len(pieces) > 1 else pieces[0]
 
     def take(self, seed: int, first: int, offsets: Indices) -> Indices:
         """The draws that lie these offsets after draw `first`."""
@@ -97,7 +110,8 @@ class Mix:
         for chosen in (
             np.split(order, np.flatnonzero(np.diff(rounds[order])) + 1) if len(order) else ()
         ):
-            draws[chosen] = self._round(seed, base + int(rounds[chosen[0]]))[places[chosen]]
+            found = self._round(seed, base + int(rounds[chosen[0]]))
+            draws[chosen] = (found[0] if self.lanes else found)[places[chosen]]
         return draws
 
 

@@ -16,13 +16,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastio._base.checks import shuffle_kind
 from fastio._base.failures import warn
 from fastio._base.keys import shuffle_key
 from fastio._base.pickling import renaming
 from fastio._core import crc32c, permute
 from fastio._loading.epochs import Replayed
+from fastio._loading.lanes import Lanes, sorted_step
 from fastio._loading.ranks import Ranks
 from fastio._loading.sampling import DrawSampler, Sampler
+from fastio.dataset import reader_of
 from fastio.samplers import BucketSampler, ChunkSampler
 
 
@@ -30,6 +33,9 @@ class Job(NamedTuple):
     indices: Any
     position: int  # once this step is handed over
     is_last: bool
+    # Where its rows are in the epoch's order: each one's place, or the first of a run of places.
+    # Where whole batches are dealt, it is the batch's place.
+    places: Any
     is_repeat: bool = False  # whether this rank would have had nothing
 
 
@@ -39,6 +45,8 @@ class Order(ABC):
     sampler: Sampler[Any] | None = None  # where one of fastio's gives the order
 
     width = 1  # what a rank's batch adds to the position
+    is_full_shuffle = True
+    in_use_nbytes: int | None = None  # of blocks at a time, where it goes by blocks
 
     __setstate__ = renaming(layout="settings")
 
@@ -54,20 +62,28 @@ class Order(ABC):
     def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]: ...
 
 
-def _deal(
-    stretch: Callable[[int, int], Any], start: int, end: int, width: int, ranks: Ranks
-) -> Iterator[Job]:
-    """Deal positions `start` to `end`, `width` to a rank in each step."""
+def _steps(start: int, end: int, width: int, ranks: Ranks) -> Iterator[tuple[Any, ...]]:
+    """Deals positions `start` to `end`, `width` to a rank in each step.
+
+    Gives each step's start and stop, this rank's start and stop, `is_last` and `is_repeat`.
+    """
     step = width * ranks.world_size
     rest = (end - start) % step
     tail = end - rest
     last = tail if ranks.drop_last else end
-    offset = ranks.rank * width - step
-    for after in range(start + step, tail + 1, step):
-        yield Job(stretch(after + offset, after + offset + width), after, after >= last)
+    offset = ranks.rank * width
+    for at in range(start, tail, step):
+        yield at, at + step, at + offset, at + offset + width, at + step >= last, False
     if ranks.takes_part(rest):
         first, stop = ranks.share(rest)
-        yield Job(stretch(tail + first, tail + stop), end, True, ranks.rank >= rest)
+        yield tail, end, tail + first, tail + stop, True, ranks.rank >= rest
+
+
+def _deal(
+    stretch: Callable[[int, int], Any], start: int, end: int, width: int, ranks: Ranks
+) -> Iterator[Job]:
+    for _, after, first, stop, is_last, is_repeat in _steps(start, end, width, ranks):
+        yield Job(stretch(first, stop), after, is_last, first, is_repeat)
 
 
 class RecordOrder(Order):
@@ -79,6 +95,7 @@ class RecordOrder(Order):
         self._shuffle = shuffle
         self.identity = {"order": "shuffled" if shuffle else "sequential"}
         self.settings = {}
+        self.is_full_shuffle = shuffle
 
     @property
     def width(self) -> int:  # type: ignore[override]
@@ -98,6 +115,25 @@ class RecordOrder(Order):
         return _deal(stretch, min(start, size), size, self._batch_size, ranks)
 
 
+class BlockOrder(RecordOrder):
+    """Every record once, from a few blocks at a time."""
+
+    def __init__(self, dataset: Sized, batch_size: int) -> None:
+        super().__init__(dataset, batch_size, False)
+        self._lanes = Lanes(reader_of(dataset).blocks())
+        self.identity = {"order": "blocks", "blocks": self._lanes.checksum()}
+        self.in_use_nbytes = self._lanes.in_use_nbytes
+
+    def end(self) -> int:
+        return self._lanes.count
+
+    def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
+        steps = _steps(min(start, self.end()), self.end(), self._batch_size, ranks)
+        for at, after, first, stop, is_last, is_repeat in steps:
+            places = sorted_step(at % 256, after - at)[first - at : stop - at] + at
+            yield Job(self._lanes.records(seed, epoch, places), after, is_last, places, is_repeat)
+
+
 class DrawOrder(RecordOrder):
     """A sampler's draws, which are dealt as records are."""
 
@@ -106,16 +142,25 @@ class DrawOrder(RecordOrder):
     def __init__(self, sampler: DrawSampler, batch_size: int) -> None:
         super().__init__(sampler, batch_size, True)
         self.sampler, self.identity = sampler, sampler._identity
+        self.in_use_nbytes = sampler._in_use_nbytes
+        self.is_full_shuffle = self.identity.get("shuffle", True) is True
 
     def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
-        stretch = partial(self.sampler._draws, seed, epoch)
-        return _deal(stretch, min(start, self.end()), self.end(), self._batch_size, ranks)
+        dealing = min(start, self.end()), self.end(), self._batch_size, ranks
+        if self.in_use_nbytes is None:
+            yield from _deal(partial(self.sampler._draws, seed, epoch), *dealing)
+            return
+        for at, after, first, stop, is_last, is_repeat in _steps(*dealing):
+            draws, turns = self.sampler._draws_and_turns(seed, epoch, at, after)
+            own = turns.argsort(kind="stable")[first - at : stop - at]
+            yield Job(draws[own], after, is_last, own + at, is_repeat)
 
 
 class ChunkOrder(Order):
     """A ChunkSampler's indices, cut into batches."""
 
     sampler: ChunkSampler
+    is_full_shuffle = False
 
     def __init__(self, sampler: ChunkSampler, batch_size: int) -> None:
         self.sampler = sampler
@@ -169,6 +214,8 @@ class BucketOrder(Order):
 class IteratedOrder(Order):
     """Any other iterable of indices, or (without `batch_size`) of batches. A resume replays it."""
 
+    is_full_shuffle = False  # as far as is known
+
     def __init__(self, source: Iterable[Any], batch_size: int | None) -> None:
         self._source = source
         self._batch_size = batch_size
@@ -208,18 +255,18 @@ class IteratedOrder(Order):
         while len(step) == world_size:
             start, checksum = start + world_size, _checksum(step, checksum)
             position = Replayed.at(start, checksum) if is_shared else start
+            place = start - world_size + ranks.rank
             try:
                 following = list(islice(batches, world_size))
             except Exception:
-                yield Job(step[ranks.rank], position, False)
+                yield Job(step[ranks.rank], position, False, place)
                 raise
             goes_on = len(following) >= (world_size if ranks.drop_last else 1)
-            yield Job(step[ranks.rank], position, not goes_on)
+            yield Job(step[ranks.rank], position, not goes_on, place)
             step = following
         if ranks.takes_part(len(step)):
-            yield Job(
-                step[ranks.share(len(step))[0]], start + len(step), True, ranks.rank >= len(step)
-            )
+            own = ranks.share(len(step))[0]
+            yield Job(step[own], start + len(step), True, start + own, ranks.rank >= len(step))
 
     def _batches(self, drop_last: bool) -> Iterator[list[Any]]:
         if self._batch_size is None:
@@ -252,7 +299,7 @@ def _batches(size: int, batch_size: int, drop_last: bool) -> int:
 def choose_order(
     dataset: Sized,
     batch_size: int,
-    shuffle: bool,
+    shuffle: Any,
     sampler: Iterable[Any] | None,
     batch_sampler: Iterable[Any] | None,
 ) -> Order:
@@ -265,6 +312,9 @@ def choose_order(
             f"a {type(batch_sampler).__name__} yields single indices: pass it as sampler="
         )
     source = batch_sampler if sampler is None else sampler
+    shuffle = shuffle_kind(shuffle)
+    if source is None and shuffle == "blocks":
+        return BlockOrder(dataset, batch_size)
     if source is None:
         return RecordOrder(dataset, batch_size, shuffle)
     if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):

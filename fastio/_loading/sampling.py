@@ -115,6 +115,8 @@ class SamplerIterator(Generic[Item]):
 class DrawSampler(Sampler[int]):
     """One whose every stretch of indices can be computed, so that a Loader deals it as its own."""
 
+    _in_use_nbytes: int | None = None  # of blocks at a time, if it draws by blocks
+
     def __init__(self, seed: int, size: int | None, identity: dict[str, Any]) -> None:
         self._size = identity["records"] if size is None else whole("size", size, 0)
         super().__init__(seed, {**identity, "size": self._size}, {})
@@ -124,6 +126,10 @@ class DrawSampler(Sampler[int]):
 
     @abstractmethod
     def _draws(self, seed: int, epoch: int, start: int, stop: int) -> Indices: ...
+
+    def _draws_and_turns(self, seed: int, epoch: int, start: int, stop: int) -> tuple[Indices, Any]:
+        """If it draws by blocks: also what a step is sorted by, to keep each rank to its lanes."""
+        raise NotImplementedError
 
     def _items(self, seed: int, epoch: int, start: int) -> Iterator[int]:
         for first in range(start, self._size, AT_ONCE):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.blocks import Blocks, joined
 from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import merged
 from fastio._core import Request, by_member
@@ -123,6 +124,12 @@ class Concat(Reader):
     def marks(self) -> Marks:
         marks = [member.marks() for member in self.members]
         return Marks([s for m in marks for s in m.shards], [c for m in marks for c in m.choices])
+
+    def blocks(self) -> Blocks:
+        return joined([member.blocks() for member in self.members])
+
+    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
+        return [files for member in self.members for files in member.shard_sets()]
 
     def describe(self) -> str:
         return f"{self.nesting[-1]:,} datasets joined"

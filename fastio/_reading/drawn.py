@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from fastio._base.blocks import Blocks
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Reader, digest
 from fastio._reading.renumbered import Renumbered
@@ -25,6 +26,10 @@ class Drawn(Renumbered):
 
     def fingerprint(self) -> str:
         return digest(self.parent.fingerprint(), self.count, self._identity)
+
+    def blocks(self) -> Blocks:
+        """Draws are in a random order already, and may be too many to list."""
+        return Reader.blocks(self)
 
     def describe(self) -> str:
         return f"draws from {self.parent.describe()}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from fastio._base.blocks import Blocks
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Marks, Reader, View, digest
 from fastio._reading.subclasses import overrides_only_getitem
@@ -33,6 +34,9 @@ class Items(View):
 
     def marks(self) -> Marks:
         return Marks([], []) if self.base is None else self.base.marks()
+
+    def blocks(self) -> Blocks:
+        return self.parent.blocks() if self.parent is self.base else Reader.blocks(self)
 
     def describe(self) -> str:
         return f"a {type(self.items).__name__}"

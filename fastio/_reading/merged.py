@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.blocks import Blocks
 from fastio._base.layouts import Field, Hidden, Layout, Name, Selection, layout_of, missing_field
 from fastio._base.records import merged, select_record
 from fastio._core import Merging, Request, add_array
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Marks, Place, Reader, digest
+from fastio._reading.shard_set import ShardSet
 
 _NAME_IT = "name it, as in merge({'x': ds})"
 
@@ -147,6 +149,13 @@ class Merged(Reader):
         """Side by side, the members' order does not matter."""
         marks = sorted(reader.marks() for _, reader in self.members)
         return Marks([s for m in marks for s in m.shards], [c for m in marks for c in m.choices])
+
+    def blocks(self) -> Blocks:
+        """The largest member's."""
+        return max((r.blocks() for _, r in self.members), key=lambda blocks: blocks.nbytes.sum())
+
+    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
+        return [files for _, reader in self.members for files in reader.shard_sets()]
 
     def describe(self) -> str:
         return f"{len(self.members):,} datasets merged"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastio._base.blocks import Blocks
 from fastio._base.checks import whole
 from fastio._core import Runs, best_fit, packed_runs
 from fastio._reading.numbering import Indices
@@ -13,6 +14,7 @@ from fastio._reading.reader import Reader
 from fastio._reading.sliced import Extras, Sliced, where_in
 
 _GROUP_RECORDS = 8192  # are packed by themselves, so that a row's records lie near each other
+_LARGE_RECORDS = 16  # in a block, or fewer
 
 
 class _LaidOut(NamedTuple):
@@ -74,6 +76,18 @@ class Packed(Sliced):
 
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return packed_runs(indices, *laid_out[1:], self.length)
+
+    def blocks(self) -> Blocks:
+        blocks, laid_out = self.parent.blocks(), self._rows()
+        lowest = laid_out.records[laid_out.firsts[:-1]]
+        if blocks.order is not None:
+            return blocks.of_view(lowest)
+        # A row draws on its whole group, so no block ends inside one. Large records are exempt: a
+        # group of them is far too much to be one block.
+        sizes = np.append(np.diff(blocks.bounds), 0)
+        grouped = -(-blocks.bounds // _GROUP_RECORDS) * _GROUP_RECORDS
+        bounds = np.maximum.accumulate(np.where(sizes > _LARGE_RECORDS, grouped, blocks.bounds))
+        return blocks.of_rows(lowest.searchsorted(bounds))
 
     def _options(self) -> tuple[Any, ...]:
         return "packed", self.too_long

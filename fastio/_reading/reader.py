@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.failures import place
 from fastio._base.layouts import Field, Hidden, Name, Selection
 from fastio._base.records import split_record
@@ -129,6 +130,13 @@ class Reader:
     def marks(self) -> Marks:
         return Marks([], [])
 
+    def blocks(self) -> Blocks:
+        return even_blocks(self.count, 0)
+
+    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
+        """All the files that its records come from."""
+        return []
+
     def describe(self) -> str:
         return "a view"
 
@@ -164,3 +172,9 @@ class View(Reader):
 
     def marks(self) -> Marks:
         return self.parent.marks()
+
+    def blocks(self) -> Blocks:
+        return self.parent.blocks()
+
+    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
+        return self.parent.shard_sets()

@@ -122,6 +122,10 @@ class ShardSet:
             catalog = catalogs[selection] = Catalog(self.listed(selection))
         return catalog
 
+    def cached_nbytes(self, selection: Selection) -> int:
+        fields = selection[-1] if selection else None
+        return sum(shard.cached_nbytes(fields) for shard in self.shards())
+
     def lend_to(self, borrower: Any) -> None:
         """Has `borrower.release()` called at `close`, since it keeps the shards' files open."""
         self._borrowers[id(borrower)] = borrower

@@ -20,6 +20,7 @@ from fastio._core import Joining, Projection, Recipe, Request, Runs
 from fastio._reading.mapped import Mapped
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Marks, Place, Reader, digest
+from fastio._reading.shard_set import ShardSet
 from fastio.collate import Collation, Pack
 
 _Type = tuple[np.dtype[Any], int]  # and rank
@@ -252,6 +253,9 @@ class Sliced(Reader):
 
     def marks(self) -> Marks:
         return self.parent.marks()
+
+    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
+        return self.records.shard_sets()
 
 
 def _names(

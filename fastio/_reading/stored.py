@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.blocks import Blocks, joined
 from fastio._base.failures import place
 from fastio._base.layouts import Hidden, Name, Selection, missing_field
 from fastio._base.records import select_record, split_record
@@ -154,6 +155,13 @@ class Stored(Reader):
     def marks(self) -> Marks:
         pairs = zip(self.files.shards(), self.files.counts, strict=True)
         return Marks([f"{count} {shard.sample}" for shard, count in pairs], [])
+
+    def blocks(self) -> Blocks:
+        pairs = zip(self.files.shards(), self.files.counts, strict=True)
+        return joined([shard.blocks().of_view(range(count)) for shard, count in pairs])
+
+    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
+        return [(self.files, self.selection)]
 
     def describe(self) -> str:
         first, more = self.files.paths[0], len(self.files.paths) - 1

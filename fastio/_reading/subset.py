@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.blocks import Blocks
 from fastio._core import crc32c
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Marks, Reader, Route, digest
@@ -76,6 +77,9 @@ class Subset(Renumbered):
             self._checksum = _checksum(self.chosen)
         shards, choices = self.parent.marks()
         return Marks(shards, [*choices, self._checksum])
+
+    def blocks(self) -> Blocks:
+        return self.parent.blocks().of_view(self.chosen)
 
     def describe(self) -> str:
         return "a subset of " * (len(self.steps) or 1) + self.parent.describe()

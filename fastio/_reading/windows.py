@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastio._base.blocks import Blocks
 from fastio._base.checks import whole
 from fastio._core import Runs, window_runs
 from fastio._reading.numbering import Indices
@@ -63,6 +64,20 @@ class Windows(Sliced):
 
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return window_runs(indices, laid_out.bounds, self.stride, self.reach, laid_out.firsts)
+
+    def blocks(self) -> Blocks:
+        blocks, (count, bounds, firsts) = self.parent.blocks(), self._rows()
+        if blocks.order is None:
+            rows = (
+                -(-bounds[blocks.bounds] // self.stride)
+                if firsts is None
+                else firsts[blocks.bounds]
+            )
+            return blocks.of_rows(np.minimum(rows, count))
+        starts = np.arange(count) * (self.stride if firsts is None else 1)
+        return blocks.of_view(
+            (bounds if firsts is None else firsts).searchsorted(starts, "right") - 1
+        )
 
     def _options(self) -> tuple[Any, ...]:
         return "windows", self.stride, self.reach, self.across, self.tail

@@ -12,13 +12,21 @@ import click
 
 import fastio
 from fastio._core import instruction_set
-from fastio.cli import bench, convert, head, info, repair, verify
+from fastio.cli import bench, cache, convert, head, info, repair, verify
 from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, explain, tell
 
 
 @click.group(
     "fastio",
-    commands=[info.info, head.head, convert.convert, verify.verify, repair.repair, bench.bench],
+    commands=[
+        info.info,
+        head.head,
+        convert.convert,
+        verify.verify,
+        repair.repair,
+        bench.bench,
+        cache.cache,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

@@ -16,6 +16,7 @@ from fastio._core import instruction_set
 from fastio.cli import command
 
 FASTIO = [sys.executable, "-m", "fastio"]
+ON_DATA = [name for name in command.commands if name != "cache"]
 ESCAPES = "\x1b[2J\x07\x9b\u202e\r"
 
 
@@ -64,7 +65,7 @@ def test_no_command_is_bad_usage(run):
     assert "Commands:" in run(status=2).err
 
 
-@pytest.mark.parametrize("name", command.commands)
+@pytest.mark.parametrize("name", ON_DATA)
 @pytest.mark.parametrize("content", [None, b"", b"\0\1\2 no dataset" * 9, b"\x89FIO\r\n\x1a\n"])
 def test_bad_input_gets_one_line_that_names_the_file(refused, tmp_path, name, content):
     path = tmp_path / "bad.fio"
@@ -73,7 +74,7 @@ def test_bad_input_gets_one_line_that_names_the_file(refused, tmp_path, name, co
     assert str(path) in refused(*arguments_of(name, path, tmp_path), status=1)
 
 
-@pytest.mark.parametrize("name", command.commands)
+@pytest.mark.parametrize("name", ON_DATA)
 def test_control_characters_never_reach_the_terminal(run, save, tmp_path, name):
     odd = f"{ESCAPES}\n\udcff"
     path = save([{odd: odd, "x": [odd]}], f"{odd}.fio", keys=[odd], metadata={odd: odd})

@@ -11,6 +11,7 @@ import zstandard
 
 import fastio
 from fastio._codecs import inflate, lines
+from fastio.cli import main
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_the_folder_follows_the_xdg_rules(tmp_path, monkeypatch):
     for setting, folder in [("", "home/.cache"), (tmp_path / "xdg", "xdg")]:
         monkeypatch.setenv("XDG_CACHE_HOME", str(setting))
         fastio.open(path)
-        assert len(os.listdir(tmp_path / folder / "fastio")) == 1
+        assert len(list((tmp_path / folder / "fastio").glob("a-*"))) == 1
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path, cache):
@@ -146,3 +147,57 @@ def test_the_folder_may_start_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.setenv("FASTIO_CACHE_DIR", "~/scratch")
     fastio.open(write(tmp_path / "a", [1]))
     assert os.listdir(tmp_path / "home" / "scratch") and not (tmp_path / "~").exists()
+
+
+def taken(cache):
+    return sum(path.lstat().st_blocks * 512 for path in cache.rglob("*"))
+
+
+def numbers(tmp_path, k):
+    return write(tmp_path / f"{k}.jsonl.gz", [f'"{k}{"x" * 999}"'] * 100, gzip.compress)
+
+
+def copies(cache):
+    return sorted(path.parent.name[0] for path in cache.glob("*/unpacked-*"))
+
+
+def test_what_was_used_longest_ago_goes_first(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_BYTES", "420000")
+    paths = [numbers(tmp_path, k) for k in range(5)]
+    for k in (0, 1, 2, 0, 3, 4):
+        assert fastio.open(paths[k])[0][0] == str(k)
+        assert taken(cache) <= 420_000
+        for path in cache.glob("*/*"):  # A file's time is only as fine as the kernel's tick.
+            os.utime(path, (0, path.stat().st_mtime - 10))
+    assert copies(cache) == ["0", "3", "4"]
+
+
+def test_open_copies_pass_the_bound_until_they_are_closed(tmp_path, cache, monkeypatch, io):
+    monkeypatch.setenv("FASTIO_CACHE_BYTES", "150000")
+    ds = fastio.open([numbers(tmp_path, k) for k in range(4)], io=io)
+    assert main(["cache", "--clear"]) == 0
+    assert len(copies(cache)) == 4 and [value[0] for value in ds][::100] == list("0123")
+    ds.close()
+    assert taken(cache) <= 150_000
+
+
+def test_the_command_shows_and_clears_only_what_is_the_caches(tmp_path, cache, capsys):
+    assert main(["cache", "--clear"]) == 0 and not cache.exists()
+    fastio.open(numbers(tmp_path, 7)).close()
+    [entry] = cache.glob("7*")
+    (entry / f"draft-{'0' * 24}").write_bytes(b"what a killed process left")
+    mine = [cache / "notes.txt", cache / f"run-{'a' * 24}" / "index.txt"]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("the user's own")
+    capsys.readouterr()
+    assert main(["cache"]) == 0
+    assert "7.jsonl.gz  (draft, index, unpacked)" in capsys.readouterr().out
+    assert main(["cache", "--clear"]) == 0
+    assert not entry.exists() and all(path.exists() for path in mine)
+
+
+def test_a_bound_that_is_no_number_is_named(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_BYTES", "10GB")
+    with pytest.raises(ValueError, match="FASTIO_CACHE_BYTES must be a whole number"):
+        fastio.open(numbers(tmp_path, 0))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Hidden, Name
 from fastio._base.records import merged
@@ -66,6 +67,10 @@ class FioShard(Shard):
         lengths = np.full(self.count, -1, np.int64)
         np.copyto(lengths[: len(stored)], stored, where=stored != structs.NO_LENGTH)
         return lengths
+
+    def blocks(self) -> Blocks:
+        assert self.segment is not None
+        return even_blocks(self.count, self.segment.file.size)
 
     def fingerprint(self) -> str:
         return self.contents.preamble.file_id.hex()

@@ -1,0 +1,36 @@
+"""Whether what an order needs at one time fits in the cache."""
+
+from __future__ import annotations
+
+import os
+
+from fastio._base.failures import warn
+from fastio._reading.reader import Reader
+from fastio._storage.cache import room
+
+
+def cached_nbytes(reader: Reader) -> int:
+    """About how much an epoch of all its files puts into the cache."""
+    return sum(files.cached_nbytes(selection) for files, selection in set(reader.shard_sets()))
+
+
+def check_fit(reader: Reader, in_use_nbytes: int | None, world_size: int) -> None:
+    """`in_use_nbytes` are of blocks, on all nodes together. None stands for a full shuffle."""
+    needed = cached_nbytes(reader)
+    if not needed or needed <= (bound := room.bound()):
+        return
+    shards = [shard for files in dict(reader.shard_sets()) for shard in files.shards()]
+    per_byte = needed / max(sum(int(shard.blocks().nbytes.sum()) for shard in shards), 1)
+    if in_use_nbytes is None:
+        needed = int(per_byte * reader.blocks().nbytes.sum())
+        advice = "shuffle='blocks' needs far less at a time"
+    else:
+        local = os.environ.get("LOCAL_WORLD_SIZE", "")
+        share = min(int(local) / world_size, 1) if local.isdecimal() else 1
+        needed = int(per_byte * in_use_nbytes * share)
+        advice = "FASTIO_CACHE_BYTES and FASTIO_CACHE_DIR can give it more"
+    if needed > bound:
+        warn(
+            f"this order keeps going back to about {needed / 1e6:,.1f} MB of fetched or decoded"
+            f" data, but the cache holds {bound / 1e6:,.1f} MB, so it will be slow; {advice}"
+        )

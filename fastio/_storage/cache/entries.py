@@ -1,0 +1,74 @@
+"""Where in the cache a data file's things are, and which version of it they were made from.
+
+Nodes may share the folder and have other files under one path. So what a node makes has its host in
+its name: any node may use it, but only that one removes it for being stale.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import os
+import re
+import zlib
+
+from fastio._core import File
+from fastio._storage.paths import absolute
+
+VERSION = 2  # of what the formats store; a new one makes every entry stale
+_EDGE_NBYTES = 4096
+
+# The folder may be one that holds the user's own files too. Only these are ever removed.
+is_entry = re.compile(r"(?s)(.*)-[0-9a-f]{24}").fullmatch
+kind_of = re.compile(r"(index|unpacked|piece|draft|indexing|unpacking)-[0-9a-f]{12}|lock$").match
+
+
+def folder() -> str:
+    if chosen := os.environ.get("FASTIO_CACHE_DIR"):
+        return absolute(os.path.expanduser(chosen))
+    base = os.path.expanduser(os.environ.get("XDG_CACHE_HOME", ""))
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "fastio")
+
+
+def entry_of(file: File) -> str:
+    root = folder()
+    if not os.path.isabs(root):  # "~" itself: never write into the working folder
+        raise FileNotFoundError(errno.ENOENT, "there is no home folder", root)
+    name = os.path.basename(file.name)[-48:]
+    return os.path.join(root, f"{name}-{digest(os.path.realpath(file.name))}")
+
+
+def listed(file: File, prefix: str) -> list[str]:
+    try:
+        entry = entry_of(file)
+        return [os.path.join(entry, name) for name in os.listdir(entry) if name.startswith(prefix)]
+    except OSError:
+        return []
+
+
+def remove_own(file: File, prefix: str, but: str | None = None) -> None:
+    for path in listed(file, prefix):
+        name = os.path.basename(path)
+        if host() in name and not (but and name.startswith(but)):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+def host() -> str:
+    return digest(os.uname().nodename)[:12]
+
+
+def edges_of(file: File) -> int:
+    nbytes = min(file.size, _EDGE_NBYTES)
+    return zlib.crc32(file.read(0, nbytes) + file.read(file.size - nbytes, nbytes))
+
+
+def stamp_of(file: File) -> tuple[int, ...]:
+    # The change time sees an edit after which the file's time was put back. The file's two ends
+    # tell apart versions that were written within one tick of the clock.
+    return VERSION, *file.identity, os.stat(file.name).st_ctime_ns, edges_of(file)
+
+
+def digest(*values: object) -> str:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=12).hexdigest()
