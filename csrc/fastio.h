@@ -3,12 +3,12 @@
  *
  *   file        bytes, read through a mapping or with pread
  *   layout      the fields that a record has; records of one layout differ only in dimensions
- *   segment     where one file's records are: .fio frames, a table of offsets, or columns
+ *   segment     where one file's records are: .fio frames, a table of offsets, columns or files
  *   projection  a layout as seen through a selection of its fields
  *   catalog     segments end to end, numbered as one
  *   span        the stored bytes of one field of one row
  *   recipe      what to build from fields of given types
- *   request     one batch on its way: locate -> match a recipe -> plan -> gather
+ *   request     one batch on its way: locate -> match a recipe -> plan -> gather -> decode
  *
  * The caller owns every struct declared here, and keeps what a request points to alive and
  * unchanged until the request is freed. A request belongs to one thread at a time; all else may be
@@ -33,9 +33,11 @@ typedef enum {
     /* The call did all that it was asked to. */
     FIO_OK,
 
-    /* These five are no failures. The request waits for the caller, who then repeats the call. */
+    /* These are no failures. The request waits for the caller, who then repeats the call. */
 
-    /* Some frames carry their own schema: call fio_request_resolve for each row with no layout. */
+    /* Some rows have no layout. For a frame, which then carries its own schema, call
+     * fio_request_resolve. For a file that starts as gzip does, point the row's first span at its
+     * contents, if it is gzip, and give the row its segment's layout. */
     FIO_NEEDS_LAYOUT,
     /* None of request.known fits request.found: set request.recipe to one that does. */
     FIO_NEEDS_RECIPE,
@@ -46,6 +48,9 @@ typedef enum {
     FIO_NEEDS_MEMORY,
     /* The `runs` of some join have stopped short: run them to their end, or to their failure. */
     FIO_NEEDS_RUNS,
+    /* The core could not decode some images: call fio_request_draw until request.n_undecoded is 0.
+     */
+    FIO_NEEDS_PIXELS,
 
     /* A system call failed. Its code is in errno, or for a request in problem.error. */
     FIO_OS_ERROR,
@@ -159,6 +164,18 @@ fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void 
 /* Does nothing to a struct that is all zeros, or closed already. */
 void fio_file_close(fio_file *file);
 
+/* The files and folders in a folder, in no set order. Links count as what they lead to. */
+typedef struct {
+    char *names; /* each ends with a zero */
+    size_t names_nbytes;
+    int64_t *sizes; /* -1 for a folder */
+    size_t count;
+} fio_folder;
+
+/* Free the struct even if this fails. */
+fio_status fio_folder_list(fio_folder *folder, const char *path);
+void fio_folder_free(fio_folder *folder);
+
 /* Asks the kernel to start writing a range. It waits for nothing, and leaves errors to fsync. */
 void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes);
 
@@ -207,10 +224,22 @@ typedef struct {
     uint32_t salt;          /* starts the check of every header */
 } fio_frames;
 
+/* Each record is a file's bytes and an int64. A request opens its rows' files, and closes them. */
+typedef struct {
+    const char *root;      /* starts every path */
+    const char *names;     /* the rest of each path, back to back */
+    const int64_t *bounds; /* where each name starts, and then the end */
+    const int64_t *labels; /* one per record */
+    uint64_t max_nbytes;   /* each file is cut to this */
+    fio_io io;
+    bool gunzip; /* whether a file that starts as gzip does is left to the caller */
+} fio_listing;
+
 typedef enum {
     FIO_FRAMES,  /* segment.frames says where the records are */
     FIO_TABLE,   /* segment.table does */
     FIO_COLUMNS, /* segment.columns does, and there is one layout */
+    FIO_FILES,   /* segment.listing does; there is one layout, and `file` is all zeros */
 } fio_locator;
 
 typedef struct {
@@ -221,6 +250,7 @@ typedef struct {
     fio_frames frames;
     fio_table table;
     const fio_column *columns; /* one per field */
+    fio_listing listing;
     void *owner;
 } fio_segment;
 
@@ -318,6 +348,69 @@ fio_status fio_parse_frame_fields(const uint8_t *frame, uint64_t nbytes, const f
 fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
                           uint64_t *number, uint64_t n_numbers);
 
+/* ---- Images --------------------------------------------------------------------------------- */
+
+/* What a JPEG's markers say. */
+typedef struct {
+    int32_t width, height; /* 0 if it has no frame header */
+    uint64_t n_scans;
+    uint64_t decoded_nbytes; /* that decoding all of it takes */
+    bool is_progressive;
+    bool has_end;      /* whether they lead to the end marker */
+    bool is_too_short; /* to hold as many pixels as it claims */
+    bool is_plain;     /* whether it is whole, and of a kind that the core decodes */
+} fio_jpeg;
+
+/* Takes ordinary memory. False if it does not start as a JPEG. */
+bool fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg);
+
+#define FIO_N_LIBJPEG_FUNCTIONS 9
+extern const char *const fio_libjpeg_names[FIO_N_LIBJPEG_FUNCTIONS];
+
+/* A libjpeg-turbo that the caller has loaded, and never unloads. */
+typedef struct {
+    void *functions[FIO_N_LIBJPEG_FUNCTIONS]; /* the addresses of fio_libjpeg_names */
+    /* private */
+    int version;
+    size_t struct_nbytes;
+} fio_libjpeg;
+
+/* Call it once `functions` is set. False if the library's binary interface is not a known one. */
+bool fio_libjpeg_init(fio_libjpeg *library);
+
+typedef struct {
+    int32_t left, top, right, bottom, flipped;
+} fio_box;
+
+/* Decodes a box of a plain JPEG that is in ordinary memory, as pixels of red, green, blue and an
+ * unused byte. False if it is no such JPEG, the box is not within it, or the library complains. */
+bool fio_libjpeg_decode(const fio_libjpeg *library, const uint8_t *data, size_t nbytes, fio_box box,
+                        uint8_t *out);
+
+typedef enum {
+    FIO_CROP_NONE,   /* the whole image */
+    FIO_CROP_CENTER, /* the largest central box of the output's shape, times image.fraction */
+    FIO_CROP_RANDOM, /* a box that is drawn by image.scale and image.ratio */
+} fio_crop;
+
+/* How an encoded image becomes a row of RGB pixels. */
+typedef struct {
+    int32_t width, height; /* at least 1 */
+    fio_crop crop;
+    double fraction;            /* of each side */
+    double scale[2], ratio[2];  /* the ranges of the box's share of the area, and width to height */
+    bool flip;                  /* mirror half of the rows */
+    bool planar;                /* a plane for each colour, rather than each pixel's together */
+    uint64_t stream;            /* sets this output's random choices apart from the others' */
+    const uint8_t *levels;      /* 256 items of 2, 4 or 8 bytes for each colour; NULL for bytes */
+    const fio_libjpeg *library; /* NULL to leave every image to the caller */
+} fio_image;
+
+/* An image past any of these is left to the caller, untouched. */
+typedef struct {
+    uint64_t pixels, nbytes, scans;
+} fio_image_limits;
+
 /* ---- What to build -------------------------------------------------------------------------- */
 
 /* clang-format off */
@@ -348,9 +441,10 @@ typedef struct {
 } fio_input;
 
 typedef enum {
-    FIO_PAD,  /* stack, padding every axis to the largest */
-    FIO_PACK, /* join along one axis */
-    FIO_LOAD, /* build nothing: bring each span into memory, checked, for the caller to decode */
+    FIO_PAD,   /* stack, padding every axis to the largest */
+    FIO_PACK,  /* join along one axis */
+    FIO_LOAD,  /* build nothing: bring each span into memory, checked, for the caller to decode */
+    FIO_IMAGE, /* decode each span, and stack the images */
 } fio_mode;
 
 /* The arrays that an output can give. A length is a row's size on output.axis, after max_length. */
@@ -360,26 +454,38 @@ enum {
     FIO_MASK,      /* FIO_PAD, a byte per row and place on the axis: 1 for data, else 0 */
     FIO_OFFSETS,   /* FIO_PACK, int32: where each row starts, and then the total */
     FIO_POSITIONS, /* FIO_PACK, int64: 0, 1, 2, ... from the start of each row */
+    FIO_SEGMENTS,  /* FIO_PACK, int64: the row of each place on the axis */
+    FIO_BOXES,     /* FIO_IMAGE: a fio_box per row */
+    FIO_DECODED,   /* FIO_IMAGE, a byte per row: 0 if it was drawn with no pixels, else 1 */
     FIO_N_ARRAYS,
 };
 
-/* FIO_LOAD reads only `mode`, `selected` and `inputs`. */
+/* Each row's values grow by the first dimensions of a field in the rows before it. */
+typedef struct {
+    uint32_t selected; /* which of a projection's fields; its rank is at least 1 */
+    fio_type type;     /* of the output: an integer */
+} fio_shift_by;
+
+/* FIO_LOAD reads only `mode`, `selected` and `inputs`. FIO_IMAGE also reads `item_nbytes`, `wanted`
+ * and `image`, and has the rank 3. */
 typedef struct {
     fio_mode mode;
-    uint32_t selected;         /* which of a projection's fields it is built from */
-    const fio_input *inputs;   /* one per trait in recipe.accepted[1 + selected] */
-    uint32_t rank;             /* that the field has in every row */
-    uint32_t axis;             /* that is cut, measured and joined; below the rank, or 0 */
-    uint64_t item_nbytes;      /* of FIO_VALUES */
-    bool wanted[FIO_N_ARRAYS]; /* only FIO_VALUES, if the rank is 0 */
-    bool same_shape;           /* refuse rows that would need padding */
-    bool pad_left;             /* on `axis`; the others are padded at their end */
-    int64_t max_length;        /* each row's `axis` is cut to this; INT64_MAX for no cut */
-    int64_t multiple_of;       /* the padded width is rounded up to this; at least 1 */
-    const int64_t *widths;     /* ascending; the first that fits is the padded width */
-    size_t n_widths;           /* 0 to pad to the longest row */
-    const uint8_t *fill;       /* the item that pads */
-    const uint8_t *first;      /* the item that replaces each row's first element, or NULL */
+    uint32_t selected;            /* which of a projection's fields it is built from */
+    const fio_input *inputs;      /* one per trait in recipe.accepted[1 + selected] */
+    uint32_t rank;                /* that the field has in every row */
+    uint32_t axis;                /* that is cut, measured and joined; below the rank, or 0 */
+    uint64_t item_nbytes;         /* of FIO_VALUES */
+    bool wanted[FIO_N_ARRAYS];    /* only FIO_VALUES, if the rank is 0 */
+    bool same_shape;              /* refuse rows that would need padding */
+    bool pad_left;                /* on `axis`; the others are padded at their end */
+    int64_t max_length;           /* each row's `axis` is cut to this; INT64_MAX for no cut */
+    int64_t multiple_of;          /* the padded width is rounded up to this; at least 1 */
+    const int64_t *widths;        /* ascending; the first that fits is the padded width */
+    size_t n_widths;              /* 0 to pad to the longest row */
+    const uint8_t *fill;          /* the item that pads */
+    const uint8_t *first;         /* the item that replaces each row's first element, or NULL */
+    const fio_shift_by *shift_by; /* for FIO_PACK, or NULL */
+    const fio_image *image;
 } fio_output;
 
 /* Distinct traits, for one place in the projections' lists. */
@@ -476,6 +582,11 @@ typedef struct {
     uint32_t field;    /* the number, in the row's layout, of the field that was being read */
 } fio_problem;
 
+/* An image that is left to the caller. It stands for every image output of that field. */
+typedef struct {
+    size_t row, output;
+} fio_undecoded;
+
 typedef struct fio_request {
     /* Set by the caller, after fio_request_init. */
     const fio_recipe *const *known; /* recipes to try before FIO_NEEDS_RECIPE */
@@ -485,7 +596,12 @@ typedef struct fio_request {
     bool own_memory;          /* ask with FIO_NEEDS_MEMORY instead of using fio_buffer_acquire */
     const fio_slice *slices;  /* NULL, or one per row: fio_request_run takes only that of it */
     const fio_join *joins;    /* NULL, or a list; it is cleared once their rows are filled in */
+    const uint64_t *seeds;    /* NULL, or one per row: all that its random choices depend on */
+    fio_image_limits image_limits;
+    bool decodes; /* whether its rules decode images */
     /* Read by the caller. */
+    fio_undecoded *undecoded;
+    size_t n_undecoded;
     fio_row *rows;
     size_t n_rows;
     const fio_projection **variants; /* the rows' distinct projections, in order of appearance */
@@ -500,6 +616,7 @@ typedef struct fio_request {
     bool compressed; /* whether some span is */
     /* private */
     struct fio_block *blocks;
+    struct fio_opened *opened;
     uint8_t *free_start, *free_end, *window;
     struct fio_request *next;
     int stage, progress;
@@ -538,6 +655,11 @@ fio_status fio_request_check(fio_request *request);
 /* Builds the batch in request.results, as far as it can without the caller. It needs a row. */
 fio_status fio_request_run(fio_request *request);
 
+/* The answer to FIO_NEEDS_PIXELS, for the first of request.undecoded, which it removes. A pixel is
+ * red, green, blue and an unused byte, and each side at least 1. NULL gives zeros. */
+fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, int32_t width,
+                            int32_t height);
+
 /* Whether the batch is built. */
 bool fio_request_is_done(const fio_request *request);
 
@@ -559,7 +681,8 @@ void fio_workers_submit(fio_workers *workers, fio_request *request);
 /* Whether the request has run. It may have stopped at any status: run it again to see which. */
 bool fio_workers_poll(fio_workers *workers, const fio_request *request);
 
-/* Returns when the request has run. Rather than sleep, the caller runs waiting requests itself. */
+/* Returns when the request has run. Rather than sleep, the caller runs waiting requests itself,
+ * unless they decode images: one of those would keep it long after its own was ready. */
 void fio_workers_wait(fio_workers *workers, fio_request *request);
 
 /* Finishes the requests that have begun, drops the others, and frees the object. */

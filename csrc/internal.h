@@ -68,7 +68,43 @@ FIO_INLINE bool fio_product(uint64_t unit, const int64_t *dims, uint32_t rank, u
     return !bad;
 }
 
+/* SplitMix64. Saved states and users' experiments depend on its exact output. */
+FIO_INLINE uint64_t fio_next_random(uint64_t *state)
+{
+    uint64_t x = *state += 0x9E3779B97F4A7C15u;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9u;
+    x = (x ^ x >> 27) * 0x94D049BB133111EBu;
+    return x ^ x >> 31;
+}
+
 /* ---- kernels/: cpu.c picks one set. CRC kernels work on the register, without inversions. */
+
+/* The pixels that one output of a resize is made of. */
+typedef struct {
+    int32_t first, count;
+} fio_reach;
+
+/* One axis of a resize. An output is the sum of its weighted pixels, rounded and shifted right. */
+typedef struct {
+    const fio_reach *reaches; /* one per output */
+    const int16_t *weights;   /* n_taps per output: not negative, and 0 past its reach */
+    size_t count, n_taps;     /* n_taps is a multiple of 4 */
+    int shift;
+} fio_filter;
+
+/* A pixel is four bytes. Every set gives the same bytes. */
+typedef struct {
+    /* `weights` has an even count, with a 0 at its end if n_rows is odd. */
+    void (*blend_down)(uint8_t *out, const uint8_t *rows, size_t nbytes, size_t stride,
+                       size_t n_rows, const int16_t *weights, int shift);
+    /* Makes the outputs from `from` on. The weights are the first four of every output, then the
+     * next four, and so on. It may read n_taps pixels past the row. */
+    void (*blend_across)(uint8_t *out, const uint8_t *row, const fio_filter *filter, size_t from);
+    void (*to_planes)(uint8_t *out, size_t plane_nbytes, const uint8_t *pixels, size_t count);
+    void (*to_triples)(uint8_t *out, const uint8_t *pixels, size_t count);
+} fio_image_kernels;
+
+extern const fio_image_kernels fio_image_portable, fio_image_avx2, fio_image_neon;
 
 typedef struct {
     uint32_t (*crc)(uint32_t state, const uint8_t *data, size_t nbytes);
@@ -76,6 +112,7 @@ typedef struct {
     /* False if a value is unfit. `in` may be unaligned. */
     bool (*convert)(const fio_conversion *how, uint8_t *out, const uint8_t *in, size_t count);
     void (*fill)(uint8_t *out, const uint8_t *item, size_t item_nbytes, size_t count);
+    fio_image_kernels image;
 } fio_kernels;
 
 extern fio_kernels fio_active;
@@ -218,6 +255,9 @@ FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *spa
 fio_status fio_locate(fio_request *request);
 fio_status fio_locate_in_table(fio_request *request, fio_row *row);
 fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
+fio_status fio_locate_files(fio_request *request);
+void fio_rest_files(fio_request *request); /* gives their descriptors back */
+void fio_close_files(fio_request *request);
 fio_status fio_locate_frames(fio_request *request);
 fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
 fio_status fio_match_recipe(fio_request *request);
@@ -225,6 +265,8 @@ fio_status fio_slice_rows(fio_request *request);
 fio_status fio_join_rows(fio_request *request); /* which touches no mapping */
 fio_status fio_plan(fio_request *request);
 fio_status fio_gather(fio_request *request);
+fio_status fio_shift_rows(fio_request *request, size_t output);
+fio_status fio_decode_images(fio_request *request); /* outside the guard, which it enters itself */
 fio_status fio_fetch(fio_request *request);
 fio_status fio_check(fio_request *request);
 

@@ -8,7 +8,7 @@ import typing as _typing
 
 from fastio import _old_names  # noqa: F401
 from fastio._reading.opening import open
-from fastio.collate import Offsets, Pack, Pad, pad
+from fastio.collate import DecodeImage, Offsets, Pack, Pad, pad
 from fastio.dataset import Dataset, concat, merge
 from fastio.errors import (
     CorruptDataError,
@@ -29,6 +29,7 @@ __all__ = [
     "ChunkSampler",
     "CorruptDataError",
     "Dataset",
+    "DecodeImage",
     "FastioError",
     "FormatError",
     "IncompleteFileWarning",

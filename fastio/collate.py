@@ -12,6 +12,8 @@ import numpy as np
 from fastio._base.checks import whole
 from fastio._base.dtypes import as_dtype
 from fastio._base.limits import MAX_RANK
+from fastio._batching.images.libjpeg import jpeg_decoder
+from fastio._batching.images.options import check_levels, checked_options
 from fastio._batching.recipes import compile_recipe
 from fastio._core import Projection, Recipe, Recipes, Request
 
@@ -27,6 +29,10 @@ def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
         object.__setattr__(rule, "dtype", as_dtype(rule.dtype))
     if not isinstance(rule.shift, numbers.Real) or not abs(rule.shift) < 2**64:
         raise ValueError(f"shift must be a real number below 2**64 in size, not {rule.shift!r}")
+    _set_key(rule, extras)
+
+
+def _set_key(rule: Pad | Pack | DecodeImage, extras: Iterable[str]) -> None:
     for name in (*extras, "source"):
         if not isinstance(getattr(rule, name), str | int | None):
             raise ValueError(f"{name} must be a name, not {getattr(rule, name)!r}")
@@ -87,7 +93,8 @@ class Pack:
 
     `max_length` keeps the start of each. `dtype`, then `shift`, apply to the data, and `first` then
     replaces each record's first element. `lengths`, `offsets` and `positions` name extra outputs.
-    `source` builds this output from another field.
+    `source` builds this output from another field. For graphs, `shift_by` names a field whose
+    lengths in the rows before are added to the data, and `segments` an output of each one's row.
     """
 
     max_length: int | None = None
@@ -100,10 +107,14 @@ class Pack:
     positions: str | int | None = None
     source: str | int | None = None
     axis: int = 0
+    shift_by: str | int | None = None
+    segments: str | int | None = None
     _key: tuple[Any, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        _settle(self, ("lengths", "offsets", "positions"))
+        if self.shift_by is not None and self.first is not None:
+            raise ValueError("give first or shift_by, not both")
+        _settle(self, ("lengths", "offsets", "positions", "shift_by", "segments"))
 
 
 @dataclass(frozen=True)
@@ -126,7 +137,42 @@ class Offsets:
         object.__setattr__(self, "_key", ("Offsets", self.source, self.longest))
 
 
-Rule = Pad | Pack | Offsets
+@dataclass(frozen=True)
+class DecodeImage:
+    """Decode a field's images to RGB, crop them, resize them to `size`, and stack them.
+
+    `size` is a side or (height, width). `crop` is "center" (the largest central box of that shape,
+    times `crop_fraction`), "random" (`scale` of the area, `ratio` of width to height) or None.
+    `flip` mirrors half of the images. A float `dtype` gives `(value / 255 - mean) / std`. `boxes`
+    names an output of left, top, right, bottom and flipped. If `decoded` names an output, a bad
+    image gives zeros and false there, instead of an error. `source` is the field, if it has
+    another name.
+    """
+
+    size: int | Sequence[int]
+    crop: str | None = "center"
+    _: KW_ONLY
+    crop_fraction: float = 1.0
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    flip: bool = False
+    layout: str = "CHW"
+    dtype: Any = "uint8"
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    boxes: str | int | None = None
+    decoded: str | int | None = None
+    source: str | int | None = None
+    _key: tuple[Any, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name, value in checked_options(self).items():
+            object.__setattr__(self, name, value)
+        check_levels(self)
+        _set_key(self, ("boxes", "decoded"))
+
+
+Rule = Pad | Pack | Offsets | DecodeImage
 Rules = Rule | Mapping[Any, Rule] | None
 
 
@@ -135,6 +181,16 @@ class Collation(Recipes):
 
     def __init__(self, rules: Rule | dict[Any, Rule] | None) -> None:
         self.rules = rules
+        named = rules if isinstance(rules, dict) else {}
+        images = [rule for rule in (rules, *named.values()) if isinstance(rule, DecodeImage)]
+        self.decodes = bool(images)
+        self.is_random = any(rule.flip or rule.crop == "random" for rule in images)
+        if images:
+            jpeg_decoder()  # Now, so that no loader thread is the first to import Pillow.
+        for rule in named.values():
+            counted = named.get(getattr(rule, "shift_by", None))
+            if isinstance(counted, Pad | Pack) and counted.max_length is not None:
+                raise ValueError("shift_by= counts whole records, so their rule can't cut them")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return collation, (self.rules,)
@@ -171,6 +227,8 @@ def collation(rules: Rules | Collation) -> Collation:
     if found is None:
         if isinstance(rules, Rule) and rules.source is not None:
             raise ValueError("a rule with source= needs a name: give it in a dict of rules")
+        if isinstance(rules, Pack) and rules.shift_by is not None:
+            raise ValueError("a rule with shift_by= needs a name: give it in a dict of rules")
         if len(_collations) >= 256:
             _collations.clear()
         found = Collation(rules if isinstance(rules, Rule) else dict(rules))

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.checks import field_names
+from fastio._base.checks import field_names, whole
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
 from fastio._core import as_indices
 from fastio._reading.choosing import column_of, filtered, splits_of
 from fastio._reading.concat import Concat
 from fastio._reading.items import Items
-from fastio._reading.mapped import Mapped
+from fastio._reading.mapped import Mapped, RandomlyMapped
 from fastio._reading.merged import ArrayRows, Merged
 from fastio._reading.numbering import Indices
 from fastio._reading.packed import Packed
@@ -113,7 +113,7 @@ class Dataset:
             indices = np.arange(start, min(start + step, reader.count), dtype=np.int64)
             try:
                 records = reader.read_some(indices, _ITERATED_NBYTES)
-            except ValueError:
+            except (ValueError, OSError):
                 if step == 1:
                     raise
                 step = 1  # The sound records before a bad one come first.
@@ -130,9 +130,13 @@ class Dataset:
         """The records as one batch: a dict, a tuple or an array, as they are."""
         return reader_of(self).request(indices, collation(collate)).batch()
 
-    def lengths(self, field: str | int) -> NDArray[np.int64]:
-        """The field's first dimension in every record."""
-        return reader_of(self).lengths(field)
+    def lengths(self, field: str | int, axis: int = 0) -> NDArray[np.int64]:
+        """The field's size along `axis` in every record."""
+        reader = reader_of(self)
+        if whole("axis", axis) == 0:
+            return reader.lengths(field)
+        reader.check_fields([field])
+        return reader.measure(field, range(reader.count), max(-64, min(axis, 64)))
 
     @property
     def fields(self) -> list[Any]:
@@ -190,11 +194,15 @@ class Dataset:
         reader.check_fields(names)
         return over(reader.select(names))
 
-    def map(self, function: Callable[[Any], Any]) -> Dataset:
-        """A view of `function(record)`, called each time that a record is read."""
+    def map(self, function: Callable[..., Any], rng: bool = False) -> Dataset:
+        """A view of `function(record)`, called each time that a record is read.
+
+        With `rng`, it is `function(record, generator)`. Under a Loader that NumPy generator
+        depends only on the seed, the epoch, and the record's number and place in the epoch.
+        """
         if not callable(function):
             raise TypeError(f"map needs a function, not {function!r}")
-        return over(Mapped(reader_of(self), function))
+        return over((RandomlyMapped if rng else Mapped)(reader_of(self), function))
 
     def column(self, field: str | int) -> Any:
         """The field in every record: one array if they are numbers of one shape, else a list."""

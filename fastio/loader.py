@@ -19,6 +19,7 @@ from fastio._loading.orders import choose_order
 from fastio._loading.prefetch import prefetch as read_ahead
 from fastio._loading.ranks import Ranks, find_rank
 from fastio._loading.row_notes import RowNotes
+from fastio._loading.seeds import Seeded
 from fastio.collate import collation
 from fastio.dataset import Dataset, reader_of
 
@@ -183,7 +184,9 @@ class Loader:
         current = self._cursor().begin()
         jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
         batches = read_ahead(
-            RowNotes(reader, *self._row_note_names),
+            RowNotes(
+                Seeded(reader, self._order, current.seed, current.epoch), *self._row_note_names
+            ),
             self._collation,
             ((job, job) for job in jobs),
             build,

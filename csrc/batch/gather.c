@@ -182,6 +182,11 @@ FIO_INLINE void describe_row(target *to, size_t row, int64_t length)
         for (int64_t k = 0; k < length; k++)
             positions[k] = k;
     }
+    if (wanted[FIO_SEGMENTS]) {
+        int64_t *segments = (int64_t *)arrays[FIO_SEGMENTS].data + to->packed_length;
+        for (int64_t k = 0; k < length; k++)
+            segments[k] = (int64_t)row;
+    }
     if (to->output->mode == FIO_PACK)
         to->packed_length += length;
     if (wanted[FIO_OFFSETS])
@@ -196,8 +201,8 @@ FIO_INLINE fio_status gather_span(fio_request *request, target *to, size_t i, si
     fio_span *span = &row->spans[row->bindings[k].field];
     request->problem.field = row->bindings[k].field;
     fio_at_row(request, i);
-    if (output->mode == FIO_LOAD) {
-        if (!span->file && !(span->flags & FIO_SPAN_CHECK))
+    if (output->mode >= FIO_LOAD) {
+        if (output->mode == FIO_IMAGE || (!span->file && !(span->flags & FIO_SPAN_CHECK)))
             return FIO_OK;
         uint8_t *memory = fio_allocate(request, span->nbytes);
         return memory ? fio_move_span(request, span, memory) : FIO_NO_MEMORY;
@@ -222,7 +227,7 @@ static void aim(target *to, const fio_output *output, const fio_result *result)
                    .result = result,
                    .next = result->arrays[FIO_VALUES].data,
                    .empty = !result->arrays[FIO_VALUES].nbytes};
-    if (output->mode == FIO_LOAD)
+    if (output->mode >= FIO_LOAD)
         return;
     uint64_t stride = 1;
     for (uint32_t axis = output->rank; axis--; stride *= (uint64_t)result->dims[axis])
@@ -256,5 +261,8 @@ fio_status fio_gather(fio_request *request)
             request->problem.output = k;
             TRY(gather_span(request, &targets[k], i, k));
         }
+    for (size_t k = 0; k < n_outputs; k++)
+        if (outputs[k].shift_by)
+            TRY(fio_shift_rows(request, k));
     return FIO_OK;
 }

@@ -8,14 +8,6 @@
 #define SMALL_SIZE 4096
 #define SMALL_ROUNDS 12 /* short sides mix slowly */
 
-static uint64_t next_key(uint64_t *state)
-{
-    uint64_t x = *state += 0x9E3779B97F4A7C15u;
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9u;
-    x = (x ^ x >> 27) * 0x94D049BB133111EBu;
-    return x ^ x >> 31;
-}
-
 /* Moves `value` round a ring of `side` places, by a distance that `other` and the key decide. */
 FIO_INLINE uint64_t turn(uint64_t value, uint64_t other, uint64_t key, uint64_t side)
 {
@@ -34,9 +26,9 @@ void fio_permute(uint64_t size, uint64_t key, uint64_t start, size_t count, int6
     /* On a grid with odd sides every permutation would be even. */
     side = side < 4 ? 4 : (side + 2) & ~1ull;
     int rounds = size <= SMALL_SIZE ? SMALL_ROUNDS : ROUNDS;
-    key = next_key(&key) ^ size;
+    key = fio_next_random(&key) ^ size;
     for (int i = 0; i < 2 * rounds; i++)
-        keys[i] = next_key(&key);
+        keys[i] = fio_next_random(&key);
 
     for (size_t k = 0; k < count; k++) {
         uint64_t row = (start + k) / side, column = (start + k) % side;

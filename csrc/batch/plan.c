@@ -48,6 +48,13 @@ static fio_status measure(fio_request *request, size_t which, fio_result *result
     return output->wanted[FIO_OFFSETS] && width > INT32_MAX ? FIO_OFFSETS_OVERFLOW : FIO_OK;
 }
 
+static void shape_image(const fio_image *image, int64_t *dims)
+{
+    dims[image->planar ? 0 : 2] = 3;
+    dims[image->planar] = image->height;
+    dims[image->planar + 1] = image->width;
+}
+
 static fio_status size_arrays(fio_request *request, const fio_output *output, fio_result *result)
 {
     int64_t n = (int64_t)request->n_rows, width = result->dims[output->axis];
@@ -60,6 +67,9 @@ static fio_status size_arrays(fio_request *request, const fio_output *output, fi
         [FIO_MASK] = {n, width},
         [FIO_OFFSETS] = {n + 1, 4},
         [FIO_POSITIONS] = {width, 8},
+        [FIO_SEGMENTS] = {width, 8},
+        [FIO_BOXES] = {n, sizeof(fio_box)},
+        [FIO_DECODED] = {n, 1},
     };
     for (int k = 0; k < FIO_N_ARRAYS; k++) {
         uint64_t *nbytes = &result->arrays[k].nbytes;
@@ -86,7 +96,9 @@ fio_status fio_plan(fio_request *request)
         request->problem.output = i;
         if (output->mode == FIO_LOAD)
             continue;
-        if (output->rank)
+        if (output->mode == FIO_IMAGE)
+            shape_image(output->image, results[i].dims);
+        else if (output->rank)
             TRY(measure(request, i, &results[i]));
         TRY(size_arrays(request, output, &results[i]));
     }

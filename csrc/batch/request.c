@@ -4,7 +4,7 @@
 #define BLOCK_NBYTES (96u << 10) /* under the size at which malloc maps fresh pages */
 #define MIN_HINTED_ROWS 4
 
-enum { FILLING, LOCATED, MATCHED, PLANNED, PLACED, GATHERED };
+enum { FILLING, LOCATED, MATCHED, PLANNED, PLACED, GATHERED, DECODED };
 
 struct fio_block {
     _Alignas(16) struct fio_block *next;
@@ -49,6 +49,7 @@ void fio_request_free(fio_request *request)
         for (size_t i = 0; i < request->recipe->n_outputs; i++)
             for (int k = 0; k < FIO_N_ARRAYS; k++)
                 fio_buffer_release(request->results[i].arrays[k].data);
+    fio_close_files(request);
     for (struct fio_block *block = request->blocks, *next; block; block = next) {
         next = block->next;
         fio_buffer_release(block);
@@ -162,11 +163,23 @@ fio_status fio_request_locate(fio_request *request) { return perform(request, lo
 fio_status fio_request_fetch(fio_request *request) { return perform(request, fio_fetch); }
 fio_status fio_request_check(fio_request *request) { return perform(request, fio_check); }
 
-bool fio_request_is_done(const fio_request *request) { return request->stage == GATHERED; }
+bool fio_request_is_done(const fio_request *request)
+{
+    return request->stage == DECODED && !request->n_undecoded;
+}
 
 fio_status fio_request_run(fio_request *request)
 {
-    return fio_request_is_done(request) ? FIO_OK : perform(request, run);
+    if (request->stage < GATHERED)
+        TRY(perform(request, run));
+    TRY(request->problem.status);
+    if (request->stage < DECODED) {
+        if (request->decodes)
+            TRY(remember(request, fio_decode_images(request)));
+        fio_rest_files(request);
+        request->stage = DECODED;
+    }
+    return request->n_undecoded ? FIO_NEEDS_PIXELS : FIO_OK;
 }
 
 fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout,

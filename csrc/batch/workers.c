@@ -87,7 +87,7 @@ void fio_workers_wait(fio_workers *workers, fio_request *request)
 {
     pthread_mutex_lock(&workers->lock);
     while (request->progress != DONE) {
-        if (workers->first)
+        if (workers->first && (!workers->first->decodes || !workers->n_threads))
             run_first(workers);
         else
             pthread_cond_wait(&workers->finished, &workers->lock);

@@ -24,7 +24,7 @@ void fio_request_add(fio_request *request, const fio_catalog *catalog, const int
 
 fio_status fio_locate(fio_request *request)
 {
-    bool frames = false;
+    bool frames = false, files = false;
     int64_t now_ns = fio_coarse_now_ns();
     for (size_t i = 0; i < request->n_rows; i++) {
         fio_row *row = &request->rows[i];
@@ -34,10 +34,16 @@ fio_status fio_locate(fio_request *request)
             frames = true; /* Their checks hold the file's id, so they need no watching. */
             continue;
         }
+        if (row->segment->locator == FIO_FILES) {
+            files = true;
+            continue;
+        }
         fio_at_row(request, i);
         TRY(fio_check_if_due(row->segment->file, now_ns));
         TRY(row->segment->locator == FIO_TABLE ? fio_locate_in_table(request, row)
                                                : fio_locate_in_columns(request, row));
     }
+    if (files)
+        TRY(fio_locate_files(request));
     return frames ? fio_locate_frames(request) : FIO_OK;
 }

@@ -10,6 +10,7 @@ _MASK = 2**64 - 1
 # Words that keep apart the orders of one seed. No epoch is negative.
 SPLIT, MIX_TURNS, MIX_RECORDS, WEIGHTED = -1, -2, -3, -4
 LANES, LANE_BLOCKS, LANE_RECORDS = -20, -21, -22
+ROW_SEEDS, RANDOM_MAPS, IMAGE_VIEWS = -101, -102, -103
 
 
 def shuffle_key(*words: int) -> int:
@@ -29,9 +30,21 @@ def shuffle_key(*words: int) -> int:
 
 def random_words(key: int, start: int, stop: int) -> NDArray[np.uint64]:
     """Places `start` to `stop` of SplitMix64's stream from `key`."""
-    words = np.arange(start + 1, stop + 1, dtype=np.uint64) * np.uint64(
-        0x9E3779B97F4A7C15
-    ) + np.uint64(key)
+    return _word_at(np.arange(start + 1, stop + 1, dtype=np.uint64), np.uint64(key))
+
+
+def row_seeds(
+    seed: int, epoch: int, indices: NDArray[np.int64], places: NDArray[np.int64]
+) -> NDArray[np.uint64]:
+    """What each row's random choices are made from."""
+    key = np.uint64(shuffle_key(seed, ROW_SEEDS, epoch))
+    return _word_at(places.astype(np.uint64), _word_at(indices.astype(np.uint64), key))
+
+
+def _word_at(
+    places: NDArray[np.uint64], keys: NDArray[np.uint64] | np.uint64
+) -> NDArray[np.uint64]:
+    words = places * np.uint64(0x9E3779B97F4A7C15) + keys
     words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return words ^ words >> np.uint64(31)

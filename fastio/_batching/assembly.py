@@ -9,7 +9,8 @@ import numpy as np
 
 from fastio._base.layouts import Name, missing_field
 from fastio._batching.offsets import offsets_of
-from fastio._batching.outputs import EXTRAS, Output
+from fastio._batching.outputs import Output
+from fastio._core import EXTRAS
 
 
 def assembler(
@@ -27,6 +28,12 @@ def assembler(
             if extra_name in outputs:
                 raise ValueError(f"{extra}={extra_name!r} would hide the field of that name")
             extras.append((EXTRAS.index(extra), extra_name, len(places) + len(extras)))
+    for order_of_extra, name, _ in extras:
+        if (
+            EXTRAS[order_of_extra] in ("boxes", "decoded")
+            and [e[1] for e in extras].count(name) > 1
+        ):
+            raise ValueError(f"the name {name!r} comes twice in the batch")
     # One rule for several fields names each extra several times, which is fine if they agree.
     twins = [
         (name, places[name], at) for _, name, at in sorted(extras, key=lambda extra: extra[0])

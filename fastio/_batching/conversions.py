@@ -30,6 +30,10 @@ class Conversion(NamedTuple):
     real_shift: float = 0.0
 
 
+def type_code(dtype: np.dtype[Any]) -> int:
+    return _CODES[dtype.name]
+
+
 def _swap_nbytes(dtype: np.dtype[Any]) -> int:
     unit = 4 if dtype.kind == "U" else dtype.itemsize // (2 if dtype.kind == "c" else 1)
     return unit if not dtype.isnative and dtype.kind != "V" and unit in (2, 4, 8) else 0

@@ -12,10 +12,9 @@ import numpy as np
 from fastio._base.failures import warn
 from fastio._base.layouts import Name
 from fastio._base.traits import FieldType
-from fastio._batching.conversions import Conversion, conversion, item
+from fastio._batching.conversions import Conversion, conversion, item, type_code
 from fastio._batching.fields import BatchField, is_empty_list, is_listed, stored_dtype
-
-EXTRAS = ("lengths", "mask", "offsets", "positions")  # in the order that the core builds them
+from fastio._core import EXTRAS
 
 
 @dataclass
@@ -38,6 +37,8 @@ class Output:
     widths: tuple[int, ...] = ()
     fill: bytes = b""
     first: bytes | None = None
+    shift_by: tuple[int, int] | None = None  # the fields of fio_shift_by
+    image: Any = None  # an ImagePlan
     shift_note: str = ""
     # Called for a batch whose records differ in shape, with a bit set for each axis that varies.
     when_varying: Callable[[int], None] | None = None
@@ -85,6 +86,15 @@ def output_for(source: BatchField, rule: Any, same_shape: bool) -> Output:
         output.axis = rule.axis % max(output.rank, 1)
     output.when_varying = _doubt(output, getattr(rule, "value", 0), is_named=same_shape)
     return output
+
+
+def add_shift_by(output: Output, source: BatchField, counted: BatchField, rule: Any) -> None:
+    if output.dtype.kind not in "iu" or not output.dtype.isnative:
+        raise source.error(f"holds {output.dtype}, and shift_by= is for integers; dtype= converts")
+    if any(not type_.rank or type_.kind == "str" for type_ in counted.types):
+        raise counted.error("has no first axis for shift_by= to count")
+    output.shift_by = counted.selected, type_code(output.dtype)
+    output.shift_note += f" once shifted by the lengths of {rule.shift_by!r}; dtype= can widen it"
 
 
 def _doubt(output: Output, value: Any, is_named: bool) -> Callable[[int], None] | None:

@@ -11,9 +11,11 @@ from fastio._base.records import Single, join_record
 from fastio._base.traits import Outline
 from fastio._batching.assembly import assembler
 from fastio._batching.fields import BatchField, fields_of, outlines_of, stored_dtype
+from fastio._batching.images.outputs import holds_encoded, image_output, is_image, only_image_field
+from fastio._batching.images.values import as_encoded
 from fastio._batching.nested import as_arrays, refuse_mix
 from fastio._batching.offsets import is_offsets
-from fastio._batching.outputs import Output, output_for
+from fastio._batching.outputs import Output, add_shift_by, output_for
 from fastio._core import Projection, Recipe
 from fastio.errors import FormatError
 
@@ -31,15 +33,29 @@ def _outputs(
         return {n: output_for(f, rules if n in ruled else None, False) for n, f in fields.items()}
 
     outputs: dict[Name, Output] = {}
-    for name in {**fields, **rules}:
+    left_out = {rule.source for rule in rules.values() if is_image(rule)} - rules.keys()
+    for position, name in enumerate({**fields, **rules}):
         rule = rules.get(name)
-        source = name if rule is None or rule.source is None else rule.source
-        if source not in fields:
-            raise ValueError(f"{where(0)}: for a rule, {missing_field(source, fields)}")
-        if form != "dict" and isinstance(name, int) and name != len(outputs):
+        source = _field(name if rule is None else _source(name, rule), fields, where)
+        if form != "dict" and isinstance(name, int) and name != position:
             raise ValueError(f"the rule named {name} would be at position {len(outputs)}")
-        outputs[name] = output_for(fields[source], rule, True)
+        if is_image(rule):
+            outputs[name] = image_output(source, name, rules)
+        elif name not in left_out:
+            outputs[name] = output_for(source, rule, True)
+        if (counted := getattr(rule, "shift_by", None)) is not None:
+            add_shift_by(outputs[name], source, _field(counted, fields, where), rule)
     return outputs
+
+
+def _source(name: Name, rule: Any) -> Name:
+    return name if rule.source is None else rule.source
+
+
+def _field(name: Name, fields: dict[Name, BatchField], where: Callable[[int], str]) -> BatchField:
+    if name not in fields:
+        raise ValueError(f"{where(0)}: for a rule, {missing_field(name, fields)}")
+    return fields[name]
 
 
 def _by_values(
@@ -47,12 +63,16 @@ def _by_values(
 ) -> Recipe | None:
     """Where only the values can settle the types: a recipe that makes new records of them."""
     named = rules.items() if isinstance(rules, dict) else ()
-    ruled = {name if rule.source is None else rule.source for name, rule in named}
+    ruled: set[Name | None] = {_source(name, rule) for name, rule in named}
+    ruled |= {getattr(rule, "shift_by", None) for _, rule in named}
     steps = {
         name: as_arrays if name in ruled else refuse_mix
         for name, field in fields.items()
         if field.has_objects() and (name in ruled or field.has_numbers())
     }
+    for source in {_source(name, rule) for name, rule in named if is_image(rule)} & fields.keys():
+        if not holds_encoded(fields[source]):
+            steps[source] = as_encoded
     if not steps:
         return None
     form, names = outlines[0].form, list(fields)
@@ -87,6 +107,8 @@ def compile_recipe(
     nbytes = sum(max(stored_dtype(t).itemsize for t in f.types) for f in fields.values())
     if nbytes > max(UNPACKED_BYTES.get(), 2**20):
         raise FormatError(UNPACKED_BYTES.refusal("the size of its dtypes"))
+    if is_image(rules):
+        rules = {only_image_field(fields): rules}
     if (recipe := _by_values(rules, outlines, fields)) is not None:
         return recipe
     outputs = _outputs(rules, form, fields, where)

@@ -2,14 +2,17 @@
 
 try:
     from fastio._core.native import (
+        EXTRAS,
         Catalog,
         Columns,
         File,
+        Files,
         Frames,
         FrameWriter,
         Gate,
         Joining,
         JsonArrayScanner,
+        Libjpeg,
         Merging,
         Pin,
         Projection,
@@ -32,12 +35,14 @@ try:
         extent_of,
         find_frame,
         instruction_set,
+        list_folder,
         packed_runs,
         permute,
         read_spans,
         scan_tfrecord,
         shuffled_in_windows,
         start_writeback,
+        survey_jpeg,
         window_runs,
     )
 except ModuleNotFoundError as error:
@@ -49,14 +54,17 @@ except ModuleNotFoundError as error:
     ) from None
 
 __all__ = [
+    "EXTRAS",
     "Catalog",
     "Columns",
     "File",
+    "Files",
     "FrameWriter",
     "Frames",
     "Gate",
     "Joining",
     "JsonArrayScanner",
+    "Libjpeg",
     "Merging",
     "Pin",
     "Projection",
@@ -79,11 +87,13 @@ __all__ = [
     "extent_of",
     "find_frame",
     "instruction_set",
+    "list_folder",
     "packed_runs",
     "permute",
     "read_spans",
     "scan_tfrecord",
     "shuffled_in_windows",
     "start_writeback",
+    "survey_jpeg",
     "window_runs",
 ]

@@ -1,5 +1,5 @@
 # The fields of csrc/fastio.h that the binding uses. The header says what they mean.
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "fastio.h" nogil:
     enum:
@@ -7,10 +7,12 @@ cdef extern from "fastio.h" nogil:
         FIO_FRAME_FIXED_NBYTES, FIO_FRAME_MAX_HEADER_NBYTES, FIO_FRAME_INLINE_SCHEMA
         FIO_FRAME_COMPRESSED, FIO_SPAN_CHECK, FIO_SPAN_COMPRESSED
         FIO_VALUES, FIO_LENGTHS, FIO_MASK, FIO_OFFSETS, FIO_POSITIONS, FIO_N_ARRAYS
+        FIO_SEGMENTS, FIO_BOXES, FIO_DECODED, FIO_N_LIBJPEG_FUNCTIONS
 
     ctypedef enum fio_status:
         FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_DECOMPRESS, FIO_NEEDS_MEMORY
         FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS
+        FIO_NEEDS_PIXELS
         FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
         FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
         FIO_SHAPES_DIFFER, FIO_TOO_LONG, FIO_UNFIT_VALUE, FIO_TOO_LARGE, FIO_OFFSETS_OVERFLOW
@@ -18,8 +20,11 @@ cdef extern from "fastio.h" nogil:
         FIO_IO_AUTO, FIO_IO_MMAP, FIO_IO_PREAD
     ctypedef enum fio_locator:
         FIO_FRAMES, FIO_TABLE, FIO_COLUMNS
+        FIO_FILES
     ctypedef enum fio_mode:
-        FIO_PAD, FIO_PACK, FIO_LOAD
+        FIO_PAD, FIO_PACK, FIO_LOAD, FIO_IMAGE
+    ctypedef enum fio_crop:
+        FIO_CROP_NONE, FIO_CROP_CENTER, FIO_CROP_RANDOM
     ctypedef enum fio_type:
         FIO_U8
 
@@ -45,6 +50,13 @@ cdef extern from "fastio.h" nogil:
     uint64_t fio_touch_count()
     fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out)
     void fio_file_close(fio_file *file)
+    ctypedef struct fio_folder:
+        char *names
+        size_t names_nbytes
+        int64_t *sizes
+        size_t count
+    fio_status fio_folder_list(fio_folder *folder, const char *path)
+    void fio_folder_free(fio_folder *folder)
     void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes)
     fio_status fio_scan_tfrecord(fio_file *file, uint64_t *position, size_t capacity,
                                  int64_t *offsets, int64_t *sizes, uint32_t *checksums,
@@ -74,7 +86,16 @@ cdef extern from "fastio.h" nogil:
         const int64_t *tail
         const int64_t *numbers
         uint32_t salt
+    ctypedef struct fio_listing:
+        const char *root
+        const char *names
+        const int64_t *bounds
+        const int64_t *labels
+        uint64_t max_nbytes
+        fio_io io
+        bint gunzip
     ctypedef struct fio_segment:
+        fio_listing listing
         fio_locator locator
         fio_file *file
         const fio_layout **layouts
@@ -124,6 +145,37 @@ cdef extern from "fastio.h" nogil:
     fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
                               uint64_t *number, uint64_t n_numbers)
 
+    ctypedef struct fio_jpeg:
+        int32_t width, height
+        uint64_t n_scans, decoded_nbytes
+        bint is_progressive, has_end, is_too_short, is_plain
+    bint fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg)
+    const char *fio_libjpeg_names[FIO_N_LIBJPEG_FUNCTIONS]
+    ctypedef struct fio_libjpeg:
+        void *functions[FIO_N_LIBJPEG_FUNCTIONS]
+    bint fio_libjpeg_init(fio_libjpeg *library)
+    ctypedef struct fio_box:
+        int32_t left, top, right, bottom, flipped
+    bint fio_libjpeg_decode(const fio_libjpeg *library, const uint8_t *data, size_t nbytes,
+                            fio_box box, uint8_t *out)
+    ctypedef struct fio_image:
+        int32_t width, height
+        fio_crop crop
+        double fraction
+        double scale[2]
+        double ratio[2]
+        bint flip, planar
+        uint64_t stream
+        const uint8_t *levels
+        const fio_libjpeg *library
+    ctypedef struct fio_image_limits:
+        uint64_t pixels, nbytes, scans
+    ctypedef struct fio_undecoded:
+        size_t row, output
+
+    ctypedef struct fio_shift_by:
+        uint32_t selected
+        fio_type type
     ctypedef struct fio_conversion:
         bint convert
         uint32_t swap_nbytes, lanes
@@ -146,6 +198,8 @@ cdef extern from "fastio.h" nogil:
         size_t n_widths
         const uint8_t *fill
         const uint8_t *first
+        const fio_shift_by *shift_by
+        const fio_image *image
     ctypedef struct fio_trait_set:
         const void **traits
         uint32_t count, n_required
@@ -208,6 +262,11 @@ cdef extern from "fastio.h" nogil:
         const fio_recipe *recipe
         uint64_t limit_nbytes
         bint own_memory
+        const uint64_t *seeds
+        fio_image_limits image_limits
+        bint decodes
+        fio_undecoded *undecoded
+        size_t n_undecoded
         fio_row *rows
         size_t n_rows
         const fio_projection **variants
@@ -229,6 +288,8 @@ cdef extern from "fastio.h" nogil:
     fio_status fio_request_fetch(fio_request *request)
     fio_status fio_request_check(fio_request *request)
     fio_status fio_request_run(fio_request *request)
+    fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, int32_t width,
+                                int32_t height)
     bint fio_request_is_done(const fio_request *request)
     void fio_request_place(fio_request *request, uint8_t *memory)
 

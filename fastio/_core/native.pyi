@@ -135,6 +135,28 @@ class Columns(Segment):
 
     def __init__(self, file: File, layout: Layout, count: int, columns: Sequence[Any]) -> None: ...
 
+class Files(Segment):
+    """Record i is the first `max_length` bytes of the file `names[bounds[i]:bounds[i + 1]]`, and
+    `labels[i]`. It has no `file`.
+
+    `contents_of(i)` is asked about each file that starts as gzip does. It gives the contents, or
+    any Span to have the file read as it is.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        names: bytes,
+        bounds: ArrayLike,
+        labels: ArrayLike,
+        max_length: int,
+        io: str,
+        contents_of: Callable[[int], Span | NDArray[np.uint8]] | None,
+    ) -> None: ...
+
+def list_folder(path: str) -> tuple[list[str], NDArray[np.int64]]:
+    """The names of its files and folders, in no set order, and their sizes: -1 for a folder."""
+
 class Frames(Segment):
     """The frames of a .fio file.
 
@@ -200,9 +222,23 @@ class Recipe:
         gives_records: bool = False,
     ) -> None: ...
 
+EXTRAS: tuple[str, ...]
+
+class Libjpeg:
+    """A libjpeg-turbo that is loaded already. Raises OSError if the core can't use it."""
+
+    def __init__(self, address_of: Callable[[str], int]) -> None: ...
+    def decode(self, data: bytes, box: tuple[int, int, int, int]) -> NDArray[np.uint8] | None:
+        """The box's pixels, of four bytes each, or None if the core would not take this JPEG."""
+
+def survey_jpeg(data: bytes) -> dict[str, int] | None:
+    """The fields of fio_jpeg, or None if it does not start as a JPEG."""
+
 class Recipes:
     """The base of a collation: it remembers what `compile` made of each mix of traits."""
 
+    decodes: bool  # whether some rule decodes images
+    is_random: bool  # whether some rule makes random choices
     def compile(self, variants: Sequence[Projection], where: Callable[[int], str]) -> Recipe: ...
 
 class Request:
@@ -226,14 +262,27 @@ class Request:
         rows: NDArray[np.int64] | None = None,
         path: str | None = None,
         numbers: NDArray[np.int64] | None = None,
+        reader: Any = None,
     ) -> None:
-        """Row `rows[k]` (or k) is `records[k]`, which errors call record `numbers[k]` of `path`."""
+        """Row `rows[k]` (or k) is `records[k]`, which errors call record `numbers[k]` of `path`.
+
+        Without a path, `reader.locate` finds the file of a bad image.
+        """
+
+    def seed(self, seeds: NDArray[np.uint64]) -> None:
+        """One for each row's random choices. Without them, `batch` draws some."""
+
+    def plan(self) -> None:
+        """Finds its recipe now, so that the core's threads will not stop for want of one."""
+
+    def share_for_python(self) -> float:
+        """How many of its rows, from 0 to 1, the core has had to leave to Python."""
 
     def batch(self, allocate: Callable[[int], NDArray[np.uint8]] | None = None) -> Any:
         """The batch. `allocate(nbytes)` gives the 64-byte-aligned memory for all its arrays."""
 
-    def lengths(self, field: Name) -> NDArray[np.int64]:
-        """Each row's first dimension, or -1 where only the value itself can tell."""
+    def lengths(self, field: Name, axis: int = 0) -> NDArray[np.int64]:
+        """Each row's dimension, or -1 where only the value itself can tell."""
 
     def records(self, nbytes: int) -> list[Any]:
         """As many of the first rows as fit in `nbytes`, at least one. All rows come from `add`."""

@@ -28,6 +28,7 @@ import itertools
 import json
 import operator
 import os
+import random
 import sys
 import weakref
 from collections import deque
@@ -69,9 +70,11 @@ include "layouts.pxi"
 include "values.pxi"
 include "splitter.pxi"
 include "segments.pxi"
+include "folders.pxi"
 include "catalog.pxi"
 include "recipe.pxi"
 include "request.pxi"
+include "images.pxi"
 include "runs.pxi"
 include "joins.pxi"
 include "merging.pxi"

@@ -4,7 +4,10 @@ cdef enum:
     N_RECENT = 16
     N_REMEMBERED = 1024
 
-cdef dict _MODES = {"pad": FIO_PAD, "pack": FIO_PACK, "list": FIO_LOAD}
+# The arrays that an output can give beside its values, in the order that the core builds them.
+EXTRAS = ("lengths", "mask", "offsets", "positions", "segments", "boxes", "decoded")
+
+cdef dict _MODES = {"pad": FIO_PAD, "pack": FIO_PACK, "list": FIO_LOAD, "image": FIO_IMAGE}
 
 
 @cython.final
@@ -35,13 +38,20 @@ cdef class Recipe:
         c.mode, c.selected, c.inputs = _MODES[output.mode], output.selected, inputs
         if c.mode == FIO_LOAD:
             return 0
+        c.rank, c.axis, c.item_nbytes = output.rank, output.axis, output.dtype.itemsize
+        c.wanted[FIO_VALUES] = True
+        for k, extra in enumerate(EXTRAS, FIO_LENGTHS):
+            c.wanted[k] = extra in output.extras
+        if c.mode == FIO_IMAGE:
+            c.image = image_of(self.owners, output.image)
+            return 0
+        cdef fio_shift_by *shift_by
+        if output.shift_by is not None:
+            c.shift_by = shift_by = <fio_shift_by *>zeroed(self.owners, sizeof(fio_shift_by))
+            shift_by.selected, shift_by.type = output.shift_by
         for k in range(types.count):
             item_nbytes, conversion = output.inputs[<object>types.traits[k]]
             inputs[k].item_nbytes, inputs[k].conversion = item_nbytes, conversion._asdict()
-        c.rank, c.axis, c.item_nbytes = output.rank, output.axis, output.dtype.itemsize
-        c.wanted[FIO_VALUES] = True
-        for k, extra in enumerate(("lengths", "mask", "offsets", "positions"), FIO_LENGTHS):
-            c.wanted[k] = extra in output.extras
         c.same_shape, c.pad_left = output.same_shape, output.pad_left
         c.max_length = INT64_MAX if output.max_length is None else output.max_length
         c.multiple_of, c.n_widths = output.multiple_of, len(output.widths)
@@ -69,6 +79,8 @@ cdef class RecentRecipes:
 cdef class Recipes:
     cdef RecentRecipes recent
     cdef dict remembered
+    cdef public bint decodes  # whether some rule decodes images
+    cdef public bint is_random  # whether some rule makes random choices
 
     def __cinit__(self):
         self.recent, self.remembered = RecentRecipes([]), {}

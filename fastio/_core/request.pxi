@@ -16,6 +16,8 @@ cdef class Request:
     cdef public object extras  # a function that adds outputs to the batch
     cdef bint taken
     cdef Request original  # whose records these are, if they are batched a second time
+    cdef cnp.ndarray seeds
+    cdef dict readers  # by row, for images that were put with no path
 
     def __cinit__(self, size_t size, Recipes recipes=None):
         if fio_request_init(&self.c, size) != FIO_OK:
@@ -27,6 +29,8 @@ cdef class Request:
                 raise ValueError("a batch needs at least one record")
             self.owners.append(recipes.recent)
             self.c.known, self.c.n_known = recipes.recent.c, len(recipes.recent.recipes)
+            if recipes.decodes:
+                expect_images(self)
 
     def __dealloc__(self):
         fio_request_free(&self.c)
@@ -44,7 +48,7 @@ cdef class Request:
         fio_request_add(&self.c, &catalog.c, checked(indices, count, catalog.count),
                         self.places(rows, count), count)
 
-    def put(self, records, cnp.ndarray rows=None, path=None, numbers=None):
+    def put(self, records, cnp.ndarray rows=None, path=None, numbers=None, reader=None):
         cdef const int64_t *places = self.places(rows, len(records))
         cdef Splitter splitter = Splitter.__new__(Splitter)
         cdef size_t k, at
@@ -53,6 +57,8 @@ cdef class Request:
         self.note_origin(rows, path, numbers)
         for k in range(<size_t>len(records)):
             at = k if places == NULL else places[k]
+            if self.c.decodes:
+                self.readers[at] = reader
             try:
                 fields = splitter.split(records[k])
             except (TypeError, ValueError) as error:
@@ -111,7 +117,7 @@ cdef class Request:
         if self.original is not None:
             return self.original.origin(at)
         if row.segment != NULL:
-            return (<Segment>row.segment.owner).file.name, row.number
+            return (<Segment>row.segment.owner).path_of(row.number), row.number
         for rows, path, numbers, _ in self.origins:
             for k in [at] if rows is None else np.flatnonzero(rows == at):
                 return path, at if numbers is None else int(numbers[k])
@@ -156,13 +162,16 @@ cdef class Request:
                 and self.c.rows.segment.file.map != NULL)
 
     cdef int resolve_layouts(self) except -1:
-        """For frames that carry their own schema."""
+        """For frames that carry their own schema, and files that may be compressed."""
         cdef fio_row *row
         cdef CoreLayout core
         cdef Projection projection
         for at in range(self.c.n_rows):
             row = &self.c.rows[at]
             if row.layout != NULL:
+                continue
+            if row.segment != NULL and row.segment.locator == FIO_FILES:
+                (<Files>row.segment.owner).unpack(self, at)
                 continue
             if row.header == NULL:
                 raise RuntimeError(f"row {at} of a request was never filled in")
@@ -205,10 +214,36 @@ cdef class Request:
         self.c.compressed = False
         return 0
 
+    cpdef seed(self, cnp.ndarray seeds):
+        if len(seeds) != self.c.n_rows:
+            raise ValueError(f"expected {self.c.n_rows} seeds, not {len(seeds)}")
+        self.seeds = np.ascontiguousarray(seeds, UINT64)
+        self.c.seeds = <const uint64_t *>cnp.PyArray_DATA(self.seeds)
+
+    def plan(self):
+        self.c.own_memory = True
+        try:
+            if self.step(fio_request_run) == FIO_NEEDS_RECIPE:
+                self.choose_recipe()
+        finally:
+            self.c.own_memory = False
+
+    def share_for_python(self):
+        cdef size_t count = self.c.n_undecoded, at
+        if fio_request_is_done(&self.c) or self.c.problem.status != FIO_OK:
+            return self.c.recipe != NULL and (<Recipe>self.c.recipe.owner).gives_records
+        if self.c.decodes and count == 0:  # It stopped short of decoding any.
+            return 1
+        for at in range(self.c.n_rows):
+            count += self.c.rows[at].layout == NULL and self.c.rows[at].header == NULL
+        return count / <double>self.c.n_rows
+
     def batch(self, allocate=None):
         if self.taken or self.recipes is None:
             raise RuntimeError("a request gives one batch")
         self.taken = True
+        if self.recipes.is_random and self.seeds is None:
+            self.seed(loose_seeds(self.c.n_rows))
         if self.c.results == NULL:
             self.c.own_memory = allocate is not None
         batch = self.collect(self.finish(allocate), allocate)
@@ -226,6 +261,8 @@ cdef class Request:
                 self.choose_recipe()
             elif status == FIO_NEEDS_DECOMPRESS:
                 self.decompress_inputs()
+            elif status == FIO_NEEDS_PIXELS:
+                draw_undecoded(self)
             elif (<Recipe>self.c.recipe.owner).gives_records:
                 fio_request_place(&self.c, NULL)  # It has no arrays.
             else:
@@ -255,7 +292,7 @@ cdef class Request:
             dims[0] = rows
             memcpy(&dims[1], result.dims, output.rank * 8)
             built.append(wrap(&result.arrays[FIO_VALUES], memory, recipe.outputs[k].dtype,
-                              output.rank + (output.mode == FIO_PAD),
+                              output.rank + (output.mode != FIO_PACK),
                               &dims[output.mode == FIO_PACK]))
             if output.wanted[FIO_LENGTHS]:
                 built.append(wrap(&result.arrays[FIO_LENGTHS], memory, INT64, 1, &rows))
@@ -267,10 +304,20 @@ cdef class Request:
             if output.wanted[FIO_POSITIONS]:
                 built.append(wrap(&result.arrays[FIO_POSITIONS], memory, INT64, 1,
                                   &result.dims[output.axis]))
+            if output.wanted[FIO_SEGMENTS]:
+                built.append(wrap(&result.arrays[FIO_SEGMENTS], memory, INT64, 1,
+                                  &result.dims[output.axis]))
+            if output.wanted[FIO_BOXES]:
+                dims[1] = 5
+                built.append(wrap(&result.arrays[FIO_BOXES], memory, INT32, 2, dims))
+            if output.wanted[FIO_DECODED]:
+                built.append(wrap(&result.arrays[FIO_DECODED], memory, BOOL, 1, &rows))
         if not recipe.gives_records:
             return recipe.assemble(built)
         cdef Request again = Request(rows, self.recipes)
         again.original = self
+        if self.seeds is not None:
+            again.seed(self.seeds)
         again.put(recipe.assemble(built, self._where_row))
         return again.batch(allocate)
 
@@ -294,18 +341,20 @@ cdef class Request:
             raise ValueError(f"{self.where(at)}: {projection.problem}")
         return projection.numbers
 
-    def lengths(self, name):
+    def lengths(self, name, int axis=0):
         cdef cnp.ndarray lengths = new_int64s(self.c.n_rows)
         cdef fio_row *row
         cdef uint32_t f
+        cdef int rank
         self.step(fio_request_locate)
         for at in range(self.c.n_rows):
             row, numbers = &self.c.rows[at], self.field_numbers(at)
             if name not in numbers:
                 raise ValueError(f"{self.where(at)}: {missing_field(name, numbers)}")
             f = numbers[name]
-            known = row.layout.fields[f].rank and layout_at(row).kinds[f] < STR
-            int64s(lengths)[at] = row.spans[f].dims[0] if known else -1
+            rank = row.layout.fields[f].rank
+            known = -rank <= axis < rank and layout_at(row).kinds[f] < STR
+            int64s(lengths)[at] = row.spans[f].dims[axis + rank * (axis < 0)] if known else -1
         return lengths
 
     def records(self, uint64_t nbytes):

@@ -1,6 +1,7 @@
 # Where records are. Each object checks what it is given, so that C can follow it blindly.
 
 cdef object _serials = itertools.count()
+cdef fio_file _no_file  # for a segment whose records are a file each
 
 
 @cython.no_gc_clear
@@ -17,11 +18,15 @@ cdef class Segment:
     def __len__(self):
         return self.count
 
+    cdef str path_of(self, int64_t number):
+        return self.file.name
+
     cdef int begin(self, fio_locator locator, File file, layouts) except -1:
-        if self.file is not None:
+        if self.owners is not None:
             raise TypeError("a segment is set up once")
         self.file, self.layouts, self.owners = file, tuple(layouts), []
-        self.c.locator, self.c.file, self.c.owner = locator, &file.c, <void *>self
+        self.c.locator, self.c.owner = locator, <void *>self
+        self.c.file = &_no_file if file is None else &file.c
         self.c.n_layouts, self.serial = len(self.layouts), next(_serials)
         cdef const fio_layout **table = <const fio_layout **>zeroed(
             self.owners, self.c.n_layouts * sizeof(void *))

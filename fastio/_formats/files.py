@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -28,7 +29,8 @@ from fastio._codecs import inflate
 from fastio._core import File, Span
 from fastio._formats.base import Format, Option, Options, Probe, Shard
 from fastio._formats.listing import Listing
-from fastio._storage.source import Source
+from fastio._storage.local import LocalSource
+from fastio._storage.source import Run, Source
 from fastio._storage.streams import FileStream
 from fastio.errors import CorruptDataError, FastioError
 
@@ -37,19 +39,15 @@ _AT_ONCE_NBYTES = 2**24
 _UINT8 = np.dtype(np.uint8)
 
 
-def find(
-    folder: Source, pattern: str | None = None, keep_litter: bool = True
-) -> list[tuple[str, int]]:
+def find(folder: Source) -> list[tuple[str, int]]:
     """The relative path and size of each regular file below `folder`, sorted. Links count."""
-    return sorted(
-        folder.walk(_matcher(pattern), (lambda name: False) if keep_litter else is_litter)
-    )
+    return sorted(folder.walk(bool, lambda name: False))
 
 
-def _matcher(pattern: str | None) -> Callable[[str], Any]:
+def _matcher(pattern: str | None) -> Callable[[str], Any] | None:
     """A pattern with a slash is for the relative path, any other for the file's name."""
     if pattern is None:
-        return bool
+        return None
     if not isinstance(pattern, str):
         raise ValueError(f"pattern must be a string such as '*.exe', not {pattern!r}")
     # As in glob, "**/" also stands for no folder at all.
@@ -58,7 +56,7 @@ def _matcher(pattern: str | None) -> Callable[[str], Any]:
     return match if "/" in pattern else lambda name: match(name.rpartition("/")[2])
 
 
-def _checked_classes(chosen: Any, folder: Source, found: list[tuple[str, int]]) -> list[str]:
+def _checked_classes(chosen: Any) -> list[str]:
     classes = (
         list(chosen)
         if isinstance(chosen, Iterable) and not isinstance(chosen, str | Set)
@@ -68,12 +66,28 @@ def _checked_classes(chosen: Any, folder: Source, found: list[tuple[str, int]]) 
         raise ValueError(
             f"classes must be a list of the folders' names, each once, not {chosen!r:.80}"
         )
-    unlisted = {name.partition("/")[0] for name, _ in found if "/" in name}.difference(classes)
-    if unlisted:
-        raise ValueError(
-            f"classes= does not list {some_of(sorted(unlisted))}, which {folder.path} has files in"
-        )
     return list(map(str, classes))
+
+
+class _Labelling:
+    """Gives each run of files its label, and notes the files and folders that have none."""
+
+    def __init__(self, classes: list[str]) -> None:
+        self._labels = {name: label for label, name in enumerate(classes)}
+        self.unlisted: set[str] = set()
+        self.notes: list[str] = []  # among the files that are in no folder
+
+    def __call__(self, run: Run) -> tuple[Run, int]:
+        top, slash, _ = run[0][0].partition("/")
+        if not slash:
+            self.notes += [n for n in run[0] if is_paperwork(n) or _has_note_suffix(n)]
+        elif top not in self._labels:
+            self.unlisted.add(top)
+        return run, self._labels.get(top, 0) if slash else 0
+
+
+def _has_note_suffix(name: str) -> bool:
+    return name.lower().endswith(NOTE_SUFFIXES)
 
 
 def _doubts_of_classes(path: str, folders: list[str], classes: list[str]) -> Iterator[str]:
@@ -90,12 +104,9 @@ def _doubts_of_classes(path: str, folders: list[str], classes: list[str]) -> Ite
         )
 
 
-def _doubts_of_files(folder: Source, found: list[tuple[str, int]]) -> Iterator[str]:
-    loose = [name for name, _ in found if "/" not in name]
-    notes = [name for name in loose if is_paperwork(name) or name.lower().endswith(NOTE_SUFFIXES)]
-    if notes and not any(
-        n.lower().endswith(NOTE_SUFFIXES) for n, _ in found[:: len(found) // 64 + 1] if "/" in n
-    ):
+def _doubts_of_files(folder: Source, listing: Listing, notes: list[str]) -> Iterator[str]:
+    sample = listing.names(np.arange(0, len(listing), len(listing) // 64 + 1))
+    if notes and not any(_has_note_suffix(name) for name in sample if "/" in name):
         yield (
             f"{folder.path}: {some_of(notes)}, in no class's folder, is read as a record with the"
             " label 0; pattern= chooses the files"
@@ -118,6 +129,11 @@ class FilesShard(Shard):
         self._max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
         self._gunzip = gunzip
         self._io = io
+        if isinstance(listing.root, LocalSource):
+            contents_of = functools.partial(_content_of, listing, self._max_length, io)
+            self.segment = listing.segment(
+                self._max_length, "pread" if io == "auto" else io, contents_of if gunzip else None
+            )
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         labels = self.listing.labels[numbers].tolist()
@@ -141,6 +157,13 @@ class FilesShard(Shard):
         return content(
             self.listing.root.child(name), number, self._max_length, self._gunzip, self._io
         )
+
+
+def _content_of(
+    listing: Listing, max_length: int, io: str, number: int
+) -> Span | NDArray[np.uint8]:
+    (name,) = listing.names(np.array([number]))
+    return content(listing.root.child(name), number, max_length, True, io)
 
 
 def content(
@@ -185,31 +208,34 @@ class Files(Format):
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must not be negative, not {max_length}")
         pattern = options.extra.get("pattern")
-        keeps_litter = options.as_released
+        wanted, keeps_litter = _matcher(pattern), options.as_released
+        runs: Iterable[Run] = []
         if source.is_folder():
             root, folders = source, sorted(source.subfolders())
-            found = find(source, pattern, keeps_litter)
+            runs = source.runs(wanted, (lambda name: False) if keeps_litter else is_litter)
         else:  # one of the files that a glob or a list has named
             root, folders = source.parent, []
-            found = [(source.name, source.size())] if _matcher(pattern)(source.name) else []
+            if wanted is None or wanted(source.name):
+                runs = [([source.name], np.array([source.size()], np.int64))]
         classes = [name for name in folders if keeps_litter or not is_litter(name)]
         if (chosen := options.extra.get("classes")) is not None:
-            classes = _checked_classes(chosen, source, found)
-        labels = {name: label for label, name in enumerate(classes)}
-        listing = Listing(
-            root, ((name, labels.get(name.partition("/")[0], 0), size) for name, size in found)
-        )
+            classes = _checked_classes(chosen)
+        labelling = _Labelling(classes)
+        listing = Listing.of_runs(root, map(labelling, runs))
+        if chosen is not None and labelling.unlisted:
+            unlisted = some_of(sorted(labelling.unlisted))
+            raise ValueError(f"classes= does not list {unlisted}, which {source.path} has files in")
         gunzip = options.extra.get("gunzip", True)
         shard = FilesShard(source, listing, max_length, gunzip, options.io)
         shard.metadata = {"classes": classes}
-        for name, size in found[-1:]:
+        for name in listing.names(np.arange(max(len(listing) - 1, 0), len(listing))):
             with contextlib.suppress(OSError), root.child(name).stream() as stream:
-                if size < 1024 and stream.read(len(LFS_POINTER)) == LFS_POINTER:
+                if listing.sizes[-1] < 1024 and stream.read(len(LFS_POINTER)) == LFS_POINTER:
                     shard.doubts.append(f"{root.child(name).path}: {LFS_ADVICE}")
         if chosen is None:
             shard.doubts += _doubts_of_classes(source.path, folders, classes)
         if pattern is None and classes:
-            shard.doubts += _doubts_of_files(source, found)
+            shard.doubts += _doubts_of_files(source, listing, labelling.notes)
         return shard
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._storage.source import Source
+from fastio._core import Files, Segment
+from fastio._storage.source import Run, Source
 
 
 class Listing:
@@ -26,6 +28,31 @@ class Listing:
         ends, self.labels, self.sizes = np.array(numbers, np.int64).reshape(-1, 3).T.copy()
         self._names = bytes(names)
         self._bounds = np.append(0, ends)
+
+    @classmethod
+    def of_runs(cls, root: Source, runs: Iterable[tuple[Run, int]]) -> Listing:
+        """From runs of files, each with the label that all of them have."""
+        listing, joined = cls(root, ()), bytearray()
+        lengths, labels, sizes = [listing._bounds], [listing.labels], [listing.sizes]
+        for (names, nbytes), label in runs:
+            text = os.fsencode("\0".join(names) + "\0")
+            lengths.append(
+                np.diff(np.flatnonzero(np.frombuffer(text, np.uint8) == 0), prepend=-1) - 1
+            )
+            joined += text.replace(b"\0", b"")
+            labels.append(np.full(len(names), label, np.int64))
+            sizes.append(nbytes)
+        listing._names, listing._bounds = bytes(joined), np.concatenate(lengths).cumsum()
+        listing.labels, listing.sizes = np.concatenate(labels), np.concatenate(sizes)
+        return listing
+
+    def segment(
+        self, max_length: int, io: str, contents_of: Callable[[int], Any] | None
+    ) -> Segment:
+        """Has the core read the files, which must be local."""
+        return Files(
+            self.root.path, self._names, self._bounds, self.labels, max_length, io, contents_of
+        )
 
     def __len__(self) -> int:
         return len(self.sizes)

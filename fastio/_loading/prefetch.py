@@ -17,6 +17,12 @@ from fastio.collate import Collation
 
 Tag = TypeVar("Tag")
 
+_MOST_FOR_CONSUMER = 1 / 16  # of a batch's rows
+
+
+class _NeedsPython(Exception):
+    """Too many rows have turned out to need it, such as PNGs, or files that are gzipped."""
+
 
 class Requester(Protocol):
     """A Reader, or what stands in front of one."""
@@ -26,10 +32,14 @@ class Requester(Protocol):
     def request(self, indices: Any, collation: Collation, /) -> Request: ...
 
 
-def default_threads() -> int:
-    """This process's share of the cores, up to four: past that, memory sets the pace."""
+def default_threads(decodes: bool = False) -> int:
+    """This process's share of the cores, up to four: past that, memory sets the pace.
+
+    Decoding images keeps more of them busy, though each holds a batch.
+    """
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return min(4, max(1, count_cores() // (int(ranks) or 1 if ranks.isdecimal() else 1)))
+    most = 16 if decodes else 4
+    return min(most, max(1, count_cores() // (int(ranks) or 1 if ranks.isdecimal() else 1)))
 
 
 class _NativeThreads:
@@ -39,13 +49,21 @@ class _NativeThreads:
         self._request = reader.request
         self._collation = collation
         self._workers = Workers(threads)
+        self._must_plan = collation.decodes
         self.close = self._workers.close
 
     def submit(self, indices: Any) -> None:
-        self._workers.submit(self._request(indices, self._collation))
+        request = self._request(indices, self._collation)
+        if self._must_plan:  # Or the first batches would all be decoded by the consumer.
+            self._must_plan = False
+            request.plan()
+        self._workers.submit(request)
 
     def take(self) -> Any:
-        return self._workers.take().batch()
+        request = self._workers.take()
+        if request.share_for_python() > _MOST_FOR_CONSUMER:
+            raise _NeedsPython
+        return request.batch()
 
 
 class _Job(NamedTuple):
@@ -138,14 +156,14 @@ def prefetch(
         return
     pool: _NativeThreads | _PythonThreads
     if build is None and reader.native:
-        # The consumer takes part whenever it would have to wait, so it counts as one.
-        threads = threads or max(1, default_threads() - 1)
-        pool = _NativeThreads(reader, collation, threads)
+        # Except with images, the consumer takes part whenever it would wait, so it counts as one.
+        count = threads or max(1, default_threads(collation.decodes) - (not collation.decodes))
+        pool = _NativeThreads(reader, collation, count)
     else:
-        threads = threads or default_threads()
-        pool = _PythonThreads(reader, collation, threads, build or Request.batch)
-    depth = depth or threads + 3
-    tags: deque[Tag] = deque()
+        count = threads or default_threads(collation.decodes)
+        pool = _PythonThreads(reader, collation, count, build or Request.batch)
+    depth = depth or count + 3
+    tags: deque[tuple[Any, Tag]] = deque()
     failure: Exception | None = None
     try:
         while True:
@@ -153,12 +171,21 @@ def prefetch(
                 while failure is None and len(tags) <= depth:
                     indices, tag = next(jobs)
                     pool.submit(indices)
-                    tags.append(tag)
+                    tags.append((indices, tag))
             except Exception as error:
                 failure = error
             if not tags:
                 break
-            yield pool.take(), tags.popleft()
+            try:
+                taken = [pool.take()]  # in a list, so that this frame does not keep the batch
+            except _NeedsPython:
+                pool.close()
+                count = threads or default_threads(collation.decodes)
+                pool = _PythonThreads(reader, collation, count, Request.batch)
+                for indices, _ in tags:
+                    pool.submit(indices)
+                continue
+            yield taken.pop(), tags.popleft()[1]
         if failure is not None and not isinstance(failure, StopIteration):
             raise failure
     finally:

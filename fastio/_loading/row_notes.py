@@ -11,19 +11,19 @@ from fastio._base.layouts import Name
 from fastio._batching.assembly import with_extras
 from fastio._core import Request, as_indices
 from fastio._loading.orders import Job
-from fastio._reading.reader import Reader
+from fastio._loading.seeds import Seeded
 from fastio.collate import Collation
 
 
 class RowNotes:
     """Makes a job's request, whose batch will have them. Either name may be None."""
 
-    def __init__(self, reader: Reader, index: Name | None, valid: Name | None) -> None:
-        self._reader, self._index, self._valid = reader, index, valid
-        self.native = reader.native
+    def __init__(self, seeded: Seeded, index: Name | None, valid: Name | None) -> None:
+        self._seeded, self._index, self._valid = seeded, index, valid
+        self._reader, self.native = seeded.reader, seeded.reader.native
 
     def request(self, job: Job, collation: Collation) -> Request:
-        request = self._reader.request(job.indices, collation)
+        request = self._seeded.request(job, collation)
         extras: dict[Name, Any] = {}
         if self._index is not None:
             extras[self._index] = as_indices(job.indices, self._reader.count)

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from fastio._base.layouts import Name
+from fastio._base.randomness import check_seeded, generator_for
 from fastio._base.records import select_record
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Reader, View
 
 
 class Mapped(View):
-    def __init__(self, parent: Reader, function: Callable[[Any], Any]) -> None:
+    def __init__(self, parent: Reader, function: Callable[..., Any]) -> None:
         super().__init__(parent)
         self.function = function
 
@@ -21,6 +22,13 @@ class Mapped(View):
 
     def describe(self) -> str:
         return f"mapped from {self.parent.describe()}"
+
+
+class RandomlyMapped(Mapped):
+    def read(self, indices: Indices) -> list[Any]:
+        check_seeded()
+        pairs = zip(self.parent.read(indices), indices.tolist(), strict=True)
+        return [self.function(record, generator_for(index)) for record, index in pairs]
 
 
 class Selector:

@@ -59,7 +59,7 @@ class Reader:
         return request.records(nbytes)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        request.put(self.read(indices), rows, None, indices)
+        request.put(self.read(indices), rows, None, indices, self)
 
     def route(self) -> Route | None:
         return None
@@ -85,7 +85,7 @@ class Reader:
     def lengths(self, name: Name) -> Indices:
         return self.measure(name, range(self.count))
 
-    def measure(self, name: Name, indices: Any) -> Indices:
+    def measure(self, name: Name, indices: Any, axis: int = 0) -> Indices:
         """`lengths` the slow way, by looking at each record."""
         lengths = np.empty(len(indices), np.int64)
         step = _LENGTHS_AT_ONCE if self.native else 64
@@ -93,14 +93,14 @@ class Reader:
             chunk = as_indices(indices[start : start + step], self.count)
             request = Request(len(chunk))
             self.fill(request, chunk, None)
-            found = request.lengths(name)
+            found = request.lengths(name, axis)
             for k in np.flatnonzero(found < 0):
                 value = split_record(self.read(chunk[k : k + 1])[0])[1][name]
                 try:
-                    found[k] = len(value)
-                except TypeError:
-                    where = place(None, chunk[k])
-                    raise ValueError(f"{where}: field {name!r} has no length") from None
+                    found[k] = np.shape(value)[axis] if axis else len(value)
+                except (TypeError, IndexError, ValueError):
+                    where, lacks = place(None, chunk[k]), f"axis {axis}" if axis else "length"
+                    raise ValueError(f"{where}: field {name!r} has no {lacks}") from None
             lengths[start : start + step] = found
         return lengths
 

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 
 from fastio._core import File
 from fastio._storage.paths import absolute
-from fastio._storage.source import Source
+from fastio._storage.source import Run, Source
+from fastio._storage.walking import local_runs
 
 
 class LocalSource(Source):
@@ -48,31 +49,17 @@ class LocalSource(Source):
     def walk(
         self, wanted: Callable[[str], Any], skipped: Callable[[str], Any]
     ) -> Iterator[tuple[str, int]]:
-        pending: list[tuple[str, tuple[Any, ...]]] = [("", ())]
-        while pending:
-            prefix, ancestors = pending.pop()
-            folder = os.path.join(self.path, prefix) if prefix else self.path
-            status = os.stat(folder)
-            identity = status.st_dev, status.st_ino
-            if identity in ancestors:  # a link back up the tree
-                continue
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    name = prefix + entry.name
-                    if skipped(entry.name):
-                        continue
-                    if _is_folder(entry):
-                        pending.append((name + "/", (*ancestors, identity)))
-                    elif _leads_somewhere(entry) and entry.is_file() and wanted(name):
-                        yield name, entry.stat().st_size
+        for names, sizes in self.runs(wanted, skipped):
+            yield from zip(names, sizes.tolist(), strict=True)
 
-
-def _leads_somewhere(entry: os.DirEntry[str]) -> bool:
-    return not entry.is_symlink() or os.path.exists(entry.path)
+    def runs(
+        self, wanted: Callable[[str], Any] | None, skipped: Callable[[str], Any]
+    ) -> Iterator[Run]:
+        return local_runs(self.path, wanted, skipped)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return _leads_somewhere(entry) and entry.is_dir()
+    return (not entry.is_symlink() or os.path.exists(entry.path)) and entry.is_dir()
 
 
 def source_of(path: str | bytes | os.PathLike[str]) -> Source:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastio._core import File
+
+Run = tuple[list[str], NDArray[np.int64]]  # some files' relative paths, and their sizes
 
 
 class Source(ABC):
@@ -73,3 +79,12 @@ class Source(ABC):
 
         A file or folder whose own name is `skipped` is left out, with all that it holds.
         """
+
+    def runs(
+        self, wanted: Callable[[str], Any] | None, skipped: Callable[[str], Any]
+    ) -> Iterator[Run]:
+        """What `walk` gives, sorted, as runs of files of one folder. None wants them all."""
+        found = sorted(self.walk(wanted or bool, skipped))
+        for _, group in itertools.groupby(found, lambda file: file[0].rpartition("/")[0]):
+            names, sizes = zip(*group, strict=True)
+            yield list(names), np.array(sizes, np.int64)

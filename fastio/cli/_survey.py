@@ -155,7 +155,7 @@ class Survey:
                 return None
             lengths = known[0] if len(known) == 1 else np.concatenate(known)
             return lengths if lengths.min() >= 0 else lengths[lengths >= 0]
-        if files.located:
+        if files.located and files.format != "files":  # whose every file would be opened
             with contextlib.suppress(ValueError):  # Some record lacks the field.
                 return self._dataset.lengths(cast(Any, name))
         return None

@@ -1,0 +1,131 @@
+/*
+ * Bilinear resizing with antialiasing, by the triangle filter that Pillow uses.
+ *
+ * Each row of the output is blended down, then across, then stored, so it never leaves the first
+ * cache. The weights are integers, which makes the pixels the same on every processor.
+ */
+#include "image.h"
+
+#define LEAST_SHIFT 14
+#define MOST_SHIFT 22 /* Sums of weighted bytes must fit in an int32. */
+
+/* Lengths are in units of 1 / (2 * n_out) of an input pixel, which puts every centre on a whole
+ * number. */
+typedef struct {
+    int64_t n_in, n_out, radius;
+} axis;
+
+static axis axis_of(int32_t n_in, int32_t n_out)
+{
+    return (axis){n_in, n_out, 2 * (int64_t)(n_in > n_out ? n_in : n_out)};
+}
+
+static fio_filter filter_for(axis a)
+{
+    int64_t reach = (a.radius + a.n_out - 1) / a.n_out;
+    fio_filter filter = {.count = (size_t)a.n_out, .shift = LEAST_SHIFT};
+    filter.n_taps = ((size_t)(reach < a.n_in ? reach : a.n_in) + 3) & ~(size_t)3;
+    /* A wider filter has smaller weights, and so room for more of their bits. */
+    while (filter.shift < MOST_SHIFT && a.n_in >= a.n_out << (filter.shift - LEAST_SHIFT + 2))
+        filter.shift++;
+    return filter;
+}
+
+static size_t nbytes_of(const fio_filter *filter)
+{
+    return fio_aligned(filter->count * sizeof(fio_reach))
+         + fio_aligned(filter->count * filter->n_taps * sizeof(int16_t));
+}
+
+/* Tap t of output i goes to i * output_step + t / 4 * group_step + t % 4. */
+static void weigh(fio_filter *filter, axis a, bool reversed, size_t output_step, size_t group_step,
+                  uint8_t *memory)
+{
+    fio_reach *reaches = (fio_reach *)memory;
+    int16_t *weights = (int16_t *)(memory + fio_aligned(filter->count * sizeof *reaches));
+    memset(weights, 0, filter->count * filter->n_taps * sizeof *weights);
+    int64_t first = 0, stop = 0;
+    for (int64_t i = 0; i < a.n_out; i++) {
+        int64_t centre = (2 * i + 1) * a.n_in, total = 0;
+        while ((2 * first + 1) * a.n_out <= centre - a.radius)
+            first++;
+        while (stop < a.n_in && (2 * stop + 1) * a.n_out < centre + a.radius)
+            stop++;
+        for (int64_t x = first; x < stop; x++)
+            total += a.radius - llabs((2 * x + 1) * a.n_out - centre);
+        double twice = (double)(2 << filter->shift) / (double)total;
+        size_t place = (size_t)(reversed ? a.n_out - 1 - i : i);
+        reaches[place] = (fio_reach){(int32_t)first, (int32_t)(stop - first)};
+        for (size_t t = 0; t < (size_t)(stop - first); t++) {
+            int64_t height = a.radius - llabs((2 * (first + (int64_t)t) + 1) * a.n_out - centre);
+            weights[place * output_step + t / 4 * group_step + t % 4] =
+                (int16_t)(((int64_t)((double)height * twice) + 1) >> 1);
+        }
+    }
+    filter->reaches = reaches;
+    filter->weights = weights;
+}
+
+#define LOOK_UP(Item) \
+    for (size_t x = 0; x < width; x++) \
+        for (size_t c = 0; c < 3; c++) \
+            ((Item *)out)[x * step + c * plane] = \
+                ((const Item *)levels)[256 * c + pixels[PIXEL_NBYTES * x + c]]; \
+    break
+
+static void look_up(uint8_t *restrict out, size_t step, size_t plane,
+                    const uint8_t *restrict pixels, size_t width, const uint8_t *restrict levels,
+                    uint64_t item_nbytes)
+{
+    switch (item_nbytes) {
+    case 2:
+        LOOK_UP(uint16_t);
+    case 4:
+        LOOK_UP(uint32_t);
+    default:
+        LOOK_UP(uint64_t);
+    }
+}
+
+static void store(const fio_output *output, uint8_t *out, size_t y, const uint8_t *pixels)
+{
+    const fio_image *image = output->image;
+    size_t width = (size_t)image->width, step = image->planar ? 1 : 3;
+    size_t plane = image->planar ? width * (size_t)image->height : 1;
+    out += y * width * step * output->item_nbytes;
+    if (image->levels)
+        look_up(out, step, plane, pixels, width, image->levels, output->item_nbytes);
+    else if (image->planar)
+        fio_active.image.to_planes(out, plane, pixels, width);
+    else
+        fio_active.image.to_triples(out, pixels, width);
+}
+
+fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_box box,
+                      fio_scratch *scratch, uint8_t *out)
+{
+    const fio_image *image = output->image;
+    axis x = axis_of(box.right - box.left, image->width);
+    axis y = axis_of(box.bottom - box.top, image->height);
+    fio_filter across = filter_for(x), down = filter_for(y);
+    size_t wide_nbytes = (size_t)x.n_in * PIXEL_NBYTES, spare_nbytes = across.n_taps * PIXEL_NBYTES;
+    size_t narrow_nbytes = fio_aligned(across.count * PIXEL_NBYTES);
+    uint8_t *memory = fio_reserve(scratch, nbytes_of(&across) + nbytes_of(&down) + narrow_nbytes
+                                               + wide_nbytes + spare_nbytes);
+    if (!memory)
+        return FIO_NO_MEMORY;
+    weigh(&across, x, box.flipped, 4, 4 * across.count, memory);
+    weigh(&down, y, false, down.n_taps, 4, memory += nbytes_of(&across));
+    uint8_t *narrow = memory + nbytes_of(&down), *wide = narrow + narrow_nbytes;
+    memset(wide + wide_nbytes, 0, spare_nbytes);
+
+    for (size_t i = 0; i < down.count; i++) {
+        fio_reach reach = down.reaches[i];
+        fio_active.image.blend_down(wide, fio_pixel_at(pixels, box.left, box.top + reach.first),
+                                    wide_nbytes, pixels->stride, (size_t)reach.count,
+                                    down.weights + i * down.n_taps, down.shift);
+        fio_active.image.blend_across(narrow, wide, &across, 0);
+        store(output, out, i, narrow);
+    }
+    return FIO_OK;
+}

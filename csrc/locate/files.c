@@ -1,0 +1,108 @@
+/* The locator for records that are a file each, with a label. */
+#include "internal.h"
+
+#define GZIP_MAGIC "\x1f\x8b\x08"
+#define MAGIC_NBYTES 3
+
+enum { CONTENT, LABEL, N_FIELDS };
+
+struct fio_opened {
+    fio_file file;
+    struct fio_opened *next;
+};
+
+static bool is_in_files(const fio_row *row)
+{
+    return row->segment && row->segment->locator == FIO_FILES;
+}
+
+static bool wants_content(const fio_row *row)
+{
+    const fio_projection *projection = row->projection;
+    for (uint32_t k = 0; projection && k < projection->n_selected; k++)
+        if (projection->fields[k] == CONTENT)
+            return true;
+    return !projection;
+}
+
+static fio_status open_row(fio_request *request, fio_row *row)
+{
+    const fio_listing *listing = &row->segment->listing;
+    int64_t *size = fio_allocate(request, sizeof *size);
+    if (!size || !(row->spans = fio_allocate(request, N_FIELDS * sizeof(fio_span))))
+        return FIO_NO_MEMORY;
+    *size = 0;
+    row->spans[CONTENT] = (fio_span){.data = (const uint8_t *)"", .dims = size};
+    row->spans[LABEL] = (fio_span){.data = (const uint8_t *)&listing->labels[row->number],
+                                   .nbytes = sizeof *listing->labels,
+                                   .dims = size};
+    fio_set_layout(row, 0);
+    if (!wants_content(row))
+        return FIO_OK;
+
+    const int64_t *bounds = &listing->bounds[row->number];
+    size_t root_nbytes = strlen(listing->root), name_nbytes = (size_t)(bounds[1] - bounds[0]);
+    char *path = fio_allocate(request, root_nbytes + name_nbytes + 1);
+    struct fio_opened *opened = fio_allocate(request, sizeof *opened);
+    if (!path || !opened)
+        return FIO_NO_MEMORY;
+    memcpy(path, listing->root, root_nbytes);
+    memcpy(path + root_nbytes, listing->names + bounds[0], name_nbytes);
+    path[root_nbytes + name_nbytes] = 0;
+    TRY(fio_file_open(&opened->file, path, listing->io, false));
+    opened->next = request->opened;
+    request->opened = opened;
+    *size = (int64_t)min_u64(opened->file.size, listing->max_nbytes);
+    row->spans[CONTENT] = fio_span_at(&opened->file, 0, (uint64_t)*size, size);
+    return FIO_OK;
+}
+
+/* A file that starts as gzip does is left without a layout, for the caller to look into. */
+static fio_status sniff(fio_row *row)
+{
+    fio_file *file = row->spans[CONTENT].file;
+    char head[MAGIC_NBYTES];
+    if (!file || !row->segment->listing.gunzip || file->size < sizeof head)
+        return FIO_OK;
+    TRY(fio_file_copy(file, 0, sizeof head, head));
+    if (!memcmp(head, GZIP_MAGIC, sizeof head))
+        row->layout = NULL;
+    return FIO_OK;
+}
+
+fio_status fio_locate_files(fio_request *request)
+{
+    fio_hints hints = {0};
+    for (size_t i = 0; i < request->n_rows; i++) {
+        fio_row *row = &request->rows[i];
+        if (!is_in_files(row))
+            continue;
+        fio_at_row(request, i);
+        TRY(open_row(request, row));
+        /* No read-ahead crosses files, so a batch announces even rows that are in order. */
+        fio_span *span = &row->spans[CONTENT];
+        if (span->file && request->known && request->n_rows > 1) {
+            fio_hint(&hints, span->file, 0, span->nbytes);
+            fio_hints_flush(&hints);
+            span->flags |= FIO_SPAN_HINTED;
+        }
+    }
+    for (size_t i = 0; i < request->n_rows; i++)
+        if (is_in_files(&request->rows[i])) {
+            fio_at_row(request, i);
+            TRY(sniff(&request->rows[i]));
+        }
+    return FIO_OK;
+}
+
+void fio_rest_files(fio_request *request)
+{
+    for (struct fio_opened *opened = request->opened; opened; opened = opened->next)
+        fio_descriptor_forget(&opened->file);
+}
+
+void fio_close_files(fio_request *request)
+{
+    for (; request->opened; request->opened = request->opened->next)
+        fio_file_close(&request->opened->file);
+}

@@ -1,0 +1,62 @@
+"""The libjpeg-turbo that Pillow has loaded, which the core borrows to decode without the GIL.
+
+Pillow does not promise that it can be reached, so it must first give Pillow's own pixels.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from fastio._base.extras import imported
+from fastio._batching.images.pillow import pillow
+from fastio._core import Libjpeg
+
+VARIABLE = "FASTIO_JPEG"
+
+
+class Decoder(NamedTuple):
+    library: Libjpeg | None  # None where Pillow decodes everything
+    description: str
+
+
+def jpeg_decoder() -> Decoder:
+    """Raises ModuleNotFoundError without Pillow."""
+    choice = os.environ.get(VARIABLE, "auto")
+    if choice not in ("auto", "pillow"):
+        raise ValueError(f"{VARIABLE} must be 'auto' or 'pillow', not {choice!r}")
+    return _find(choice == "pillow")
+
+
+@functools.cache
+def _find(is_refused: bool) -> Decoder:
+    name = f"Pillow {pillow().__version__}"
+    if is_refused:
+        return Decoder(None, f"{name} alone, as {VARIABLE} asks")
+    ctypes, extension = imported("ctypes"), imported("PIL._imaging")
+    try:
+        # A symbol is also looked for in the libraries that the extension was linked with.
+        handle = ctypes.CDLL(extension.__file__)
+        library = Libjpeg(lambda name: ctypes.cast(handle[name], ctypes.c_void_p).value)
+        if not _agrees_with_pillow(library):
+            raise OSError("it gives other pixels")
+    except (OSError, AttributeError) as error:
+        return Decoder(None, f"{name} alone, since its JPEG library can't be borrowed: {error}")
+    version = getattr(extension, "libjpeg_turbo_version", "")
+    return Decoder(library, f"libjpeg-turbo {version} in the core, and {name}")
+
+
+def _agrees_with_pillow(library: Libjpeg) -> bool:
+    pixels = (np.arange(96 * 160 * 3) ** 2 // 97).astype(np.uint8).reshape(96, 160, 3)
+    box = (69, 37, 110, 70)
+    for options in ({"subsampling": 0}, {"subsampling": 2}, {"progressive": True}):
+        pillow().fromarray(pixels).save(file := io.BytesIO(), "JPEG", **options)
+        expected = np.asarray(pillow().open(file).crop(box))
+        found = library.decode(file.getvalue(), box)
+        if found is None or not np.array_equal(found[..., :3], expected):
+            return False
+    return True

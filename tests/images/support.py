@@ -1,0 +1,69 @@
+"""Images to test with, and what Pillow makes of them."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+import fastio
+
+
+def picture(width, height, seed=0):
+    """Patches of strong colour with some noise: edges show any slip of a pixel."""
+    rng = np.random.default_rng(seed)
+    patches = rng.integers(0, 256, (height // 5 + 1, width // 7 + 1, 3))
+    pixels = patches.repeat(5, 0).repeat(7, 1)[:height, :width]
+    noisy = pixels + rng.integers(-30, 30, pixels.shape)
+    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+
+
+def encoded(image, format="JPEG", **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def jpeg(width=64, height=48, seed=0, **options):
+    return encoded(picture(width, height, seed), **options)
+
+
+def by_pillow(data, box, size):
+    """In HWC. `size` is (height, width)."""
+    image = Image.open(io.BytesIO(data))
+    image.info.pop("transparency", None)
+    image = image.convert("RGB").crop(tuple(box[:4])).resize(size[::-1], Image.BILINEAR)
+    return np.asarray(image)[:, :: -1 if box[4] else 1]
+
+
+def assert_like_pillow(images, boxes, sources):
+    assert len(images) == len(boxes) == len(sources)
+    for image, box, data in zip(images, boxes.tolist(), sources, strict=True):
+        expected = by_pillow(data, box, image.shape[:2])
+        assert np.abs(image.astype(int) - expected).max() <= 2, box
+
+
+def decode(sources, size, crop="center", **options):
+    """Images in HWC, and their boxes."""
+    rule = fastio.DecodeImage(size, crop, layout="HWC", boxes="boxes", **options)
+    return fastio.pad(sources, rule)
+
+
+def claiming(data, width, height):
+    """A JPEG whose header gives another size."""
+    at = max(data.find(b"\xff\xc0"), data.find(b"\xff\xc2")) + 5
+    return data[:at] + height.to_bytes(2, "big") + width.to_bytes(2, "big") + data[at + 4 :]
+
+
+def with_scans(count):
+    """A progressive JPEG that repeats its last scan."""
+    data = jpeg(progressive=True)
+    last = data[data.rfind(b"\xff\xda") : -2]
+    return data[:-2] + last * (count - data.count(b"\xff\xda")) + b"\xff\xd9"
+
+
+def write_folder(folder, sources):
+    """The first half are of class a. Returns the dataset."""
+    for number, data in enumerate(sources):
+        path = folder / "ab"[2 * number >= len(sources)] / f"{number:04}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return fastio.open(folder, format="files")
