@@ -222,6 +222,7 @@ typedef struct {
     const int64_t *tail;    /* where each later frame starts */
     const int64_t *numbers; /* the tail's record numbers; NULL if they simply follow on */
     uint32_t salt;          /* starts the check of every header */
+    uint64_t *known;        /* NULL, or `indexed` + 1 zeros, where the core keeps the entries */
 } fio_frames;
 
 /* Each record is a file's bytes and an int64. A request opens its rows' files, and closes them. */

@@ -31,7 +31,7 @@ from fastio.collate import Rules, collation
 
 Self = TypeVar("Self", bound="Dataset")
 
-_ITERATED_NBYTES = 4 << 20  # read at a time
+_INDICES_AT_ONCE = 16384
 
 
 def _explained(error: TypeError, index: Any) -> TypeError:
@@ -108,18 +108,8 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Any]:
         reader = reader_of(self)
-        start, step = 0, 1
-        while start < reader.count:
-            indices = np.arange(start, min(start + step, reader.count), dtype=np.int64)
-            try:
-                records = reader.read_some(indices, _ITERATED_NBYTES)
-            except (ValueError, OSError):
-                if step == 1:
-                    raise
-                step = 1  # The sound records before a bad one come first.
-                continue
-            start, step = start + len(records), min(2 * len(records), 256 if reader.native else 1)
-            yield from records
+        for start in range(0, reader.count, _INDICES_AT_ONCE):
+            yield from reader.iterate(np.arange(start, min(start + _INDICES_AT_ONCE, reader.count)))
 
     def read(self, indices: Any) -> list[Any]:
         """The records, in the order asked; repeats are allowed."""

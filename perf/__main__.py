@@ -3,12 +3,13 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from perf import arrays, classic, command, language, mixed, report, scale, training
+from perf import arrays, classic, command, language, matrix, mixed, report, scale, training
 from perf.bench import Bench
 
 SUITES = {
@@ -17,6 +18,7 @@ SUITES = {
     "variants": arrays.variants,
     "lists": mixed.empty_lists,
     "concat": mixed.concat,
+    "matrix": matrix.formats,
     "flat": language.flat_file,
     "rows": language.rows_of_tokens,
     "readiness": language.readiness,
@@ -48,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m perf", description="Time fastio beside its peers.")
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
     parser.add_argument("--install", action="store_true", help="pip install the missing peers")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="shrink the data, to try the code")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the results")
     parser.add_argument("--data", type=Path, help="a folder on the disk to test; needs 15 GB")
@@ -61,6 +63,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     print(", ".join(f"{name}: {value}" for name, value in report.machine().items()))
     with tempfile.TemporaryDirectory(dir=args.data or args.out) as root:
+        os.environ["FASTIO_CACHE_DIR"] = str(Path(root, "cache").resolve())
         bench = Bench(Path(root).resolve(), args.rounds, args.scale)
         for name in args.suites or SUITES:
             done = len(bench.sections)

@@ -20,7 +20,7 @@ import numpy as np
 # One pass over the data. Each batch is a tuple or a dict of arrays, and is dropped at once.
 Pass = Callable[[], Iterable[Any]]
 
-TURN_SECONDS = 1.0
+TURN_SECONDS = 0.5
 
 
 @dataclass
@@ -56,18 +56,23 @@ class Section:
     rows: dict[str, Row] = field(default_factory=dict)
     targets: list[Target] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # If there is one, it is printed in place of the rows: a text by line and column.
+    grid: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def add(self, name: str, unit: str, samples: Iterable[float]) -> Row:
         row = self.rows[name] = Row(name, unit, list(samples))
         return row
 
-    def in_turns(self, unit: str, contestants: Mapping[str, Callable[[], float]]) -> None:
+    def in_turns(
+        self, unit: str, contestants: Mapping[str, Callable[[], float]], collect: bool = True
+    ) -> None:
         """Each round calls every contestant once, starting with another each time."""
         names = list(contestants)
         samples: dict[str, list[float]] = {name: [] for name in names}
         for turn in range(self.rounds):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                gc.collect()
+                if collect:
+                    gc.collect()
                 samples[name].append(contestants[name]())
         for name in names:
             self.add(name, unit, samples[name])
@@ -77,7 +82,7 @@ class Section:
         if same:
             check_same(passes)
         for one in passes.values():
-            rate(one, 5 * TURN_SECONDS)
+            rate(one, 3 * TURN_SECONDS)
         self.in_turns("records/s", {name: functools.partial(rate, p) for name, p in passes.items()})
 
     def ratio(

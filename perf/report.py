@@ -30,7 +30,7 @@ def machine() -> dict[str, Any]:
     }
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return ""
     for size, suffix in ((1e6, " M"), (1e3, " k")):
@@ -40,10 +40,10 @@ def _number(value: float | None) -> str:
 
 
 def _cells(row: Row) -> list[str]:
-    spread = f"{_number(min(row.samples))} to {_number(max(row.samples))}"
+    spread = f"{number(min(row.samples))} to {number(max(row.samples))}"
     return [
         row.name,
-        f"{_number(row.median)} {row.unit}",
+        f"{number(row.median)} {row.unit}",
         spread if len(row.samples) > 1 else "",
         *("" if size is None else f"{size:,.0f}" for size in (row.peak_mb, row.file_mb)),
         row.note,
@@ -53,12 +53,18 @@ def _cells(row: Row) -> list[str]:
 def table(section: Section) -> str:
     heads = ["", "Median", "Range", "Peak MB", "File MB", "Best with"]
     rows = [heads, *map(_cells, section.rows.values())]
+    if section.grid:
+        heads = list(dict.fromkeys(head for cells in section.grid.values() for head in cells))
+        rows = [["", *heads]]
+        rows += ([name, *(line.get(h, "") for h in heads)] for name, line in section.grid.items())
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     lines = ["| " + " | ".join(cells) + " |" for cells in zip(*padded, strict=True)]
     lines[1:1] = ["|" + "|".join("-" * (len(column[0]) + 2) for column in padded) + "|"]
     lines.append("")
     for target in section.targets:
+        if section.grid and target.met and target.goal in (None, 1):
+            continue
         verdict = ""
         if target.goal is not None:
             bound = "at most" if target.at_most else "at least"
@@ -94,7 +100,7 @@ def write_chart(path: Path, sections: list[Section]) -> None:
         bars = panel.barh(
             [r.name for r in rows], [r.median for r in rows], xerr=spread, color=colours
         )
-        panel.bar_label(bars, [_number(row.median) for row in rows], padding=4)
+        panel.bar_label(bars, [number(row.median) for row in rows], padding=4)
         panel.set_title(f"{section.name} (records a second)", loc="left", fontsize=10)
         panel.set_xticks([])
         panel.margins(x=0.12, y=0.02)

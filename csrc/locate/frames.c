@@ -11,6 +11,7 @@
 #define HEADER_GUESS_NBYTES 512
 #define HINTED_FRAME_NBYTES 16384
 #define AHEAD_HEADERS 16
+#define ENTRIES_AT_ONCE 512 /* a power of two, as each extent's capacity is */
 
 FIO_INLINE fio_index_entry entry_of(uint64_t number)
 {
@@ -154,15 +155,44 @@ FIO_INLINE fio_status find_entry(fio_row *row)
     return fio_within(segment->file, row->offset, row->end) ? FIO_OK : FIO_OUT_OF_BOUNDS;
 }
 
+/* Threads may fill in the same entries at once, with the same values. */
+FIO_INLINE uint64_t known_entry(const fio_row *row, uint64_t ahead)
+{
+    const uint64_t *known = row->segment->frames.known;
+    return known && row->end ? __atomic_load_n(&known[row->number + ahead], __ATOMIC_RELAXED) : 0;
+}
+
+/* Keeps the entries around the row's, so that their records will each cost one pread. */
+static fio_status learn_entries(const fio_row *row)
+{
+    const fio_segment *segment = row->segment;
+    fio_index_entry entry = entry_of(row->number);
+    uint64_t before = entry.place % ENTRIES_AT_ONCE, entries[ENTRIES_AT_ONCE + 1];
+    uint64_t left = min_u64(entry.capacity - entry.place, segment->frames.indexed - row->number);
+    uint64_t count = min_u64(before + left, ENTRIES_AT_ONCE + 1), offset = row->offset - 8 * before;
+    if (!fio_within(segment->file, offset, 8 * count))
+        return FIO_OK; /* The row's own entry may still be there. */
+    TRY(fio_file_copy(segment->file, offset, 8 * count, entries));
+    uint64_t *known = segment->frames.known + (row->number - before);
+    for (uint64_t k = 0; k < count; k++)
+        __atomic_store_n(&known[k], entries[k], __ATOMIC_RELAXED);
+    return FIO_OK;
+}
+
 /* Leaves the frame's place in row.offset. If `with_end`, row.end is a guess at where it ends. */
 FIO_INLINE fio_status follow_entry(fio_row *row, bool with_end)
 {
     fio_file *file = row->segment->file;
     uint64_t entries[2] = {row->offset, 0};
-    if (file->map && !with_end && row->end)
+    if (file->map && !with_end && row->end) {
         entries[0] = load_u64(file->map + row->offset);
-    else if (row->end)
-        TRY(fio_file_copy(file, row->offset, row->end, entries));
+    } else if (row->end) {
+        if (row->segment->frames.known && !known_entry(row, 0))
+            TRY(learn_entries(row));
+        entries[1] = known_entry(row, 1);
+        if (!(entries[0] = known_entry(row, 0)))
+            TRY(fio_file_copy(file, row->offset, row->end, entries));
+    }
     row->offset = entries[0];
     row->end = entries[1] > entries[0] ? entries[1] : entries[0] + HEADER_GUESS_NBYTES;
     return fio_within(file, row->offset, FIO_FRAME_FIXED_NBYTES) ? FIO_OK : FIO_BAD_HEADER;
@@ -189,8 +219,10 @@ fio_status fio_locate_frames(fio_request *request)
     FOR_FRAMES(row) {
         fio_file *file = row->segment->file;
         TRY(find_entry(row));
-        if (cold)
+        if (cold && !known_entry(row, 0))
             fio_hint(&hints, file, row->offset, row->end);
+        else if (row->segment->frames.known && row->end)
+            __builtin_prefetch(&row->segment->frames.known[row->number]);
         else if (file->map && row->end)
             __builtin_prefetch(file->map + row->offset);
     }

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastio._base.limits import DEPTH, FIELDS, UNPACKED_BYTES
 from fastio._codecs.arrays import checked_shape, from_bytes, plain_dtype, scalar_from_bytes
+from fastio._core import Constructor
 from fastio.errors import FormatError
 
 _ALIGNED_STRUCT = 0x80  # in a dtype's flags
@@ -68,6 +69,9 @@ class Budget:
             if level and depth > DEPTH.get():
                 raise FormatError(DEPTH.refusal("the nesting of a key in the pickle"))
 
+    def nests_among(self, items: list[Any]) -> list[Any]:
+        return [item for item in items if id(item) in self._nested] if self._nested else []
+
     def nest(self, value: Any, children: Iterable[Any]) -> int:
         """Count the parts of a dtype or object array. NumPy walks and frees these recursively."""
         depth = parts = 1
@@ -79,27 +83,6 @@ class Budget:
             raise FormatError(DEPTH.refusal("the nesting of NumPy values in the pickle"))
         self._nested[id(value)] = value, depth, parts
         return parts
-
-
-class Unfinished:
-    """An array or dtype that waits for its state. `finish` makes the value that replaces it."""
-
-    __slots__ = ("finish", "memo_keys", "spec")
-
-    def __init__(self, finish: Callable[[Budget, str, Any], Any], spec: str = "") -> None:
-        self.finish = finish
-        self.spec = spec
-        self.memo_keys: list[int] = []
-
-
-class Constructor:
-    """What a pickle gets for a class or function: `build(budget, *arguments)` makes the value."""
-
-    __slots__ = ("build", "name")
-
-    def __init__(self, name: str, build: Callable[..., Any]) -> None:
-        self.name = name
-        self.build = build
 
 
 def _text(value: Any) -> str:
@@ -129,11 +112,8 @@ def _raw(budget: Budget, data: Any) -> bytes | bytearray:
     return data.encode("latin1") if type(data) is str else data  # str: from Python 2
 
 
-def _dtype(budget: Budget, spec: Any, align: Any = False, copy: Any = True) -> Unfinished:
-    return Unfinished(_finish_dtype, _text(spec))
-
-
-def _finish_dtype(budget: Budget, spec: str, state: Any) -> np.dtype:
+def _dtype(budget: Budget, state: Any, spec: Any, align: Any = False, copy: Any = True) -> np.dtype:
+    spec = _text(spec)
     if type(state) is not tuple or len(state) not in (8, 9):
         raise ValueError("a dtype's state has an unknown layout")
     _, order, subarray, names, fields, itemsize, _, flags = state[:8]
@@ -192,13 +172,9 @@ def _string_dtype(budget: Budget, coerce: Any, *missing: Any) -> np.dtype:
     return np.dtypes.StringDType(coerce=bool(coerce), na_object=missing[0])
 
 
-def _reconstruct(budget: Budget, cls: Any, shape: Any, typecode: Any) -> Unfinished:
+def _reconstruct(budget: Budget, state: Any, cls: Any, _shape: Any, _typecode: Any) -> np.ndarray:
     if cls is not NDARRAY:
         raise ValueError("an array's class is not ndarray")
-    return Unfinished(_finish_array)
-
-
-def _finish_array(budget: Budget, spec: str, state: Any) -> np.ndarray:
     if type(state) is not tuple or len(state) not in (4, 5):
         raise ValueError("an array's state has an unknown layout")
     shape, dtype, fortran, data = state[-4:]
@@ -211,7 +187,7 @@ def _finish_array(budget: Budget, spec: str, state: Any) -> np.ndarray:
     budget.work(len(data))
     children: list[Any] = []
     if dtype.kind == "O":
-        children = [item for item in data if isinstance(item, np.ndarray | np.void)]
+        children = budget.nests_among(data)
         flat = np.fromiter(data, dtype, len(data))
     else:
         flat = np.zeros(len(data), dtype)
@@ -309,14 +285,5 @@ def _table() -> dict[tuple[str, str], Constructor]:
     return {key: Constructor(".".join(key), build) for key, build in builds.items()}
 
 
-_CONSTRUCTORS = _table()
-NDARRAY = _CONSTRUCTORS["numpy", "ndarray"]
-
-
-def find(module: Any, name: Any) -> Constructor:
-    if type(module) is not str or type(name) is not str:
-        raise ValueError("a class's name is not text")
-    found = _CONSTRUCTORS.get((module, name))
-    if found is None:
-        raise refusal(f"{module}.{name}"[:200].encode("unicode_escape").decode())
-    return found
+CONSTRUCTORS = _table()
+NDARRAY = CONSTRUCTORS["numpy", "ndarray"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.extras import require
+from fastio._core import usual_example
 from fastio.errors import CorruptDataError
 
 # Fields are numbered from 1 in this order; "*" marks a repeated one. The maps are declared as
@@ -68,6 +69,11 @@ def _protobuf() -> _Protobuf:
 
 def load_example(data: bytes, strict: bool = False) -> dict[str, Any]:
     """A dict of features. `strict` refuses a message that holds more than an Example does."""
+    features = usual_example(data)
+    return _any_example(data, strict) if features is None else features
+
+
+def _any_example(data: bytes, strict: bool) -> dict[str, Any]:
     protobuf = _protobuf()
     message = _parse(protobuf.example, data)
     if strict and len(protobuf.unknown_fields(message)):

@@ -77,6 +77,23 @@ def unzlib(data: bytes, most: int) -> bytes | None:
     return contents if decompressor.eof else None
 
 
+def raw_stream(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """What bare deflate data holds, as far as it goes. The caller checks its size and checksum."""
+    isal = _isal()
+    decompressor = isal.IgzipDecompressor(isal.DECOMP_DEFLATE)
+    try:
+        for piece in pieces:
+            while not decompressor.eof and (piece or not decompressor.needs_input):
+                yield decompressor.decompress(piece, _PIECE_NBYTES)
+                piece = b""
+    except isal.IsalError as error:
+        raise CorruptDataError(f"its compressed data is damaged ({error})") from error
+
+
+def crc32(data: bytes, crc: int) -> int:
+    return int(imported("isal.isal_zlib").crc32(data, crc))
+
+
 def peek(head: bytes, wrapper: str, nbytes: int) -> bytes:
     """As much of a stream's first `nbytes` as its `head` gives, for telling formats apart."""
     isal = _isal()

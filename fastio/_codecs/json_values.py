@@ -18,6 +18,7 @@ from fastio.errors import CorruptDataError, FormatError
 
 # Both parsers recurse on the C stack, and only Python's recursion limit stops them.
 _SAFE_RECURSION = 5000
+GROWTH = 8  # about how many bytes of objects a byte of text makes
 
 
 @functools.cache

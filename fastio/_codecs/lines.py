@@ -15,6 +15,7 @@ from fastio.errors import CorruptDataError, FormatError
 Read = Callable[[int, int], bytes]  # an offset and a size
 
 _BLOCK_NBYTES = 2**20
+_COUNTED_NBYTES = 2**17
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -70,10 +71,24 @@ def _bounds(text: bytes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     return starts[filled], ends[filled]
 
 
+class Counter:
+    """Lines are counted only for errors, and then once, however many lines are bad."""
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self._before = {0: 0}  # how many lines end before each step; threads store equal values
+
+    def number_at(self, offset: int) -> int:
+        """The number, from 1, of the line at `offset`."""
+        steps, within = divmod(offset, _COUNTED_NBYTES)
+        for step in range(len(self._before) - 1, steps):
+            found = self._read(step * _COUNTED_NBYTES, _COUNTED_NBYTES).count(b"\n")
+            self._before[step + 1] = self._before[step] + found
+        return 1 + self._before[steps] + self._read(offset - within, within).count(b"\n")
+
+
 def number_at(read: Read, offset: int) -> int:
-    """The number, from 1, of the line at `offset`. It is counted afresh, as only errors need it."""
-    steps = range(0, offset, _BLOCK_NBYTES)
-    return 1 + sum(read(at, min(_BLOCK_NBYTES, offset - at)).count(b"\n") for at in steps)
+    return Counter(read).number_at(offset)
 
 
 def is_utf16(head: bytes) -> bool:

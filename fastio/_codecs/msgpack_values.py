@@ -11,9 +11,11 @@ import numpy as np
 from fastio._base.extras import imported, require
 from fastio._codecs import pickles
 from fastio._codecs.arrays import described_dtype, from_bytes, scalar_from_bytes
+from fastio._core import plain_array
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 _SMALL_NBYTES = 1024
+_NUMBER_DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bBhHiIlLefdFD"}
 
 
 @functools.cache
@@ -53,12 +55,18 @@ def is_msgpack(data: bytes) -> bool:
     return True
 
 
-def _check_structure(data: bytes) -> None:
-    """With msgspec, which builds no value for this, and is there without the extra."""
+@functools.cache
+def _skipper() -> tuple[Any, Any]:
+    """From msgspec, which builds no value for this, and is there without the extra."""
     msgspec = imported("msgspec")
+    return msgspec.msgpack.Decoder(msgspec.Raw).decode, msgspec.DecodeError
+
+
+def _check_structure(data: bytes) -> None:
+    skip, refusal = _skipper()
     try:
-        msgspec.msgpack.decode(data, type=msgspec.Raw)
-    except msgspec.DecodeError as error:
+        skip(data)
+    except refusal as error:
         raise ValueError(str(error)) from None
 
 
@@ -84,6 +92,12 @@ def _load_untyped(data: bytes, revive: Any) -> Any:
 
 
 def _revive(entries: dict[Any, Any], allow_pickle: bool = False) -> Any:
+    if len(entries) == 5 and entries.get(b"nd") is True and entries.get(b"kind") == b"":
+        text = entries.get(b"type")  # An array of numbers, as msgpack-numpy writes it today.
+        dtype = _NUMBER_DTYPES.get(text) if type(text) is str else None
+        array = plain_array(entries.get(b"data"), dtype, entries.get(b"shape"), True)
+        if array is not None:
+            return array
     if len(entries) > 5 or not (b"data" in entries or "data" in entries):
         return entries
     parts = {k.decode("latin1") if type(k) is bytes else k: v for k, v in entries.items()}

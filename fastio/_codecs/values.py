@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -47,11 +46,12 @@ def decoder(codec: str | Decoder, allow_pickle: bool, guessed: bool = False) -> 
         return codec
     if codec == "raw":
         return bytes
+    # Lambdas, since a partial with keywords takes a fifth as long as a small pickle.
     loaders: dict[str, Decoder] = {
-        "pickle": functools.partial(pickles.loads, allow_pickle=allow_pickle),
-        "msgpack": functools.partial(msgpack_values.loads, allow_pickle=allow_pickle),
+        "pickle": lambda data: pickles.loads(data, allow_pickle),
+        "msgpack": lambda data: msgpack_values.loads(data, allow_pickle),
         # After a guess, a later SequenceExample must not lose its lists without a word.
-        "example": functools.partial(examples.load_example, strict=guessed),
+        "example": lambda data: examples.load_example(data, guessed),
         "sequence_example": examples.load_sequence_example,
     }
     load = loaders[codec]

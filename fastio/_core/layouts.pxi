@@ -14,6 +14,7 @@ cdef class Projection:
     cdef readonly str problem
     cdef readonly tuple traits
     cdef dict numbers  # of the selected fields in the layout, by the names that a reader sees
+    cdef tuple names, order  # the keys and the values of `numbers`, which are quicker to walk
     cdef list owners
 
     def __cinit__(self, layout, selection):
@@ -24,7 +25,8 @@ cdef class Projection:
             # It is raised only for a record that is read. No recipe accepts this trait.
             self.problem, self.traits = str(error), (object(),)
         else:
-            outline = outline_of(layout.form, tuple(self.numbers))
+            self.names, self.order = tuple(self.numbers), tuple(self.numbers.values())
+            outline = outline_of(layout.form, self.names)
             selected = [self.numbers[name] for name in outline.sorted_names]
             self.traits = (outline, *[type_of(layout.fields[f]) for f in selected])
         self.owners = []

@@ -86,6 +86,7 @@ cdef extern from "fastio.h" nogil:
         const int64_t *tail
         const int64_t *numbers
         uint32_t salt
+        uint64_t *known
     ctypedef struct fio_listing:
         const char *root
         const char *names

@@ -38,7 +38,53 @@ def start_writeback(fd: int, offset: int, nbytes: int) -> None:
     """Ask the kernel to start writing a range, so that a later fsync finds less to do."""
 
 def encode_object(value: Any) -> bytes: ...
-def decode_object(data: bytes) -> Any: ...
+def decode_object(data: bytes | memoryview) -> Any: ...
+def encode_exactly(value: Any) -> bytes | None:
+    """As `encode_object`, or None if decoding might lose something that a pickle would keep."""
+
+def plain_array(data: Any, dtype: Any, shape: Any, is_spare: bool = False) -> NDArray[Any] | None:
+    """A writable array of numbers from exactly these bytes, or None if anything is unusual.
+
+    With `is_spare`, nothing else will use the bytes, so a large array takes them over.
+    """
+
+def usual_example(data: bytes) -> dict[str, Any] | None:
+    """A TensorFlow Example's features, or None if it is damaged or laid out unusually."""
+
+class Constructor:
+    """What a pickle gets for a class or function: `build(budget, *arguments)` makes the value.
+
+    NumPy's `dtype` and `_reconstruct` wait for their state, and get `(budget, state, *arguments)`.
+    Arrays and scalars of plain numbers are made without `build`.
+    """
+
+    name: str
+    def __init__(self, name: str, build: Callable[..., Any]) -> None: ...
+
+class Unpickler:
+    """Runs pickles that name only `constructors`. For any other it raises `refusal(what)`.
+
+    `line_values` reads protocol 0's values, by opcode. `budget_for` takes a pickle's size.
+    """
+
+    def __init__(
+        self,
+        constructors: dict[tuple[str, str], Constructor],
+        line_values: dict[int, Callable[[bytes], Any]],
+        refusal: Callable[[str], Exception],
+        budget_for: Callable[[int], Any],
+    ) -> None: ...
+    def load(self, data: bytes, shortcuts_only: bool = False) -> Any:
+        """With `shortcuts_only`, whatever needs a budget raises NotImplementedError."""
+
+class JsonListReader:
+    """As `loads`, but an object's own lists of integers come in a form that only a Request takes.
+
+    It belongs to one thread.
+    """
+
+    def __init__(self, loads: Callable[[bytes], Any]) -> None: ...
+    def __call__(self, text: bytes) -> Any: ...
 
 class File:
     """A regular file, read by mmap or pread. Safe across threads and fork.

@@ -6,6 +6,7 @@ cimport numpy as cnp
 from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer,
 )
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
@@ -13,12 +14,13 @@ from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
     PyThread_get_thread_ident, PyThread_release_lock, PyThread_type_lock,
 )
-from cpython.ref cimport Py_DECREF, Py_INCREF, PyTypeObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.errno cimport errno
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport getenv
-from libc.string cimport memcpy, memmove, memset
+from libc.stdlib cimport calloc, free, getenv
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 from posix.unistd cimport getpid
 
 from fastio._core.libfastio cimport *
@@ -47,9 +49,16 @@ from fastio.errors import CorruptDataError, FormatError
 cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char *where) except -1
     void Py_LeaveRecursiveCall()
+    void *PyUnicode_DATA(object text)
+
+cdef extern from *:
+    int __builtin_ctzll(unsigned long long value) nogil
+    uint64_t __builtin_bswap64(uint64_t value) nogil
+    bint __builtin_mul_overflow(int64_t first, int64_t second, int64_t *product) nogil
 
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
+    object PyArray_Scalar(void *data, cnp.dtype dtype, void *parent)
     object PyArray_NewFromDescr(PyTypeObject *kind, cnp.dtype dtype, int rank, cnp.npy_intp *dims,
                                 cnp.npy_intp *strides, void *data, int flags, void *parent)
 
@@ -66,6 +75,11 @@ include "pins.pxi"
 include "tfrecord.pxi"
 include "json_array.pxi"
 include "objects.pxi"
+include "decoding.pxi"
+include "stack.pxi"
+include "pickles.pxi"
+include "examples.pxi"
+include "json_lists.pxi"
 include "layouts.pxi"
 include "values.pxi"
 include "splitter.pxi"

@@ -87,6 +87,44 @@ cpdef bytes encode_object(value):
     return out.to_bytes()
 
 
+cdef bint survives_encoding(value, set seen, int depth_left) except -1:
+    """Whether `decode_object` gives all that a pickle would: types, layout and shared parts."""
+    kind = type(value)
+    if kind is int or kind is float or kind is bool or value is None:
+        return True
+    if kind is str or kind is bytes:
+        if len(value) < 64:
+            return True
+    elif kind is not cnp.ndarray and isinstance(value, np.generic):
+        return kind is value.dtype.type and is_canonical(value.dtype)
+    if (address := <size_t><void *>value) in seen or depth_left == 0:
+        return False
+    seen.add(address)
+    if kind is cnp.ndarray:
+        return (cnp.PyArray_IS_C_CONTIGUOUS(value) and cnp.PyArray_ISWRITEABLE(value)
+                and cnp.PyArray_NDIM(value) <= FIO_MAX_RANK and is_canonical((<cnp.ndarray>value).descr))
+    if kind is dict:
+        for key, item in (<dict>value).items():
+            if type(key) is not str or not survives_encoding(item, seen, depth_left - 1):
+                return False
+    elif kind is list or kind is tuple:
+        for item in value:
+            if not survives_encoding(item, seen, depth_left - 1):
+                return False
+    return kind is dict or kind is list or kind is tuple or kind is str or kind is bytes
+
+
+cdef bint is_canonical(cnp.dtype dtype) except -1:
+    return (is_number(dtype) and dtype.type_num not in (cnp.NPY_LONGLONG, cnp.NPY_ULONGLONG)
+            and dtype.type_num not in (cnp.NPY_LONGDOUBLE, cnp.NPY_CLONGDOUBLE)
+            and dtype.metadata is None)
+
+
+def encode_exactly(value):
+    depth = min(limit_of(limits.DEPTH, b"FASTIO_MAX_DEPTH"), <uint64_t>16)
+    return encode_object(value) if survives_encoding(value, set(), depth) else None
+
+
 cdef struct Unread:
     const uint8_t *next
     uint64_t nbytes
@@ -192,5 +230,10 @@ cdef object_at(const uint8_t *data, uint64_t nbytes):
     return value
 
 
-def decode_object(bytes data not None):
-    return object_at(bytes_at(data), len(data))
+def decode_object(data):
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    try:
+        return object_at(<const uint8_t *>view.buf, view.len)
+    finally:
+        PyBuffer_Release(&view)

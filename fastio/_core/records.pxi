@@ -1,5 +1,6 @@
 # A request's rows as records, or as raw bytes, rather than as a batch.
 
+@cython.wraparound(False)
 cdef list read_values(Request request, list wanted):
     """The values of the fields `wanted[row]`, row after row, in one flat list."""
     cdef Decompressor decompressor
@@ -13,7 +14,7 @@ cdef list read_values(Request request, list wanted):
     if request.c.compressed:
         decompressor = Decompressor(request)
         for at in range(request.c.n_rows):
-            for f in wanted[at]:
+            for f in <tuple>wanted[at]:
                 decompressor.want(at, f)
         decompressor.run()
 
@@ -21,7 +22,7 @@ cdef list read_values(Request request, list wanted):
     for at in range(request.c.n_rows):
         row = &request.c.rows[at]
         core = layout_at(row)
-        for f in wanted[at]:
+        for f in <tuple>wanted[at]:
             span, value = &row.spans[f], None
             if span.destination != NULL:  # selected twice
                 pass
@@ -41,26 +42,33 @@ cdef list read_values(Request request, list wanted):
     request.step(fio_request_fetch, request.is_one_mapped_row() and total_nbytes < QUICK_NBYTES)
 
     for at in range(request.c.n_rows):
-        for f in wanted[at]:
+        for f in <tuple>wanted[at]:
             if values[k] is None:
                 values[k] = request.value(at, f)
             k += 1
     return values
 
 
+@cython.wraparound(False)
 cdef list read_records(Request request):
-    cdef size_t at, k = 0, count
-    request.step(fio_request_locate, request.is_one_mapped_row())
-    cdef list numbers = [request.field_numbers(at) for at in range(request.c.n_rows)]
-    cdef list values = read_values(request, [(<dict>named).values() for named in numbers])
-    cdef list records = []
+    cdef Py_ssize_t at, k = 0, count
+    cdef Projection projection
+    cdef list wanted = [], records = []
     cdef dict record
     cdef str form
-    for at in range(request.c.n_rows):
-        form, count = layout_at(&request.c.rows[at]).form, len(<dict>numbers[at])
+    request.step(fio_request_locate, request.is_one_mapped_row())
+    for at in range(<Py_ssize_t>request.c.n_rows):
+        projection = <Projection>request.c.rows[at].projection.owner
+        if projection.problem is not None:
+            request.field_numbers(at)  # which raises
+        wanted.append(projection.order)
+    cdef list values = read_values(request, wanted)
+    for at in range(<Py_ssize_t>request.c.n_rows):
+        projection = <Projection>request.c.rows[at].projection.owner
+        form, count = layout_at(&request.c.rows[at]).form, len(projection.order)
         if form == "dict":
             record = {}
-            for name in <dict>numbers[at]:
+            for name in projection.names:
                 record[name] = values[k + len(record)]
             records.append(record)
         elif form == "single":
@@ -76,7 +84,7 @@ cdef list read_hidden(Request request, name):
     cdef list wanted = []
     for at in range(request.c.n_rows):
         names = layout_at(&request.c.rows[at]).names
-        wanted.append([names.index(name)] if name in names else [])
+        wanted.append((names.index(name),) if name in names else ())
     values = iter(read_values(request, wanted))
     return [next(values) if numbers else None for numbers in wanted]
 

@@ -325,7 +325,7 @@ cdef class Request:
         """A field whose span is in memory, checked and decompressed."""
         cdef fio_row *row = &self.c.rows[at]
         values = None if self.values is None else self.values[at]
-        if values is not None and type(values[f]) is not Span:
+        if values is not None and type(values[f]) is not Span and type(values[f]) is not Integers:
             return values[f]
         cdef CoreLayout core = layout_at(row)
         cdef fio_span *span = &row.spans[f]

@@ -98,6 +98,10 @@ cdef class Columns(Segment):
         self.count = count
 
 
+# How much more the process may keep of the indexes of files that are read with pread.
+cdef int64_t _index_room_nbytes = 64 << 20
+
+
 @cython.final
 cdef class Frames(Segment):
     def __init__(self, File file not None, layouts, uint32_t salt, decompress_all, extents=(),
@@ -112,6 +116,16 @@ cdef class Frames(Segment):
         if numbers is not None:
             self.c.frames.numbers = self.keep_int64s(numbers, len(tail), "record numbers")
         self.count = indexed + len(tail)
+        global _index_room_nbytes
+        if file.c.map == NULL and 0 < indexed < _index_room_nbytes // 8:
+            self.c.frames.known = <uint64_t *>calloc(indexed + 1, 8)
+            _index_room_nbytes -= 0 if self.c.frames.known == NULL else 8 * indexed
+
+    def __dealloc__(self):
+        global _index_room_nbytes
+        if self.c.frames.known != NULL:
+            _index_room_nbytes += 8 * self.c.frames.indexed
+            free(self.c.frames.known)
 
     def scan(self, int64_t offset, int64_t number):
         # Each frame is read as the only record of a segment like this one.

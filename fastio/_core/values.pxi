@@ -149,7 +149,13 @@ cdef FieldValue field_value_of(name, value, bint saving):
     cdef int axis
     field.name, field.value = name, value
     kind = type(value)
-    if not saving and not cnp.PyArray_CheckExact(value) and not isinstance(value, np.generic):
+    if kind is Integers:
+        field.kind, field.dtype = LIST, INT64 if (<Integers>value).wide else INT32
+        field.rank, field.dims[0] = 1, (<Integers>value).count
+        field.hold((<Integers>value).data)
+        return field
+    if not (saving or kind is int or kind is list or kind is str or cnp.PyArray_CheckExact(value)
+            or isinstance(value, np.generic)):
         # A batch need not give the type back, so an IntEnum or a torch.Size counts as its base.
         for base in (bool, int, float, list, tuple):
             if kind is base or isinstance(value, base):
@@ -208,6 +214,9 @@ cdef value_at(Kind kind, dtype, const uint8_t *data, const int64_t *dims, int ra
     if kind == NUMBER and dtype is INT64:
         memcpy(&whole, data, 8)
         return whole
+    cdef double[4] aligned
+    if kind == SCALAR and is_number(dtype) and nbytes <= sizeof(aligned):
+        return PyArray_Scalar(memcpy(aligned, data, nbytes), dtype, NULL)
     if dtype is None:
         return [] if kind == LIST else ()
     cdef cnp.ndarray array = new_array(dtype, rank, dims)

@@ -172,6 +172,16 @@ class Shard:
         """
         raise NotImplementedError
 
+    def read_for_batch(
+        self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None
+    ) -> list[Any]:
+        """As `read`, but a top-level field may be anything that a `Request` takes."""
+        return self.read(numbers, fields)
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        """About how many bytes each record has. With None, iteration does not read ahead."""
+        return None
+
     def field_names(self) -> list[Name] | None:
         """The fields, or None to have them found from the segment or the first record."""
         return None

@@ -45,8 +45,21 @@ def contiguous_rows(file: File, column: Column, numbers: NDArray[np.int64]) -> l
     step = math.prod(shape) * dtype.itemsize
     if shape:
         return [Span(file, start + number * step, dtype, shape) for number in numbers.tolist()]
+    first = int(numbers.min(initial=2**62))
+    nbytes = (int(numbers.max(initial=0)) + 1 - first) * step
+    if 0 < nbytes <= 1024 * len(numbers):  # They lie so close that one read is quicker.
+        values = np.ndarray(nbytes // step, dtype, file.read(start + first * step, nbytes, first))
+        return list(values[numbers - first])
     items = [file.read(start + number * step, step, number) for number in numbers.tolist()]
     return list(np.ndarray(len(numbers), dtype, bytearray().join(items)))
+
+
+def records_of(columns: Mapping[Any, Sequence[Any]], count: int) -> list[dict[Any, Any]]:
+    records: list[dict[Any, Any]] = [{} for _ in range(count)]
+    for name, values in columns.items():
+        for record, value in zip(records, values, strict=True):
+            record[name] = value
+    return records
 
 
 def common_rows(

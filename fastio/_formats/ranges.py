@@ -38,6 +38,7 @@ class ByteRanges:
         verify: bool = True,
     ) -> None:
         layout = layout_of("single", [(0, "bytes", None, 1)])
+        self.sizes = sizes = np.asarray(sizes, np.int64)
         self.segment = Table(file, [layout], offsets, sizes, checksums=checksums)
         self.catalog = Catalog([(self.segment, len(self.segment), verify, ())])
 

@@ -14,7 +14,7 @@ from fastio._base.failures import errors_in, failure
 from fastio._base.layouts import Name
 from fastio._codecs import json_values, lines
 from fastio._codecs.compressions import compression_of, contents, peek, without_suffix
-from fastio._core import File
+from fastio._core import File, JsonListReader
 from fastio._formats.base import HEAD_BYTES, Probe, Shard
 from fastio._formats.ranges import ByteRanges
 from fastio._storage import cache
@@ -70,16 +70,28 @@ class TextShard(Shard):
         super().__init__(source, len(sizes), stored.identity)
         self.watch(stored)
         self._ranges = ByteRanges(text, self._starts, sizes)
+        self._lines = lines.Counter(text.read)
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        return self._parse(json_values.loads, numbers)
+
+    def read_for_batch(
+        self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None
+    ) -> list[Any]:
+        return self._parse(JsonListReader(json_values.loads), numbers)
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self._ranges.sizes[numbers] * json_values.GROWTH
+
+    def _parse(self, loads: Callable[[bytes], Any], numbers: NDArray[np.int64]) -> list[Any]:
         stored = self._ranges.read(numbers)
         records: list[Any] = []
         try:
             for value in stored:
-                records.append(json_values.loads(value))
+                records.append(loads(value))
         except FastioError as error:
             number = int(numbers[len(records)])
-            line = lines.number_at(self.text.read, int(self._starts[number]))
+            line = self._lines.number_at(int(self._starts[number]))
             message = f"{self.path}, line {line} (record {number}): {error.cause}"
             raise failure(type(error), self.path, error.cause, number, message) from error
         return records

@@ -62,11 +62,15 @@ class TFRecordShard(Shard):
         codec, self._decode = decoder_for(
             self.path, options, values.WITH_EXAMPLES, self._first_values()
         )
+        self._has_users_codec = callable(codec)  # which runs only for a record that is asked for
         if codec == "raw" and self._plain is stored:
             self.segment = self._frames.segment
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         return decode_all(self._decode, self._frames.read(numbers), self.path, numbers)
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        return None if self._has_users_codec else self._frames.sizes[numbers]
 
     def _first_values(self) -> Iterator[bytes]:
         for number in range(min(self.count, values.GUESS_RECORDS)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,15 @@ class Concat(Reader):
         if catalog is not None and others is None:
             return catalog.read(numbers)
         return gather(self.starts, indices, lambda k, within: self.members[k].read(within))
+
+    def iterate(self, indices: Indices) -> Iterator[Any]:
+        if self.native:
+            return super().iterate(indices)
+        # Each member reads ahead in its own share of the records.
+        streams, owners = {}, np.empty(len(indices), np.int64)
+        for k, within, positions in by_member(self.starts, indices):
+            streams[k], owners[positions] = self.members[k].iterate(within), k
+        return _in_turns(streams, owners.tolist())
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         catalog, numbers, others = self._catalog().split(indices)
@@ -133,3 +142,10 @@ class Concat(Reader):
 
     def describe(self) -> str:
         return f"{self.nesting[-1]:,} datasets joined"
+
+
+def _in_turns(streams: dict[int, Iterator[Any]], owners: list[int]) -> Iterator[Any]:
+    last = {k: position for position, k in enumerate(owners)}
+    for position, k in enumerate(owners):
+        # A stream holds on to the records that it read last, so it goes with its last one.
+        yield next(streams.pop(k) if last[k] == position else streams[k])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastio._base.layouts import Name
@@ -20,6 +20,9 @@ class Mapped(View):
     def read(self, indices: Indices) -> list[Any]:
         return [self.function(record) for record in self.parent.read(indices)]
 
+    def iterate(self, indices: Indices) -> Iterator[Any]:
+        return (self.function(record) for record in self.parent.iterate(indices))
+
     def describe(self) -> str:
         return f"mapped from {self.parent.describe()}"
 
@@ -29,6 +32,9 @@ class RandomlyMapped(Mapped):
         check_seeded()
         pairs = zip(self.parent.read(indices), indices.tolist(), strict=True)
         return [self.function(record, generator_for(index)) for record, index in pairs]
+
+    def iterate(self, indices: Indices) -> Iterator[Any]:
+        return Reader.iterate(self, indices)
 
 
 class Selector:

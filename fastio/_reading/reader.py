@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from fastio._reading.shard_set import ShardSet
 from fastio.collate import Collation
 
 _LENGTHS_AT_ONCE = 4096
+# How far iteration reads ahead. More would leave the processor's cache before it is used.
+_AHEAD_RECORDS, _AHEAD_NBYTES = 256, 1 << 19
 
 
 class Route(NamedTuple):
@@ -57,6 +60,23 @@ class Reader:
         request = Request(len(indices))
         self.fill(request, indices, None)
         return request.records(nbytes)
+
+    def iterate(self, indices: Indices) -> Iterator[Any]:
+        """The records one by one. An error comes after the sound records before it."""
+        return itertools.chain.from_iterable(self._read_ahead(indices))
+
+    def _read_ahead(self, indices: Indices) -> Iterator[list[Any]]:
+        start, step = 0, 1
+        while start < len(indices):
+            try:
+                records = self.read_some(indices[start : start + step], _AHEAD_NBYTES)
+            except (ValueError, OSError):
+                if step == 1:
+                    raise
+                step = 1
+                continue
+            start, step = start + len(records), min(2 * len(records), _AHEAD_RECORDS)
+            yield records
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         request.put(self.read(indices), rows, None, indices, self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ class Renumbered(View):
 
     def read(self, indices: Indices) -> list[Any]:
         return self.parent.read(self._within_parent(indices))
+
+    def iterate(self, indices: Indices) -> Iterator[Any]:
+        return self.parent.iterate(self._within_parent(indices))
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         self.parent.fill(request, self._within_parent(indices), rows)

@@ -33,10 +33,11 @@ class Stored(Reader):
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self.files, self.selection)
 
-    def _decode(self, shard: Shard, numbers: Indices) -> list[Any]:
+    def _decode(self, shard: Shard, numbers: Indices, for_batch: bool = False) -> list[Any]:
+        read = shard.read_for_batch if for_batch else shard.read
         if not self.selection:
-            return shard.read(numbers, None)
-        records = shard.read(numbers, self.selection[0])
+            return read(numbers, None)
+        records = read(numbers, self.selection[0])
         for k, record in enumerate(records):
             try:
                 records[k] = select_record(record, self.selection)
@@ -57,6 +58,17 @@ class Stored(Reader):
 
         return gather(self.files.starts, indices, read_shard)
 
+    def read_some(self, indices: Indices, nbytes: int) -> list[Any]:
+        if self.files.located:
+            request = Request(len(indices))
+            self.fill(request, indices, None)
+            return request.records(nbytes)
+        shards, sizes = self.files.shards(), np.empty(len(indices), np.int64)
+        for k, numbers, positions in by_member(self.files.starts, indices):
+            known = shards[k].sizes(numbers)
+            sizes[positions] = nbytes if known is None else known
+        return self.read(indices[: max(sizes.cumsum().searchsorted(nbytes), 1)])
+
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         catalog = self.files.catalog(self.selection)
         if self.files.located:
@@ -66,7 +78,7 @@ class Stored(Reader):
         for k, numbers, positions in by_member(self.files.starts, indices):
             shard, targets = shards[k], positions if rows is None else rows[positions]
             if shard.segment is None:
-                request.put(self._decode(shard, numbers), targets, shard.path, numbers)
+                request.put(self._decode(shard, numbers, True), targets, shard.path, numbers)
             else:
                 request.add(catalog, indices[positions], targets)
 

@@ -25,8 +25,9 @@ from fastio.compat import _old_pickles
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._hdf5_writer import write_hdf5
 from fastio.compat._lmdb_writer import write_lmdb
+from fastio.dataset import reader_of
 
-_INDICES_AT_ONCE = 4096
+_INDICES_AT_ONCE = 16384
 
 
 class DataFlow:
@@ -74,26 +75,34 @@ class DataFlow:
         return len(self._dataset) if self._size is None else self._size
 
     def __iter__(self) -> Iterator[Any]:
-        for index in self._indices():
-            record = self._dataset[index]
-            yield record if self._components is None else [record[n] for n in self._components]
+        records = self._pass() if self._size is None else self._round_and_round(self._size)
+        if self._components is None or self._components == self._dataset.fields:
+            yield from records if self._components is None else map(list, map(dict.values, records))
+        else:
+            yield from ([record[name] for name in self._components] for record in records)
 
     # Older tensorpack code calls these.
     size = __len__
     get_data = __iter__
 
-    def _indices(self) -> Iterator[int]:
+    def _pass(self) -> Iterator[Any]:
+        count, key = len(self._dataset), self._shuffle_key() if self._shuffle else None
+        for start in range(0, count, _INDICES_AT_ONCE):
+            stop = min(start + _INDICES_AT_ONCE, count)
+            indices = np.arange(start, stop) if key is None else permute(count, key, start, stop)
+            yield from reader_of(self._dataset).iterate(indices)
+
+    def _round_and_round(self, left: int) -> Iterator[Any]:
         count = len(self._dataset)
-        if self._size is not None:
-            for _ in range(self._size):
-                index, self._position = self._position, (self._position + 1) % count
-                yield index
-        elif self._shuffle:
-            key = self._shuffle_key()
-            for start in range(0, count, _INDICES_AT_ONCE):
-                yield from permute(count, key, start, min(start + _INDICES_AT_ONCE, count)).tolist()
-        else:
-            yield from range(count)
+        while left:
+            start = self._position
+            stop = min(start + min(left, _INDICES_AT_ONCE), count)
+            records = reader_of(self._dataset).iterate(np.arange(start, stop))
+            for index in range(start, stop):
+                if index != self._position:  # by `reset_state`, or by another pass
+                    break
+                self._position, left = (index + 1) % count, left - 1
+                yield next(records)
 
 
 def _datapoints(df: Iterable[Any]) -> Iterator[Any]:

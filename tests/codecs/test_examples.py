@@ -6,6 +6,7 @@ from tfrecord import TFRecordWriter, example_pb2
 
 from fastio import CorruptDataError
 from fastio._codecs import examples
+from fastio._core import usual_example
 from tests.codecs.support import assert_same, damaged
 
 FEATURES = {
@@ -87,3 +88,32 @@ def test_damage_gives_a_value_or_our_error():
             refused += 1
             assert examples.kind_of(data) is None
     assert refused > 1000
+
+
+def random_example(rng):
+    def number():
+        return rng.getrandbits(rng.choice([1, 7, 8, 14, 15, 21, 22, 28, 29, 35, 63]))
+
+    kinds = {
+        "int": lambda: rng.choice([number(), -number()]),
+        "float": rng.random,
+        "byte": lambda: rng.randbytes(rng.choice([0, 3, 200])),
+    }
+    features = {
+        f"é{k}": ([kinds[kind]() for _ in range(rng.randrange(12))], kind)
+        for k, kind in enumerate(rng.choices(list(kinds), k=rng.randrange(1, 4)))
+    }
+    return TFRecordWriter.serialize_tf_example(features)
+
+
+def test_the_extension_reads_only_what_protobuf_reads_and_gives_the_same():
+    rng, read = random.Random(0), 0
+    for _ in range(400):
+        sound = random_example(rng)
+        assert usual_example(sound) is not None
+        for data in (sound, *(damaged(rng, sound) for _ in range(20))):
+            if (found := usual_example(data)) is not None:
+                expected, read = examples._any_example(data, strict=True), read + 1
+                assert list(found) == list(expected)
+                assert_same(found, expected)
+    assert read > 1500

@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import datetime
+import itertools
 import os
 import pickle
 import random
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 from fastio import CorruptDataError, FastioError, FormatError
-from fastio._codecs import pickles
+from fastio._codecs import constructors, pickles
 from tests.codecs.support import assert_same, damaged, random_array, random_json
 
 PROTOCOLS = range(6)
@@ -100,6 +101,55 @@ def test_values_that_span_frames_and_a_long_memo_load(protocol):
     names = [f"name {n}" for n in range(12_000)]
     for value in ([names, names, b"x" * 70_000, list(range(70_000))], (names, names[-1])):
         assert pickles.loads(pickle.dumps(value, protocol)) == value
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("allow_pickle", [False, True])
+def test_arrays_of_numbers_are_the_callers_own_at_any_size(protocol, allow_pickle):
+    for code in "?bBhHiIlLefdFD":
+        arrays = [np.arange(n).astype(code).reshape(-1, 2) for n in (0, 6, 40_000)]
+        value = {"arrays": arrays, "scalar": arrays[1][1, 1], "0-d": np.ones((), code)}
+        data = pickle.dumps(value, protocol)
+        found = pickles.loads(data, allow_pickle)
+        assert_same(found, value)
+        for array in found["arrays"]:
+            assert array.flags.aligned
+            array[...] = 0
+        assert_same(pickles.loads(data, allow_pickle), value)
+
+
+def test_arrays_of_the_same_bytes_do_not_share_their_memory():
+    shared = bytes(50_000)
+    arrays = [array_with_state((50_000,), np.dtype("u1"), False, shared) for _ in range(2)]
+    first, second = pickles.loads(pickle.dumps([*arrays, b"x" * 60_000], 4))[:2]
+    assert not np.shares_memory(first, second)
+
+
+def test_names_that_are_nearly_alike_stay_apart():
+    names = ["".join(letters) for letters in itertools.product("aé\0b", repeat=5)]
+    assert pickles.loads(pickle.dumps(names * 2)) == names * 2
+
+
+def test_loading_keeps_no_reference_even_when_it_fails():
+    data = pickle.dumps([None, {"a": (np.arange(3), np.float32(1))}, [np.arange(2)] * 2], 3)
+    watched = [np.dtype("i8"), constructors.NDARRAY]
+    before = list(map(sys.getrefcount, watched))
+    for end in range(len(data) + 1):
+        with contextlib.suppress(CorruptDataError):
+            pickles.loads(data[:end])
+    assert list(map(sys.getrefcount, watched)) == before
+
+
+def test_any_run_of_opcodes_that_loads_gives_what_the_standard_loader_does():
+    opcodes = [b"K\1", b"N", b"\x8c\2ab", b"(", b"(", b"h\0", b"q\0", b"q\2", b"h\2", b"\x94"]
+    opcodes += [bytes([code]) for code in b"t)\x85\x86\x87]ae}suld01\x8f\x90\x91"]
+    rng, loaded = random.Random(0), 0
+    for _ in range(60_000):
+        data = b"".join(rng.choices(opcodes, k=rng.randrange(1, 8))) + b"."
+        with contextlib.suppress(FastioError):
+            found, loaded = pickles.loads(data), loaded + 1
+            assert repr(found) == repr(pickle._loads(data))
+    assert loaded > 2000
 
 
 def test_shared_and_recursive_containers_keep_their_identity():

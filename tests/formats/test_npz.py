@@ -162,6 +162,23 @@ def test_ragged_object_arrays_sit_beside_plain_ones(tmp_path, save):
     assert_same(fastio.open(tmp_path / "a.npy").batch([0, 1]), np.array([[0, 0], [0, 1]]))
 
 
+def test_object_rows_keep_their_types_layout_and_shared_parts(tmp_path):
+    shared = [1]
+    rows = [
+        {"a": (np.arange(3), np.float16(2), None, 2**70, "é", b"b")},
+        [shared, shared],
+        np.ones((2, 3), order="F"),
+        np.zeros(2, np.dtype("i4", metadata={"unit": "m"})),
+        {1: {2}, "b": bytearray(b"x"), "c": 1j},
+    ]
+    np.save(tmp_path / "a.npy", np.fromiter(rows, object))
+    found = list(fastio.open(tmp_path / "a.npy"))
+    assert_same(found, rows)
+    assert found[1][0] is found[1][1]
+    assert found[2].flags.f_contiguous
+    assert found[3].dtype.metadata == {"unit": "m"}
+
+
 def test_a_class_needs_allow_pickle(tmp_path):
     day = datetime.date(2020, 1, 2)
     np.savez(tmp_path / "a.npz", buffer=objects({"day": day}))

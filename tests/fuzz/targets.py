@@ -18,11 +18,13 @@ import numpy as np
 import zstandard
 
 import fastio
-from fastio._codecs import msgpack_values, pickles
-from fastio._core import decode_object, encode_object
+from fastio._codecs import examples, json_values, msgpack_values, pickles
+from fastio._core import decode_object, encode_object, usual_example
 from fastio._formats import tfrecord
 from fastio._formats.fio import writer
-from tests.codecs.support import random_array, random_json
+from tests.codecs import test_json_lists
+from tests.codecs.support import assert_same, random_array, random_json
+from tests.codecs.test_examples import random_example
 from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
 from tests.samples import random_record, tokens
@@ -196,6 +198,19 @@ def megatron(folder, data):
     return read_every_way(as_file(folder, data, "pair.idx"), len(data), format="megatron")
 
 
+def example(folder, data):
+    """What the extension reads by itself, protobuf must read alike."""
+    found = usual_example(data)
+    if found is not None:
+        assert_same(found, examples._any_example(data, strict=True))
+    return found is not None
+
+
+def json_lists(folder, data):
+    test_json_lists.check(data)
+    return decodes(json_values.loads, data)
+
+
 def in_format(name, **options):
     return lambda folder, data: read_every_way(
         as_file(folder, data), len(data), format=name, **options
@@ -212,6 +227,14 @@ TARGETS = {
     "gzjson": (gzjson, gzjson_seeds),
     "datasaver": (datasaver, datasaver_seeds),
     "pickle": (lambda folder, data: decodes(pickles.loads, data), pickle_seeds),
+    "example": (example, lambda folder: [random_example(random.Random(k)) for k in range(12)]),
+    "json-lists": (
+        json_lists,
+        lambda folder: [
+            json.dumps({"a": random_json(random.Random(k)), "b": list(range(-9, 20))}).encode()
+            for k in range(12)
+        ],
+    ),
     "msgpack": (
         lambda folder, data: decodes(msgpack_values.loads, data),
         lambda folder: map(msgpack_values.dumps, values(random.Random(0))),

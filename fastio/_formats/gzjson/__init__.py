@@ -16,6 +16,7 @@ from fastio._storage.source import Source
 
 INDEX_NAME = "index.txt"
 DATA_NAME = "data.bin"
+_USUAL_RATIO = 4  # of gzip, on JSON
 
 
 class GzjsonShard(Shard):
@@ -36,6 +37,9 @@ class GzjsonShard(Shard):
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         members = self._members.read(numbers)
         return decode_all(json_values.decompress, members, self.file.name, numbers)
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self._members.sizes[numbers] * (_USUAL_RATIO * json_values.GROWTH)
 
     def files(self) -> list[Source]:
         return self._files

@@ -46,6 +46,9 @@ class ValuesShard(Database):
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         return decode_all(self._decode, self._values.read(numbers), self.path, numbers)
 
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        return None if self._has_users_codec else self._sizes[numbers]
+
 
 class Lmdb(Format):
     options = (CODEC, RECORD, Option("order", "key or numeric.", metavar="ORDER"))

@@ -25,6 +25,8 @@ def open_tree(source: Source, options: Options) -> tuple[File, Tree]:
 
 
 class Database(Shard):
+    _has_users_codec = False  # which runs only for a record that is asked for, and never ahead
+
     def __init__(
         self, source: Source, count: int, file: File, tree: Tree, entries: Entries
     ) -> None:
@@ -34,9 +36,11 @@ class Database(Shard):
         if named := self._keys.read(np.flatnonzero(entries.sizes < 0)[:5]):
             names = ", ".join(repr(name.rstrip(b"\0").decode(errors="replace")) for name in named)
             raise refused(self.path, f"holds named databases ({names}), which are not supported")
+        self._sizes = entries.sizes
         self._values = Values(file, tree, entries.offsets, entries.sizes)
 
     def _decoder(self, rows: Any, options: Options) -> Decoder:
+        self._has_users_codec = callable(options.extra.get("codec"))
         firsts = (
             self._values.read(np.array([row], np.int64))[0] for row in rows[: values.GUESS_RECORDS]
         )

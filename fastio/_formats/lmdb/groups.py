@@ -81,6 +81,7 @@ class GroupsShard(Database):
         self._bounds = np.append(np.flatnonzero(np.diff(numbers, prepend=-1)), len(numbers))
         super().__init__(source, len(self._bounds) - 1, file, tree, entries)
         self.keys = LazySequence(self.count, lambda rows: numbers[self._bounds[rows]].tolist())
+        self._group_sizes = np.add.reduceat(entries.sizes, self._bounds[:-1])
         others = [
             key
             for key in self._keys.read(np.arange(min(self._bounds[0], 100)))
@@ -130,6 +131,9 @@ class GroupsShard(Database):
                 for position, value in zip(positions[chosen].tolist(), decoded, strict=True):
                     records[position][name] = value
         return records
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        return None if self._has_users_codec else self._group_sizes[numbers]
 
     def field_names(self) -> list[Name]:
         return list(self._names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,9 +29,11 @@ from fastio._formats.npz.objects import load_objects
 from fastio._formats.npz.rows import NpzShard
 from fastio._formats.samples import doubts_of
 from fastio._storage.source import Source
+from fastio._storage.streams import FileStream
 from fastio.errors import FormatError
 
 _MEMBER_MAGIC = b"PK\x03\x04"
+_USUAL_HEADER_NBYTES = 256
 _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
@@ -50,7 +53,7 @@ class Npz(Format):
         is_chosen = options.extra.get("record") is not None
         with _opened(source, stored) as found:
             if isinstance(found, StoredArray):
-                shard = NpzShard(source, stored, options, None, "single", {0: found})
+                shard = NpzShard(source, stored, options, "single", {0: found})
                 if not is_chosen and (extra := stored.size - found.offset - found.nbytes):
                     shard.doubts.append(
                         f"{source.path}: {extra:,} bytes follow its array, and are not read, as"
@@ -60,10 +63,10 @@ class Npz(Format):
             form, arrays = arrays_of(stored, found, options.fields)
             with_rows = {name: array for name, array in arrays.items() if array.header.shape}
             kept = with_rows if options.fields is None and with_rows else arrays
-            shard = NpzShard(source, stored, options, found, form, kept)
+            shard = NpzShard(source, stored, options, form, kept)
             for name, array in arrays.items():
                 if name not in kept and array.header.dtype.kind in "biuf" and not is_chosen:
-                    shard.single_values[str(name)] = _whole(stored, found, array, options).item()
+                    shard.single_values[str(name)] = _whole(stored, array, options).item()
             return shard
 
     def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
@@ -73,11 +76,11 @@ class Npz(Format):
         stored = source.open("pread" if options.io == "auto" else options.io)
         with _opened(source, stored) as found:
             if isinstance(found, StoredArray):
-                return _whole(stored, None, found, options)
+                return _whole(stored, found, options)
             arrays = members_of(found)
             wanted = fields if fields and arrays.keys() >= set(fields) else arrays
             return {
-                name: _whole(stored, found, member_array(stored, found, arrays[name]), options)
+                name: _whole(stored, member_array(stored, found, arrays[name]), options)
                 for name in wanted
             }
 
@@ -85,30 +88,30 @@ class Npz(Format):
 @contextlib.contextmanager
 def _opened(source: Source, stored: File) -> Iterator[StoredArray | zipfile.ZipFile]:
     """The one array of a .npy file, or the archive of a .npz."""
-    with errors_in(source.path), source.stream() as file:
-        magic = file.read(len(npy.MAGIC))
-        file.seek(0)
-        if magic == npy.MAGIC:
-            header = npy.read_header(file.read)
+    with errors_in(source.path):
+        start = io.BufferedReader(FileStream(stored), _USUAL_HEADER_NBYTES)
+        magic = start.peek()
+        if magic.startswith(npy.MAGIC):
+            header = npy.read_header(start.read)
             yield sized(StoredArray(header, header.nbytes, stored.size - header.nbytes))
         elif magic.startswith(b"PK"):
-            with zip_errors(), zipfile.ZipFile(file) as archive:
+            with source.stream() as file, zip_errors(), zipfile.ZipFile(file) as archive:
                 yield archive
         else:
             raise FormatError("it is neither a .npy nor a .npz file")
 
 
-def _whole(
-    stored: File, archive: zipfile.ZipFile | None, array: StoredArray, options: Options
-) -> Any:
+def _whole(stored: File, array: StoredArray, options: Options) -> Any:
     header = array.header
     if header.dtype.hasobject:
-        return load_objects(stored, archive, array, options.allow_pickle)
-    if archive is None and not header.fortran:
+        return load_objects(stored, array, options.allow_pickle)
+    if array.member is None and not header.fortran:
         return Span(stored, array.offset, header.dtype, header.shape)
     if array.compressed and array.nbytes > UNPACKED_BYTES.get():
         raise FormatError(UNPACKED_BYTES.refusal("an array"))
-    pieces = member_data(archive, array) if archive else [stored.read(array.offset, array.nbytes)]
+    pieces = (
+        member_data(stored, array) if array.member else [stored.read(array.offset, array.nbytes)]
+    )
     return from_bytes(bytearray().join(pieces), header.dtype, header.shape, header.fortran)
 
 

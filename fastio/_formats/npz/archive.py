@@ -7,16 +7,19 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fastio._base.layouts import Name, missing_field
 from fastio._base.limits import FIELDS
+from fastio._codecs import inflate
 from fastio._core import File
 from fastio._formats.npz import npy
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a zip member: magic, sizes of name and extra field
 BUFFER = "buffer"
+
+_PIECE_NBYTES = 2**18
 
 
 class StoredArray(NamedTuple):
@@ -100,15 +103,21 @@ def sized(array: StoredArray) -> StoredArray:
     return array._replace(nbytes=needed)
 
 
-def member_data(archive: zipfile.ZipFile, array: StoredArray) -> Iterator[bytes]:
-    """A member's bytes after its header, which zipfile checks against the member's CRC."""
-    assert array.member is not None
-    file: IO[bytes]
-    with archive.open(array.member) as file:
-        file.read(array.header.nbytes)
-        nbytes = 0
-        while piece := file.read(2**20):
-            nbytes += len(piece)
-            yield piece
-    if nbytes != array.nbytes:
-        raise CorruptDataError(f"{array.member.filename} is cut short")
+def member_data(stored: File, array: StoredArray) -> Iterator[bytes]:
+    """A member's bytes after its header, checked against its CRC. zipfile is slower at both."""
+    member, crc, nbytes = array.member, 0, -array.header.nbytes
+    assert member is not None
+    start = array.offset - array.header.nbytes
+    end = start + (member.compress_size if array.compressed else member.file_size)
+    pieces: Iterator[bytes] = (
+        stored.read(at, min(_PIECE_NBYTES, end - at)) for at in range(start, end, _PIECE_NBYTES)
+    )
+    for piece in inflate.raw_stream(pieces) if array.compressed else pieces:
+        crc, skipped, nbytes = inflate.crc32(piece, crc), max(-nbytes, 0), nbytes + len(piece)
+        if nbytes > array.nbytes:
+            break
+        yield piece[skipped:]
+    if nbytes != array.nbytes or crc != member.CRC:
+        raise CorruptDataError(
+            f"the zip archive is cut short or damaged: {member.filename} does not match its CRC-32"
+        )

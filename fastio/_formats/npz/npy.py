@@ -1,4 +1,4 @@
-"""The header of a .npy file, which NumPy parses."""
+"""The header of a .npy file. NumPy parses all but the usual one."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.limits import FIELDS
-from fastio._codecs.arrays import checked_shape
+from fastio._codecs.arrays import checked_shape, plain_dtype
 from fastio.errors import CorruptDataError, FormatError
 
 MAGIC = b"\x93NUMPY"
 
 _MAX_HEADER_NBYTES = 2**22
+_USUAL_HEADER = re.compile(
+    rb"\{'descr': '([<>|][biufc]\d\d?)', 'fortran_order': False, 'shape': "
+    rb"\((|N,|N(?:, N){1,31})\), \} *\n".replace(b"N", rb"(?:0|[1-9]\d{0,17})")
+).fullmatch
 _DAMAGE = (
     ValueError,
     TypeError,
@@ -80,6 +84,9 @@ def read_header(read: Callable[[int], bytes]) -> Header:
 
 
 def _parse(text: bytes) -> tuple[Any, ...]:
+    if usual := _USUAL_HEADER(text):  # NumPy's parser takes longer than reading a small file.
+        shape = tuple(map(int, usual[2].replace(b",", b" ").split()))
+        return shape, False, plain_dtype(usual[1].decode())
     if re.search(rb"\[0+[A-Za-z]", text):  # NumPy divides by a time unit's count, and crashes.
         raise ValueError
     header = io.BytesIO(len(text).to_bytes(4, "little") + text)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,10 +13,10 @@ from numpy.typing import NDArray
 from fastio._base.layouts import Name
 from fastio._core import File
 from fastio._formats.base import Options
-from fastio._formats.columns import Column, common_rows, contiguous_rows, segment_of
+from fastio._formats.columns import Column, common_rows, contiguous_rows, records_of, segment_of
 from fastio._formats.npz import npy
 from fastio._formats.npz.archive import BUFFER, StoredArray, member_data
-from fastio._formats.npz.objects import load_objects, pickled_rows
+from fastio._formats.npz.objects import ObjectRows, load_objects
 from fastio._formats.ranges import Rows
 from fastio._formats.samples import ArraysShard
 from fastio._storage import cache
@@ -32,7 +31,6 @@ class NpzShard(ArraysShard):
         source: Source,
         stored: File,
         options: Options,
-        archive: zipfile.ZipFile | None,
         form: str,
         arrays: dict[Name, StoredArray],
     ) -> None:
@@ -44,13 +42,14 @@ class NpzShard(ArraysShard):
         self.single_values = {}
         self.shapes = {name: array.header.shape[1:] for name, array in arrays.items()}
         raw = {name: array for name, array in arrays.items() if not array.header.dtype.hasobject}
-        file, offsets = _in_one_file(stored, options.io, archive, raw)
+        file, offsets = _in_one_file(stored, options.io, raw)
+        self._raw_nbytes = sum(array.nbytes for array in raw.values()) // max(count, 1)
         self._columns: dict[Name, ReadRows] = {}
         located: dict[Name, Column] = {}
         for name, array in arrays.items():
             if name not in raw:
-                objects = load_objects(stored, archive, array, options.allow_pickle)
-                self._columns[name] = pickled_rows(objects, array.nbytes, form == BUFFER)
+                objects = load_objects(stored, array, options.allow_pickle)
+                self._columns[name] = ObjectRows(objects, array.nbytes, form == BUFFER)
             elif _is_scattered(array.header):
                 self._columns[name] = _fortran_rows(file, offsets[name], array.header)
             else:
@@ -65,8 +64,13 @@ class NpzShard(ArraysShard):
         names = list(self._columns)
         if fields and all(name in self._columns for name in fields):
             names = list(fields)
-        columns = [self._columns[name](numbers) for name in names]
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        return records_of({name: self._columns[name](numbers) for name in names}, len(numbers))
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        objects = (rows for rows in self._columns.values() if isinstance(rows, ObjectRows))
+        return sum(
+            (rows.sizes(numbers) for rows in objects), np.full_like(numbers, self._raw_nbytes)
+        )
 
     def field_names(self) -> list[Name] | None:
         return list(self._columns) if self._form == "dict" else None
@@ -77,10 +81,10 @@ class NpzShard(ArraysShard):
 
 
 def _in_one_file(
-    stored: File, io: str, archive: zipfile.ZipFile | None, arrays: dict[Name, StoredArray]
+    stored: File, io: str, arrays: dict[Name, StoredArray]
 ) -> tuple[File, dict[Name, int]]:
     """A file that holds all of `arrays` unpacked, and where each starts in it."""
-    if archive is None or not any(array.compressed for array in arrays.values()):
+    if not any(array.compressed for array in arrays.values()):
         return stored, {name: array.offset for name, array in arrays.items()}
     offsets, end = {}, 0
     for name in sorted(arrays, key=str):
@@ -88,7 +92,7 @@ def _in_one_file(
 
     def unpack() -> Iterator[bytes]:
         for name in offsets:
-            yield from member_data(archive, arrays[name])
+            yield from member_data(stored, arrays[name])
 
     plain = cache.unpacked(stored, io, unpack, repr(offsets))
     return plain, {name: offsets[name] for name in arrays}

@@ -154,3 +154,18 @@ def test_lengths_come_from_the_index_which_is_checked(save):
     path.write_bytes(data)
     with pytest.raises(fastio.CorruptDataError, match="index"):
         fastio.open(path).lengths("tokens")
+
+
+def test_pread_takes_one_call_a_record_once_the_index_has_been_seen(save):
+    def calls():
+        return int(Path("/proc/thread-self/io").read_text().split("syscr:")[1].split()[0])
+
+    if not Path("/proc/thread-self/io").exists():
+        pytest.skip("this system does not count a thread's reads")
+    count = 5000  # in extents both smaller and larger than what is read of the index at once
+    ds = fastio.open(save([np.full(1 + k % 300, k) for k in range(count)]), io="pread")
+    order = np.random.default_rng(0).permutation(count)
+    for most in (count + 100, count + 50):
+        before = calls()
+        assert ds.batch(order)[:, 0].tolist() == order.tolist()
+        assert count <= calls() - before < most

@@ -1,0 +1,163 @@
+# JSON's lists of integers, read for a batch with no object for each number.
+
+cdef enum:
+    MAX_DIGITS = 18  # which int64 always holds
+    FEWEST_TEXT_NBYTES = 64  # A shorter record is quicker parsed whole.
+    MOST_MISSES = 4  # After this many records in a row with no such list, none is looked for.
+
+
+@cython.final
+@cython.no_gc
+cdef class Integers:
+    """A field of a record on its way into a batch, which stands for a list of Python ints."""
+
+    cdef bytes data
+    cdef Py_ssize_t count
+    cdef bint wide  # int64, and not int32
+
+
+cdef inline const uint8_t *after_spaces(const uint8_t *at) noexcept:
+    while at[0] == b" " or at[0] == b"\n" or at[0] == b"\t" or at[0] == b"\r":
+        at += 1
+    return at
+
+
+cdef inline const uint8_t *after_string(const uint8_t *at, const uint8_t *end) noexcept:
+    """`at` follows the opening quote. NULL if there is no closing one."""
+    cdef Py_ssize_t escapes
+    while True:
+        at = <const uint8_t *>memchr(at, b'"', end - at)
+        if at == NULL:
+            return NULL
+        escapes = 0
+        while at[-1 - escapes] == b"\\":
+            escapes += 1
+        at += 1
+        if escapes % 2 == 0:
+            return at
+
+
+cdef inline const uint8_t *read_digits(const uint8_t *at, const uint8_t *end,
+                                       uint64_t *out) noexcept:
+    """Up to seven digits are read as one word, since a branch on their number is unpredictable."""
+    cdef uint64_t word, others, value = 0
+    cdef int count
+    if end - at >= 8:
+        memcpy(&word, at, 8)
+        word ^= 0x3030303030303030ULL
+        others = ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
+        if others:
+            count = __builtin_ctzll(others) >> 3
+            word = word << (56 - 8 * count) << 8
+            word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL
+            word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL
+            out[0] = (word * 10000 + (word >> 32)) & 0xFFFFFFFFULL
+            return at + count
+    while b"0" <= at[0] <= b"9":
+        value = value * 10 + (at[0] - 48)
+        at += 1
+    out[0] = value
+    return at
+
+
+cdef const uint8_t *read_integers(const uint8_t *at, const uint8_t *end, int64_t *out,
+                                  Py_ssize_t *count) noexcept:
+    """`at` follows the bracket. Gives the list's end, or NULL unless it is of one or more ints."""
+    cdef const uint8_t *first
+    cdef uint64_t value
+    cdef bint negative
+    cdef Py_ssize_t found = 0
+    while True:
+        at = after_spaces(at)
+        negative = at[0] == b"-"
+        if negative:
+            at += 1
+        first = at
+        at = read_digits(first, end, &value)
+        if not 0 < at - first <= MAX_DIGITS or (first[0] == b"0" and at - first > 1):
+            return NULL
+        out[found] = -<int64_t>value if negative else <int64_t>value
+        found += 1
+        if at[0] != b",":
+            at = after_spaces(at)
+            if at[0] != b",":
+                count[0] = found
+                return at + 1 if at[0] == b"]" else NULL
+        at += 1
+
+
+cdef Integers integers_of(const int64_t *values, Py_ssize_t count):
+    """In the type that `read_uniform_list` would choose."""
+    cdef Integers made = Integers.__new__(Integers)
+    cdef uint64_t beyond = 0
+    cdef Py_ssize_t k
+    for k in range(count):
+        beyond |= (<uint64_t>values[k] + 0x80000000ULL) >> 32
+    made.count, made.wide = count, beyond != 0
+    made.data = PyBytes_FromStringAndSize(<const char *>values if made.wide else NULL,
+                                          count * (8 if made.wide else 4))
+    cdef int32_t *narrow = <int32_t *>bytes_at(made.data)
+    for k in range(0 if made.wide else count):
+        narrow[k] = <int32_t>values[k]
+    return made
+
+
+@cython.final
+cdef class JsonListReader:
+    # Each list is cut out, and a 0 put in its place. What is left goes to `loads`, so that the text
+    # is accepted only if that parser would accept it whole.
+
+    cdef object loads
+    cdef Buffer rest, numbers
+    cdef int misses
+
+    def __cinit__(self, loads):
+        self.loads, self.rest, self.numbers = loads, Buffer.__new__(Buffer), Buffer.__new__(Buffer)
+
+    def __call__(self, bytes text not None):
+        # The loops that do not look for `end` stop at the zero that follows every bytes object.
+        cdef const uint8_t *at = after_spaces(bytes_at(text))
+        cdef const uint8_t *end = bytes_at(text) + len(text)
+        cdef const uint8_t *copied = at
+        cdef const uint8_t *stop
+        cdef Py_ssize_t depth = 0, member = 0, count = 0
+        cdef dict found = {}  # by the member's place in the object
+        cdef uint8_t byte
+        if at[0] != b"{" or len(text) < FEWEST_TEXT_NBYTES or self.misses == MOST_MISSES:
+            return self.loads(text)
+        cdef int64_t *numbers = <int64_t *>self.numbers.reserve(4 * len(text) + 8)
+        self.rest.used = 0
+        while at != NULL and at < end:
+            byte = at[0]
+            at += 1
+            if byte == b'"':
+                at = after_string(at, end)
+            elif byte == b",":
+                member += depth == 1
+            elif byte == b"]" or byte == b"}":
+                depth -= 1
+            elif byte == b"[" or byte == b"{":
+                stop = NULL
+                if byte == b"[" and depth == 1:
+                    stop = read_integers(at, end, numbers, &count)
+                if stop == NULL:
+                    depth += 1
+                    continue
+                found[member] = integers_of(numbers, count)
+                self.rest.add(copied, at - 1 - copied)
+                self.rest.add(<const char *>b" 0 ", 3)  # spaced, so that it joins no other number
+                copied = at = stop
+        self.misses = 0 if found else self.misses + 1
+        if not found:
+            return self.loads(text)
+        self.rest.add(copied, end - copied)
+        try:
+            record = self.loads(self.rest.to_bytes())
+        except ValueError:  # The error must give a place in the whole text.
+            return self.loads(text)
+        cdef list names = list(record)
+        if len(names) != member + 1:  # A name comes twice.
+            return self.loads(text)
+        for place, integers in found.items():
+            record[names[place]] = integers
+        return record

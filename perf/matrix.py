@@ -1,0 +1,125 @@
+"""Every format, read in four ways, beside the plain way with its own library."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import re
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from perf.bench import Bench
+from perf.harness import Section, check_same
+from perf.plain_ways import CASES, Case, Way
+from perf.report import number
+from perf.workloads import BATCH_SIZE, shuffled, sync, warm
+
+TURN_SECONDS = 0.05
+ITEMS, ITERATION, IN_ORDER, SHUFFLED = "ds[i]", "iteration", "batches in order", "batches shuffled"
+_STEP = 32  # records between looks at the clock
+
+# One pass, as the number of records in each of its steps.
+Steps = Callable[[], Iterable[int]]
+
+
+def drained(records: Iterable[Any], count: int) -> Iterator[int]:
+    records = iter(records)
+    for start in range(0, count, _STEP):
+        deque(itertools.islice(records, _STEP), 0)
+        yield min(_STEP, count - start)
+
+
+def turns_of(one: Steps, whole: bool) -> Callable[[], float]:
+    """Each turn goes on where the last one stopped, or with `whole` is one pass."""
+    endless = itertools.chain.from_iterable(one() for _ in itertools.count())
+
+    def turn() -> float:
+        records, began = 0, time.perf_counter()
+        for count in one() if whole else endless:
+            records += count
+            if not whole and time.perf_counter() - began > TURN_SECONDS:
+                break
+        return records / (time.perf_counter() - began)
+
+    return turn
+
+
+def cell(
+    section: Section,
+    line: str,
+    column: str,
+    ours: Steps,
+    plain: Steps,
+    goal: float | None = 1,
+    whole: bool = False,
+) -> None:
+    names = f"{line}, {column}", f"{line}, {column}, the plain way"
+    turns = dict(zip(names, (turns_of(one, whole) for one in (ours, plain)), strict=True))
+    for turn in turns.values():
+        turn()
+    section.in_turns("records/s", turns, collect=whole)
+    section.ratio(*names, goal)
+    target = section.targets[-1]
+    target.name = f"{names[0]} / the plain way"
+    rate = number(section.rows[names[0]].median)
+    section.grid.setdefault(line, {})[column] = f"{target.value:.2f} ({rate})"
+
+
+def _ways(way: Callable[[], Way], count: int) -> dict[str, Callable[[], Iterable[Any]]]:
+    mixed = shuffled(count, BATCH_SIZE)
+    order = np.concatenate(mixed).tolist()
+    runs = np.split(np.arange(count), range(BATCH_SIZE, count, BATCH_SIZE))
+    return {
+        ITEMS: lambda: map(way().item, order),
+        ITERATION: lambda: way().records(),
+        IN_ORDER: lambda: map(way().run, runs),
+        SHUFFLED: lambda: map(way().batch, mixed),
+    }
+
+
+def _steps(column: str, one: Callable[[], Iterable[Any]], count: int) -> Iterator[int]:
+    if column in (ITEMS, ITERATION):
+        return drained(one(), count)
+    return (min(BATCH_SIZE, count - k * BATCH_SIZE) for k, _ in enumerate(one()))
+
+
+def _as_parts(one: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+    for value in one():
+        if isinstance(value, dict):
+            yield [value[name] for name in sorted(value)]
+        else:
+            yield value if isinstance(value, tuple | list) else [value]
+
+
+def _line(bench: Bench, section: Section, name: str, case: Case) -> None:
+    folder, count = bench.folder("matrix"), bench.count(case.count)
+    openers = case.write(folder, count)
+    sync(folder)
+    warm(folder)
+    ours, plain = (_ways(o if case.loads_whole else functools.cache(o), count) for o in openers)
+    for way in (ours, plain):  # to map the pages and fill the caches
+        deque(way[IN_ORDER](), 0)
+    for column in ours:
+        pair = {name: ours[column], "the plain way": plain[column]}
+        check_same({who: functools.partial(_as_parts, one) for who, one in pair.items()}, 2)
+        steps = [functools.partial(_steps, column, one, count) for one in pair.values()]
+        goal = None if column == ITEMS else case.goals.get(column, 1)
+        cell(section, name, column, *steps, goal, case.loads_whole)
+    shutil.rmtree(folder)
+
+
+def formats(bench: Bench) -> None:
+    """PERF_FORMATS is a pattern that chooses among the lines."""
+    section = bench.section("every format: times the plain way (and records a second)")
+    for name, case in CASES.items():
+        if re.search(os.environ.get("PERF_FORMATS", ""), name):
+            try:
+                _line(bench, section, name, case)
+            except ImportError as error:
+                section.notes.append(f"{name} was not measured: {error}")

@@ -1,0 +1,64 @@
+import json
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import fastio
+from fastio._formats.tfrecord import frame
+from tests.codecs.support import assert_same
+
+
+def written(folder, kind, records):
+    if kind == "zstd":
+        with fastio.Saver(folder / kind, compression="zstd") as saver:
+            for record in records:
+                saver.save(record)
+    elif kind == "jsonl":
+        (folder / kind).write_text("\n".join(map(json.dumps, records)))
+    else:
+        (folder / kind).write_bytes(b"".join(frame(pickle.dumps(r)) for r in records))
+    return fastio.open(folder / kind)
+
+
+def test_every_view_iterates_as_it_is_indexed(tmp_path):
+    records = [{"n": n, "x": [n] * (n % 90)} for n in range(700)]
+    parts = [written(tmp_path, kind, records) for kind in ("zstd", "jsonl", "tfrecord")]
+    joined = fastio.concat([*parts, parts[1].map(dict)])
+    mixed = joined.subset(np.random.default_rng(0).integers(len(joined), size=900))
+    for view in (*parts, joined, mixed, mixed.select("n"), mixed.map(len)):
+        assert_same(list(view), [view[k] for k in range(len(view))])
+
+
+@pytest.mark.parametrize("kind", ["zstd", "jsonl", "tfrecord"])
+def test_large_records_are_not_read_ahead(tmp_path, kind):
+    ds = written(tmp_path, kind, [{"text": "x" * (10 if n < 300 else 10**6)} for n in range(330)])
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in ds) == 330
+        assert tracemalloc.get_traced_memory()[1] < 6 * 10**6
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_records_before_a_bad_one_come_first_and_its_line_is_named(tmp_path):
+    lines = [json.dumps({"n": n, "text": "x" * 400}) for n in range(1000)]
+    lines[700] = lines[900] = "{"
+    (tmp_path / "a.jsonl").write_text("\n\n".join(lines))
+    ds, seen = fastio.open(tmp_path / "a.jsonl"), []
+    with pytest.raises(fastio.CorruptDataError, match=r"line 1801 \(record 900\)"):
+        ds[900]
+    with pytest.raises(fastio.CorruptDataError, match=r"line 1401 \(record 700\)"):
+        seen.extend(record["n"] for record in ds)
+    assert seen == list(range(700))
+
+
+def test_the_users_code_runs_only_for_records_that_were_asked_for(tmp_path):
+    ds, calls = written(tmp_path, "tfrecord", list(range(100))), []
+    for view in (ds.map(calls.append), fastio.open(tmp_path / "tfrecord", codec=calls.append)):
+        calls.clear()
+        records = iter(view)
+        for _ in range(10):
+            next(records)
+        assert len(calls) == 10
