@@ -3,7 +3,7 @@
  *
  *   file        bytes, read through a mapping or with pread
  *   layout      the fields that a record has; records of one layout differ only in dimensions
- *   segment     where one file's records are: .fio frames, a table of offsets, columns or files
+ *   segment     where one file's records are: .fio frames, a table, columns, strips or files
  *   projection  a layout as seen through a selection of its fields
  *   catalog     segments end to end, numbered as one
  *   span        the stored bytes of one field of one row
@@ -37,7 +37,8 @@ typedef enum {
 
     /* Some rows have no layout. For a frame, which then carries its own schema, call
      * fio_request_resolve. For a file that starts as gzip does, point the row's first span at its
-     * contents, if it is gzip, and give the row its segment's layout. */
+     * contents, if it is gzip, and give the row its segment's layout. For a row of strips, set one
+     * in which each FIO_SPAN_NULL or FIO_SPAN_IRREGULAR is empty. */
     FIO_NEEDS_LAYOUT,
     /* None of request.known fits request.found: set request.recipe to one that does. */
     FIO_NEEDS_RECIPE,
@@ -67,6 +68,8 @@ typedef enum {
     FIO_OUT_OF_BOUNDS,
     /* A frame's header is malformed or fails its check, or its index entry leads elsewhere. */
     FIO_BAD_HEADER,
+    /* The offsets of field problem.field run backwards, or point outside their buffer. */
+    FIO_BAD_OFFSETS,
     /* The bytes of field problem.field do not match their CRC32C. */
     FIO_BAD_CHECKSUM,
 
@@ -215,6 +218,38 @@ typedef struct {
     const int64_t *block_sizes;   /* NULL, or each block is one compressed row of this size */
 } fio_column;
 
+/* One level of a value in Arrow's layout: a list of the next level's entries. */
+typedef struct {
+    uint32_t offset_nbytes; /* 4 or 8; 0 where each entry has `size`, and there are no offsets */
+    int64_t size;           /* that each entry should have, or -1 for any */
+} fio_level;
+
+/* How a field's values lead to their items. Only the first level may be of any size. */
+typedef struct {
+    const fio_level *levels;
+    uint32_t n_levels;
+    uint32_t first_node; /* a node for each level follows, and then one for the items */
+    const int64_t *dims; /* of a value; a first of -1 is its size on the first level */
+    bool bits;           /* each item is a bit, and becomes a byte */
+    bool irregular;      /* the core does not read it at all */
+} fio_nest;
+
+/* An array of one strip. It has `length` entries, and the rest are places in the file. */
+typedef struct {
+    int64_t length;
+    int64_t validity; /* a bit for each entry, 0 for a null; or -1 if there is no null */
+    int64_t data;     /* the offsets, or the items */
+} fio_node;
+
+/* Runs of records, in each of which every field is an array in Arrow's layout. */
+typedef struct {
+    const int64_t *starts; /* each strip's first record, ascending */
+    size_t count;
+    const fio_nest *nests; /* one per field */
+    const fio_node *nodes; /* n_nodes for strip 0, then for strip 1, ... */
+    size_t n_nodes;
+} fio_strips;
+
 /* The frames of a .fio file. */
 typedef struct {
     uint64_t indexed;       /* this many records are found through the index */
@@ -241,6 +276,8 @@ typedef enum {
     FIO_TABLE,   /* segment.table does */
     FIO_COLUMNS, /* segment.columns does, and there is one layout */
     FIO_FILES,   /* segment.listing does; there is one layout, and `file` is all zeros */
+    FIO_STRIPS,  /* segment.strips does, and there is one layout */
+    FIO_PIECES,  /* nothing does: the caller gives each row another segment, of that one layout */
 } fio_locator;
 
 typedef struct {
@@ -252,6 +289,7 @@ typedef struct {
     fio_table table;
     const fio_column *columns; /* one per field */
     fio_listing listing;
+    fio_strips strips;
     void *owner;
 } fio_segment;
 
@@ -283,6 +321,8 @@ enum {
     FIO_SPAN_CHECK = 1,      /* its bytes have yet to be compared with `crc` */
     FIO_SPAN_COMPRESSED = 2, /* `nbytes` is the compressed size, and `dims` describe the contents */
     FIO_SPAN_HINTED = 4,     /* the kernel has been told that they will be read */
+    FIO_SPAN_NULL = 64,      /* it has no bytes, since its value is null */
+    FIO_SPAN_IRREGULAR = 128, /* likewise, since its value is no array: the caller reads it */
 };
 
 typedef struct {

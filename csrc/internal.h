@@ -57,6 +57,15 @@ FIO_INLINE bool fio_within(const fio_file *file, uint64_t offset, uint64_t nbyte
     return offset <= file->size && nbytes <= file->size - offset;
 }
 
+/* The last of the starts that is at or before the number, which passes over empty runs. */
+FIO_INLINE size_t fio_last_start(const int64_t *starts, size_t count, int64_t number)
+{
+    size_t low = 0;
+    for (size_t n = count; n > 1; n -= n / 2)
+        low += starts[low + n / 2] <= number ? n / 2 : 0;
+    return low;
+}
+
 /* False if a dimension is negative or the product is not below 2**63. */
 FIO_INLINE bool fio_product(uint64_t unit, const int64_t *dims, uint32_t rank, uint64_t *out)
 {
@@ -258,6 +267,7 @@ fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
 fio_status fio_locate_files(fio_request *request);
 void fio_rest_files(fio_request *request); /* gives their descriptors back */
 void fio_close_files(fio_request *request);
+fio_status fio_locate_in_strips(fio_request *request);
 fio_status fio_locate_frames(fio_request *request);
 fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
 fio_status fio_match_recipe(fio_request *request);

@@ -54,7 +54,11 @@ class BatchField:
         return any(t.kind == "object" for t in self.types)
 
     def has_numbers(self) -> bool:
-        return not all(is_listed(t) or is_empty_list(t) for t in self.types)
+        """An object has a dtype where it is a null in a column of numbers."""
+        return any(
+            t.dtype is not None if t.kind == "object" else not (is_listed(t) or is_empty_list(t))
+            for t in self.types
+        )
 
     def is_bytes(self) -> bool:
         return all(t.kind == "bytes" for t in self.types)

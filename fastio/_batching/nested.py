@@ -46,9 +46,10 @@ def refuse_mix(name: Name, values: list[Any], where: Where) -> list[Any]:
     """For a field with no rule of its own, which some records have numbers in."""
     is_flat = [isinstance(v, np.ndarray) or getattr(_as_array(v), "ndim", 2) < 2 for v in values]
     row = is_flat.index(False) if False in is_flat else 0
-    other = next((k for k, flat in enumerate(is_flat) if flat and np.size(values[k])), 0)
+    others = (k for k, flat in enumerate(is_flat) if flat and np.size(values[k]))
+    other = next(map(where, others), "its column")
     raise ValueError(
-        f"{where(row)}: field {name!r} has {describe(values[row])} where {where(other)} has numbers"
+        f"{where(row)}: field {name!r} has {describe(values[row])} where {other} has numbers"
     )
 
 

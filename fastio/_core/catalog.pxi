@@ -5,6 +5,7 @@
 cdef class Catalog:
     cdef fio_catalog c
     cdef int64_t count
+    cdef bint has_pieces
     cdef list owners
 
     def __cinit__(self, listed):
@@ -28,6 +29,7 @@ cdef class Catalog:
             self.count = <object>self.count + count
             if segment is not None:
                 shards[k] = fio_shard(&segment.c, projections, verify, <void *>selection)
+                self.has_pieces |= segment.c.locator == FIO_PIECES
                 self.project(segment, selection, projections)
                 projections += segment.c.n_layouts
 

@@ -5,6 +5,7 @@ cdef dict _DAMAGE = {
     FIO_SHRUNK: "the file was cut short after it was opened, or its disk failed",
     FIO_OUT_OF_BOUNDS: "the data runs past the end of the file, which is cut short or damaged",
     FIO_BAD_HEADER: "the record's header or its index entry is damaged",
+    FIO_BAD_OFFSETS: "its offsets point outside their buffer, so the file is damaged",
     FIO_BAD_CHECKSUM: "the data does not match its checksum",
 }
 
@@ -42,6 +43,8 @@ cdef data_error(const fio_problem *problem, Request request):
         file = values[f].file
     elif has_field and problem.status == FIO_BAD_CHECKSUM:
         detail = f" ({field_label(layout_at(row).names[f])})"
+    elif problem.status == FIO_BAD_OFFSETS:
+        detail = f" ({field_label((<Segment>row.segment.owner).layouts[0].fields[f].name)})"
     if file is None:
         return file_error(problem.status, problem.error, path, number, detail)
     return (<File>file).error(problem.status, problem.error, number, detail)

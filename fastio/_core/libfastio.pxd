@@ -6,21 +6,22 @@ cdef extern from "fastio.h" nogil:
         FIO_MAX_RANK, FIO_ALIGNMENT, FIO_MAX_VARINT_NBYTES
         FIO_FRAME_FIXED_NBYTES, FIO_FRAME_MAX_HEADER_NBYTES, FIO_FRAME_INLINE_SCHEMA
         FIO_FRAME_COMPRESSED, FIO_SPAN_CHECK, FIO_SPAN_COMPRESSED
+        FIO_SPAN_NULL, FIO_SPAN_IRREGULAR
         FIO_VALUES, FIO_LENGTHS, FIO_MASK, FIO_OFFSETS, FIO_POSITIONS, FIO_N_ARRAYS
         FIO_SEGMENTS, FIO_BOXES, FIO_DECODED, FIO_N_LIBJPEG_FUNCTIONS
 
     ctypedef enum fio_status:
         FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_DECOMPRESS, FIO_NEEDS_MEMORY
-        FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS
         FIO_NEEDS_PIXELS
+        FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS, FIO_BAD_OFFSETS
         FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
         FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
         FIO_SHAPES_DIFFER, FIO_TOO_LONG, FIO_UNFIT_VALUE, FIO_TOO_LARGE, FIO_OFFSETS_OVERFLOW
     ctypedef enum fio_io:
         FIO_IO_AUTO, FIO_IO_MMAP, FIO_IO_PREAD
     ctypedef enum fio_locator:
-        FIO_FRAMES, FIO_TABLE, FIO_COLUMNS
         FIO_FILES
+        FIO_FRAMES, FIO_TABLE, FIO_COLUMNS, FIO_STRIPS, FIO_PIECES
     ctypedef enum fio_mode:
         FIO_PAD, FIO_PACK, FIO_LOAD, FIO_IMAGE
     ctypedef enum fio_crop:
@@ -80,6 +81,22 @@ cdef extern from "fastio.h" nogil:
         uint64_t block_rows
         const int64_t *block_offsets
         const int64_t *block_sizes
+    ctypedef struct fio_level:
+        uint32_t offset_nbytes
+        int64_t size
+    ctypedef struct fio_nest:
+        const fio_level *levels
+        uint32_t n_levels, first_node
+        const int64_t *dims
+        bint bits, irregular
+    ctypedef struct fio_node:
+        pass
+    ctypedef struct fio_strips:
+        const int64_t *starts
+        size_t count
+        const fio_nest *nests
+        const fio_node *nodes
+        size_t n_nodes
     ctypedef struct fio_frames:
         uint64_t indexed
         const int64_t *extents
@@ -104,6 +121,7 @@ cdef extern from "fastio.h" nogil:
         fio_frames frames
         fio_table table
         const fio_column *columns
+        fio_strips strips
         void *owner
     ctypedef struct fio_projection:
         const void **traits

@@ -124,6 +124,12 @@ def scan_tfrecord(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint32]]:
     """The offset, size and unmasked CRC32C of each frame's data. Only the lengths are checked."""
 
+def scan_row_groups(footer: bytes) -> tuple[int, int, NDArray[np.int64], NDArray[np.int64]]:
+    """Where the list of row groups starts and stops in a Parquet footer, or ValueError. Then a row
+    for each group: its start and stop there, its rows and its columns. Then one for each column of
+    each: about what it decodes to, and its place and size in the file.
+    """
+
 class JsonArrayScanner:
     """Takes a JSON array's text piece by piece, from `offset`. It checks only the separators."""
 
@@ -202,6 +208,42 @@ class Files(Segment):
 
 def list_folder(path: str) -> tuple[list[str], NDArray[np.int64]]:
     """The names of its files and folders, in no set order, and their sizes: -1 for a folder."""
+
+class Nesting:
+    """How a layout's fields lie in the nodes of a strip. Each of `nests` is a `_base.nests.Nest`.
+
+    The core leaves a field whose nest is None, and any value that makes no array, to
+    `value_of(field's number, file, the strip's nodes, row in the strip)`.
+    """
+
+    layout: Layout
+    n_nodes: int
+    def __init__(
+        self, layout: Layout, nests: Sequence[Any], n_nodes: int, value_of: Callable[..., Any]
+    ) -> None: ...
+
+class Strips(Segment):
+    """Strip k has the records from `starts[k]` to `starts[k + 1]`. `nodes[k, n]` is a node."""
+
+    def __init__(
+        self, file: File, nesting: Nesting, starts: ArrayLike, nodes: ArrayLike
+    ) -> None: ...
+
+class Pieces(Segment):
+    """Run k has the records from `starts[k]` to `starts[k + 1]`, which are read from `held[k]`.
+
+    Adding rows to a request sets `used[k]`, calls `attend(now)` once `time.monotonic()` is past
+    `due`, and for the runs that are not held calls `supply(request, missing)`. That has a record's
+    number and all the rows for each (pieces, run), and must pass each row to `bind_rows`.
+    """
+
+    held: list[Strips | None]
+    used: bytearray
+    due: float
+    def __init__(self, file: File, nesting: Nesting, starts: ArrayLike) -> None: ...
+
+def bind_rows(request: Request, rows: list[int], piece: Strips, copy: bool) -> None:
+    """With `copy`, the rows are read now, and the request does not keep the piece."""
 
 class Frames(Segment):
     """The frames of a .fio file.

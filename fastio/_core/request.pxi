@@ -45,8 +45,10 @@ cdef class Request:
     cpdef add(self, Catalog catalog, cnp.ndarray indices, cnp.ndarray rows=None):
         cdef size_t count = len(indices)
         self.owners.append(catalog)
-        fio_request_add(&self.c, &catalog.c, checked(indices, count, catalog.count),
-                        self.places(rows, count), count)
+        cdef const int64_t *places = self.places(rows, count)
+        fio_request_add(&self.c, &catalog.c, checked(indices, count, catalog.count), places, count)
+        if catalog.has_pieces:
+            bind_pieces(self, places, count)
 
     def put(self, records, cnp.ndarray rows=None, path=None, numbers=None, reader=None):
         cdef const int64_t *places = self.places(rows, len(records))
@@ -162,7 +164,7 @@ cdef class Request:
                 and self.c.rows.segment.file.map != NULL)
 
     cdef int resolve_layouts(self) except -1:
-        """For frames that carry their own schema, and files that may be compressed."""
+        """For frames that carry their own schema, files that may be compressed, and nulls."""
         cdef fio_row *row
         cdef CoreLayout core
         cdef Projection projection
@@ -173,13 +175,20 @@ cdef class Request:
             if row.segment != NULL and row.segment.locator == FIO_FILES:
                 (<Files>row.segment.owner).unpack(self, at)
                 continue
+            selection = () if row.shard == NULL or row.shard.owner == NULL else <tuple>row.shard.owner
+            if row.segment != NULL and row.segment.locator == FIO_STRIPS:
+                core = (<Strips>row.segment.owner).nesting.variant(row.spans)
+                projection = core.project(selection)
+                self.owners.append((core, projection))
+                row.layout, row.projection = &core.c, &projection.c
+                continue
             if row.header == NULL:
                 raise RuntimeError(f"row {at} of a request was never filled in")
             try:
                 core = core_layout_of(inline_layout(row.header))
             except ValueError as error:
                 raise self.undecodable(at, error) from None
-            projection = core.project(() if row.shard.owner == NULL else <tuple>row.shard.owner)
+            projection = core.project(selection)
             self.owners.append((core, projection))
             if fio_request_resolve(&self.c, at, &core.c, &projection.c) != FIO_OK:
                 raise request_error(self)
@@ -329,6 +338,8 @@ cdef class Request:
             return values[f]
         cdef CoreLayout core = layout_at(row)
         cdef fio_span *span = &row.spans[f]
+        if span.flags & (FIO_SPAN_NULL | FIO_SPAN_IRREGULAR):
+            return irregular_value(self, at, f)
         try:
             return value_at(core.kinds[f], core.dtypes[f], span.data, span.dims,
                             row.layout.fields[f].rank, span.nbytes)

@@ -7,7 +7,7 @@ fields, views, padding, threads, descriptors and pickling are common to all form
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.layouts import Name
+from fastio._base.partitions import Partitions
 from fastio._base.records import merged
 from fastio._core import File, Segment
 from fastio._formats.listing import Listing
@@ -54,6 +55,7 @@ class Options:
     is_format_named: bool = False
     # With record="file", the files that are the records.
     listing: Listing | None = None
+    partitions: Partitions = ()
     # For a pickle from release 0.1, whose record numbers count what has since been left out.
     as_released: bool = False
 
@@ -90,6 +92,7 @@ class Format(ABC):
     generation = 0
     is_text = False  # If so, a note beside the data may pass for it.
     may_be_compressed = False
+    takes_partitions = False  # as fields, from Hive's folders
     # Whether any folder is one dataset of all that it holds, and never a set of shards.
     takes_whole_folder = False
     # Whether a record that is a list of numbers is one value, as in JSON, and not that many fields.
@@ -115,6 +118,10 @@ class Format(ABC):
     def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
         """Raises if these can't be one dataset, however they were found. Returns any doubts."""
         return []
+
+    def listed_in(self, folder: Source, names: Collection[str]) -> list[Source] | None:
+        """The shards in order, if one of the folder's files lists them. `names` are theirs."""
+        return None
 
     def completed(self, source: Source) -> Source | None:
         """The file that a name stands for, where nothing has that name itself."""
@@ -197,6 +204,10 @@ class Shard:
     def fingerprint(self) -> str:
         """What tells this data from other data of the same count, and survives a copy."""
         return ""
+
+    def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
+        """A segment of only these fields of a dict, where that spares work; else None."""
+        return None
 
     def blocks(self) -> Blocks:
         """From headers alone, and the same under any `fields`."""

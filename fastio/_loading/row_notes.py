@@ -20,7 +20,11 @@ class RowNotes:
 
     def __init__(self, seeded: Seeded, index: Name | None, valid: Name | None) -> None:
         self._seeded, self._index, self._valid = seeded, index, valid
-        self._reader, self.native = seeded.reader, seeded.reader.native
+        self._reader = reader = seeded.reader
+        # A request that decodes blocks is made in the loader's threads, and not in the consumer's.
+        self.native = reader.native and not any(
+            files.is_decoding(selection) for files, selection in set(reader.shard_sets())
+        )
 
     def request(self, job: Job, collation: Collation) -> Request:
         request = self._seeded.request(job, collation)

@@ -21,9 +21,7 @@ _SIGNS = [
         "it is a web page or XML, as a failed download leaves; fetch the data again",
     ),
     (rb'.{4}\0{4}\{"', f"it is a safetensors file; read it with that package, {_SAVE}"),
-    (rb"PAR1", f"it is Parquet; read it with pyarrow, {_SAVE}"),
-    (rb"ARROW1|\xff{4}..\0\0\x10\0\0\0", f"it is Arrow; read it with pyarrow, {_SAVE}"),
-    (rb".{257}ustar", "it is a tar archive; unpack it, and open the folder"),
+    (rb"FEA1", "it is Feather 1; read it with pyarrow, and write it again as Feather 2"),
     (
         rb"PK\x03\x04.{26}[^/]*/(data\.pkl|byteorder|version)",
         f"it is from torch.save; load it, {_SAVE}",
@@ -75,7 +73,9 @@ def diagnose(probe: Probe) -> str | None:
     if text and not re.search(rb"[\0-\x08\x0e-\x1f]", text):
         return _diagnose_text(text, suffix)
     if compression is not None:
-        return f"it is compressed with {compression}, and holds no JSON; unpack it first"
+        return (
+            f"it is compressed with {compression}, and holds neither JSON nor tar; unpack it first"
+        )
     if suffix in (".npy", ".bin", ".dat", ".raw", ".mmap", ".memmap") and head:
         return (
             "it has no header, so it may be a raw array from np.memmap or tofile; map it with its"

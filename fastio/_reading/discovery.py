@@ -9,6 +9,7 @@ from typing import Any
 
 from fastio import _formats
 from fastio._base.failures import some_of, unsupported
+from fastio._base.partitions import partitions_of
 from fastio._formats.base import Options, Shard
 from fastio._reading.diagnosis import sure_cause
 from fastio._reading.file_records import list_record_files
@@ -82,6 +83,11 @@ def open_shards(source: Any, named: str | None, options: Options, exclude: Seque
     format = _formats.load(name)
     if name not in search.formats.values() or len(set(search.formats.values())) > 1:
         options = dataclasses.replace(options, is_format_named=True)  # It has had its warning.
+    if format.takes_partitions and search.partition_names:
+        paths = [path for group in groups for path in group.paths]
+        options = dataclasses.replace(
+            options, partitions=partitions_of(search.partition_names, paths)
+        )
     shards: list[Shard] = []
     for paths, whole in groups:
         opened = [_open(name, path, options) for path in paths]

@@ -6,15 +6,17 @@ import errno
 import fnmatch
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastio import _formats
 from fastio._base.failures import failure, unsupported
 from fastio._base.names import is_litter, natural_key
+from fastio._base.partitions import partition_of, values_in
 from fastio._formats.base import probe_of
 from fastio._reading.diagnosis import diagnose
-from fastio._reading.folders import Sniffer, Sorting, is_no_data, naming
+from fastio._reading.folders import Sniffer, Sorting, is_no_data, may_hold_data, naming
 from fastio._reading.notes import has_note_name
 from fastio._storage.local import source_of, sources_matching
 from fastio.errors import FormatError
@@ -42,6 +44,7 @@ class Search:
         self.passed_over: list[str] = []
         self.unread: list[str] = []  # those of them that may be data
         self.doubts: list[str] = []
+        self.partition_names: dict[str, None] = {}  # of Hive's folders, below what was named
 
     def is_excluded(self, path: str) -> bool:
         names = (os.path.basename(path), path, os.path.relpath(path)) if self.exclude else ()
@@ -76,6 +79,8 @@ class Search:
     def groups(self, source: Any) -> list[Group]:
         groups = []
         for where, matches in self.entries(source):
+            if matches is not None:
+                self._note_partitions(where, matches)
             found = self._path(where) if matches is None else self._matches(matches, "**" in where)
             if not any(group.paths for group in found) and (self.unread or not self.exclude):
                 raise self.nothing_in(where)
@@ -115,7 +120,7 @@ class Search:
         taken = self.named and (not probe.is_folder or self.takes_all)
         name = self.named if taken else self.sniffer.format_of(probe)
         if name is None and probe.is_folder:
-            return [Group(self._shards_among(_listing(path), with_subfolders=True), True)]
+            return [Group(self._in_folder(path), True)]
         if name is None:
             known = (
                 f"unknown format, or damaged at its start; fastio reads {', '.join(_formats.NAMES)}"
@@ -127,6 +132,46 @@ class Search:
         else:
             self.of_empty = name
         return [Group([path], False)]
+
+    def _in_folder(self, folder: str) -> list[str]:
+        paths = _listing(folder)
+        names = set(map(os.path.basename, paths))
+        for name in _formats.NAMES if self.named is None else [self.named]:
+            if listed := _formats.load(name).listed_in(source_of(folder), names):
+                shards = [shard.path for shard in listed if not self.is_excluded(shard.path)]
+                self.formats.update(dict.fromkeys(shards, name))
+                self.passed_over += sorted(set(paths).difference(shards))
+                return shards
+        return self._shards_among(self._with_partitions(paths), with_subfolders=True)
+
+    def _with_partitions(self, paths: list[str]) -> list[str]:
+        """What Hive's folders hold takes their place, unless there is other data beside them."""
+        folders = {
+            p for p in paths if partition_of(os.path.basename(p)) and source_of(p).is_folder()
+        }
+        if not folders:
+            return paths
+        below, names = [], {}
+        for folder in sorted(folders, key=natural_key):
+            for name, _ in source_of(folder).walk(bool, lambda name: name.startswith(("_", "."))):
+                below.append(os.path.join(folder, name))
+                names.update(dict.fromkeys(values_in(f"{os.path.basename(folder)}/{name}")))
+        beside = [path for path in paths if path not in folders]
+        first = next(
+            filter(None, (self.sniffer.attempt(p) for p in below if may_hold_data(p))), None
+        )
+        others = set(Sorting(beside, self.sniffer, False).shards.values())
+        if first is None or not _formats.load(first).takes_partitions or others - {first}:
+            return paths
+        self.partition_names.update(names)
+        return beside + sorted(below, key=natural_key)
+
+    def _note_partitions(self, pattern: str, matches: list[str]) -> None:
+        """Those that the pattern's own wildcards stand for."""
+        fixed = len(os.path.dirname(source_of(re.split(r"[*?[]", pattern)[0] + "_").path))
+        for path in matches:
+            below = path[fixed:] + ("/" if "=" in os.path.basename(path) else "")
+            self.partition_names.update(dict.fromkeys(values_in(below)))
 
     def _matches(self, matches: list[str], recursive: bool) -> list[Group]:
         matched = set(matches)

@@ -17,6 +17,7 @@ from fastio._core import Catalog, Segment
 from fastio._formats.base import Options, Shard
 from fastio._reading.numbering import starts_of
 from fastio._reading.touches import TouchNotice
+from fastio._storage.cache.pieces import Decoded
 from fastio._storage.local import source_of
 
 CLOSED = "the dataset is closed"
@@ -110,8 +111,17 @@ class ShardSet:
 
     def listed(self, selection: Selection) -> list[tuple[Segment | None, int, bool, Selection]]:
         """The shards, as a Catalog takes them."""
-        pairs = zip(self.shards(), self.counts, strict=True)
-        return [(shard.segment, count, self.options.verify, selection) for shard, count in pairs]
+        listed = []
+        for shard, count in zip(self.shards(), self.counts, strict=True):
+            narrow = shard.segment_of(selection[-1]) if selection else None
+            own = (shard.segment, selection) if narrow is None else (narrow, selection[-1:])
+            listed.append((own[0], count, self.options.verify, own[1]))
+        return listed
+
+    def is_decoding(self, selection: Selection) -> bool:
+        """Whether making a request may take long, since it decodes what the cache lacks."""
+        segments = (segment for segment, *_ in self.listed(selection))
+        return any(isinstance(segment, Decoded) and not segment.is_whole() for segment in segments)
 
     def catalog(self, selection: Selection) -> Catalog:
         catalogs = self._opened()[1]

@@ -11,10 +11,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.feather as feather
+import pyarrow.parquet as pq
 import pytest
 
 import fastio
-from tests.formats import test_datasaver, test_files, test_gzjson, test_lmdb, test_tfrecord
+from tests.formats import (
+    test_datasaver,
+    test_files,
+    test_gzjson,
+    test_lmdb,
+    test_tar,
+    test_tfrecord,
+)
 
 
 def as_jsonl(path, rows):
@@ -31,7 +41,16 @@ def as_lmdb(path, rows):
     test_lmdb.write(lambda path: lmdb.open(str(path), sync=False), path, entries)
 
 
+def as_tar(path, rows):
+    test_tar.write(path, {f"{n}.row": bytes(row) for n, row in enumerate(rows)})
+
+
 WRITERS = {
+    "arrow": lambda path, rows: feather.write_feather(
+        pa.table({"row": rows}), path, "uncompressed"
+    ),
+    "parquet": lambda path, rows: pq.write_table(pa.table({"row": rows}), path),
+    "tar": as_tar,
     "datasaver": lambda path, rows: test_datasaver.write(path, [[np.array(r)] for r in rows]),
     "files": lambda path, rows: test_files.write(path, {f"{r[0]:03}": bytes(r) for r in rows}),
     "gzjson": lambda path, rows: test_gzjson.write(
@@ -54,7 +73,7 @@ def write_shards(folder, format, shards, rows_each):
 
 
 def first_field(batch):
-    return (batch["row"] if isinstance(batch, dict) else batch[0]).tolist()
+    return [list(row) for row in (batch["row"] if isinstance(batch, dict) else batch[0])]
 
 
 @pytest.fixture(params=WRITERS)

@@ -11,6 +11,7 @@ import json
 import pickle
 import random
 import struct
+import tarfile
 import warnings
 from unittest import mock
 
@@ -25,6 +26,8 @@ from fastio._formats.fio import writer
 from tests.codecs import test_json_lists
 from tests.codecs.support import assert_same, random_array, random_json
 from tests.codecs.test_examples import random_example
+from tests.formats.tables import random_table, written
+from tests.formats.test_tar import SAMPLE, archive
 from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
 from tests.samples import random_record, tokens
@@ -217,7 +220,20 @@ def in_format(name, **options):
     )
 
 
+def table_seeds(*kinds):
+    rng = random.Random(0)
+    return [written(kind, random_table(rng, 9, 4, kind), 4) for kind in kinds for _ in range(3)]
+
+
+def tar_seeds(folder):
+    members = {f"{'é' * 30 * k}{k}.{name}": data for k in range(3) for name, data in SAMPLE.items()}
+    return [archive(members, format=format) for format in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
+
+
 TARGETS = {
+    "arrow": (in_format("arrow"), lambda folder: table_seeds("file", "stream", "lz4")),
+    "parquet": (in_format("parquet"), lambda folder: table_seeds("parquet")),
+    "tar": (in_format("tar"), tar_seeds),
     "fio": (fio, fio_seeds),
     "fio-values": (
         lambda folder, data: decodes(decode_object, data, ValueError),

@@ -7,12 +7,16 @@ import sys
 import h5py
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.feather as feather
+import pyarrow.parquet as pq
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import fastio
 from fastio.torch import Collate
+from tests.formats import test_tar
 
 ROWS = np.arange(24 * 500).reshape(24, 500)
 
@@ -38,7 +42,16 @@ def write_jsonl(path):
     path.write_bytes(gzip.compress("\n".join(json.dumps({"x": r}) for r in ROWS.tolist()).encode()))
 
 
+def write_tar(path):
+    test_tar.write(path, {f"{n}.x.npy": test_tar.npy(row) for n, row in enumerate(ROWS)}, "gz")
+
+
+TABLE = pa.table({"x": list(ROWS)})
 WRITERS = {
+    "a.parquet": lambda path: pq.write_table(TABLE, path, 5),
+    "plain.arrow": lambda path: feather.write_feather(TABLE, path, "uncompressed"),
+    "lz4.feather": lambda path: feather.write_feather(TABLE, path, chunksize=5),
+    "a.tgz": write_tar,
     "contiguous.h5": write_hdf5,
     "gzip.h5": lambda path: write_hdf5(path, chunks=(2, 500), compression="gzip"),
     "lzf.h5": lambda path: write_hdf5(path, chunks=(2, 500), compression="lzf"),  # read by h5py
@@ -57,9 +70,14 @@ def paths(tmp_path):
     return [tmp_path / "data" / name for name in WRITERS]
 
 
+def opened(path):
+    ds = fastio.open(path)
+    return ds.map(test_tar.without_suffixes) if path.suffix == ".tgz" else ds
+
+
 def check_epoch(paths, **options):
     """Read in this process, then in workers, then here again."""
-    ds = fastio.concat([fastio.open(path) for path in paths])
+    ds = fastio.concat(list(map(opened, paths)))
     order = np.random.default_rng(0).permutation(len(ds))
     expected = np.tile(ROWS, (len(paths), 1))[order]
     assert np.array_equal(ds.batch(order)["x"], expected)
@@ -69,9 +87,15 @@ def check_epoch(paths, **options):
     assert np.array_equal(np.concatenate(batches), expected)
 
 
-@pytest.mark.parametrize(("method", "workers"), [("fork", 2), ("spawn", 1)])
+@pytest.mark.parametrize(("method", "workers"), [("fork", 2), ("spawn", 1), ("forkserver", 1)])
 def test_workers_read_what_the_parent_has_read_from(paths, method, workers):
     check_epoch(paths, num_workers=workers, multiprocessing_context=method)
+
+
+def test_forked_workers_decode_what_the_parent_has_not(paths):
+    ds = fastio.concat(map(opened, paths[:4]))
+    loader = DataLoader(ds, 12, collate_fn=Collate(), num_workers=2)
+    assert np.array_equal(torch.cat([batch["x"] for batch in loader]), np.tile(ROWS, (4, 1)))
 
 
 def test_workers_read_a_read_only_folder_and_write_nothing_there(paths):

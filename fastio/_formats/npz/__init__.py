@@ -11,10 +11,10 @@ from typing import Any
 from fastio._base.failures import errors_in
 from fastio._base.layouts import Name
 from fastio._base.limits import UNPACKED_BYTES
+from fastio._codecs import npy
 from fastio._codecs.arrays import from_bytes
 from fastio._core import File, Span
 from fastio._formats.base import RECORD, Format, Options, Probe, Shard
-from fastio._formats.npz import npy
 from fastio._formats.npz.archive import (
     LOCAL_HEADER,
     StoredArray,

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from fastio._base.layouts import Name, missing_field
 from fastio._base.limits import FIELDS
-from fastio._codecs import inflate
+from fastio._codecs import inflate, npy
 from fastio._core import File
-from fastio._formats.npz import npy
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a zip member: magic, sizes of name and extra field

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.layouts import Name
+from fastio._codecs import npy
 from fastio._core import File
 from fastio._formats.base import Options
 from fastio._formats.columns import Column, common_rows, contiguous_rows, records_of, segment_of
-from fastio._formats.npz import npy
 from fastio._formats.npz.archive import BUFFER, StoredArray, member_data
 from fastio._formats.npz.objects import ObjectRows, load_objects
 from fastio._formats.ranges import Rows

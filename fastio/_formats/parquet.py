@@ -1,0 +1,115 @@
+"""Parquet, which pyarrow decodes a block at a time into the cache."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from fastio._base.failures import errors_in, refused
+from fastio._base.limits import UNPACKED_BYTES
+from fastio._core import File, scan_row_groups
+from fastio._formats.base import Options, Probe, Shard
+from fastio._formats.tables.library import Stream, decoding, pyarrow
+from fastio._formats.tables.shard import TableFormat, TableShard
+from fastio._formats.tables.types import types_in
+from fastio._storage.source import Source
+from fastio.errors import CorruptDataError, FormatError
+
+_MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
+_ROWS_AT_ONCE = 8192  # so that a small file can't ask for all memory before it is measured
+
+
+class _Footer:
+    """pyarrow is given a footer of only the row groups that it is to decode. So no process keeps
+    the thousands of a large dataset, or parses a file's again for each block.
+    """
+
+    def __init__(self, file: File, verify: bool) -> None:
+        self._file, self._verify = file, verify
+        ends = file.read(max(file.size - 8, 0), min(file.size, 8))
+        if ends.endswith(_ENCRYPTED):
+            raise refused(file.name, "is encrypted")
+        if not (ends.endswith(_MAGIC) or _MAGIC.startswith(file.read(0, min(file.size, 4)))):
+            raise refused(file.name, "is not a Parquet file")
+        nbytes = int.from_bytes(ends[:4], "little")
+        if not ends.endswith(_MAGIC) or nbytes > file.size - 12:
+            raise CorruptDataError("it has no footer, so it is cut short or still being written")
+        self._start, self._stop = file.size - 8 - nbytes, file.size - 8
+        with decoding("its footer"):
+            *self._list, groups, chunks = scan_row_groups(file.read(self._start, nbytes))
+            self.schema = self._table(Stream(file), self._with([])).schema_arrow
+            # Each column's flat ones, which are what Parquet stores.
+            widths = [sum(not one.num_fields for one in types_in(f.type)) for f in self.schema]
+            bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))
+            self._leaves = dict(
+                zip(self.schema.names, itertools.starmap(range, bounds), strict=True)
+            )
+            self._places, self.counts = groups[:, :2] + self._start, groups[:, 2].copy()
+            if ((self.counts < 0) | (self.counts >> 40 > 0) | (groups[:, 3] != sum(widths))).any():
+                raise ValueError("a row group has an impossible number of rows or columns")
+        sizes = chunks[:, 0].reshape(len(groups), sum(widths))
+        self.nbytes = sizes.sum(1)
+        self.shares = {name: int(sizes[:, own].sum()) for name, own in self._leaves.items()}
+
+    def _with(self, groups: list[int]) -> bytes:
+        read, count = self._file.read, len(groups)
+        start, stop = (self._start + at for at in self._list)
+        # The list's header, with its count as three bytes of seven bits.
+        header = bytes([0xFC, count & 127 | 128, count >> 7 & 127 | 128, count >> 14])
+        listed = (
+            [read(first, last - first) for first, last in self._places[groups].tolist()]
+            if groups
+            else []
+        )
+        return b"".join(
+            [read(self._start, start - self._start), header, *listed, read(stop, self._stop - stop)]
+        )
+
+    def _table(self, stream: Stream, footer: bytes) -> Any:
+        parquet = pyarrow("parquet")
+        alone = pyarrow().BufferReader(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
+        return parquet.ParquetFile(
+            stream,
+            metadata=parquet.read_metadata(alone),
+            pre_buffer=False,
+            page_checksum_verification=self._verify,
+        )
+
+    def decode(self, groups: list[int], names: list[str]) -> Iterator[Any]:
+        stream, footer = Stream(self._file), self._with(groups)
+        leaves = [k for name in names for k in self._leaves[name]]
+        with decoding("its row group", stream):
+            chunks = scan_row_groups(footer)[3].reshape(len(groups), -1, 3)[:, leaves]
+            if (nbytes := int(chunks[..., 0].sum())) > UNPACKED_BYTES.get():
+                raise FormatError(UNPACKED_BYTES.refusal(f"its row group, of {nbytes:,} bytes,"))
+            # By number, since a name with a dot would be taken for a member of a struct.
+            reader = self._table(stream, footer).reader
+            yield from reader.iter_batches(
+                _ROWS_AT_ONCE, range(len(groups)), leaves, use_threads=False
+            )
+
+
+class ParquetShard(TableShard):
+    def __init__(self, source: Source, options: Options) -> None:
+        pyarrow("parquet", source.path)
+        footer = _Footer(file := source.open(options.io), options.verify)
+        super().__init__(
+            source, file, options, footer.schema, (footer.counts, footer.nbytes), footer.decode
+        )
+        self.shares = footer.shares
+        self.begin()
+
+
+class Parquet(TableFormat):
+    def sniff(self, probe: Probe) -> bool:
+        # Spark's _metadata and _common_metadata are footers without their data.
+        is_summary = probe.source.name in ("_metadata", "_common_metadata")
+        return probe.head.startswith((_MAGIC, _ENCRYPTED)) and not is_summary
+
+    def open(self, source: Source, options: Options) -> Shard:
+        with errors_in(source.path):
+            return ParquetShard(source, options)
+
+
+FORMAT = Parquet()

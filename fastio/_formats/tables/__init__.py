@@ -1,0 +1,1 @@
+"""What Arrow and Parquet share: both are read as arrays in Arrow's layout."""
