@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perf import arrays, classic, command, language, matrix, mixed, report, scale, training
+from perf import arrays, classic, command, language, matrix, mixed, report, scale, tables, training
 from perf.bench import Bench
 
 SUITES = {
@@ -22,6 +22,10 @@ SUITES = {
     "flat": language.flat_file,
     "rows": language.rows_of_tokens,
     "readiness": language.readiness,
+    "arrow": tables.arrow,
+    "parquet": tables.parquet,
+    "large-parquet": tables.large_parquet,
+    "blocks": tables.block_quality,
     "bucketing": arrays.bucketing,
     "writing": arrays.writing,
     "workers": training.workers,
