@@ -11,7 +11,7 @@ C_TESTS = $(wildcard tests/c/*.c)
 C_FILES = $(CORE) $(HEADERS) $(wildcard tests/*/*.c perf/*.c)
 C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Icsrc
 
-.PHONY: demo test lint format test-c test-python bench clean
+.PHONY: demo test lint format test-c test-python bench clean seaweedfs
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py $(if $(FOLDER),"$(FOLDER)")
@@ -32,11 +32,17 @@ format: $(VENV)/.dev
 test-c: build/test-core
 	build/test-core
 
-test-python: $(VENV)/.dev
+test-python: $(VENV)/.dev seaweedfs
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal --timeout 300
 
-bench: $(VENV)/.built
+bench: $(VENV)/.built seaweedfs
 	$(BIN)/python -m perf --install $(ARGS)
+
+# A second S3 server, beside the one from pip. What needs it is skipped where it can't be had.
+seaweedfs:
+	@command -v weed >/dev/null || [ -x build/seaweedfs/bin/weed ] || ! command -v micromamba >/dev/null \
+		|| micromamba create -q -y -p "$(CURDIR)/build/seaweedfs" -c conda-forge seaweedfs \
+		|| echo "SeaweedFS is not to be had"
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fastio/_core/native.c fastio/_core/*.so

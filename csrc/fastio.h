@@ -35,6 +35,8 @@ typedef enum {
 
     /* These are no failures. The request waits for the caller, who then repeats the call. */
 
+    /* Have the cache filled with supply.missing, or else put those bytes in supply.given. */
+    FIO_NEEDS_BYTES,
     /* Some rows have no layout. For a frame, which then carries its own schema, call
      * fio_request_resolve. For a file that starts as gzip does, point the row's first span at its
      * contents, if it is gzip, and give the row its segment's layout. For a row of strips, set one
@@ -130,7 +132,10 @@ typedef struct {
     int64_t mtime_ns;   /* when it was opened */
     uint32_t sample;    /* once it is watched: the CRC32C of the bytes that stand for its content */
     bool touched;       /* set, from any thread, once it has a new time but the same sample */
+    bool fetched;       /* whether it is an object in a store; `map` is then NULL */
+    void *owner;
     /* private */
+    const uint8_t *view; /* `map`, or that of a fetched file's copy, where a byte may be stale */
     char *path;
     uint64_t opened_size, device, inode, canary_offset;
     uint64_t serial;
@@ -186,6 +191,49 @@ void fio_start_writeback(int fd, uint64_t offset, uint64_t nbytes);
  * number *count is the bad one, if the result is not FIO_OK. */
 fio_status fio_scan_tfrecord(fio_file *file, uint64_t *position, size_t capacity, int64_t *offsets,
                              int64_t *sizes, uint32_t *checksums, size_t *count);
+
+/* ---- Fetched files -------------------------------------------------------------------------- */
+
+/* The cache's copy of an object is a sparse file, which other processes fill and evict by chunks:
+ *
+ *   the object's bytes, and zeros up to a whole chunk
+ *   u64 generation    0 in a new copy; it gets a new random value before any hole is punched
+ *   for each chunk:   u32 whether it is present, u32 when it was last used
+ *
+ * A chunk is marked as present after it is written, and as absent before the generation changes.
+ * Readers write only the time: the low bits of the nanoseconds since 1970, less FIO_TICK_BITS. */
+#define FIO_CHUNK_NBYTES 16384
+#define FIO_TICK_BITS 24
+
+typedef struct {
+    fio_file *file;
+    uint64_t offset, nbytes;
+    const uint8_t *data; /* of a range that is given */
+} fio_range;
+
+typedef struct {
+    fio_range *items;
+    size_t count, capacity;
+} fio_ranges;
+
+/* What a call lacked, and what it reads where the cache can't hold that. It starts as zeros. */
+typedef struct {
+    fio_ranges missing, given;
+    size_t hand; /* private */
+} fio_supply;
+
+/* `path` is that of the copy, which need not exist. Any read may then give FIO_NEEDS_BYTES. */
+fio_status fio_file_open_fetched(fio_file *file, const char *path, uint64_t size, fio_io io);
+
+/* Turns to the copy that is at the path now. Other threads may read meanwhile, but not attach. */
+void fio_file_attach(fio_file *file);
+
+/* Clears supply.missing, and has this thread's reads use the supply until it is called with NULL.
+ * A request uses its own. */
+void fio_use_supply(fio_supply *supply);
+
+fio_status fio_ranges_add(fio_ranges *ranges, fio_range range);
+void fio_supply_free(fio_supply *supply);
 
 /* ---- Where records are ---------------------------------------------------------------------- */
 
@@ -323,6 +371,7 @@ enum {
     FIO_SPAN_HINTED = 4,     /* the kernel has been told that they will be read */
     FIO_SPAN_NULL = 64,      /* it has no bytes, since its value is null */
     FIO_SPAN_IRREGULAR = 128, /* likewise, since its value is no array: the caller reads it */
+    FIO_SPAN_SLICED = 256,    /* it has been narrowed to its row's slice */
 };
 
 typedef struct {
@@ -567,6 +616,7 @@ typedef struct {
     const fio_frame_header *header;   /* checked, for a frame that carries its own schema */
     const fio_binding *bindings;      /* one per output, once a recipe is matched */
     uint32_t variant;                 /* which of request.variants its projection is */
+    bool renumbered;                  /* whether `number` has been taken from frames.numbers */
 } fio_row;
 
 /* Elements `start` to `stop`, on the first axis, of a record whose fields have `length` of them. */
@@ -654,6 +704,7 @@ typedef struct fio_request {
     fio_result *results;
     uint64_t total_nbytes; /* of all arrays, each rounded up to FIO_ALIGNMENT, once planned */
     fio_problem problem;
+    fio_supply supply;
     bool compressed; /* whether some span is */
     /* private */
     struct fio_block *blocks;
@@ -692,6 +743,10 @@ fio_status fio_request_fetch(fio_request *request);
 
 /* Checks every located span, and keeps nothing. */
 fio_status fio_request_check(fio_request *request);
+
+/* Only to fetch ahead: FIO_NEEDS_BYTES until the cache holds the selected fields of all rows that
+ * have a place. It makes no joins, and the request is of no other use afterwards. */
+fio_status fio_request_survey(fio_request *request);
 
 /* Builds the batch in request.results, as far as it can without the caller. It needs a row. */
 fio_status fio_request_run(fio_request *request);

@@ -152,11 +152,20 @@ void fio_descriptor_return(fio_file *file, int fd);
 
 /* ---- io/file.c. These run inside a guard, on ranges that are within the file. */
 
+uint64_t fio_next_serial(void);
+/* With -1 for `fd`, zeros. NULL if the process has too many mappings. */
+const uint8_t *fio_try_to_map(int fd, uint64_t nbytes);
 fio_status fio_file_reopen(fio_file *file, int *fd);
 fio_status fio_read_fully(int fd, uint64_t offset, uint64_t nbytes, uint8_t *out);
 fio_status fio_file_copy(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
 /* A cut inside a mapping's last page reads as zeros with no signal. Call this after reading. */
 fio_status fio_file_intact(const fio_file *file);
+
+/* ---- io/fetched.c */
+
+uint64_t fio_fetched_nbytes(const fio_file *file); /* of its copy */
+/* Inside a guard. What is missing joins the thread's supply. Without `out`, it only looks. */
+fio_status fio_fetched_copy(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
 
 /* ---- io/watch.c. These too run inside a guard. */
 
@@ -206,6 +215,19 @@ void fio_checkpoints_init(void);
  * call for a field checks all of it. It runs inside a guard. */
 fio_status fio_narrow_to_blocks(fio_request *request, fio_span *span, uint64_t start,
                                 uint64_t stop);
+
+/* ---- batch/survey.c. These run outside a guard, and add to request.supply.missing. */
+
+typedef enum {
+    FIO_WANTS_PLACES,       /* no span */
+    FIO_WANTS_SELECTED,     /* those that the recipe uses, or else the projection */
+    FIO_WANTS_IMAGES,       /* those of image outputs */
+    FIO_WANTS_DESTINATIONS, /* those that have one */
+    FIO_WANTS_ALL,
+} fio_wanted;
+
+void fio_survey_places(fio_request *request, fio_wanted wanted);
+fio_status fio_survey_spans(fio_request *request, fio_wanted wanted);
 
 /* ---- The stages of a request. They run inside a guard. */
 

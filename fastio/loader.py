@@ -15,6 +15,7 @@ from fastio._core import as_indices
 from fastio._loading import same_data
 from fastio._loading.cache_fit import check_fit
 from fastio._loading.epochs import Cursor
+from fastio._loading.fetching_ahead import FetchingAhead
 from fastio._loading.orders import choose_order
 from fastio._loading.prefetch import prefetch as read_ahead
 from fastio._loading.ranks import Ranks, find_rank
@@ -183,6 +184,10 @@ class Loader:
             check_fit(reader, self._order.in_use_nbytes, ranks.world_size)
         current = self._cursor().begin()
         jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
+        ahead = None
+        if self._depth != 0 and any(files.is_remote for files, _ in reader.shard_sets()):
+            ahead = FetchingAhead(reader, self._order, jobs, ranks.world_size)
+            jobs = ahead.jobs()
         batches = read_ahead(
             RowNotes(
                 Seeded(reader, self._order, current.seed, current.epoch), *self._row_note_names
@@ -201,10 +206,16 @@ class Loader:
                     job.position,
                     None if job.is_last else job.position,
                 )
+                if ahead is not None:
+                    ahead.advance()
                 yield batch
+                if ahead is not None:
+                    ahead.wait()
             current.position = None
         finally:
             current.running = False
+            if ahead is not None:
+                ahead.close()
             batches.close()
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastio._core import Catalog, Request, as_indices
 from fastio._formats.ranges import ByteRanges
 from fastio._reading.touches import TouchNotice
 from fastio._storage.local import source_of
+from fastio._storage.remote.session import Session
 
 
 def _column(name: str, values: ArrayLike) -> NDArray[np.int64]:
@@ -31,6 +33,7 @@ class RecordFile:
     """Record i is the `sizes[i]` bytes at `offsets[i]`. Safe across threads, fork and pickling."""
 
     _sample: str | None = None  # Pickles from release 0.1 have none.
+    _session: Session | None = None  # for a URL
 
     def __init__(
         self,
@@ -39,12 +42,17 @@ class RecordFile:
         sizes: ArrayLike,
         *,
         io: str = "auto",
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._io = io
         self._offsets, self._sizes = _column("offsets", offsets), _column("sizes", sizes)
         if len(self._offsets) != len(self._sizes):
             raise ValueError(f"there are {len(self._offsets)} offsets but {len(self._sizes)} sizes")
-        file = source_of(path).open(io)
+        session = Session(storage_options)
+        with session.opening():
+            file = source_of(path).open(io)
+        if session.is_used:
+            self._session = session
         self._path, self._identity, self._sample = file.name, file.identity, file.watch()
         TouchNotice().watch([file])
         for k in np.flatnonzero(self._sizes > file.size - self._offsets)[:1]:
@@ -71,7 +79,8 @@ class RecordFile:
         if self._closed:
             raise ValueError(f"{self._path} is closed")
         if catalog is None:
-            file = source_of(self._path).open(self._io)
+            with (self._session or Session(None)).opening():
+                file = source_of(self._path).open(self._io)
             has_same_time, sample, notice = (
                 file.identity == self._identity,
                 file.watch(),

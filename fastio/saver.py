@@ -20,6 +20,7 @@ from fastio._core import Gate, encode_object
 from fastio._formats.fio.part_writer import PartWriter
 from fastio._formats.fio.structs import CLOSED
 from fastio._formats.fio.writer import FileWriter, Settings, open_file
+from fastio._storage.remote.urls import refuse_url
 
 _Writer = FileWriter | PartWriter
 
@@ -105,6 +106,7 @@ class Saver:
         )
 
         self._path = os.fsdecode(path)
+        refuse_url(self._path)
         writer: _Writer
         if shard_size is None and part is None:
             writer = open_file(self._path, mode, settings)

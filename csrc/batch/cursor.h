@@ -129,12 +129,16 @@ FIO_INLINE fio_status fio_move_span(fio_request *request, fio_span *span, uint8_
 
 FIO_INLINE void fio_prefetch_span(const fio_span *span)
 {
-    if (!span->data)
-        return;
-    uintptr_t end = (uintptr_t)span->data + min_u64(span->nbytes, AHEAD_NBYTES);
-    for (uintptr_t line = (uintptr_t)span->data & -(uintptr_t)64; line < end; line += 64)
+    const uint8_t *data = span->data;
+    if (!data) {
+        if (!span->file || !span->file->view)
+            return;
+        data = span->file->view + span->offset;
+    }
+    uintptr_t end = (uintptr_t)data + min_u64(span->nbytes, AHEAD_NBYTES);
+    for (uintptr_t line = (uintptr_t)data & -(uintptr_t)64; line < end; line += 64)
         __builtin_prefetch((const void *)line);
-    uintptr_t last = (uintptr_t)span->data + min_u64(span->nbytes, AHEAD_PAGES_NBYTES);
+    uintptr_t last = (uintptr_t)data + min_u64(span->nbytes, AHEAD_PAGES_NBYTES);
     for (uintptr_t page = (end + 4095) & -(uintptr_t)4096; page < last; page += 4096)
         __builtin_prefetch((const void *)page);
 }

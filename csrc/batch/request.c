@@ -54,6 +54,7 @@ void fio_request_free(fio_request *request)
         next = block->next;
         fio_buffer_release(block);
     }
+    fio_supply_free(&request->supply);
     *request = (fio_request){0};
 }
 
@@ -141,7 +142,23 @@ static bool is_scattered(const fio_request *request)
     return false;
 }
 
-static fio_status perform(fio_request *request, fio_status (*step)(fio_request *))
+static fio_status supplied(fio_request *request, fio_status (*step)(fio_request *),
+                           fio_wanted wanted)
+{
+    fio_use_supply(&request->supply);
+    fio_status status = remember(request, fio_guarded(call_step, &(step_call){step, request}));
+    if (status == FIO_NEEDS_BYTES) {
+        if (request->stage == FILLING)
+            fio_survey_places(request, wanted);
+        if (wanted != FIO_WANTS_PLACES)
+            fio_survey_spans(request, wanted);
+    }
+    fio_use_supply(NULL);
+    return status;
+}
+
+static fio_status perform(fio_request *request, fio_status (*step)(fio_request *),
+                          fio_wanted wanted)
 {
     TRY(request->problem.status);
     size_t n_read = request->n_rows;
@@ -153,29 +170,62 @@ static fio_status perform(fio_request *request, fio_status (*step)(fio_request *
     if (request->stage == FILLING)
         request->cold = many && fio_is_cold() && is_scattered(request);
     fio_reads before = many ? fio_reads_since((fio_reads){0}) : (fio_reads){0};
-    fio_status status = remember(request, fio_guarded(call_step, &(step_call){step, request}));
+    fio_status status = supplied(request, step, wanted);
     if (many)
         fio_note_reads(request->n_rows, request->cold, fio_reads_since(before));
     return status;
 }
 
-fio_status fio_request_locate(fio_request *request) { return perform(request, locate); }
-fio_status fio_request_fetch(fio_request *request) { return perform(request, fio_fetch); }
-fio_status fio_request_check(fio_request *request) { return perform(request, fio_check); }
+fio_status fio_request_locate(fio_request *request)
+{
+    return perform(request, locate, FIO_WANTS_PLACES);
+}
+fio_status fio_request_fetch(fio_request *request)
+{
+    return perform(request, fio_fetch, FIO_WANTS_DESTINATIONS);
+}
+fio_status fio_request_check(fio_request *request)
+{
+    return perform(request, fio_check, FIO_WANTS_ALL);
+}
+
+fio_status fio_request_survey(fio_request *request)
+{
+    TRY(request->problem.status);
+    if (request->stage == FILLING) {
+        TRY(supplied(request, fio_locate, FIO_WANTS_SELECTED));
+        request->stage = LOCATED;
+    }
+    fio_use_supply(&request->supply);
+    fio_status status = fio_survey_spans(request, FIO_WANTS_SELECTED);
+    fio_use_supply(NULL);
+    return status;
+}
 
 bool fio_request_is_done(const fio_request *request)
 {
     return request->stage == DECODED && !request->n_undecoded;
 }
 
+/* What is missing is looked for first, since the images would all be decoded again after it. */
+static fio_status decode_images(fio_request *request)
+{
+    fio_use_supply(&request->supply);
+    fio_status status = fio_survey_spans(request, FIO_WANTS_IMAGES);
+    if (status == FIO_OK)
+        status = remember(request, fio_decode_images(request));
+    fio_use_supply(NULL);
+    return status;
+}
+
 fio_status fio_request_run(fio_request *request)
 {
     if (request->stage < GATHERED)
-        TRY(perform(request, run));
+        TRY(perform(request, run, FIO_WANTS_SELECTED));
     TRY(request->problem.status);
     if (request->stage < DECODED) {
         if (request->decodes)
-            TRY(remember(request, fio_decode_images(request)));
+            TRY(decode_images(request));
         fio_rest_files(request);
         request->stage = DECODED;
     }

@@ -33,6 +33,7 @@ static fio_status slice_span(fio_request *request, fio_span *span, uint32_t rank
 fio_status fio_slice_rows(fio_request *request)
 {
     const fio_recipe *recipe = request->recipe;
+    fio_status lacking = FIO_OK;
     for (size_t k = 0; k < recipe->n_outputs; k++) {
         size_t earlier = 0;
         while (recipe->outputs[earlier].selected != recipe->outputs[k].selected)
@@ -43,10 +44,20 @@ fio_status fio_slice_rows(fio_request *request)
             request->problem.output = k;
             request->problem.field = binding->field;
             fio_at_row(request, i);
-            TRY(slice_span(request, &row->spans[binding->field],
-                           row->layout->fields[binding->field].rank, binding->input->item_nbytes,
-                           &request->slices[i]));
+            fio_span *span = &row->spans[binding->field];
+            const int64_t *dims = span->dims;
+            if (span->flags & FIO_SPAN_SLICED)
+                continue;
+            fio_status status = slice_span(request, span, row->layout->fields[binding->field].rank,
+                                           binding->input->item_nbytes, &request->slices[i]);
+            if (UNLIKELY(status == FIO_NEEDS_BYTES)) {
+                span->dims = dims;
+                lacking = status;
+                continue;
+            }
+            TRY(status);
+            span->flags |= FIO_SPAN_SLICED;
         }
     }
-    return FIO_OK;
+    return lacking;
 }

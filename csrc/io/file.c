@@ -71,6 +71,8 @@ static fio_status open_file(const char *path, int *fd, struct stat *info)
 fio_status fio_file_reopen(fio_file *file, int *fd)
 {
     struct stat info;
+    if (file->fetched) /* Its copy has holes, which only fio_file_copy knows from data. */
+        return FIO_NOT_A_FILE;
     TRY(open_file(file->path, fd, &info));
     fio_status status;
     if (file->watched) {
@@ -135,11 +137,13 @@ fio_status fio_file_narrow(fio_file *file, uint64_t size)
     return file->map && file->size ? fio_guarded(place_canary, file) : FIO_OK;
 }
 
-static const uint8_t *try_to_map(int fd, uint64_t nbytes)
+uint64_t fio_next_serial(void) { return atomic_fetch_add(&n_opened, 1); }
+
+const uint8_t *fio_try_to_map(int fd, uint64_t nbytes)
 {
     void *map = MAP_FAILED;
     if (atomic_fetch_add(&n_mappings, 1) < MAX_MAPPINGS)
-        map = mmap(NULL, nbytes, PROT_READ, MAP_SHARED, fd, 0);
+        map = mmap(NULL, nbytes, PROT_READ, fd < 0 ? MAP_PRIVATE | MAP_ANON : MAP_SHARED, fd, 0);
     if (map != MAP_FAILED)
         return map;
     atomic_fetch_sub(&n_mappings, 1);
@@ -150,8 +154,7 @@ fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growi
 {
     int fd;
     struct stat info;
-    *file =
-        (fio_file){.cached_at = -1, .growing = growing, .serial = atomic_fetch_add(&n_opened, 1)};
+    *file = (fio_file){.cached_at = -1, .growing = growing, .serial = fio_next_serial()};
     TRY(open_file(path, &fd, &info));
     if (!(file->path = strdup(path)))
         return close_with(fd, FIO_NO_MEMORY);
@@ -161,7 +164,7 @@ fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growi
     file->inode = (uint64_t)info.st_ino;
     fio_note_opened(file->opened_size);
     if (file->size && (io == FIO_IO_MMAP || (io == FIO_IO_AUTO && !is_remote(fd))))
-        file->map = try_to_map(fd, file->size);
+        file->view = file->map = fio_try_to_map(fd, file->size);
     if (!file->map) {
         fio_descriptor_keep(file, fd);
         return FIO_OK;
@@ -177,8 +180,8 @@ void fio_file_close(fio_file *file)
 {
     if (!file->path)
         return;
-    if (file->map) {
-        munmap((void *)file->map, file->opened_size);
+    if (file->view) {
+        munmap((void *)file->view, file->fetched ? fio_fetched_nbytes(file) : file->opened_size);
         atomic_fetch_sub(&n_mappings, 1);
     }
     fio_descriptor_forget(file);
@@ -193,6 +196,8 @@ fio_status fio_file_copy(fio_file *file, uint64_t offset, uint64_t nbytes, void 
         memcpy(out, file->map + offset, nbytes);
         return FIO_OK;
     }
+    if (file->fetched)
+        return fio_fetched_copy(file, offset, nbytes, out);
     int fd;
     TRY(fio_descriptor_borrow(file, &fd));
     fio_status status = fio_read_fully(fd, offset, nbytes, out);
@@ -209,7 +214,7 @@ typedef struct {
 static fio_status read_mapped(void *argument)
 {
     read_call *call = argument;
-    memcpy(call->out, call->file->map + call->offset, call->nbytes);
+    TRY(fio_file_copy(call->file, call->offset, call->nbytes, call->out));
     return fio_file_intact(call->file);
 }
 
@@ -220,7 +225,7 @@ fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void 
     if (!nbytes)
         return FIO_OK;
     TRY(fio_file_check(file));
-    if (!file->map)
+    if (!file->view)
         return fio_file_copy(file, offset, nbytes, out);
     return fio_guarded(read_mapped, &(read_call){file, offset, nbytes, out});
 }

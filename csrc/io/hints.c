@@ -91,9 +91,9 @@ void fio_hints_flush(fio_hints *hints)
 {
     fio_file *file = hints->file;
     hints->file = NULL;
-    if (file && file->map) {
+    if (file && file->view) {
         uint64_t start = hints->start - hints->start % (uint64_t)sysconf(_SC_PAGESIZE);
-        madvise((void *)(file->map + start), hints->end - start, MADV_WILLNEED);
+        madvise((void *)(file->view + start), hints->end - start, MADV_WILLNEED);
     } else if (file) {
 #ifdef POSIX_FADV_WILLNEED
         int fd;

@@ -60,6 +60,13 @@ static fio_status take_sample(fio_file *file, int fd, uint32_t *sample)
             fio_hint(&hints, file, offsets[k], BLOCK_NBYTES);
         fio_hints_flush(&hints);
     }
+    fio_status lacking = FIO_OK;
+    for (size_t k = 0; file->fetched && k < count; k++) {
+        uint64_t piece = min_u64(file->watch_stop - offsets[k], BLOCK_NBYTES);
+        if (fio_fetched_copy(file, offsets[k], piece, NULL) != FIO_OK)
+            lacking = FIO_NEEDS_BYTES;
+    }
+    TRY(lacking);
     *sample = 0;
     for (size_t k = 0; k < count; k++) {
         uint8_t block[BLOCK_NBYTES];
@@ -133,6 +140,6 @@ fio_status fio_file_watch(fio_file *file, uint64_t start, uint64_t stop)
     file->watch_stop = stop;
     TRY(fio_guarded(first_sample, file));
     file->due_ns = fio_coarse_now_ns() + INTERVAL_NS;
-    file->watched = true;
+    file->watched = !file->fetched; /* Each fetch names the version that it is of. */
     return FIO_OK;
 }

@@ -9,6 +9,7 @@
 #define FIRST_CAPACITY_BITS 6
 #define SMALL_FRAME_NBYTES 8192 /* pread takes a frame up to this size whole, else its header */
 #define HEADER_GUESS_NBYTES 512
+#define SHORT_HEADER_NBYTES 48
 #define HINTED_FRAME_NBYTES 16384
 #define AHEAD_HEADERS 16
 #define ENTRIES_AT_ONCE 512 /* a power of two, as each extent's capacity is */
@@ -111,6 +112,8 @@ FIO_INLINE fio_status parse_frame(fio_request *request, fio_row *row)
         uint64_t guess = row->end - row->offset;
         if (guess < FIO_FRAME_FIXED_NBYTES || guess > SMALL_FRAME_NBYTES)
             guess = HEADER_GUESS_NBYTES;
+        if (file->view) /* The fields cost no system call, so they are copied only once. */
+            guess = SHORT_HEADER_NBYTES;
         TRY(read_frame(request, row, have_nbytes = min_u64(guess, left_nbytes), &frame));
     }
     fio_frame_header header = fixed_header(frame);
@@ -141,7 +144,12 @@ FIO_INLINE fio_status parse_frame(fio_request *request, fio_row *row)
 FIO_INLINE fio_status find_entry(fio_row *row)
 {
     const fio_segment *segment = row->segment;
+    if (UNLIKELY(row->renumbered)) { /* by an earlier call, which lacked bytes */
+        row->end = 0;
+        return FIO_OK;
+    }
     if (row->number >= segment->frames.indexed) {
+        row->renumbered = segment->frames.numbers != NULL;
         uint64_t k = row->number - segment->frames.indexed;
         row->offset = (uint64_t)segment->frames.tail[k];
         row->number = segment->frames.numbers ? (uint64_t)segment->frames.numbers[k] : row->number;
@@ -201,9 +209,9 @@ FIO_INLINE fio_status follow_entry(fio_row *row, bool with_end)
 FIO_INLINE void prefetch_header(const fio_row *row)
 {
     const fio_segment *segment = row->segment;
-    if (segment && segment->locator == FIO_FRAMES && segment->file->map) {
-        __builtin_prefetch(segment->file->map + row->offset);
-        __builtin_prefetch(segment->file->map + row->offset + 32);
+    if (segment && segment->locator == FIO_FRAMES && segment->file->view) {
+        __builtin_prefetch(segment->file->view + row->offset);
+        __builtin_prefetch(segment->file->view + row->offset + 32);
     }
 }
 
@@ -223,8 +231,8 @@ fio_status fio_locate_frames(fio_request *request)
             fio_hint(&hints, file, row->offset, row->end);
         else if (row->segment->frames.known && row->end)
             __builtin_prefetch(&row->segment->frames.known[row->number]);
-        else if (file->map && row->end)
-            __builtin_prefetch(file->map + row->offset);
+        else if (file->view && row->end)
+            __builtin_prefetch(file->view + row->offset);
     }
     fio_hints_flush(&hints);
     FOR_FRAMES(row) {

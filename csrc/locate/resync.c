@@ -41,6 +41,7 @@ fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t
     uint8_t window[WINDOW_NBYTES + PEEK_NBYTES];
     for (uint64_t start = *offset; start < min_u64(stop, file->size); start += WINDOW_NBYTES) {
         uint64_t left_nbytes = file->size - start, have = min_u64(left_nbytes, sizeof window);
+        *offset = start; /* to go on from, after FIO_NEEDS_BYTES */
         TRY(fio_file_read(file, start, have, window));
         memset(window + have, 0, sizeof window - have);
         uint64_t places = min_u64(min_u64(stop - start, have), WINDOW_NBYTES);

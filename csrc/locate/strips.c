@@ -152,8 +152,8 @@ FIO_INLINE void approach(fio_row *row, fio_hints *hints)
             continue;
         if (hints)
             fio_hint(hints, file, at, 2 * width);
-        else if (file->map)
-            __builtin_prefetch(file->map + at);
+        else if (file->view)
+            __builtin_prefetch(file->view + at);
     }
 }
 

@@ -4,9 +4,14 @@ def find_frame(Frames frames not None, uint64_t offset, uint64_t stop, uint64_t 
                uint64_t count):
     cdef fio_status status
     cdef int error
-    with nogil:
-        status = fio_find_frame(&frames.c, &offset, stop, &number, count)
-        error = errno
+    cdef Supply supply = Supply()
+    while True:
+        with nogil:
+            supply.begin()
+            status = fio_find_frame(&frames.c, &offset, stop, &number, count)
+            error = errno
+        if not supply.was_short(status):
+            break
     if status != FIO_OK:
         raise frames.file.error(status, error, None)
     return None if offset >= stop else (offset, number)

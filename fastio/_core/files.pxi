@@ -24,11 +24,13 @@ cdef int report_touches() except -1:
 cdef class File:
     cdef fio_file c
     cdef readonly str name
+    cdef public object origin
     cdef bint is_copy
     cdef object when_touched
     cdef object __weakref__
 
-    def __cinit__(self, str path not None, io="auto", bint growing=False, str copy_of=None):
+    def __cinit__(self, str path not None, io="auto", bint growing=False, str copy_of=None,
+                  origin=None):
         if io not in _IO:
             raise ValueError(f"io must be 'auto', 'mmap' or 'pread', not {io!r}")
         self.name, self.is_copy = copy_of or path, copy_of is not None
@@ -38,10 +40,15 @@ cdef class File:
         cdef const char *name = encoded
         cdef fio_io mode = _IO[io]
         cdef fio_status status
-        cdef int error
-        with nogil:
-            status = fio_file_open(&self.c, name, mode, growing)
-            error = errno
+        cdef int error = 0
+        self.origin = origin
+        if origin is not None:
+            status = fio_file_open_fetched(&self.c, name, origin.size, mode)
+            self.c.owner = <void *>self
+        else:
+            with nogil:
+                status = fio_file_open(&self.c, name, mode, growing)
+                error = errno
         if status != FIO_OK:
             raise self.error(status, error, None)
 
@@ -54,7 +61,14 @@ cdef class File:
 
     @property
     def identity(self):
-        return self.c.size, self.c.mtime_ns
+        return (self.c.size, self.c.mtime_ns) if self.origin is None else self.origin.identity
+
+    @property
+    def is_fetched(self):
+        return self.c.fetched
+
+    def attach(self):
+        fio_file_attach(&self.c)
 
     @property
     def mapped(self):
@@ -75,8 +89,20 @@ cdef class File:
     cdef int copy(self, uint64_t offset, uint64_t nbytes, void *out, index) except -1:
         cdef fio_status status
         cdef int error
+        cdef Supply supply
         if self.c.map != NULL and nbytes < QUICK_NBYTES:
             status, error = fio_file_read(&self.c, offset, nbytes, out), errno
+        elif self.c.fetched:
+            supply, error = Supply(), 0
+            while True:
+                supply.begin()
+                if nbytes < QUICK_NBYTES:
+                    status = fio_file_read(&self.c, offset, nbytes, out)
+                else:
+                    with nogil:
+                        status = fio_file_read(&self.c, offset, nbytes, out)
+                if not supply.was_short(status):
+                    break
         else:
             with nogil:
                 status = fio_file_read(&self.c, offset, nbytes, out)
@@ -89,9 +115,14 @@ cdef class File:
         cdef uint64_t end = self.c.size if stop is None else stop
         cdef fio_status status
         cdef int error
-        with nogil:
-            status = fio_file_watch(&self.c, start, end)
-            error = errno
+        cdef Supply supply = Supply()
+        while True:
+            with nogil:
+                supply.begin()
+                status = fio_file_watch(&self.c, start, end)
+                error = errno
+            if not supply.was_short(status):
+                break
         if status != FIO_OK:
             raise self.error(status, error, None)
         return f"{end - start}:{self.c.sample:08x}"

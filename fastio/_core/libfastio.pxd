@@ -12,8 +12,8 @@ cdef extern from "fastio.h" nogil:
 
     ctypedef enum fio_status:
         FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_DECOMPRESS, FIO_NEEDS_MEMORY
-        FIO_NEEDS_PIXELS
         FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS, FIO_BAD_OFFSETS
+        FIO_NEEDS_PIXELS, FIO_NEEDS_BYTES
         FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
         FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
         FIO_SHAPES_DIFFER, FIO_TOO_LONG, FIO_UNFIT_VALUE, FIO_TOO_LARGE, FIO_OFFSETS_OVERFLOW
@@ -43,7 +43,8 @@ cdef extern from "fastio.h" nogil:
         uint64_t size
         int64_t mtime_ns
         uint32_t sample
-        bint touched
+        bint touched, fetched
+        void *owner
     fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bint growing)
     fio_status fio_file_narrow(fio_file *file, uint64_t size)
     fio_status fio_file_watch(fio_file *file, uint64_t start, uint64_t stop)
@@ -62,6 +63,21 @@ cdef extern from "fastio.h" nogil:
     fio_status fio_scan_tfrecord(fio_file *file, uint64_t *position, size_t capacity,
                                  int64_t *offsets, int64_t *sizes, uint32_t *checksums,
                                  size_t *count)
+
+    ctypedef struct fio_range:
+        fio_file *file
+        uint64_t offset, nbytes
+        const uint8_t *data
+    ctypedef struct fio_ranges:
+        fio_range *items
+        size_t count
+    ctypedef struct fio_supply:
+        fio_ranges missing, given
+    fio_status fio_file_open_fetched(fio_file *file, const char *path, uint64_t size, fio_io io)
+    void fio_file_attach(fio_file *file)
+    void fio_use_supply(fio_supply *supply)
+    fio_status fio_ranges_add(fio_ranges *ranges, fio_range range)
+    void fio_supply_free(fio_supply *supply)
 
     ctypedef struct fio_field:
         uint32_t rank
@@ -295,6 +311,7 @@ cdef extern from "fastio.h" nogil:
         fio_result *results
         uint64_t total_nbytes
         fio_problem problem
+        fio_supply supply
         bint compressed
     fio_status fio_request_init(fio_request *request, size_t n_rows)
     void fio_request_free(fio_request *request)
@@ -306,6 +323,7 @@ cdef extern from "fastio.h" nogil:
                                    const fio_projection *projection)
     fio_status fio_request_fetch(fio_request *request)
     fio_status fio_request_check(fio_request *request)
+    fio_status fio_request_survey(fio_request *request)
     fio_status fio_request_run(fio_request *request)
     fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, int32_t width,
                                 int32_t height)

@@ -92,15 +92,28 @@ class File:
     It holds no descriptor of its own, and is released when the last reference goes.
     `growing` allows the file's size and time to change while it is open. Errors give its `name`:
     the path, or for a copy in the cache the user's file that it is a `copy_of`.
+
+    With an `origin`, the path is of a sparse copy of that object in a store. A read that lacks
+    bytes calls `origin.supplier()(lacking)`, as `_storage/remote/objects.py` describes.
     """
 
     name: str
     size: int
     identity: tuple[int, int]  # its size and modification time
     mapped: bool
+    origin: Any  # It may be set on a whole copy too, whose identity is then the object's.
+    is_fetched: bool  # whether it is a sparse copy
     def __init__(
-        self, path: str, io: str = "auto", growing: bool = False, copy_of: str | None = None
+        self,
+        path: str,
+        io: str = "auto",
+        growing: bool = False,
+        copy_of: str | None = None,
+        origin: Any = None,
     ) -> None: ...
+    def attach(self) -> None:
+        """Turn to the sparse copy that is at the path now."""
+
     def read(self, offset: int, nbytes: int, index: int | None = None) -> bytes:
         """Exactly these bytes, or CorruptDataError naming record `index`; bounds come first."""
 
@@ -381,6 +394,9 @@ class Request:
     def layouts(self) -> list[Layout]: ...
     def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The stored bytes of one-field rows end to end, and their bounds."""
+
+    def fetch_ahead(self) -> None:
+        """Only bring the selected fields into the cache. Rows may be left unfilled."""
 
     def check(self) -> None:
         """Read every field against its checksum, and keep nothing."""

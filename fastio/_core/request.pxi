@@ -14,6 +14,7 @@ cdef class Request:
     cdef list origins  # for rows of no catalog: which they are, and what errors call them
     cdef list runs  # the requests of its joins
     cdef public object extras  # a function that adds outputs to the batch
+    cdef object supplier  # of the bytes that it has lacked
     cdef bint taken
     cdef Request original  # whose records these are, if they are batched a second time
     cdef cnp.ndarray seeds
@@ -147,6 +148,10 @@ cdef class Request:
         else:
             with nogil:
                 status = function(&self.c)
+        while status == FIO_NEEDS_BYTES:
+            self.supplier = serve(&self.c.supply, self.supplier)
+            with nogil:
+                status = function(&self.c)
         if status >= FIO_OS_ERROR:
             raise request_error(self)
         report_touches()
@@ -241,6 +246,8 @@ cdef class Request:
         cdef size_t count = self.c.n_undecoded, at
         if fio_request_is_done(&self.c) or self.c.problem.status != FIO_OK:
             return self.c.recipe != NULL and (<Recipe>self.c.recipe.owner).gives_records
+        if self.c.supply.missing.count:  # Threads in Python would wait for the store no less.
+            return 0
         if self.c.decodes and count == 0:  # It stopped short of decoding any.
             return 1
         for at in range(self.c.n_rows):
@@ -404,6 +411,11 @@ cdef class Request:
 
     def fetch(self, out=None):
         return fetch_bytes(self, out)
+
+    def fetch_ahead(self):
+        for runs in self.runs or ():
+            runs.fetch_ahead()
+        self.step(fio_request_survey)
 
     def check(self):
         cdef bint quick = self.is_one_mapped_row()

@@ -117,7 +117,7 @@ cdef class Frames(Segment):
             self.c.frames.numbers = self.keep_int64s(numbers, len(tail), "record numbers")
         self.count = indexed + len(tail)
         global _index_room_nbytes
-        if file.c.map == NULL and 0 < indexed < _index_room_nbytes // 8:
+        if file.c.map == NULL and not file.c.fetched and 0 < indexed < _index_room_nbytes // 8:
             self.c.frames.known = <uint64_t *>calloc(indexed + 1, 8)
             _index_room_nbytes -= 0 if self.c.frames.known == NULL else 8 * indexed
 

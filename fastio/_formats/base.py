@@ -18,9 +18,10 @@ from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.layouts import Name
 from fastio._base.partitions import Partitions
 from fastio._base.records import merged
-from fastio._core import File, Segment
+from fastio._core import Catalog, File, Segment
 from fastio._formats.listing import Listing
 from fastio._storage.local import source_of
+from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
 
 HEAD_BYTES = 4096
@@ -58,6 +59,8 @@ class Options:
     partitions: Partitions = ()
     # For a pickle from release 0.1, whose record numbers count what has since been left out.
     as_released: bool = False
+    # Where a URL was named: what `storage_options` gave, and the versions that were opened.
+    session: Session | None = field(default=None, repr=False, compare=False)
 
     def source(self, name: str) -> Source | None:
         """What an option of the kind "path" names, if it was given."""
@@ -101,6 +104,8 @@ class Format(ABC):
     has_even_records = False
     # Whether one record may be larger than memory. It is then a dict of one array.
     has_endless_records = False
+    # Whether opening a file reads only its headers, so that many in a store can be opened at once.
+    opens_by_headers = False
 
     @abstractmethod
     def sniff(self, probe: Probe) -> bool:
@@ -155,6 +160,8 @@ class Shard:
     gil_free = True
     # False where `field_names` may leave some out, so that asking for another is no error yet.
     fields_known = True
+    # Without a segment: a catalog of the bytes that `read` decodes, for fetching them ahead.
+    encoded: Catalog | None = None
 
     def __init__(self, source: Source, count: int, identity: Hashable) -> None:
         """`identity` is what can be had at no cost, such as the size and time. See `watch` too."""
@@ -189,6 +196,10 @@ class Shard:
         """About how many bytes each record has. With None, iteration does not read ahead."""
         return None
 
+    def expect(self, numbers: NDArray[np.int64]) -> tuple[Catalog, NDArray[np.int64]] | None:
+        """For one in a store with no segment: fetches these records, or says where they are."""
+        return None if self.encoded is None else (self.encoded, numbers)
+
     def field_names(self) -> list[Name] | None:
         """The fields, or None to have them found from the segment or the first record."""
         return None
@@ -216,6 +227,10 @@ class Shard:
     def cached_nbytes(self, fields: tuple[Name, ...] | None) -> int:
         """About how much reading these fields of every record puts into the cache, by blocks."""
         return 0
+
+    def fetched_nbytes(self, fields: tuple[Name, ...] | None) -> int:
+        """Likewise, of the file's own bytes, where it is in a store."""
+        return self.disk_bytes()
 
     def files(self) -> list[Source]:
         """The files that it is read from: the source, or else what goes with it."""

@@ -142,6 +142,9 @@ class FilesShard(Shard):
         names = self.listing.names(numbers)
         return list(zip(map(self._content, names, numbers.tolist()), labels, strict=True))
 
+    def expect(self, numbers: NDArray[np.int64]) -> None:
+        self.listing.root.prepare(self.listing.names(numbers), self._max_length)
+
     def field_names(self) -> list[Name]:
         return [0, 1]
 

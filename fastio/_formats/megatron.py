@@ -93,6 +93,7 @@ class _Pair(TokensShard):
 
 
 class Megatron(Format):
+    opens_by_headers = True
     generation = 1
 
     def sniff(self, probe: Probe) -> bool:

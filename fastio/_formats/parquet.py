@@ -76,6 +76,12 @@ class _Footer:
             page_checksum_verification=self._verify,
         )
 
+    def places(self, groups: list[int], names: list[str]) -> list[tuple[int, int]]:
+        footer, leaves = self._with(groups), [k for name in names for k in self._leaves[name]]
+        with decoding("its row group"):
+            chunks = scan_row_groups(footer)[3].reshape(len(groups), -1, 3)[:, leaves]
+        return [(start, start + nbytes) for _, start, nbytes in chunks.reshape(-1, 3).tolist()]
+
     def decode(self, groups: list[int], names: list[str]) -> Iterator[Any]:
         stream, footer = Stream(self._file), self._with(groups)
         leaves = [k for name in names for k in self._leaves[name]]
@@ -95,7 +101,13 @@ class ParquetShard(TableShard):
         pyarrow("parquet", source.path)
         footer = _Footer(file := source.open(options.io), options.verify)
         super().__init__(
-            source, file, options, footer.schema, (footer.counts, footer.nbytes), footer.decode
+            source,
+            file,
+            options,
+            footer.schema,
+            (footer.counts, footer.nbytes),
+            footer.decode,
+            footer.places,
         )
         self.shares = footer.shares
         self.begin()

@@ -71,6 +71,7 @@ class TextShard(Shard):
         self.watch(stored)
         self._ranges = ByteRanges(text, self._starts, sizes)
         self._lines = lines.Counter(text.read)
+        self.encoded = self._ranges.catalog
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         return self._parse(json_values.loads, numbers)

@@ -59,6 +59,7 @@ class TFRecordShard(Shard):
         self._frames = ByteRanges(
             self._plain, offsets, sizes, checksums.astype(np.uint32), options.verify
         )
+        self.encoded = self._frames.catalog
         codec, self._decode = decoder_for(
             self.path, options, values.WITH_EXAMPLES, self._first_values()
         )

@@ -80,6 +80,7 @@ def _documents(
 
 
 class Tokens(Format):
+    opens_by_headers = True
     options = (
         Option("dtype", "the dtype of a file with no header, such as uint16.", metavar="DTYPE"),
         Option("ends_with", "the token that ends each document.", "count", "ID"),

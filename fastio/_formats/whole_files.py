@@ -32,5 +32,9 @@ class WholeFiles(Shard):
                 raise failure(type(error), source.path, error.cause, number) from error
         return records
 
+    def expect(self, numbers: NDArray[np.int64]) -> None:
+        if self._format.opens_by_headers:  # Any other is downloaded by itself.
+            self.source.prepare(self._listing.names(numbers))
+
     def disk_bytes(self) -> int:
         return int(self._listing.sizes.sum())

@@ -14,6 +14,12 @@ def cached_nbytes(reader: Reader) -> int:
     return sum(files.cached_nbytes(selection) for files, selection in set(reader.shard_sets()))
 
 
+def local_ranks(world_size: int) -> int:
+    """Those that share this machine's cache: all, unless the launcher says otherwise."""
+    local = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return min(int(local) or 1, world_size) if local.isdecimal() else world_size
+
+
 def check_fit(reader: Reader, in_use_nbytes: int | None, world_size: int) -> None:
     """`in_use_nbytes` are of blocks, on all nodes together. None stands for a full shuffle."""
     needed = cached_nbytes(reader)
@@ -25,9 +31,7 @@ def check_fit(reader: Reader, in_use_nbytes: int | None, world_size: int) -> Non
         needed = int(per_byte * reader.blocks().nbytes.sum())
         advice = "shuffle='blocks' needs far less at a time"
     else:
-        local = os.environ.get("LOCAL_WORLD_SIZE", "")
-        share = min(int(local) / world_size, 1) if local.isdecimal() else 1
-        needed = int(per_byte * in_use_nbytes * share)
+        needed = int(per_byte * in_use_nbytes * local_ranks(world_size) / world_size)
         advice = "FASTIO_CACHE_BYTES and FASTIO_CACHE_DIR can give it more"
     if needed > bound:
         warn(

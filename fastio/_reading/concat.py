@@ -82,6 +82,10 @@ class Concat(Reader):
         for k, within, positions in by_member(self.starts, indices):
             self.members[k].fill(request, within, positions if rows is None else rows[positions])
 
+    def fetch_ahead(self, indices: Indices) -> None:
+        for k, within, _ in by_member(self.starts, indices):
+            self.members[k].fetch_ahead(within)
+
     def route(self) -> Route | None:
         stored: list[tuple[ShardSet, Selection]] = []
         for member in self.members:

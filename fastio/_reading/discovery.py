@@ -14,7 +14,9 @@ from fastio._formats.base import Options, Shard
 from fastio._reading.diagnosis import sure_cause
 from fastio._reading.file_records import list_record_files
 from fastio._reading.search import Group, Search
+from fastio._storage import bulk
 from fastio._storage.local import source_of
+from fastio._storage.remote.session import Session
 from fastio.errors import FastioError
 
 _MOST_DOUBTS = 3
@@ -34,8 +36,10 @@ def list_paths(
 ) -> tuple[str | None, list[str]]:
     """The format and the files that `open_shards` would open."""
     search = Search(named, extra, exclude)
-    paths = [path for group in search.groups(source) for path in group.paths]
-    return search.format(), paths
+    session = Session(None)
+    with session.opening():
+        groups = search.groups(session.adopt_all(source))
+        return search.format(), [path for group in groups for path in group.paths]
 
 
 def _check_options(name: str, options: Options) -> None:
@@ -89,8 +93,12 @@ def open_shards(source: Any, named: str | None, options: Options, exclude: Seque
             options, partitions=partitions_of(search.partition_names, paths)
         )
     shards: list[Shard] = []
+    listed = [path for group in groups for path in group.paths]
+    all_opened = iter(
+        bulk.for_each(lambda k: _open(name, listed[k], options), listed, format.opens_by_headers)
+    )
     for paths, whole in groups:
-        opened = [_open(name, path, options) for path in paths]
+        opened = [next(all_opened) for _ in paths]
         shards += format.arrange(opened, options, search.is_excluded) if whole else opened
 
     doubts = search.doubts[:_MOST_DOUBTS]

@@ -11,6 +11,8 @@ from fastio._formats.listing import Listing
 from fastio._reading.folders import is_no_data, may_hold_data, naming
 from fastio._reading.search import Search
 from fastio._storage.local import source_of
+from fastio._storage.paths import common_folder
+from fastio._storage.remote.urls import is_url
 
 
 def list_record_files(search: Search, source: Any) -> Listing:
@@ -34,7 +36,9 @@ def list_record_files(search: Search, source: Any) -> Listing:
         if not kept and (search.unread or not search.exclude):
             raise search.nothing_in(where)
         files += [file for file in found if naming(file[0]) in kept]
-    root = os.path.commonpath(roots) if roots else os.sep
+    root = common_folder(roots)
+    if any(map(is_url, roots)) and not is_url(root):
+        raise ValueError("record='file' takes files of one bucket; fastio.concat joins more")
     start = len(os.path.join(root, ""))
     return Listing(source_of(root), ((path[start:], 0, size) for path, size in files))
 

@@ -18,7 +18,7 @@ from fastio._codecs.inflate import wrapper_of
 from fastio._formats.base import Probe, probe_of
 from fastio._formats.text import LINES_SUFFIXES, suffix_of
 from fastio._reading.notes import Text, data_among, has_note_name, text_of
-from fastio._storage import cache
+from fastio._storage import bulk, cache
 from fastio._storage.local import source_of
 from fastio._storage.source import Source
 from fastio.errors import FormatError
@@ -113,7 +113,7 @@ class Sorting:
     def _find_data(self, paths: list[str]) -> None:
         sniffer, known = self._sniffer, self._known
         beside = {path for path in paths if path.lower().endswith(NOTE_SUFFIXES)}
-        known.update({p: name for p in paths if p not in beside and (name := sniffer.attempt(p))})
+        known.update({p: found for p, found in self._formats_of(paths, beside).items() if found})
         for path, name in list(known.items()):
             is_lines = suffix_of(source_of(path)) in LINES_SUFFIXES
             is_suspect = has_note_name(path) or (
@@ -135,10 +135,10 @@ class Sorting:
                 )
                 if not is_data:
                     self._notes.add(path)
-                elif name := sniffer.attempt(path):
-                    known[path] = name
+                elif found := sniffer.attempt(path):
+                    known[path] = found
             return
-        formats = {path: sniffer.attempt(path) for path in paths if path in beside}
+        formats = self._formats_of(paths, set(paths) - beside)
         known.update(
             {p: name for p, name in formats.items() if name and not _formats.load(name).is_text}
         )
@@ -155,8 +155,13 @@ class Sorting:
                 if p not in self._notes
             )
             data = data_among(texts, has_others)
-            known.update({path: name for path in data if (name := formats[path])})
+            known.update({path: found for path in data if (found := formats[path])})
             self._notes.update(beside.difference(data))
+
+    def _formats_of(self, paths: list[str], but: set[str]) -> dict[str, str | None]:
+        chosen = [path for path in paths if path not in but]
+        found = bulk.for_each(lambda k: self._sniffer.attempt(chosen[k]), chosen)
+        return dict(zip(chosen, found, strict=True))
 
     def _drop_newer_formats(self) -> list[str]:
         formats = {name: _formats.load(name) for name in set(self._known.values())}

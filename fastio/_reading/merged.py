@@ -105,6 +105,11 @@ class Merged(Reader):
                 return
         super().fill(request, indices, rows)
 
+    def fetch_ahead(self, indices: Indices) -> None:
+        for name, reader in self.members:
+            if not self.selection or name is None or name in self.selection[0]:
+                reader.fetch_ahead(indices)
+
     def select(self, names: tuple[Name, ...]) -> Reader:
         return Merged(self.members, (*self.selection, names))
 

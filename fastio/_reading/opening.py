@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Iterator, KeysView
+from collections.abc import Iterable, Iterator, KeysView, Mapping
 from typing import Any
 
 from fastio import _formats
@@ -15,6 +16,8 @@ from fastio._reading.discovery import open_shards
 from fastio._reading.shard_set import ShardSet, equal_shards
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
+from fastio._storage.remote.session import Session
+from fastio._storage.remote.urls import is_url
 from fastio.dataset import Dataset, over
 from fastio.errors import IncompleteFileWarning, LayoutWarning
 
@@ -31,6 +34,7 @@ def open(
     allow_pickle: bool = False,
     exclude: Iterable[Path] | Path | None = None,
     drop_short_shard: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
     """Open a file, a folder of shards, a glob or a list of paths, in any format that fastio reads.
@@ -38,23 +42,31 @@ def open(
     `format` is found from the content unless given. `fields` keeps only those. `io` is "mmap",
     "pread" or "auto". `verify=False` skips the checksums of the data. `exclude` drops shards by
     name pattern, and `drop_short_shard` requires equal shards, but drops a shorter last one.
+    A path may be a URL: s3://, gs://, az://, http(s):// or hf://. `storage_options` are obstore's.
     """
     if io not in ("auto", "mmap", "pread"):
         raise ValueError(f"io must be 'auto', 'mmap' or 'pread', not {io!r}")
     names = None if fields is None else field_names(fields)
     declared = _formats.declared_options() if format_options else ()
     kinds = {option.name: option.kind for option in declared}
+    session = Session(storage_options)
+    source = session.adopt_all(source)
     for name, value in format_options.items():
-        if isinstance(value, os.PathLike) or (kinds.get(name) == "path" and value is not None):
+        if kinds.get(name) == "path" and isinstance(value, str) and is_url(value):
+            format_options[name] = session.adopt(value)
+        elif isinstance(value, os.PathLike) or (kinds.get(name) == "path" and value is not None):
             format_options[name] = source_of(value).path
         elif kinds.get(name) == "names" and isinstance(value, Iterator | KeysView | list):
             format_options[name] = list(value)
     options = Options(
         io, bool(verify), bool(allow_pickle), names, format_options, format is not None
     )
+    if session.is_used:
+        options = dataclasses.replace(options, session=session)
     patterns = [exclude] if isinstance(exclude, str | bytes | os.PathLike) else exclude or ()
 
-    found = open_shards(source, format, options, list(map(os.fsdecode, patterns)))
+    with session.opening():
+        found = open_shards(source, format, options, list(map(os.fsdecode, patterns)))
     shards = found.shards
     for doubt in found.doubts:
         warn(doubt, LayoutWarning)

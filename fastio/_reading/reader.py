@@ -81,6 +81,9 @@ class Reader:
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         request.put(self.read(indices), rows, None, indices, self)
 
+    def fetch_ahead(self, indices: Indices) -> None:
+        """Brings what these records need from a store into the cache. It runs no user's code."""
+
     def route(self) -> Route | None:
         return None
 
@@ -195,6 +198,9 @@ class View(Reader):
 
     def blocks(self) -> Blocks:
         return self.parent.blocks()
+
+    def fetch_ahead(self, indices: Indices) -> None:
+        self.parent.fetch_ahead(indices)
 
     def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
         return self.parent.shard_sets()

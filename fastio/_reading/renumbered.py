@@ -27,6 +27,9 @@ class Renumbered(View):
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         self.parent.fill(request, self._within_parent(indices), rows)
 
+    def fetch_ahead(self, indices: Indices) -> None:
+        self.parent.fetch_ahead(np.sort(self._within_parent(indices)))
+
     def select(self, names: tuple[Name, ...]) -> Reader:
         selected = object.__new__(type(self))
         vars(selected).update(vars(self))

@@ -18,6 +18,7 @@ from fastio._formats.base import probe_of
 from fastio._reading.diagnosis import diagnose
 from fastio._reading.folders import Sniffer, Sorting, is_no_data, may_hold_data, naming
 from fastio._reading.notes import has_note_name
+from fastio._storage import bulk
 from fastio._storage.local import source_of, sources_matching
 from fastio.errors import FormatError
 
@@ -78,6 +79,7 @@ class Search:
 
     def groups(self, source: Any) -> list[Group]:
         groups = []
+        bulk.prepare(source if isinstance(source, list) else [source])
         for where, matches in self.entries(source):
             if matches is not None:
                 self._note_partitions(where, matches)

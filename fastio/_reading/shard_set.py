@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import pickle
 import warnings
@@ -17,6 +18,7 @@ from fastio._core import Catalog, Segment
 from fastio._formats.base import Options, Shard
 from fastio._reading.numbering import starts_of
 from fastio._reading.touches import TouchNotice
+from fastio._storage import bulk
 from fastio._storage.cache.pieces import Decoded
 from fastio._storage.local import source_of
 
@@ -76,12 +78,22 @@ class ShardSet:
         opened = self._open
         if opened is None and not self.closed:
             with self._opening.get():
-                opened = self._open or ([self._reopen(k) for k in range(len(self.paths))], {})
+                opened = self._open or (self._reopen_all(), {})
                 self._open = opened
         if opened is None or self.closed:
             self._open = None
             raise ValueError(CLOSED)
         return opened
+
+    @property
+    def is_remote(self) -> bool:
+        return self.options.session is not None
+
+    def _reopen_all(self) -> list[Shard]:
+        session = self.options.session
+        with contextlib.nullcontext() if session is None else session.opening():
+            by_headers = _formats.load(self.format).opens_by_headers
+            return bulk.for_each(self._reopen, self.paths, by_headers)
 
     def _reopen(self, k: int) -> Shard:
         shard = _formats.open_shard(self.format, source_of(self.paths[k]), self.options)
@@ -134,7 +146,11 @@ class ShardSet:
 
     def cached_nbytes(self, selection: Selection) -> int:
         fields = selection[-1] if selection else None
-        return sum(shard.cached_nbytes(fields) for shard in self.shards())
+        return sum(
+            shard.cached_nbytes(fields)
+            + (shard.fetched_nbytes(fields) if shard.source.is_remote else 0)
+            for shard in self.shards()
+        )
 
     def lend_to(self, borrower: Any) -> None:
         """Has `borrower.release()` called at `close`, since it keeps the shards' files open."""

@@ -210,6 +210,14 @@ class Sliced(Reader):
         self.records.fill(records, numbers, None)
         joining.join(request, runs, records, indices, rows)
 
+    def fetch_ahead(self, indices: Indices) -> None:
+        if self.native:  # Only the slices, since one record may be all of a file.
+            request = Request(len(indices))
+            self.fill(request, indices, None)
+            request.fetch_ahead()
+        else:
+            self.records.fetch_ahead(np.unique(self._runs(self._rows(), indices).records))
+
     def read(self, indices: Indices) -> list[Any]:
         request = Request(len(indices))
         self.fill(request, indices, None)

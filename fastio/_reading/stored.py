@@ -49,6 +49,8 @@ class Stored(Reader):
         catalog = self.files.catalog(self.selection)
         if self.files.located:
             return catalog.read(indices)
+        if len(indices) > 1:
+            self.fetch_ahead(indices)  # from all shards at once
         shards = self.files.shards()
 
         def read_shard(k: int, numbers: Indices) -> list[Any]:
@@ -74,6 +76,7 @@ class Stored(Reader):
         if self.files.located:
             request.add(catalog, indices, rows)
             return
+        self.fetch_ahead(indices)  # from all shards at once
         shards = self.files.shards()
         for k, numbers, positions in by_member(self.files.starts, indices):
             shard, targets = shards[k], positions if rows is None else rows[positions]
@@ -81,6 +84,23 @@ class Stored(Reader):
                 request.put(self._decode(shard, numbers, True), targets, shard.path, numbers)
             else:
                 request.add(catalog, indices[positions], targets)
+
+    def fetch_ahead(self, indices: Indices) -> None:
+        if not self.files.is_remote:
+            return
+        catalog = self.files.catalog(self.selection)
+        parts = [(catalog, indices)]
+        if not self.files.located:
+            shards, parts = self.files.shards(), []
+            for k, numbers, positions in by_member(self.files.starts, indices):
+                if shards[k].segment is not None:
+                    parts.append((catalog, indices[positions]))
+                elif (encoded := shards[k].expect(numbers)) is not None:
+                    parts.append(encoded)
+        request, done = Request(sum(len(numbers) for _, numbers in parts)), 0
+        for catalog, numbers in parts:
+            request.add(catalog, numbers, np.arange(done, done := done + len(numbers)))
+        request.fetch_ahead()
 
     def route(self) -> Route | None:
         return Route(((self.files, self.selection),), None) if self.files.located else None

@@ -9,6 +9,9 @@ from typing import Any, BinaryIO
 
 from fastio._core import File
 from fastio._storage.paths import absolute
+from fastio._storage.remote import session
+from fastio._storage.remote.source import RemoteSource
+from fastio._storage.remote.urls import is_url
 from fastio._storage.source import Run, Source
 from fastio._storage.walking import local_runs
 
@@ -63,10 +66,14 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def source_of(path: str | bytes | os.PathLike[str]) -> Source:
-    """What a user's path names, now and after any change of the working folder."""
+    """What a user's path or URL names, now and after any change of the working folder."""
+    if isinstance(path, str) and is_url(path):
+        return RemoteSource((known := session.current()).adopt(path), known)
     return LocalSource(absolute(os.fsdecode(path)))
 
 
 def sources_matching(pattern: str) -> list[Source]:
     """What a glob matches, in no set order. `**` stands for any depth."""
+    if isinstance(source := source_of(pattern), RemoteSource):
+        return source.matches()
     return list(map(source_of, glob.glob(pattern, recursive=True)))

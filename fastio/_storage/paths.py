@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 
 
@@ -15,6 +16,13 @@ def absolute(path: str) -> str:
     if not os.path.isdir(folder):  # It leads nowhere, and using it must say so.
         return os.path.join(os.getcwd(), path)
     return os.path.normpath(os.path.join(os.path.realpath(folder), *steps[end:]))
+
+
+def common_folder(paths: list[str]) -> str:
+    """As os.path.commonpath, which would spoil a URL's two slashes."""
+    levels = zip(*(path.split("/") for path in paths), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared) or os.sep
 
 
 def resolved(path: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,6 +18,8 @@ Run = tuple[list[str], NDArray[np.int64]]  # some files' relative paths, and the
 
 class Source(ABC):
     """A file or a folder, which need not exist. `path` is absolute; errors and pickles hold it."""
+
+    is_remote = False
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -59,9 +61,16 @@ class Source(ABC):
     def stream(self) -> BinaryIO:
         """The file, for a library that takes a file object."""
 
+    def whole(self) -> Source:
+        """The same file, for a library that reads it in small steps: a store's is downloaded."""
+        return self
+
     @abstractmethod
     def local_path(self) -> str:
-        """For libhdf5, which needs a path to find the other files that one links to."""
+        """Unless it is remote. libhdf5 needs a path to find the other files that one links to."""
+
+    def prepare(self, names: Sequence[str], nbytes: int | None = None) -> None:  # noqa: B027
+        """Says that these files of the folder are about to be read, or `nbytes` of each."""
 
     @abstractmethod
     def children(self) -> list[Source]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -19,10 +20,23 @@ class FileStream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        offset += (0, self._offset, self._file.size)[whence]
+        if offset < 0:
+            raise OSError(errno.EINVAL, "a seek to before the start", self._file.name)
+        self._offset = offset
+        return offset
+
+    def readall(self) -> bytes:
+        return self.read(max(self._file.size - self._offset, 0))
+
     def readinto(self, buffer: Any) -> int:
         with memoryview(buffer) as view:
-            nbytes = min(len(view), self._file.size - self._offset)
-            self._file.read_into(self._offset, view[:nbytes])
+            nbytes = max(min(len(view), self._file.size - self._offset), 0)
+            self._file.read_into(min(self._offset, self._file.size), view[:nbytes])
         self._offset += nbytes
         return nbytes
 

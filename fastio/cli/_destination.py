@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,7 @@ from fastio._formats.fio.chain import is_shard_name
 from fastio._formats.fio.structs import MAGIC
 from fastio._reading.folders import is_beside_shards
 from fastio._storage import disk
+from fastio._storage.remote.urls import is_url, shown
 from fastio.cli._terminal import complain
 from fastio.saver import parse_size
 
@@ -35,6 +37,8 @@ def check_name(dest: str, sharded: bool) -> None:
     """Refuses a name that shows that the user expects something other than what would be made."""
     if not dest:
         raise click.UsageError("the name of the destination is empty")
+    if is_url(dest):
+        raise click.UsageError(f"{shown(dest)}: saving is local; save to a disk, and upload that")
     if dest.endswith(os.sep) and not sharded:
         raise click.UsageError(f"{dest} names a folder; add --shard-size, or name a .fio file")
     if dest.lower().endswith(_OTHER_FORMATS) and not os.path.lexists(dest):
@@ -54,11 +58,11 @@ def _is_within(path: str, folder: str) -> bool:
 def check_apart(dest: str, sources: Iterable[str], listed: Iterable[str] = ()) -> None:
     """`listed` are the folders that are read by listing them, which a new file would change."""
     if os.path.exists(dest):
-        for source in sources:
+        for source in itertools.filterfalse(is_url, sources):
             if _is_within(source, dest):
                 relation = "is also" if os.path.samefile(source, dest) else f"holds {source},"
                 raise click.UsageError(f"{dest} {relation} a source; choose another destination")
-    for folder in listed:
+    for folder in itertools.filterfalse(is_url, listed):
         if _is_within(dest, folder):
             raise click.UsageError(f"{dest} is inside the source {folder}; choose another place")
 

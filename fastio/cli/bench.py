@@ -15,6 +15,7 @@ import click
 import fastio
 from fastio._base.failures import unsupported
 from fastio._base.machine import count_cores
+from fastio._storage.remote.urls import shown
 from fastio.cli._sizes import weigh
 from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._terminal import counted, progress, say
@@ -73,10 +74,10 @@ def bench(
         raise click.UsageError("--cold needs posix_fadvise, which this system lacks")
     with opener(path) as dataset:
         if not len(dataset):
-            raise unsupported(path, "it has no records to time")
+            raise unsupported(shown(path), "it has no records to time")
         files = files_of(dataset)
         size = f"{counted(len(dataset), 'record')} in batches of {min(batch_size, len(dataset)):,}"
-        say(f"{path}: {files.format}, {size}, {'shuffled' if shuffle else 'in order'}")
+        say(f"{shown(path)}: {files.format}, {size}, {'shuffled' if shuffle else 'in order'}")
 
     def measure(io: str, count: int, whole: bool) -> tuple[float, float]:
         with opener(path, io) as dataset:

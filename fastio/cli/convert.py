@@ -21,6 +21,7 @@ from fastio._formats.fio.writer import COMMIT_BYTES
 from fastio._reading.reader import digest
 from fastio._storage.local import source_of
 from fastio._storage.paths import absolute
+from fastio._storage.remote.urls import is_url
 from fastio.cli import _destination
 from fastio.cli._encoder import Encoder
 from fastio.cli._jobs import encode_in_parallel
@@ -154,10 +155,14 @@ def _check_apart(dest: str, sources: Sequence[str], datasets: list[fastio.Datase
     _destination.check_apart(dest, read, listed)
 
 
+def _resolved(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
 def _identity(datasets: list[fastio.Dataset]) -> str:
     return digest(
         *(
-            (files.format, list(map(os.path.realpath, files.paths)), files.identities, files.counts)
+            (files.format, list(map(_resolved, files.paths)), files.identities, files.counts)
             for files in map(files_of, datasets)
         )
     )

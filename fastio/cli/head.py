@@ -11,6 +11,7 @@ import fastio
 from fastio import _formats
 from fastio._base.failures import place
 from fastio._base.records import split_record
+from fastio._storage.remote.urls import shown
 from fastio.cli._preview import Start, preview
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, is_number_list, opening
 from fastio.cli._terminal import escape, say, to_json
@@ -56,7 +57,9 @@ def head(path: str, count: int, start: int, as_json: bool, keys: bool, opener: O
                 try:
                     text = to_json(value)
                 except (RecursionError, ValueError) as error:
-                    raise ValueError(f"{place(path, number)}: no JSON holds it: {error}") from None
+                    raise ValueError(
+                        f"{place(shown(path), number)}: no JSON holds it: {error}"
+                    ) from None
                 say(text + ("" if number == numbers[-1] else ","))
             else:
                 _show(number, about, record)

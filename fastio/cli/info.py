@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from fastio._base.failures import some_of
 from fastio._core import permute
 from fastio._reading.shard_set import ShardSet
+from fastio._storage.paths import common_folder
+from fastio._storage.remote.urls import shown
 from fastio.cli._preview import preview
 from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._survey import Summary, Survey
@@ -51,7 +53,7 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             if lengths is not None:
                 fields[name]["lengths"] = _spread(lengths, batch_size)
         report = {
-            "path": path,
+            "path": shown(path),
             "format": files.format,
             "records": len(dataset),
             "tokens": {
@@ -150,7 +152,7 @@ def _show(report: dict[str, Any]) -> None:
     say(f"size      {in_units(report['bytes'])}")
     say(f"shards    {report['shards']:,}")
     if report["passed_over"]:
-        base = os.path.commonpath([os.path.dirname(path) for path in report["passed_over"]])
+        base = common_folder([os.path.dirname(path) for path in report["passed_over"]])
         names = [os.path.relpath(path, base) for path in report["passed_over"]]
         say(f"passed over {some_of(names, 10)}")
     say("metadata" + ("" if report["metadata"] else "  none"))

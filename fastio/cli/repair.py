@@ -14,6 +14,7 @@ from fastio._formats.fio.chain import list_shards, shard_name
 from fastio._formats.fio.salvage import Salvage
 from fastio._formats.fio.structs import CONTINUED
 from fastio._storage.local import source_of
+from fastio._storage.remote.session import Session
 from fastio.cli import _destination
 from fastio.cli._sources import PATH
 from fastio.cli._terminal import counted, progress, say
@@ -38,14 +39,17 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
       fastio repair shards/ saved/ --shard-size 1GB
     """
     _destination.check_name(dest, sharded=shard_size is not None)
-    is_folder = os.path.isdir(source)
+    session = Session(None)
+    click.get_current_context().with_resource(session.opening())
+    source = session.adopt_all(source)
+    is_folder = source_of(source).is_folder()
     paths = {(0, 1, 0): source}
     if is_folder:
         listed = list_shards(source_of(source))
         paths = {key: os.path.join(source, listed[key].name) for key in sorted(listed)}
     if not paths:
         raise unsupported(source, "no saver's shards are here; name one .fio file")
-    sizes = [os.path.getsize(path) for path in paths.values()]
+    sizes = [source_of(path).size() for path in paths.values()]
     _destination.check_apart(dest, [source, *paths.values()], [source] if is_folder else [])
     if os.path.lexists(dest) and not overwrite:
         raise click.UsageError(f"{dest} exists; --overwrite replaces it")

@@ -22,6 +22,7 @@ from fastio._formats.fio.audit import Audit, Run
 from fastio._reading.discovery import list_paths
 from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
+from fastio._storage.remote.urls import shown
 from fastio._storage.streams import FileStream, pieces_of
 from fastio.cli._sizes import reading_pace, weigh
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
@@ -74,14 +75,14 @@ def verify(path: str, as_json: bool, opener: Opener) -> int:
                 continue
             where = getattr(problem, "path", None) or getattr(problem, "filename", None)
             index = getattr(problem, "index", None)
-            listed.append({"path": where or path, "index": index, "message": message})
+            listed.append({"path": where or shown(path), "index": index, "message": message})
     if as_json:
         name = opened[0].format if opened else None
         say(to_json({"ok": not count, "format": name, "records": total, "problems": listed}))
     elif not count:
-        say(f"{path}: ok, {counted(total, 'record')}")
+        say(f"{shown(path)}: ok, {counted(total, 'record')}")
     if count:
-        complain(f"{path}: {counted(count, 'problem')} in {counted(total, 'record')}")
+        complain(f"{shown(path)}: {counted(count, 'problem')} in {counted(total, 'record')}")
     return BAD_DATA if count else 0
 
 

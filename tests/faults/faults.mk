@@ -77,7 +77,8 @@ test-python-asan: build/asan/native.so
 soak: test-sanitizers soak-python test-isas fuzz test-cross test-versions
 
 soak-python: $(VENV)/.dev
-	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz
+	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz \
+		tests/remote/test_soak.py
 
 # The C tests try every instruction set by themselves.
 test-isas: $(VENV)/.dev

@@ -113,9 +113,10 @@ class Contents:
         footer = Flat(file.read(file.size - 10 - nbytes, nbytes))
         self._begin(schema_message(footer), footer.table(1))
         for member, kind in ((2, DICTIONARY), (3, RECORD_BATCH)):
-            for start, header_nbytes, body_nbytes in struct.iter_unpack(
-                "<QI4xQ", footer.structs(member, 24)
-            ):
+            listed = list(struct.iter_unpack("<QI4xQ", footer.structs(member, 24)))
+            if file.is_fetched:
+                file.origin.prepare({file: [(start, start + size) for start, size, _ in listed]})
+            for start, header_nbytes, body_nbytes in listed:
                 message = _message_at(file, start) if start < file.size else None
                 if not message or (message.kind, message.body, message.body_nbytes) != (
                     kind,
@@ -143,6 +144,18 @@ class Contents:
                 return
             yield message
         self.has_end = False
+
+    def places_of(self, batch: int, wanted: set[int] | None) -> list[tuple[int, int]]:
+        """Where the buffers of this record batch that `as_stream` reads start and stop."""
+        message = _message_at(self.file, int(self.places[batch, 0]))
+        if message is None:
+            return []
+        buffers = np.frombuffer(batch_of(message.header).buffers, np.uint64).reshape(-1, 2).tolist()
+        return [
+            (message.body + place, message.body + place + nbytes)
+            for k, (place, nbytes) in enumerate(buffers)
+            if wanted is None or k in wanted
+        ]
 
     def as_stream(self, batch: int, wanted: set[int] | None) -> Any:
         """A stream of only this record batch, in which only the `wanted` buffers are read."""

@@ -22,6 +22,7 @@ from fastio._storage.source import Source
 
 Extents = dict[str, tuple[range, range]]  # each column's arrays and buffers, among a batch's
 
+_LARGE_NBYTES = 2**28  # of a record batch that is not worth copying whole
 _USUAL_RATIO = 2  # of a compressed batch; no header gives its real size
 
 
@@ -38,7 +39,8 @@ class ArrowShard(TableShard):
         counts = np.array([batch.count for batch in batches], np.int64)
         nbytes = contents.places[:, 2] * (_USUAL_RATIO if is_compressed else 1)
         decode = functools.partial(_decode, contents, extents)
-        super().__init__(source, contents.file, options, schema, (counts, nbytes), decode)
+        places = functools.partial(_places, contents, extents)
+        super().__init__(source, contents.file, options, schema, (counts, nbytes), decode, places)
         if not contents.has_end:
             self.incomplete = (
                 "the stream has no end marker, so its writer is running or did not finish;"
@@ -70,6 +72,10 @@ class ArrowShard(TableShard):
     def in_place(self, columns: list[Column]) -> Segment | None:
         if not all(column.name in self._nodes for column in columns):
             return None
+        # Values that are no arrays are read one by one, and a store would be asked for each.
+        has_objects = any(column.nest is None for column in columns)
+        if self._file.is_fetched and has_objects and self._nbytes.max(initial=0) < _LARGE_NBYTES:
+            return None
         none = np.zeros((len(self._groups), 0, 3), np.int64)
         nodes = np.concatenate([none, *(self._nodes[column.name] for column in columns)], 1)
         return Strips(self._file, nesting_of(columns), self._starts, nodes)
@@ -98,6 +104,13 @@ def _own_buffers(type_: Any) -> int:
     if is_.is_union(type_):
         return 2 if type_.mode == "dense" else 1
     return 0 if is_.is_null(type_) else type_.num_buffers
+
+
+def _places(
+    contents: Contents, extents: Extents | None, batches: list[int], names: list[str]
+) -> list[tuple[int, int]]:
+    wanted = None if extents is None else {k for name in names for k in extents[name][1]}
+    return [place for batch in batches for place in contents.places_of(batch, wanted)]
 
 
 def _decode(

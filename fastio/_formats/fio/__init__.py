@@ -77,6 +77,8 @@ class FioShard(Shard):
 
 
 class Fio(Format):
+    opens_by_headers = True
+
     def sniff(self, probe: Probe) -> bool:
         # An empty file has no content to go by, and must not pass for an empty dataset.
         if probe.is_folder or probe.size:

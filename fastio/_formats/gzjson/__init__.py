@@ -33,6 +33,7 @@ class GzjsonShard(Shard):
         self.keys = index.ids
         self.properties = index.properties
         self._members = ByteRanges(file, index.starts, index.ends - index.starts)
+        self.encoded = self._members.catalog
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         members = self._members.read(numbers)

@@ -20,6 +20,7 @@ from fastio.errors import FormatError
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _MIN_USER_BLOCK = 512
+_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".mat")
 
 
 def _has_magic(stored: File) -> bool:
@@ -40,14 +41,18 @@ class Hdf5(Format):
     def sniff(self, probe: Probe) -> bool:
         if probe.head.startswith(_MAGIC):
             return True
+        if probe.source.is_remote and not probe.source.name.lower().endswith(_SUFFIXES):
+            # Each place beyond the head would cost a round trip, for every file of another format.
+            return any(probe.head.startswith(_MAGIC, at) for at in (512, 1024, 2048))
         return probe.size > _MIN_USER_BLOCK and _has_magic(probe.source.open("pread"))
 
     def open(self, source: Source, options: Options) -> Shard:
+        source = source.whole()
         stored = source.open(options.io)
         with library.errors_of(source.path):
             if not _has_magic(stored):
                 raise FormatError("it is not an HDF5 file, or is damaged at its start")
-            with library.open_file(source.local_path()) as file:
+            with library.open_source(source) as file:
                 if file.mode != "r":
                     library.flush_writers(file)
                     stored = source.open(options.io)
@@ -73,7 +78,8 @@ class Hdf5(Format):
         return doubts_of(shards, options)
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
-        with library.errors_of(source.path), library.open_file(source.local_path()) as file:
+        source = source.whole()
+        with library.errors_of(source.path), library.open_source(source) as file:
             return read_group(file, fields)
 
 

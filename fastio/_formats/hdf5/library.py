@@ -39,10 +39,18 @@ def open_file(path: Any) -> Any:
         raise
 
 
+def open_source(source: Source) -> Any:
+    return h5py().File(source.stream(), "r") if source.is_remote else open_file(source.local_path())
+
+
 def require_one_file(file: Any, dataset: Any) -> None:
     """Through a Python file object, libhdf5 takes every other file for the same one."""
-    if file.driver == "fileobj" and (dataset.is_virtual or dataset.id.fileno != file.id.fileno):
-        raise FormatError("its data in other files can't be read until its writer has closed it")
+    if file.driver == "fileobj" and (
+        dataset.is_virtual or dataset.external or dataset.id.fileno != file.id.fileno
+    ):
+        raise FormatError(
+            "its data in other files can't be read from a URL, or until its writer has closed it"
+        )
 
 
 def flush_writers(file: Any) -> None:
@@ -79,6 +87,8 @@ def errors_of(path: str, index: int | None = None) -> Iterator[None]:
     except FastioError as error:
         raise placed(error, path, index) from None
     except _H5PY_ERRORS as error:
+        if isinstance(error, OSError) and error.filename == path:
+            raise
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, os.strerror(error.errno), path) from error
         raise corrupt(path, f"it is cut short or damaged; h5py says: {error}", index) from error

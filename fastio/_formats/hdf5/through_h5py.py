@@ -20,7 +20,7 @@ from fastio._formats.hdf5.library import (
     Handle,
     errors_of,
     h5py,
-    open_file,
+    open_source,
     require_one_file,
     require_same,
     require_uncut,
@@ -36,7 +36,7 @@ def handle_for(source: Source, sample: str) -> Handle:
 
 
 def _reopen(source: Source, sample: str) -> tuple[Any, dict[str, Any]]:
-    file, stored = open_file(source.local_path()), source.open("pread")
+    file, stored = open_source(source), source.open("pread")
     require_same(file, source, stored.identity)
     if stored.watch() != sample:
         raise replaced(source.path)
@@ -79,6 +79,9 @@ def read_group(group: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
     """Every dataset below it, or those in `fields` if it has them all."""
     datasets = all_datasets(group)
     wanted: Any = fields if fields and datasets.keys() >= set(fields) else datasets
+    file = group.file
+    for name in wanted:
+        require_one_file(file, datasets[name])
     return {name: read_dataset(datasets[name]) for name in wanted}
 
 

@@ -27,6 +27,7 @@ class ValuesShard(Database):
         entries = cached_records(file, tree, options)
         super().__init__(source, len(entries.sizes), file, tree, entries)
         self.keys = LazySequence(self.count, self._keys.read)
+        self.encoded = self._values.catalog
         self._decode = self._decoder(range(self.count), options)
         if options.extra.get("order") == "numeric":
             self.sample += " numeric"

@@ -31,6 +31,7 @@ class Values:
     ) -> None:
         self._tree = tree
         self._ranges = ByteRanges(file, offsets, sizes)
+        self.catalog = self._ranges.catalog
 
     def read(self, numbers: NDArray[np.int64]) -> list[bytes]:
         stored = self._ranges.read(numbers)

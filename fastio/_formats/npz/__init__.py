@@ -38,6 +38,7 @@ _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
 class Npz(Format):
+    opens_by_headers = True
     options = (RECORD,)
     records = ("row", "file")
 

@@ -28,6 +28,8 @@ from fastio.errors import FormatError
 
 # From the numbers of some groups of rows, and the names of some columns, to record batches.
 Decode = Callable[[list[int], list[str]], Iterable[Any]]
+# From the same to the starts and stops of the bytes that they are decoded from.
+Places = Callable[[list[int], list[str]], list[tuple[int, int]]]
 
 _LENGTHS_AT_ONCE = 16384
 _KEPT_SEGMENTS = 16
@@ -45,11 +47,13 @@ class TableShard(Shard):
         schema: Any,
         groups: tuple[NDArray[np.int64], NDArray[np.int64]],
         decode: Decode,
+        places: Places,
     ) -> None:
         counts, nbytes = groups
         super().__init__(source, int(counts.sum()), file.identity)
         self.watch(file)
         self._file, self._decode, self._version = file, decode, (stamp_of(file), options.verify)
+        self._places = places
         self._groups = np.flatnonzero(counts)
         self._starts = np.append(0, counts[self._groups].cumsum())
         self._nbytes = nbytes[self._groups]
@@ -104,7 +108,11 @@ class TableShard(Shard):
         # Another pyarrow may give a column another type.
         types = [(c.name, t.kind, t.offset_nbytes, t.size) for c in columns for t in c.tree.walk()]
         version = self._version, types, list(map(str, constants.values()))
-        return Decoded(self._file, nesting_of(columns), self._starts, self._firsts, version, decode)
+        names = [column.name for column in columns if column.name not in constants]
+        ranges = functools.partial(_ranges, self._places, self._groups, names)
+        return Decoded(
+            self._file, nesting_of(columns), self._starts, self._firsts, version, decode, ranges
+        )
 
     def field_names(self) -> list[Name]:
         return list(self.columns)
@@ -127,8 +135,19 @@ class TableShard(Shard):
         names = [name for name in self.columns if fields is None or name in fields]
         if not isinstance(self.segment_of(tuple(names)), Decoded):
             return 0
-        total, share = sum(self.shares.values()), sum(self.shares.get(name, 0) for name in names)
-        return int(self._nbytes.sum() * (share / total if total else 1))
+        return int(self._nbytes.sum() * self._share_of(names))
+
+    def fetched_nbytes(self, fields: tuple[Name, ...] | None) -> int:
+        names = [name for name in self.columns if fields is None or name in fields]
+        return int(self._file.size * self._share_of(names))
+
+    def _share_of(self, names: list[str]) -> float:
+        total = sum(self.shares.values())
+        return sum(self.shares.get(name, 0) for name in names) / total if total else 1
+
+
+def _ranges(places: Places, groups: Any, names: list[str], runs: range) -> list[tuple[int, int]]:
+    return places(groups[runs.start : runs.stop].tolist(), names) if names else []
 
 
 def _strips(
@@ -178,7 +197,7 @@ def _nodes_in(message: Any, count: int, columns: list[Column]) -> NDArray[np.int
 
 class TableFormat(Format):
     generation = 1
-    takes_partitions = True
+    takes_partitions = opens_by_headers = True
 
     def arrange(
         self, shards: list[Any], options: Options, excluded: Callable[[str], bool]

@@ -15,7 +15,7 @@ from fastio._base.layouts import Name
 from fastio._base.sequences import LazySequence
 from fastio._codecs import json_values, npy
 from fastio._codecs.compressions import compression_of, contents, peek, without_suffix
-from fastio._core import File
+from fastio._core import Catalog, File
 from fastio._formats.base import Format, Option, Options, Probe, Shard
 from fastio._formats.ranges import ByteRanges
 from fastio._formats.tar.index import FIRST, JOINED, SCATTERED, scan, split_name
@@ -94,11 +94,18 @@ class TarShard(Shard):
                 f"{self.path} {text}" for note, text in _DOUBTS.items() if (notes & note).any()
             ]
 
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+    def _members(self, numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Those of these records, and the place in `numbers` of each one's record."""
         firsts = self._firsts[numbers]
         counts = self._firsts[numbers + 1] - firsts
         rows = np.arange(len(numbers)).repeat(counts)
-        members = np.arange(len(rows)) + (firsts - counts.cumsum() + counts)[rows]
+        return np.arange(len(rows)) + (firsts - counts.cumsum() + counts)[rows], rows
+
+    def expect(self, numbers: NDArray[np.int64]) -> tuple[Catalog, NDArray[np.int64]]:
+        return self._ranges.catalog, self._members(numbers)[0]
+
+    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+        members, rows = self._members(numbers)
         if fields is not None:
             kept = np.array([name in fields for name in self._names], bool)[self._fields[members]]
             rows, members = rows[kept], members[kept]

@@ -53,6 +53,16 @@ def unpacked(file: File, io: str, unpack: Unpack, kind: str = "") -> File:
         return _unpack_to_memory(file, unpack)
 
 
+def downloaded(file: File, io: str, download: Unpack) -> File:
+    """The same for an object in a store."""
+    version = "unpacked-" + digest(VERSION, file.identity)
+    with errors_in(file.name):
+        with contextlib.suppress(_UnwritableError):
+            found = _find(file, io, f"{version}-")
+            return found or _unpack_to_disk(file, io, version, f"{version}-", download)
+        return _unpack_to_memory(file, download)
+
+
 def _find(file: File, io: str, prefix: str) -> File | None:
     """An unpacked file's name ends in its size, so that one that was cut is not used."""
     for path in listed(file, prefix):
@@ -63,7 +73,7 @@ def _find(file: File, io: str, prefix: str) -> File | None:
 
 
 def _held(file: File, io: str, path: str) -> File:
-    pin, copy = Pin(path), File(path, io, copy_of=file.name)
+    pin, copy = Pin(path), File(path, io, file.origin is not None, file.name)
     copy.watch()
     room.mark_used(path)
     weakref.finalize(copy, _let_go, pin, path)
@@ -88,7 +98,8 @@ def _unpack_to_disk(file: File, io: str, version: str, prefix: str, unpack: Unpa
         draft = _writing(lambda: stack.enter_context(drafting(entry_of(file), prefix)))
         if found := _find(file, io, prefix):  # Another rank has made it meanwhile.
             return found
-        remove_own(file, "unpacked-", but=version)
+        if file.origin is None:  # An object's two kinds of copy would remove each other.
+            remove_own(file, "unpacked-", but=version)
         limit = max(UNPACKED_BYTES.get(), _USUAL_RATIO * file.size)
         _write(lambda piece: _writing(draft.write, piece), unpack(), limit, "the unpacked file")
         _writing(draft.finish, True)

@@ -12,16 +12,21 @@ import hashlib
 import os
 import re
 import zlib
+from typing import TYPE_CHECKING
 
-from fastio._core import File
 from fastio._storage.paths import absolute
+
+if TYPE_CHECKING:  # The process that fetches does without the core.
+    from fastio._core import File
 
 VERSION = 2  # of what the formats store; a new one makes every entry stale
 _EDGE_NBYTES = 4096
 
 # The folder may be one that holds the user's own files too. Only these are ever removed.
 is_entry = re.compile(r"(?s)(.*)-[0-9a-f]{24}").fullmatch
-kind_of = re.compile(r"(index|unpacked|piece|draft|indexing|unpacking)-[0-9a-f]{12}|lock$").match
+kind_of = re.compile(
+    r"(index|unpacked|piece|fetched|draft|indexing|unpacking)-[0-9a-f]{12}|lock$"
+).match
 
 
 def folder() -> str:
@@ -35,6 +40,8 @@ def entry_of(file: File) -> str:
     root = folder()
     if not os.path.isabs(root):  # "~" itself: never write into the working folder
         raise FileNotFoundError(errno.ENOENT, "there is no home folder", root)
+    if file.origin is not None:
+        return os.path.join(root, os.path.basename(file.origin.entry))
     name = os.path.basename(file.name)[-48:]
     return os.path.join(root, f"{name}-{digest(os.path.realpath(file.name))}")
 
@@ -65,6 +72,8 @@ def edges_of(file: File) -> int:
 
 
 def stamp_of(file: File) -> tuple[int, ...]:
+    if file.origin is not None:
+        return VERSION, *file.identity
     # The change time sees an edit after which the file's time was put back. The file's two ends
     # tell apart versions that were written within one tick of the clock.
     return VERSION, *file.identity, os.stat(file.name).st_ctime_ns, edges_of(file)

@@ -26,6 +26,8 @@ def index(file: File, kind: str, scan: Callable[[], Arrays], version: Any = None
             arrays = _load_index(path, key.encode())
             room.mark_used(path)
             return arrays
+    if file.origin is not None:
+        file.origin.prepare_scan(file)
     arrays = [np.ascontiguousarray(array, np.int64) for array in scan()]
     checksum = zlib.crc32(key.encode() + bytes(len(arrays)))
     for array in arrays:

@@ -58,7 +58,8 @@ class Decoded(Pieces):
     end with their count. `decode(runs)` gives the records of those runs, or raises a FastioError.
 
     `version` is the file's `stamp_of`, and all else that the result depends on. `decode` must not
-    refer to the shard, or closing it would wait for the garbage collector.
+    refer to the shard, or closing it would wait for the garbage collector. Nor must `ranges(runs)`,
+    which gives the starts and stops of the bytes that `decode` would read from a store.
     """
 
     def __init__(
@@ -69,10 +70,12 @@ class Decoded(Pieces):
         firsts: Int64s,
         version: Any,
         decode: Callable[[range], Iterable[Strip]],
+        ranges: Callable[[range], list[tuple[int, int]]] | None = None,
     ) -> None:
         super().__init__(file, nesting, starts)
         self._nesting, self._starts, self._firsts = nesting, starts, firsts
         self._name, self._decode = f"piece-{digest(version)}", decode
+        self._ranges = ranges if file.is_fetched else None
         self._unmapped: dict[int, Strips] = {}  # by run; their files may vanish at any read
         self._checked = bytearray(len(self.held))
         self._damaged: set[int] = set()  # blocks, which are then decoded run by run
@@ -91,6 +94,7 @@ class Decoded(Pieces):
         room_nbytes = _MOST_BOUND_NBYTES
         with contextlib.suppress(OSError):
             room_nbytes = min(room.bound() // 4, room_nbytes)
+        _fetch_for(missing)
         # What another thread or process is decoding is left for last.
         for wait in (False, True):
             for (pieces, run), (number, rows) in list(missing.items()):
@@ -111,9 +115,15 @@ class Decoded(Pieces):
             bind_rows(request, rows, self._in_memory(runs, self._contents(runs)), True)
         return 0 if is_copied else piece.file.size
 
-    def _load(self, run: int, wait: bool) -> Strips:
+    def _block_of(self, run: int) -> tuple[int, range]:
         block = int(self._firsts.searchsorted(run, "right")) - 1
-        runs = range(*self._firsts[block : block + 2].tolist())
+        return block, range(*self._firsts[block : block + 2].tolist())
+
+    def _name_of(self, runs: range) -> str:
+        return f"{self._name}-{runs.start}-{runs.stop}"
+
+    def _load(self, run: int, wait: bool) -> Strips:
+        block, runs = self._block_of(run)
         if len(runs) > 1 and block not in self._damaged:
             try:
                 return self._load_runs(runs, wait)
@@ -122,7 +132,7 @@ class Decoded(Pieces):
         return self._load_runs(range(run, run + 1), wait)
 
     def _load_runs(self, runs: range, wait: bool) -> Strips:
-        name = f"{self._name}-{runs.start}-{runs.stop}"
+        name = self._name_of(runs)
         with contextlib.ExitStack() as stack:
             try:
                 path = os.path.join(entry_of(self.file), name)
@@ -205,6 +215,18 @@ class Decoded(Pieces):
         self.held[runs.start : runs.stop] = [None] * len(runs)
         for run in runs if self._unmapped else ():
             self._unmapped.pop(run, None)
+
+
+def _fetch_for(missing: Iterable[tuple[Decoded, int]]) -> None:
+    """Fetches at once what decoding these runs would wait for in turn."""
+    wants: dict[File, list[tuple[int, int]]] = {}
+    for pieces, runs in {(one, one._block_of(run)[1]) for one, run in missing if one._ranges}:
+        assert pieces._ranges is not None
+        with contextlib.suppress(FastioError):  # Decoding says so, with the record.
+            if not os.path.exists(os.path.join(pieces.file.origin.entry, pieces._name_of(runs))):
+                wants.setdefault(pieces.file, []).extend(pieces._ranges(runs))
+    if wants:
+        next(iter(wants)).origin.prepare(wants)
 
 
 def _check(file: File) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fastio._base.limits import Limit
-from fastio._storage.cache import locks
+from fastio._storage.cache import locks, sparse
 from fastio._storage.cache.entries import folder, is_entry, kind_of
 
 CACHE_BYTES = Limit("FASTIO_CACHE_BYTES", -1, "bytes")
@@ -25,6 +25,7 @@ BLOCK_NBYTES = 4096
 _LEDGER = ".fastio-ledger"
 _COUNTS = struct.Struct("<qq")  # all that is taken, and what could not be evicted at the last try
 _DRAFTS = ("draft", "indexing", "unpacking", "lock")  # The last three are release 0.1's.
+_STEPS = 16  # An eviction takes about this many parts of what was fetched.
 
 # Called before this process evicts, to mark what it is using, and after, to let go of the rest.
 watchers: list[Callable[[], None]] = []
@@ -48,7 +49,8 @@ def items() -> Iterator[Item]:
                     status = file.stat(follow_symlinks=False)
                     kind = "draft" if (match[1] or "lock") in _DRAFTS else match[1]
                     used = 0 if kind == "draft" else status.st_mtime
-                    yield Item(used, file.path, kind, on_disk(status.st_size))
+                    nbytes = 512 * status.st_blocks if kind == "fetched" else status.st_size
+                    yield Item(used, file.path, kind, on_disk(nbytes))
         with contextlib.suppress(OSError):
             yield Item(0, entry.path, "folder", max(entry.stat().st_size, BLOCK_NBYTES))
 
@@ -133,12 +135,19 @@ def _evict(goal: int) -> int:
     """Returns the bytes that are left."""
     for watcher in watchers:
         watcher()
-    found = sorted(items())
+    found = list(items())
     taken = BLOCK_NBYTES + sum(item.nbytes for item in found)
+    step = max(taken - goal, 0) // _STEPS
+    found = sorted(part for item in found for part in _parts_of(item, step))
+    fetched: dict[str, float] = {}  # the last use of what each is to lose
+    expected = 0
     folders = {item.path: item.nbytes for item in found if item.kind == "folder"}
     for item in found:
-        if item.used and taken <= goal:
+        if item.used and taken - expected <= goal:
             break
+        if item.kind == "fetched":
+            fetched[item.path], expected = item.used, expected + item.nbytes
+            continue
         with contextlib.suppress(OSError):
             if item.kind != "folder":
                 with locks.opened(item.path) as fd:
@@ -148,9 +157,33 @@ def _evict(goal: int) -> int:
             entry = item.path if item.kind == "folder" else os.path.dirname(item.path)
             os.rmdir(entry)  # if it is empty now
             taken -= folders.pop(entry, 0)
+    for path, until in fetched.items():
+        with contextlib.suppress(OSError, ValueError):
+            with contextlib.closing(sparse.Copy(path)) as copy:
+                before = copy.taken_nbytes()
+                copy.evict(until)
+                taken -= before - copy.taken_nbytes()
+            os.rmdir(os.path.dirname(path))
+            taken -= folders.pop(os.path.dirname(path), 0)
     for watcher in watchers:
         watcher()
     return taken
+
+
+def _parts_of(item: Item, step_nbytes: int) -> list[Item]:
+    """What was fetched goes by chunks. All else goes whole."""
+    if item.kind != "fetched":
+        return [item]
+    parts = []
+    with (
+        contextlib.suppress(OSError, ValueError),
+        contextlib.closing(sparse.Copy(item.path)) as copy,
+    ):
+        parts = [item._replace(used=used, nbytes=n) for used, n in copy.by_age(step_nbytes)]
+    if not parts:
+        return [item._replace(used=0)]
+    rest = item.nbytes - sum(part.nbytes for part in parts[:-1])
+    return [*parts[:-1], parts[-1]._replace(nbytes=max(rest, 0))]
 
 
 def mark_used(path: str) -> bool:

@@ -1,0 +1,53 @@
+"""What a process and its helper say to each other.
+
+Each call has a socket of its own, so threads need no lock, and closing it cancels the call. The
+caller sends (name, arguments). The helper answers with (kind, value), until the kind is "result" or
+"error": a "piece" of a download, or the "progress" in bytes, which also shows that it is alive.
+"""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from typing import Any, NamedTuple
+
+from fastio._base.limits import Limit
+
+RETRY_SECONDS = Limit("FASTIO_RETRY_SECONDS", 120, "seconds")
+HEARTBEAT_SECONDS = 0.5
+SIZE = struct.Struct("<Q")
+
+Ranges = list[tuple[int, int]]  # each one's start and stop
+
+
+class Stat(NamedTuple):
+    size: int
+    etag: str | None
+    modified: float  # 0 if the server does not say
+    is_ranged: bool = True  # False where the server is known to ignore Range
+
+
+class Address(NamedTuple):
+    name: str  # for errors
+    url: str  # with its secrets; one of hf:// has its commit
+    options: bytes  # storage_options, pickled
+
+
+class Wanted(NamedTuple):
+    address: Address
+    stat: Stat
+    copy: str  # the path in the cache
+    ranges: Ranges
+
+
+class IgnoresRangeError(Exception):
+    """The server of the object that is its argument sends all of it, whatever is asked for."""
+
+
+class OptionsError(ValueError):
+    """obstore makes no client of them."""
+
+
+def framed(message: Any) -> tuple[bytes, bytes]:
+    data = pickle.dumps(message, 5)
+    return SIZE.pack(len(data)), data

@@ -1,0 +1,139 @@
+"""What is at a URL."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+
+from fastio._storage.remote import urls
+from fastio._storage.remote.messages import Address, IgnoresRangeError, Stat
+from fastio._storage.remote.serving import hub, stores
+from fastio._storage.remote.serving.calls import Call, all_of
+from fastio._storage.remote.serving.failures import translated
+
+Listed = dict[str, Stat | None]  # by relative path; None for a folder
+
+_PAGE = 1000
+_looking = asyncio.Semaphore(256)
+
+
+async def pin(call: Call, address: Address) -> str:
+    return await call.retried(address, lambda: hub.pinned(address))
+
+
+async def listed(call: Call, address: Address, is_recursive: bool) -> Listed:
+    """A recursive listing has no folders."""
+    try:
+        if address.url.startswith("hf://"):
+            return await call.retried(address, lambda: hub.listed(address, is_recursive))
+        return await (_below if is_recursive else _children)(call, address)
+    except FileNotFoundError:
+        return {}
+
+
+def _relative(key: str, prefix: str) -> str:
+    return key[len(prefix) :].lstrip("/")
+
+
+async def _children(call: Call, address: Address) -> Listed:
+    store, prefix = stores.store_of(address)
+    found = await call.retried(
+        address, lambda: stores.obstore().list_with_delimiter_async(store, prefix or None)
+    )
+    folders: Listed = {_relative(key, prefix): None for key in found["common_prefixes"]}
+    for meta in found["objects"]:
+        name = _relative(meta["path"], prefix)
+        if name and (meta["size"] or name not in folders):  # An empty object may mark a folder.
+            folders[name] = stores.stat_of(meta)
+    return folders
+
+
+async def _below(call: Call, address: Address) -> Listed:
+    store, prefix = stores.store_of(address)
+    found: Listed = {}
+
+    async def attempt() -> None:
+        # A long listing goes on where it failed, except on stores that list in no set order.
+        is_sorted = list(found) == sorted(found)
+        last = f"{prefix}/{max(found)}".lstrip("/") if found and is_sorted else None
+        async for page in stores.obstore().list(
+            store, prefix or None, offset=last, chunk_size=_PAGE
+        ):
+            count = len(found)
+            found.update({_relative(meta["path"], prefix): stores.stat_of(meta) for meta in page})
+            if len(found) > count:
+                call.progress()
+
+    await call.retried(address, attempt)
+    found.pop("", None)
+    return found
+
+
+async def look(call: Call, addresses: list[Address]) -> list[tuple[Stat | None, Listed | None]]:
+    """For each, the object that it names, or else what its folder holds."""
+    trees: dict[str, asyncio.Future[Listed]] = {}
+
+    async def one(address: Address) -> tuple[Stat | None, Listed | None]:
+        if not address.url.startswith("hf://"):
+            async with _looking:
+                return await _look(call, address)
+        parent, _, name = address.url.rpartition("/")
+        if address.url.count("/") > 4:
+            if parent not in trees:
+                trees[parent] = asyncio.ensure_future(
+                    listed(call, address._replace(url=parent), False)
+                )
+            if (tree := await trees[parent]).get(name, True) is not None:
+                return tree.get(name), None
+        return None, await listed(call, address, False)
+
+    return await all_of(map(one, addresses))
+
+
+async def _look(call: Call, address: Address) -> tuple[Stat | None, Listed | None]:
+    is_web = urls.is_web(address.url)
+    stat, refusal = None, None
+    try:
+        if is_web or urls.split(address.url)[1]:
+            stat = await call.retried(address, lambda: (_on_web if is_web else _head)(address))
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        # S3 may refuse any key that is not there, and gives its reasons only for a listing.
+        if error.errno not in (errno.EACCES, errno.EIO):
+            raise
+        refusal = error
+    children = None
+    if not is_web and not (stat and stat.size):
+        try:
+            children = await listed(call, address, False)
+        except PermissionError:
+            if stat is None:
+                raise
+    if children:
+        return None, children
+    if refusal is not None:
+        raise refusal
+    return stat, None
+
+
+async def _head(address: Address) -> Stat:
+    return stores.stat_of(await stores.obstore().head_async(*stores.store_of(address)))
+
+
+async def _on_web(address: Address) -> Stat:
+    """A signed URL allows no HEAD. Asking for a byte also shows whether ranges can be had."""
+    get, place = stores.obstore().get_async, stores.store_of(address)
+    try:
+        stat = stores.stat_of((await get(*place, options={"range": (0, 1)})).meta)
+    except Exception as error:
+        failure = translated(error, address)
+        is_empty = getattr(failure, "errno", 0) == errno.ERANGE
+        if not (is_empty or isinstance(failure, IgnoresRangeError)):
+            raise
+        stat = stores.stat_of((await get(*place)).meta, is_ranged=is_empty)
+    if stat.etag or stat.modified:
+        return stat
+    # Nothing would show a change, so what was fetched for an earlier opening is not used.
+    return stat._replace(etag=f"W/unknown-{os.urandom(8).hex()}")

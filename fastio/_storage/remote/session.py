@@ -1,0 +1,203 @@
+"""What one `fastio.open` knows of its stores: the options, the listings and the versions."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import errno
+import os
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from fastio._storage.remote import urls
+from fastio._storage.remote.helper import Helper, current_helper
+from fastio._storage.remote.messages import Address, Stat
+
+Folder = dict[str, Stat | None]  # by name; None for a folder
+
+_current: contextvars.ContextVar[Session] = contextvars.ContextVar("session")
+
+
+def current() -> Session:
+    return _current.get(None) or Session(None)
+
+
+class Session:
+    """Everything here is by an object's name, which holds no secret.
+
+    Pickled, it keeps the versions of what was opened, so that a worker reads the same ones.
+    """
+
+    def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
+        if not isinstance(storage_options, Mapping | None):
+            raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
+        self.options = dict(storage_options or {})
+        self._urls: dict[str, str] = {}  # of those on the web that have secrets
+        self._commits: dict[str, str] = {}  # each repository on the Hub, with its commit
+        self._opened: dict[str, Stat] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self.is_used = False
+        self._stats: dict[str, Stat | None] = {}
+        self._folders: dict[str, Folder] = {}
+        self._walked: set[str] = set()
+        self._helper: Helper | None = None
+        self._pickled_options = b""
+        self._is_opening = False
+        self._outage: OSError | None = None
+
+    def __getstate__(self) -> Any:
+        return self.options, self._urls, self._commits, self._opened
+
+    def __setstate__(self, state: Any) -> None:
+        self.options, self._urls, self._commits, self._opened = state
+        self._forget()
+
+    @contextlib.contextmanager
+    def opening(self) -> Iterator[None]:
+        """URLs are this session's within the block.
+
+        The search for shards passes over a file that it can't read. A store that is out of reach
+        must not pass for that, nor be waited for anew at each file.
+        """
+        token = _current.set(self)
+        self._is_opening, self._outage = True, None
+        try:
+            yield
+        except Exception:
+            if self._outage is None:
+                raise
+        finally:
+            _current.reset(token)
+            self._is_opening = False
+        if self._outage is not None:
+            raise self._outage from None
+
+    def adopt(self, url: str) -> str:
+        """The name that stands for it from now on."""
+        self.is_used = True
+        if url in self._urls:
+            return url
+        name = first = urls.name_of(url)
+        if not urls.is_web(url) or name == url:
+            return name
+        count = 1
+        while self._urls.setdefault(name, url) != url:  # Only their queries tell them apart.
+            name = f"{first}#{(count := count + 1)}"
+        return name
+
+    def adopt_all(self, source: Any) -> Any:
+        """What `fastio.open` was given, with names for its URLs."""
+        if isinstance(source, str):
+            return self.adopt(source) if urls.is_url(source) else source
+        if isinstance(source, bytes | os.PathLike) or hasattr(source, "read"):
+            return source
+        return list(map(self.adopt_all, source)) if isinstance(source, Iterable) else source
+
+    @property
+    def helper(self) -> Helper:
+        if self._helper is None:
+            self._helper = current_helper()
+        return self._helper
+
+    def call(self, function: str, name: str, *arguments: Any, is_quiet: bool = False) -> Any:
+        if self._is_opening and self._outage is not None:
+            raise self._outage
+        try:
+            try:
+                return self.helper.call(function, name, *arguments, is_quiet=is_quiet)
+            except PermissionError:
+                if self.helper is current_helper():
+                    raise
+                self._helper = None  # The environment may have newer keys.
+                return self.helper.call(function, name, *arguments, is_quiet=is_quiet)
+        except OSError as error:
+            if self._is_opening and error.errno in (errno.ETIMEDOUT, errno.EIO):
+                self._outage = error
+            raise
+
+    def address(self, name: str) -> Address:
+        if not self._pickled_options:
+            try:
+                self._pickled_options = pickle.dumps(self.options)
+            except (pickle.PicklingError, AttributeError, TypeError):
+                raise TypeError("storage_options must pickle: another process fetches") from None
+        url = self._urls.get(name, name)
+        if name.startswith("hf://"):
+            repository = _repository(name)
+            if repository not in self._commits:
+                pinned = self.call("pin", name, Address(name, repository, self._pickled_options))
+                self._commits.setdefault(repository, pinned)
+            url = self._commits[repository] + name[len(repository) :]
+        return Address(name, url, self._pickled_options)
+
+    def stat(self, name: str) -> Stat | None:
+        """None where there is no such object."""
+        self.look_at([name])
+        if name in self._opened:
+            return self._opened[name]
+        parent, _, last = name.rpartition("/")
+        return self._stats[name] if name in self._stats else self._folders[parent].get(last)
+
+    def look_at(self, names: Iterable[str]) -> None:
+        """Finds out what these are, all at once."""
+        unknown = [
+            name
+            for name in names
+            if not (name in self._opened or name in self._stats)
+            and name.rpartition("/")[0] not in self._folders
+        ]
+        if unknown:
+            found = self.call("look", unknown[0], list(map(self.address, unknown)))
+            for name, (stat, listed) in zip(unknown, found, strict=True):
+                if listed is not None:
+                    self._folders.setdefault(name, listed)
+                self._stats.setdefault(name, stat)
+
+    def is_folder(self, name: str) -> bool:
+        if self.stat(name) is not None:
+            return False
+        parent, _, last = name.rpartition("/")
+        return bool(self._folders.get(name)) or last in self._folders.get(parent, ())
+
+    def folder(self, name: str) -> Folder:
+        if name not in self._folders:
+            listed = {} if urls.is_web(name) else self.call("list", name, self.address(name), False)
+            self._folders.setdefault(name, listed)
+        return self._folders[name]
+
+    def list_below(self, name: str) -> None:
+        """Lists every folder below this one, in one pass."""
+        if urls.is_web(name) or any(f"{name}/".startswith(f"{top}/") for top in self._walked):
+            return
+        folders: dict[str, Folder] = {name: {}}
+        for path, stat in self.call("list", name, self.address(name), True).items():
+            parent, _, last = f"{name}/{path}".rpartition("/")
+            while parent not in folders:
+                folders[parent] = {last: stat}
+                (parent, _, last), stat = parent.rpartition("/"), None
+            if stat is None or stat.size:
+                folders[parent][last] = stat
+            else:  # Some tools mark a folder with an empty object.
+                folders[parent].setdefault(last, stat)
+        self._folders = {**folders, **self._folders}
+        self._walked.add(name)
+
+    def version(self, name: str) -> Stat:
+        """Of an object that is about to be read."""
+        stat = self.stat(name)
+        if stat is None:
+            code = errno.EISDIR if self.is_folder(name) else errno.ENOENT
+            raise OSError(code, os.strerror(code), name)
+        if self._is_opening:
+            self._opened[name] = stat
+        return stat
+
+
+def _repository(name: str) -> str:
+    steps = name.split("/")
+    if len(steps) < 5 or steps[2] != "datasets" or not all(steps[3:5]):
+        raise ValueError(f"{name}: a dataset on the Hub is hf://datasets/OWNER/NAME[@REVISION]/...")
+    return "/".join(steps[:5])
