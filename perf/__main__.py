@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import subprocess
@@ -9,7 +10,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perf import arrays, classic, command, language, matrix, mixed, report, scale, tables, training
+from perf import (
+    arrays,
+    classic,
+    command,
+    jpegs,
+    language,
+    matrix,
+    mixed,
+    report,
+    scale,
+    tables,
+    training,
+)
 from perf.bench import Bench
 
 SUITES = {
@@ -31,6 +44,8 @@ SUITES = {
     "workers": training.workers,
     "waiting": training.waiting,
     "cold": arrays.cold,
+    "jpegs": jpegs.jpegs,
+    "folder": jpegs.many_files,
     "gzjson": classic.gzjson,
     "binaries": classic.binaries,
     "hdf5": classic.hdf5,
@@ -43,9 +58,10 @@ SUITES = {
 
 def install() -> None:
     for line in Path(__file__).with_name("requirements.txt").read_text().splitlines():
-        if not line.startswith("#") and not importlib.util.find_spec(line.partition("==")[0]):
+        words = line.partition("#")[0].split()
+        if words and not list(importlib.metadata.distributions(name=words[0].partition("==")[0])):
             print(f"Installing {line}", file=sys.stderr)
-            if subprocess.run([sys.executable, "-m", "pip", "install", "-q", line]).returncode:
+            if subprocess.run([sys.executable, "-m", "pip", "install", "-q", *words]).returncode:
                 print(f"{line} won't install on this machine", file=sys.stderr)
     importlib.invalidate_caches()
 

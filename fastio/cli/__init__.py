@@ -13,7 +13,15 @@ import click
 import fastio
 from fastio._core import instruction_set
 from fastio.cli import bench, cache, convert, head, info, repair, verify
+from fastio.cli._images import describe_decoder
 from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, explain, tell
+
+
+def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        click.echo(f"fastio {fastio.__version__} ({instruction_set()})")
+        click.echo(f"image decoder: {describe_decoder()}")
+        context.exit()
 
 
 @click.group(
@@ -31,7 +39,14 @@ from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, expl
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
 )
-@click.version_option(fastio.__version__, message=f"fastio %(version)s ({instruction_set()})")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 @click.pass_context
 def command(context: click.Context) -> None:
     """Look at, convert, check and time datasets, in any format that fastio reads.

@@ -17,12 +17,14 @@ from fastio._base.layouts import Field, Hidden, Name
 from fastio._base.records import split_record
 from fastio._core import permute
 from fastio._formats.fio import FioShard
+from fastio.cli._images import ImageSummary, image_fields, warn_without_pillow
 from fastio.cli._sizes import Pace, weigh
 from fastio.cli._sources import files_of, holds_whole_lists, is_number_list
 from fastio.cli._terminal import progress
 from fastio.dataset import reader_of
 
 SAMPLE_RECORDS = 10_000
+SAMPLE_IMAGES = 2_000
 SAMPLE_BYTES = 256 << 20
 _MOST_FIELDS = 4096  # of a sample, whose records may each have names of their own
 _NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
@@ -49,6 +51,11 @@ class Summary:
         if kind != "object":
             pairs = zip(self.shapes.get(len(shape), shape), shape, strict=True)
             self.shapes[len(shape)] = [[min(a[0], b[0]), max(a[1], b[1])] for a, b in pairs]
+
+    @property
+    def may_hold_images(self) -> bool:
+        is_flat_uint8 = "uint8" in self.dtypes and 1 in self.shapes
+        return is_flat_uint8 or bool(self.kinds.keys() & {"bytes", "object"})
 
     @property
     def is_padded(self) -> bool:
@@ -131,6 +138,27 @@ class Survey:
             summary.add(kind, dtype, [[size, size] for size in shape])
             if shape and kind != "str":
                 summary.sampled_lengths.append(shape[0])
+
+    def images(self, everything: bool) -> dict[Name, ImageSummary]:
+        """The fields that hold encoded images, from a sample of their own."""
+        names = [name for name, summary in self.fields.items() if summary.may_hold_images]
+        reader = reader_of(self._dataset)
+        found = image_fields(reader, self._files) if names else []
+        if found and warn_without_pillow():
+            return {}
+        summaries = {name: ImageSummary() for name in found if name in names}
+        wanted = reader.count if everything else min(reader.count, SAMPLE_IMAGES)
+        order = range(wanted) if everything else permute(reader.count, 0, 0, wanted)
+        nbytes = 0
+        with progress("Reading images", wanted if summaries else 0) as advance:
+            for index in order if summaries else ():
+                values = split_record(record := self._dataset[index])[1]
+                for name in summaries.keys() & values.keys():
+                    summaries[name].add(values[name])
+                advance(1)
+                if (nbytes := nbytes + weigh([record])) > SAMPLE_BYTES and not everything:
+                    break
+        return {name: summary for name, summary in summaries.items() if summary.kinds}
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         """The field's first dimension, in as many records as can be had without reading more."""

@@ -13,8 +13,9 @@ from fastio._base.failures import place
 from fastio._base.records import split_record
 from fastio._storage.remote.urls import shown
 from fastio.cli._preview import Start, preview
+from fastio.cli._sheet import MOST_RECORDS, draw_sheet
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, is_number_list, opening
-from fastio.cli._terminal import escape, say, to_json
+from fastio.cli._terminal import counted, escape, say, to_json
 from fastio.dataset import reader_of
 
 _SHOWN_FIELDS = 100
@@ -26,25 +27,44 @@ _SHOWN_FIELDS = 100
     "-n",
     "count",
     type=click.IntRange(0),
-    default=5,
-    show_default=True,
     metavar="N",
-    help="How many records.",
+    help="How many records.  [default: 5, or 25 on a sheet]",
 )
 @click.option("--start", type=int, default=0, metavar="N", help="The first; -1 is the last record.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list of whole records.")
 @click.option("--keys", is_flag=True, help="With --json, add each one's index, key and properties.")
+@click.option(
+    "--sheet",
+    type=click.Path(dir_okay=False),
+    metavar="OUT.png",
+    help="Draw their images and labels into this file instead.",
+)
 @opening
-def head(path: str, count: int, start: int, as_json: bool, keys: bool, opener: Opener) -> None:
+def head(
+    path: str,
+    count: int | None,
+    start: int,
+    as_json: bool,
+    keys: bool,
+    sheet: str | None,
+    opener: Opener,
+) -> None:
     """Print the first records.
 
     \b
     Examples:
       fastio head train.fio -n 3
       fastio head molecules/ --start -1 --json
+      fastio head photos/ --format files --sheet first.png
     """
+    count = (5 if sheet is None else 25) if count is None else count
+    if sheet is not None and (as_json or count > MOST_RECORDS):
+        raise click.UsageError(f"--sheet draws up to {MOST_RECORDS:,} records, and prints no JSON")
     with opener(path) as dataset:
         numbers = range(len(dataset))[start:][:count]
+        if sheet is not None:
+            say(f"{sheet}: {counted(draw_sheet(dataset, numbers, sheet), 'image')}")
+            return
         columns = {"key": dataset.keys, "properties": dataset.properties}
         is_cut = not as_json and _formats.load(files_of(dataset).format).has_endless_records
         if as_json:

@@ -37,6 +37,7 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
     """Describe a dataset and its fields.
 
     A field whose length varies gets a histogram, and the share of a batch that would be padding.
+    One of encoded images gets their sizes and kinds instead.
     A .fio file answers from its index; in other formats a sample of the records is read.
 
     \b
@@ -52,6 +53,8 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             fields[name] = _describe(summary)
             if lengths is not None:
                 fields[name]["lengths"] = _spread(lengths, batch_size)
+        for name, images in survey.images(everything).items():
+            fields[name]["images"] = images.report()
         report = {
             "path": shown(path),
             "format": files.format,
@@ -86,6 +89,7 @@ def _holds_tokens(field: dict[str, Any]) -> bool:
     is_flat = [len(shape["min"]) for shape in field["shapes"]] == [1]
     return (
         "lengths" in field
+        and "images" not in field
         and is_flat
         and "int" in (field["dtype"] or "")
         and "float" not in field["dtype"]
@@ -170,7 +174,9 @@ def _show(report: dict[str, Any]) -> None:
     if len(fields) > len(shown):
         say(f"  and {len(fields) - len(shown):,} more; --json lists them")
     for name, field in shown:
-        if "lengths" in field and field["lengths"]["min"] < field["lengths"]["max"]:
+        if "images" in field:
+            _show_images(name, field["images"])
+        elif "lengths" in field and field["lengths"]["min"] < field["lengths"]["max"]:
             _show_lengths(name, field["lengths"])
 
 
@@ -188,6 +194,16 @@ def _shape_text(field: dict[str, Any]) -> str:
         texts.append(f"{sizes} bytes" if field["kind"] in ("str", "bytes") else f"[{sizes}]")
     text = " or ".join(text for text in texts if text != "[]" or "array" in field["kind"])
     return (text + (" (not in every record)" if field["optional"] else "")).strip()
+
+
+def _show_images(name: Any, images: dict[str, Any]) -> None:
+    say()
+    say(f"images in {name}, from the headers of {counted(images['records'], 'record')}")
+    for side in ("width", "height") if "width" in images else ():
+        say("  {:6}  {min:,}..{max:,}, median {median:,}".format(side, **images[side]))
+    digits = len(f"{max(images['kinds'].values()):,}")
+    for kind, count in images["kinds"].items():
+        say(f"  {count:>{digits},}  {kind}")
 
 
 def _show_lengths(name: Any, spread: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
 from fastio._storage.remote.urls import shown
 from fastio._storage.streams import FileStream, pieces_of
+from fastio.cli._images import bad_images, image_fields, warn_without_pillow
 from fastio.cli._sizes import reading_pace, weigh
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
 from fastio.cli._terminal import (
@@ -40,18 +42,21 @@ from fastio.cli._terminal import (
 Advance = Callable[[int], Any]
 
 _MOST_THREADS = 8
+_IMAGES_AT_ONCE = 32
 _TROUBLES = (ValueError, OSError)
 
 
 @click.command(cls=OpeningCommand)
 @click.argument("path", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--images/--no-images", default=True, help="Decode every image (the default).")
 @opening
-def verify(path: str, as_json: bool, opener: Opener) -> int:
+def verify(path: str, as_json: bool, images: bool, opener: Opener) -> int:
     """Read everything, and name each bad record.
 
     In .fio that covers every checksum, the index, both copies of the header, and that the saver
     finished. Other formats are checked as far as they allow: each record is read and decoded.
+    Where a field holds encoded images, each must decode too.
 
     \b
     Examples:
@@ -67,7 +72,8 @@ def verify(path: str, as_json: bool, opener: Opener) -> int:
 
     listed, count = [], 0
     with progress("Verifying", total) as advance:
-        for problem in _problems(opened, unopened, advance):
+        problems = _problems(opened, unopened, advance)
+        for problem in itertools.chain(problems, *map(_check_images, opened if images else [])):
             count += 1
             message = with_flags(explain(problem))
             if not as_json:
@@ -142,6 +148,28 @@ def _check_fio(audit: Audit, advance: Advance) -> Iterator[Exception]:
             yield from finish(4 * threads)
         yield from finish(0)
     yield from audit.check_tail()
+
+
+def _check_images(files: ShardSet) -> Iterator[Exception]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    fields = files.options.fields
+    reader = Stored(files, () if fields is None else (fields,))
+    names = image_fields(reader, files)
+    if not names or warn_without_pillow():
+        return
+
+    def check(start: int) -> list[Exception]:
+        stop = min(start + _IMAGES_AT_ONCE, reader.count)
+        return [error for name in names for error in bad_images(reader, files, name, start, stop)]
+
+    threads, starts = count_cores(), range(0, reader.count, _IMAGES_AT_ONCE)
+    with progress("Decoding images", reader.count) as advance, ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(starts), 16 * threads):  # so that Ctrl-C waits for few
+            some = starts[first : first + 16 * threads]
+            for start, problems in zip(some, pool.map(check, some), strict=True):
+                advance(min(_IMAGES_AT_ONCE, reader.count - start))
+                yield from problems
 
 
 def _check_in_pieces(shard: Shard, advance: Advance) -> Iterator[Exception]:

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 
 import fastio
 from fastio import Pack
@@ -25,6 +24,7 @@ def graphs(seed, count=30):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("compression", [None, "zstd"])
 def test_a_batch_of_graphs_is_pytorch_geometrics(save, io, compression):
+    torch = pytest.importorskip("torch")
     from torch_geometric.data import Batch, Data
 
     records = list(graphs(0))

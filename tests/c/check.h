@@ -24,5 +24,6 @@ void test_kernels(void);
 void test_files(void);
 void test_hints(void);
 void test_requests(void);
+void test_images(void);
 
 #endif

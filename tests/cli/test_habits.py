@@ -26,7 +26,8 @@ def arguments_of(name, path, tmp_path):
 
 
 def test_the_version_names_the_instruction_set(run):
-    assert run("--version").out == f"fastio {fastio.__version__} ({instruction_set()})\n"
+    first = run("--version").out.splitlines()[0]
+    assert first == f"fastio {fastio.__version__} ({instruction_set()})"
 
 
 @pytest.mark.parametrize("name", ["", *command.commands])

@@ -3,6 +3,7 @@
 	test-cross test-versions
 
 CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,collate dataset record_file saver)) tests/batching \
+	tests/images/test_pixels.py tests/images/test_bad_images.py tests/formats/test_files.py \
 	tests/reading tests/loading/test_prefetch.py tests/formats/fio/test_file.py
 PYTEST = -m pytest -q --timeout 300 -p no:cacheprovider
 ASAN = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -128,7 +129,7 @@ test-versions:
 		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so fastio/_core/native.c; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
 			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
-			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c; \
+			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --no-deps tfrecord; \
 		.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
 		.venv/bin/python $(PYTEST) -n 2 $(VERSION_TESTS) ); \

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import os
 import pickle
@@ -182,3 +183,33 @@ def test_a_glob_gives_every_file_that_it_matches(tmp_path):
         "1.jpg",
         "10.bin",
     ]
+
+
+def test_names_sort_as_whole_paths_do(tmp_path):
+    rng = random.Random(0)
+    pieces = ["a", "a-b", "a.b", "a0", "\xe9", "\U0001f600", os.fsdecode(b"\xff"), "a b"]
+    names = {"/".join(rng.choices(pieces, k=rng.randint(1, 4))) + ".x" for _ in range(150)}
+    write(tmp_path, {name: os.fsencode(name) for name in names})
+    ds = open_files(tmp_path)
+    assert list(ds.keys) == sorted(names)
+    assert [content.tobytes() for content, _ in ds] == list(map(os.fsencode, sorted(names)))
+
+
+def test_an_open_folder_keeps_no_object_for_each_file_and_no_descriptor(tmp_path):
+    write(tmp_path, {f"{number % 3}/{number}": b"x" for number in range(3000)})
+    open_files(tmp_path).batch([0])
+    gc.collect()
+    blocks, descriptors = sys.getallocatedblocks(), len(os.listdir("/dev/fd"))
+    ds = open_files(tmp_path)
+    assert sum(len(labels) for _, labels in fastio.Loader(ds, 500)) == len(list(ds)) == 3000
+    gc.collect()
+    assert sys.getallocatedblocks() - blocks < 500 and len(os.listdir("/dev/fd")) == descriptors
+
+
+def test_the_records_before_a_vanished_file_are_still_iterated(tmp_path):
+    write(tmp_path, {f"{number:02}": b"x" for number in range(40)})
+    ds, seen = open_files(tmp_path), []
+    (tmp_path / "30").unlink()
+    with pytest.raises(FileNotFoundError, match="30"):
+        seen.extend(ds)
+    assert len(seen) == 30

@@ -2,13 +2,17 @@
 
 import cProfile
 import gzip
+import io
 import pickle
 import pstats
+import tarfile
 import threading
 
 import h5py
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tfrecord
 import torch
@@ -52,7 +56,39 @@ def in_hdf5(folder, sources):
     return fastio.open(folder / "a.h5"), "image"
 
 
+def in_tar(folder, sources):
+    with tarfile.open(folder / "a.tar", "w") as archive:
+        for number, data in enumerate(sources):
+            for suffix, content in (("jpg", data), ("cls", b"1")):
+                member = tarfile.TarInfo(f"{number:04}.{suffix}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    return fastio.open(folder / "a.tar"), "jpg"
+
+
+def as_structs(sources):
+    return [{"bytes": data, "path": "a.jpg"} for data in sources]
+
+
+def in_parquet(folder, values):
+    table = pa.table({"image": values, "label": range(len(values))})
+    pq.write_table(table, folder / "a.parquet", row_group_size=7)
+    return fastio.open(folder / "a.parquet"), "image"
+
+
+def in_arrow(folder, values):
+    table = pa.table({"image": values})
+    with pa.ipc.new_stream(folder / "a.arrow", table.schema) as writer:
+        writer.write_table(table, 7)
+    return fastio.open(folder / "a.arrow"), "image"
+
+
 STORES = {
+    "tar": in_tar,
+    "parquet": in_parquet,
+    "parquet of structs": lambda folder, sources: in_parquet(folder, as_structs(sources)),
+    "arrow": in_arrow,
+    "arrow of structs": lambda folder, sources: in_arrow(folder, as_structs(sources)),
     "folder": lambda folder, sources: (write_folder(folder, sources), 0),
     "folder of gzip": lambda folder, s: (write_folder(folder, list(map(gzip.compress, s))), 0),
     "fio": lambda folder, sources: saved(folder, [{"image": data, "n": 1} for data in sources]),
@@ -144,8 +180,9 @@ def test_the_order_of_a_tuple_batch(tmp_path):
     assert [a.shape for a in batch] == [(1,), (1, 3, 4, 4), (1, 3, 6, 6)]
 
 
-def test_the_bytes_can_be_kept_beside_the_image(save, io):
-    ds = fastio.open(save([{"jpg": data} for data in SOURCES]), io=io)
+@pytest.mark.parametrize("mode", ["mmap", "pread"])
+def test_the_bytes_can_be_kept_beside_the_image(save, mode):
+    ds = fastio.open(save([{"jpg": data} for data in SOURCES]), io=mode)
     batch = ds.batch([19, 1], {"jpg": fastio.Pack(), "image": DecodeImage(4, source="jpg")})
     assert batch["jpg"].tobytes() == SOURCES[19] + SOURCES[1] and batch["image"].any()
 
@@ -172,6 +209,14 @@ def test_a_null_image_is_a_bad_one():
     values = [None, {"bytes": None, "path": None}, [], {"bytes": jpeg(), "path": None}]
     batch = fastio.merge({"x": values}).batch(range(4), DecodeImage(4, decoded="ok"))
     assert batch["ok"].tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "values", [[None, jpeg()], [None, *as_structs([jpeg()])]], ids=["bytes", "struct"]
+)
+def test_a_null_in_a_table_is_a_bad_image(tmp_path, values):
+    ds, field = in_parquet(tmp_path, values)
+    assert ds.batch([1, 0], rules(field, decoded="ok"))["ok"].tolist() == [True, False]
 
 
 @pytest.mark.parametrize(("pngs", "by_consumer"), [(1, True), (64, False)])

@@ -1,0 +1,53 @@
+"""JPEGs from the photographs that scikit-learn and scikit-image ship. Noise decodes otherwise."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import random
+from pathlib import Path
+
+PHOTOS = {
+    "sklearn": ["datasets/images/china.jpg", "datasets/images/flower.jpg"],
+    "skimage": [
+        "data/astronaut.png",
+        "data/coffee.png",
+        "data/motorcycle_left.png",
+        "data/motorcycle_right.png",
+        "data/rocket.jpg",
+    ],
+}
+SIZES = [(500, 375), (500, 375), (500, 333), (375, 500)]  # ImageNet's commonest
+_DISTINCT = 280
+
+
+def photographs() -> list[Path]:
+    specs = {package: importlib.util.find_spec(package) for package in PHOTOS}
+    return [
+        Path(spec.origin).parent / name
+        for package, spec in specs.items()
+        if spec is not None and spec.origin is not None
+        for name in PHOTOS[package]
+    ]
+
+
+def write_jpegs(folder: Path, count: int, sizes: list[tuple[int, int]] = SIZES) -> None:
+    """Parts of the photographs, at quality 90, in a folder for each."""
+    from PIL import Image
+
+    rng, originals = random.Random(0), [Image.open(path).convert("RGB") for path in photographs()]
+    encoded = []
+    for number in range(min(count, _DISTINCT)):
+        image, (width, height) = originals[number % len(originals)], rng.choice(sizes)
+        zoom = min(image.width / width, image.height / height) * rng.uniform(0.9, 1)
+        left = rng.uniform(0, image.width - zoom * width)
+        top = rng.uniform(0, image.height - zoom * height)
+        box = (left, top, left + zoom * width, top + zoom * height)
+        image.resize((width, height), Image.LANCZOS, box).save(
+            file := io.BytesIO(), "JPEG", quality=90
+        )
+        encoded.append(file.getvalue())
+    for number in range(count):
+        path = folder / f"class{number % _DISTINCT % len(originals)}" / f"{number:06}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(encoded[number % _DISTINCT])

@@ -1,0 +1,111 @@
+/* Resizing against plain arithmetic, boxes, and JPEG markers. No JPEG library is needed. */
+#include "check.h"
+#include "image/image.h"
+
+#include <math.h>
+
+static int32_t between(int32_t least, int32_t most)
+{
+    return least + (int32_t)(random_u64() % (uint64_t)(most - least + 1));
+}
+
+static double weight(int32_t pixel, int32_t n_in, int32_t place, int32_t n_out)
+{
+    double scale = (double)n_in / n_out;
+    return fmax(0, 1 - fabs(pixel + 0.5 - (place + 0.5) * scale) / fmax(scale, 1));
+}
+
+static double exact_value(const fio_pixels *pixels, fio_box box, const fio_image *image, int32_t x,
+                          int32_t y, int color)
+{
+    double sum = 0, total = 0;
+    x = box.flipped ? image->width - 1 - x : x;
+    for (int32_t v = box.top; v < box.bottom; v++) {
+        double down = weight(v - box.top, box.bottom - box.top, y, image->height);
+        for (int32_t u = box.left; down > 0 && u < box.right; u++) {
+            double share = down * weight(u - box.left, box.right - box.left, x, image->width);
+            sum += share * fio_pixel_at(pixels, u, v)[color];
+            total += share;
+        }
+    }
+    return sum / total;
+}
+
+/* Each buffer has its exact size, so that the sanitizer sees any overrun. */
+static void test_resizing(void)
+{
+    int32_t width = between(1, between(1, 150)), height = between(1, 24);
+    fio_image image = {.width = between(1, 75), .height = between(1, 6), .planar = between(0, 1)};
+    fio_output output = {.mode = FIO_IMAGE, .item_nbytes = 1, .image = &image};
+    fio_box box = {between(0, width / 3), between(0, height / 3), width, height, between(0, 1)};
+    size_t nbytes = (size_t)width * height * PIXEL_NBYTES, plane = image.width * image.height;
+    uint8_t *data = malloc(nbytes), *out = malloc(3 * plane), *plain = malloc(3 * plane);
+    random_bytes(data, nbytes);
+    if (!between(0, 9)) /* where a sum of rounded weights would overflow a byte */
+        memset(data, 255, nbytes);
+    fio_pixels pixels = {data, (size_t)width * PIXEL_NBYTES, 0, 0};
+    fio_scratch scratch = {0};
+    CHECK(fio_resize(&output, &pixels, box, &scratch, out) == FIO_OK);
+    for (size_t at = 0; at < plane; at++)
+        for (int color = 0; color < 3; color++) {
+            double exact =
+                exact_value(&pixels, box, &image, at % image.width, at / image.width, color);
+            CHECK(fabs(out[image.planar ? color * plane + at : 3 * at + color] - exact) < 1.1);
+        }
+
+    fio_image_kernels active = fio_active.image;
+    fio_active.image = fio_image_portable;
+    CHECK(fio_resize(&output, &pixels, box, &scratch, plain) == FIO_OK);
+    fio_active.image = active;
+    CHECK(memcmp(out, plain, 3 * plane) == 0);
+    fio_buffer_release(scratch.data);
+    free(data);
+    free(out);
+    free(plain);
+}
+
+static void test_boxes(void)
+{
+    fio_image image = {224, 224, FIO_CROP_RANDOM, 0.875, {0.08, 1}, {0.75, 4. / 3}, .flip = true};
+    uint32_t crc = 0;
+    for (uint64_t seed = 0; seed < 20000; seed++) {
+        int32_t width = 1 + (int32_t)(seed * 7919 % 900), height = 1 + (int32_t)(seed % 701);
+        image.crop = seed % 8 ? FIO_CROP_RANDOM : FIO_CROP_CENTER;
+        fio_box box = fio_choose_box(&image, width, height, seed);
+        CHECK(0 <= box.left && box.left < box.right && box.right <= width);
+        CHECK(0 <= box.top && box.top < box.bottom && box.bottom <= height);
+        crc = fio_crc32c(crc, &box, sizeof box);
+    }
+    CHECK(crc == 0x9EE01665u); /* on every processor, and in every release */
+}
+
+static void test_markers(void)
+{
+    static const uint8_t sound[] = "\xff\xd8"
+                                   "\xff\xfe\0\4\xff\xd9" /* a comment, with a false end */
+                                   "\xff\xc0\0\x0b\x08\0\x10\0\x18\1\1\x11\0"
+                                   "\xff\xda\0\x08\1\1\0\0\x3f\0"
+                                   "data\xff\0\xff\xd0more\xff\xff\xd9";
+    size_t nbytes = sizeof sound - 1;
+    fio_jpeg jpeg;
+    CHECK(fio_survey_jpeg(sound, nbytes, &jpeg) && jpeg.is_plain && jpeg.has_end);
+    CHECK(jpeg.width == 24 && jpeg.height == 16 && jpeg.n_scans == 1 && !jpeg.is_progressive);
+    for (int round = 0; round < 5000; round++) {
+        size_t kept = (size_t)between(1, (int32_t)nbytes);
+        uint8_t *copy = memcpy(malloc(kept), sound, kept);
+        fio_survey_jpeg(copy, kept, &jpeg);
+        CHECK(jpeg.has_end == (kept == nbytes));
+        copy[random_u64() % kept] = (uint8_t)random_u64();
+        fio_survey_jpeg(copy, kept, &jpeg);
+        CHECK(!jpeg.is_plain || (jpeg.has_end && jpeg.width > 0 && jpeg.height > 0));
+        free(copy);
+    }
+}
+
+void test_images(void)
+{
+    for (int round = 0; round < 300; round++)
+        test_resizing();
+    test_boxes();
+    test_markers();
+}
