@@ -194,7 +194,7 @@ def test_hdf5_data_in_other_files_is_refused_and_never_read_as_zeros(upload, tmp
             file.create_dataset("x", data=rows([1]), external=str(folder / "raw"))
     url = upload(folder) + "/top.h5"
     for record in ("row", "file"):
-        with pytest.raises(ValueError, match="s3://.*(in other files|no field .x.)"):
+        with pytest.raises(ValueError, match=r"s3://.*(in other files|no field .x.)"):
             fastio.open(url, fields="x", record=record)[0]
 
 
