@@ -110,7 +110,10 @@ class Survey:
 
     def _read_sample(self, everything: bool) -> None:
         count = len(self._dataset)
-        wanted = count if everything else min(count, SAMPLE_RECORDS)
+        among = None if everything else self._affordable()
+        wanted = (
+            count if everything else min(count if among is None else len(among), SAMPLE_RECORDS)
+        )
         whole_lists, pace = holds_whole_lists(self._files), Pace(4 << 20, 64)
         done = nbytes = 0
         with progress("Reading", wanted) as advance:
@@ -118,6 +121,8 @@ class Survey:
                 stop = min(done + pace.step, wanted)
                 # In shuffled order, so that a sample that stops early is still a fair one.
                 indices = range(done, stop) if everything else permute(count, 0, done, stop)
+                if among is not None:
+                    indices = among[permute(len(among), 0, done, stop)]
                 records = self._dataset.read(indices)
                 for record in records:
                     whole = whole_lists and is_number_list(record)
@@ -128,6 +133,17 @@ class Survey:
         self.sampled = done if done < count else None
         for summary in self.fields.values():
             summary.optional = summary.seen < done
+
+    def _affordable(self) -> NDArray[np.int64] | None:
+        """The records of a few blocks, where a sample from all over would decode or fetch much."""
+        if self._files.cached_nbytes(()) <= SAMPLE_BYTES:
+            return None
+        bounds, nbytes, _ = reader_of(self._dataset).blocks()
+        order = permute(len(nbytes), 0, 0, len(nbytes))
+        chosen = order[: max(nbytes[order].cumsum().searchsorted(SAMPLE_BYTES // 4), 1)]
+        return np.concatenate(
+            [np.arange(*bounds[k : k + 2])[: 100 * SAMPLE_RECORDS] for k in chosen]
+        )
 
     def _add_values(self, values: Any) -> None:
         for name, value in values.items():
@@ -183,6 +199,8 @@ class Survey:
                 return None
             lengths = known[0] if len(known) == 1 else np.concatenate(known)
             return lengths if lengths.min() >= 0 else lengths[lengths >= 0]
+        if files.cached_nbytes(((name,),)) > SAMPLE_BYTES and self.sampled is not None:
+            return None
         if files.located and files.format != "files":  # whose every file would be opened
             with contextlib.suppress(ValueError):  # Some record lacks the field.
                 return self._dataset.lengths(cast(Any, name))

@@ -1,4 +1,6 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import fastio
@@ -112,3 +114,20 @@ def test_the_flags_that_say_what_a_record_is(run, make, refused):
     run("convert", "n", "n.fio", "--record", "file")
     assert run("head", "n.fio", "--json").json[2] == {"x": [2, 2], "label": 2}
     assert "looks like a note" in refused("verify", "notes", status=1)
+
+
+def test_the_total_of_tokens(run, save, tmp_path):
+    np.arange(1234, dtype=np.uint16).tofile(path := tmp_path / "train.bin")
+    assert "tokens    1,234\n" in run("info", path, "--format=tokens", "--dtype=uint16").out
+    assert run("info", save(varied(1000)), "--json").json["tokens"] == {"tokens": 50_500}
+
+
+def test_only_a_few_blocks_of_large_parquet_are_decoded(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(_survey, "SAMPLE_BYTES", 2**23)
+    values = pa.FixedSizeListArray.from_arrays(np.zeros(2**22, np.int32), 256)
+    pq.write_table(pa.table({"x": values}), tmp_path / "a", 1024)
+    report = run("info", tmp_path / "a", "--json").json
+    assert len(list(tmp_path.glob("cache/*/piece-*"))) <= 2 and not report["tokens"]
+    assert report["sampled"] <= 2048 and report["fields"]["x"]["lengths"]["max"] == 256
+    assert run("info", tmp_path / "a", "--json", "--all").json["tokens"] == {"x": 2**22}

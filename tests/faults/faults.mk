@@ -65,7 +65,9 @@ SANITIZED_PYTHON = PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=$(SANITIZER_OPTIONS):detect_leaks=0:malloc_context_size=2:quarantine_size_mb=64 \
 	$(FIXED_ADDRESSES) $(abspath $(BIN))/python
 RUNTIMES = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so.6)
-ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz -k "not torch and not tensor"
+ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz \
+	tests/formats/test_tables.py::test_random_tables_read_as_pyarrow_reads_them \
+	-k "not torch and not tensor"
 
 test-python-asan: build/asan/native.so
 	$(call stage,build/asan)
@@ -79,7 +81,7 @@ soak: test-sanitizers soak-python test-isas fuzz test-cross test-versions
 
 soak-python: $(VENV)/.dev
 	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz \
-		tests/remote/test_soak.py
+		tests/formats/test_tables.py tests/remote/test_soak.py
 
 # The C tests try every instruction set by themselves.
 test-isas: $(VENV)/.dev
@@ -129,7 +131,7 @@ test-versions:
 		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so fastio/_core/native.c; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
 			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
-			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow; \
+			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow pyarrow; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --no-deps tfrecord; \
 		.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
 		.venv/bin/python $(PYTEST) -n 2 $(VERSION_TESTS) ); \

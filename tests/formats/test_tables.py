@@ -1,5 +1,6 @@
 """Arrow and Parquet, beside what pyarrow and Hugging Face's datasets read."""
 
+import importlib.util
 import json
 import os
 import pickle
@@ -131,6 +132,7 @@ def test_dictionaries_that_grow_or_are_replaced(make):
     assert fastio.open("a").column("w") == [word for some in words for word in some]
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("datasets"), reason="it needs datasets")
 def test_what_datasets_saves(make, program):
     program(
         """

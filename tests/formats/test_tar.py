@@ -55,10 +55,11 @@ THREE = {f"v1.0/{k}.{name}": data for k in range(3) for name, data in SAMPLE.ite
 
 
 def check_beside_webdataset(path):
-    from webdataset.tariterators import group_by_keys, tar_file_expander
-
+    reader = pytest.importorskip("webdataset.tariterators")
     with open(path, "rb") as stream:
-        samples = list(group_by_keys(tar_file_expander([{"url": "", "stream": stream}])))
+        samples = list(
+            reader.group_by_keys(reader.tar_file_expander([{"url": "", "stream": stream}]))
+        )
     ds = fastio.open(path, "tar", decode=False)
     assert ds.keys == [sample["__key__"] for sample in samples]
     assert_reads(ds, [{k: v for k, v in s.items() if not k.startswith("__")} for s in samples])
