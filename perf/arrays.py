@@ -25,11 +25,13 @@ from perf.harness import (
     Pass,
     Section,
     check_same,
+    drained,
     in_new_process,
     private_mb,
     rate,
     seconds_of,
     size_mb,
+    turns_of,
 )
 from perf.stores import LIBRARIES, STORES, Fetch
 from perf.workloads import BATCH_SIZE, Workload, evict, first_epoch, sync
@@ -130,7 +132,7 @@ def tokens(bench: Bench) -> None:
 def images(bench: Bench) -> None:
     section = reading(bench, "images")
     section.ratio(LOADER, "NumPy", 1)
-    section.ratio(LOADER, section.fastest(LIBRARIES), 2.5)
+    section.ratio(LOADER, section.fastest(LIBRARIES))  # All are a copy, at the speed of memory.
     section.ratio(LOADER, section.fastest(set(LIBRARIES) - {section.fastest(LIBRARIES)}))
 
 
@@ -166,9 +168,24 @@ def variants(bench: Bench) -> None:
     section.race(alike | others, same=False)
     section.rows["zstd"].file_mb, section.rows["plain"].file_mb = size_mb(zstd), size_mb(path)
     for name in list(section.rows)[1:]:
-        section.ratio(name, "plain")
+        section.ratio(name, "plain", 0.22 if name == "io='pread'" else None)
+    _iteration(bench, fastio.open(zstd))
     for folder in (zstd, shards, lists):
         shutil.rmtree(folder)
+
+
+def _iteration(bench: Bench, ds: fastio.Dataset) -> None:
+    section, starts = bench.section("tokens in zstd, as records in order"), range(0, len(ds), 100)
+    ways: dict[str, Callable[[], Iterator[Any]]] = {
+        "for record in ds": ds.__iter__,
+        "ds.read, 100 at a time": lambda: itertools.chain.from_iterable(
+            ds.read(range(start, min(start + 100, len(ds)))) for start in starts
+        ),
+    }
+    check_same(ways)
+    steps = {name: lambda way=way: drained(way(), len(ds)) for name, way in ways.items()}
+    section.in_turns("records/s", {name: turns_of(one, 0.2) for name, one in steps.items()})
+    section.ratio(*ways, 0.7)
 
 
 def cold(bench: Bench) -> None:

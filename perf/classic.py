@@ -7,18 +7,20 @@ import functools
 import gzip
 import io
 import json
-import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
+import msgspec
 import numpy as np
+from isal import isal_zlib
 
 import fastio
 from fastio import compat
 from perf.bench import Bench, can_import
-from perf.harness import seconds_of
+from perf.harness import Section, drained, seconds_of, turns_of
+from perf.plain_ways import mapped
 from perf.workloads import first_epoch, shuffled, warm
 
 RESIDUES = ["ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE", "LEU", "LYS"]
@@ -46,25 +48,60 @@ def gzjson(bench: Bench) -> None:
     if not can_import("torch", section):
         return
     folder = proteins(bench, bench.count(3000))
-    lines = [line.split("\t") for line in (folder / "index.txt").read_text().splitlines()]
-    ranges = [slice(int(line[1]), int(line[2])) for line in lines]
-    with open(folder / "data.bin", "rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    ds, (members, _) = compat.MMAPDataset(folder), _members(folder)
 
     def plain(index: int) -> Any:
-        with gzip.GzipFile(fileobj=io.BytesIO(data[ranges[index]])) as member:
+        with gzip.GzipFile(fileobj=io.BytesIO(members(index))) as member:
             return json.loads(member.read())
 
-    order = np.random.default_rng(0).permutation(len(ranges)).tolist()
-    readers = {"MMAPDataset": compat.MMAPDataset(folder).__getitem__, "GzipFile and json": plain}
-    if any(readers["MMAPDataset"](index) != plain(index) for index in order):
-        raise SystemExit("MMAPDataset does not give what GzipFile and json give")
-
-    def turn(read: Any) -> float:
-        return len(order) / seconds_of(lambda: sum(len(read(index)) for index in order))
-
-    section.in_turns("records/s", {n: functools.partial(turn, r) for n, r in readers.items()})
+    _item_by_item(section, len(ds), {"MMAPDataset": ds.__getitem__, "GzipFile and json": plain})
     section.ratio("MMAPDataset", "GzipFile and json", 2.5)
+    _small_dicts(bench)
+
+
+def _small_dicts(bench: Bench) -> None:
+    section = bench.section("gzjson of many small dicts: shuffled values, item by item")
+    rng, folder = np.random.default_rng(0), bench.folder("atoms")
+
+    def atoms() -> list[dict[str, Any]]:
+        places = rng.normal(0, 20, (rng.integers(100, 220), 3)).round(3).tolist()
+        return [{"residue": RESIDUES[len(str(p)) % 12], "xyz": p, "chain": "A"} for p in places]
+
+    with contextlib.redirect_stderr(io.StringIO()):
+        compat.create_mmap(((k, atoms(), [k, "x"], k) for k in range(bench.count(1000))), folder)
+    ds, (members, properties) = compat.MMAPDataset(folder), _members(folder)
+    decode, bare = msgspec.json.Decoder().decode, "isal and msgspec alone"
+
+    def plain(index: int) -> Any:
+        return decode(isal_zlib.decompress(members(index), 31))
+
+    readers = {"MMAPDataset": ds.__getitem__, bare: plain}
+    with_properties = {
+        "MMAPDataset, with _properties[i]": lambda k: (ds[k], ds._properties[k]),
+        f"{bare}, with a list": lambda k: (plain(k), properties[k]),
+    }
+    for pair in (readers, with_properties):
+        _item_by_item(section, len(ds), pair)
+        section.ratio(*pair, 0.95)
+    alone = {"_properties[i] alone": ds._properties.__getitem__, "a list": properties.__getitem__}
+    _item_by_item(section, len(ds), alone)
+    section.ratio(*alone)
+
+
+def _members(folder: Path) -> tuple[Callable[[int], bytes], list[list[str]]]:
+    """As the classic reader has them: the stored bytes by number, and the properties."""
+    lines = [line.split("\t") for line in (folder / "index.txt").read_text().splitlines()]
+    ranges = [slice(int(line[1]), int(line[2])) for line in lines]
+    data = mapped(folder / "data.bin")
+    return lambda index: data[ranges[index]], [line[3:] for line in lines]
+
+
+def _item_by_item(section: Section, count: int, readers: dict[str, Callable[[int], Any]]) -> None:
+    order, (ours, plain) = np.random.default_rng(0).permutation(count).tolist(), readers.values()
+    if any(ours(index) != plain(index) for index in order[:200]):
+        raise SystemExit(f"{' and '.join(readers)} do not give the same records")
+    steps = {name: lambda r=read: drained(map(r, order), count) for name, read in readers.items()}
+    section.in_turns("records/s", {name: turns_of(one, 0.15) for name, one in steps.items()})
 
 
 class TensorPerFile:

@@ -10,7 +10,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,11 @@ import numpy as np
 
 # One pass over the data. Each batch is a tuple or a dict of arrays, and is dropped at once.
 Pass = Callable[[], Iterable[Any]]
+# The same, as the number of records in each of its steps.
+Steps = Callable[[], Iterable[int]]
 
 TURN_SECONDS = 0.5
+_STEP = 32  # records between looks at the clock
 
 
 @dataclass
@@ -114,6 +118,29 @@ def rate(one: Pass, seconds: float = TURN_SECONDS) -> float:
         if clock() - began > seconds:
             break
     return records / (clock() - began)
+
+
+def drained(records: Iterable[Any], count: int) -> Iterator[int]:
+    """Takes `count` records and drops them, a step at a time."""
+    records = iter(records)
+    for start in range(0, count, _STEP):
+        deque(itertools.islice(records, min(_STEP, count - start)), 0)
+        yield min(_STEP, count - start)
+
+
+def turns_of(one: Steps, seconds: float | None) -> Callable[[], float]:
+    """Each turn gives a rate. It goes on where the last one stopped, or with None is one pass."""
+    endless = itertools.chain.from_iterable(one() for _ in itertools.count())
+
+    def turn() -> float:
+        records, began = 0, time.perf_counter()
+        for count in endless if seconds else one():
+            records += count
+            if seconds and time.perf_counter() - began > seconds:
+                break
+        return records / (time.perf_counter() - began)
+
+    return turn
 
 
 def check_same(passes: Mapping[str, Pass], batches: int = 10) -> None:

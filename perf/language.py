@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shutil
-import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import fastio
 from perf.bench import Bench
 from perf.harness import Pass, seconds_of
 from perf.scale import small_records
+from perf.slow_paths import peak_nbytes
 from perf.workloads import first_epoch, shuffled, sync, warm
 
 LENGTH, ROWS = 2048, 16
@@ -89,15 +89,6 @@ def rows_of_tokens(bench: Bench) -> None:
     shutil.rmtree(folder)
 
 
-def _peak_nbytes(work: Callable[[], Any]) -> int:
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def readiness(bench: Bench) -> None:
     section = bench.section("rows over ten million records, from opening to the first batch")
     section.rounds = min(bench.rounds, 3)
@@ -109,5 +100,5 @@ def readiness(bench: Bench) -> None:
 
         section.add(kind, "s", [seconds_of(begin) for _ in range(section.rounds)])
         section.bound(kind, most_seconds)
-        section.add(f"{kind}, peak memory", "bytes a record", [_peak_nbytes(begin) / count])
+        section.add(f"{kind}, peak memory", "bytes a record", [peak_nbytes(begin) / count])
         section.bound(f"{kind}, peak memory", 32)

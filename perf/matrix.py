@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import re
 import shutil
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -15,39 +13,13 @@ from typing import Any
 import numpy as np
 
 from perf.bench import Bench
-from perf.harness import Section, check_same
+from perf.harness import Section, Steps, check_same, drained, turns_of
 from perf.plain_ways import CASES, Case, Way
 from perf.report import number
 from perf.workloads import BATCH_SIZE, shuffled, sync, warm
 
 TURN_SECONDS = 0.05
 ITEMS, ITERATION, IN_ORDER, SHUFFLED = "ds[i]", "iteration", "batches in order", "batches shuffled"
-_STEP = 32  # records between looks at the clock
-
-# One pass, as the number of records in each of its steps.
-Steps = Callable[[], Iterable[int]]
-
-
-def drained(records: Iterable[Any], count: int) -> Iterator[int]:
-    records = iter(records)
-    for start in range(0, count, _STEP):
-        deque(itertools.islice(records, _STEP), 0)
-        yield min(_STEP, count - start)
-
-
-def turns_of(one: Steps, whole: bool) -> Callable[[], float]:
-    """Each turn goes on where the last one stopped, or with `whole` is one pass."""
-    endless = itertools.chain.from_iterable(one() for _ in itertools.count())
-
-    def turn() -> float:
-        records, began = 0, time.perf_counter()
-        for count in one() if whole else endless:
-            records += count
-            if not whole and time.perf_counter() - began > TURN_SECONDS:
-                break
-        return records / (time.perf_counter() - began)
-
-    return turn
 
 
 def cell(
@@ -60,9 +32,8 @@ def cell(
     whole: bool = False,
 ) -> None:
     names = f"{line}, {column}", f"{line}, {column}, the plain way"
-    turns = dict(zip(names, (turns_of(one, whole) for one in (ours, plain)), strict=True))
-    for turn in turns.values():
-        turn()
+    seconds = None if whole else TURN_SECONDS
+    turns = {names[0]: turns_of(ours, seconds), names[1]: turns_of(plain, seconds)}
     section.in_turns("records/s", turns, collect=whole)
     section.ratio(*names, goal)
     target = section.targets[-1]

@@ -30,7 +30,8 @@ def _outputs(
             ruled = ruled or [name for name, f in fields.items() if f.is_bytes()]
             if not ruled:
                 raise ValueError(f"{where(0)}: no field holds arrays or flat lists for {rules}")
-        return {n: output_for(f, rules if n in ruled else None, False) for n, f in fields.items()}
+        chosen = set(ruled)
+        return {n: output_for(f, rules if n in chosen else None, False) for n, f in fields.items()}
 
     outputs: dict[Name, Output] = {}
     left_out = {rule.source for rule in rules.values() if is_image(rule)} - rules.keys()

@@ -10,6 +10,7 @@ from typing import Any
 
 from fastio._base.extras import imported, require
 from fastio._base.limits import UNPACKED_BYTES
+from fastio._core import unpacked_limit
 from fastio.errors import CorruptDataError, FormatError
 
 GZIP_MAGIC = b"\x1f\x8b\x08"  # with the one compression method there is
@@ -51,7 +52,7 @@ def gunzip(data: bytes, max_length: int | None = None) -> bytes:
     # The trailer's size is only a hint, but it lets the usual record be unpacked in one call.
     hint = int.from_bytes(data[-4:], "little")
     wanted = max_length is None or hint <= max_length
-    if wanted and hint <= _MAX_RATIO * len(data) and hint <= UNPACKED_BYTES.get():
+    if wanted and hint <= _MAX_RATIO * len(data) and hint <= unpacked_limit():
         isal = _isal()
         decompressor = isal.IgzipDecompressor(isal.DECOMP_GZIP)
         try:

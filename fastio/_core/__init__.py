@@ -53,6 +53,7 @@ try:
         shuffled_in_windows,
         start_writeback,
         survey_jpeg,
+        unpacked_limit,
         usual_example,
         window_runs,
     )
@@ -116,6 +117,7 @@ __all__ = [
     "shuffled_in_windows",
     "start_writeback",
     "survey_jpeg",
+    "unpacked_limit",
     "usual_example",
     "window_runs",
 ]

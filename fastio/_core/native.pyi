@@ -9,6 +9,9 @@ from fastio._base.layouts import Field, Hidden, Layout, Name, Selection
 def instruction_set() -> str:
     """The vector code in use: "avx512", "avx2", "neon" or "portable"."""
 
+def unpacked_limit() -> int:
+    """`UNPACKED_BYTES.get()`, quickly enough to ask for each record."""
+
 def crc32c(data: Any, crc: int = 0) -> int:
     """The CRC32C of a contiguous buffer, continuing from `crc`."""
 

@@ -10,6 +10,10 @@ if os.environ.get("FASTIO_ISA") and not fio_use_isa(os.fsencode(os.environ["FAST
     )
 
 
+def unpacked_limit():
+    return limit_of(limits.UNPACKED_BYTES, b"FASTIO_MAX_UNPACKED_BYTES")
+
+
 def crc32c(data, uint32_t crc=0):
     cdef Py_buffer view
     PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)

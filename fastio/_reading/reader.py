@@ -20,7 +20,7 @@ from fastio.collate import Collation
 
 _LENGTHS_AT_ONCE = 4096
 # How far iteration reads ahead. More would leave the processor's cache before it is used.
-_AHEAD_RECORDS, _AHEAD_NBYTES = 256, 1 << 19
+AHEAD_RECORDS, AHEAD_NBYTES = 256, 1 << 19
 
 
 class Route(NamedTuple):
@@ -69,13 +69,13 @@ class Reader:
         start, step = 0, 1
         while start < len(indices):
             try:
-                records = self.read_some(indices[start : start + step], _AHEAD_NBYTES)
+                records = self.read_some(indices[start : start + step], AHEAD_NBYTES)
             except (ValueError, OSError):
                 if step == 1:
                     raise
                 step = 1
                 continue
-            start, step = start + len(records), min(2 * len(records), _AHEAD_RECORDS)
+            start, step = start + len(records), min(2 * len(records), AHEAD_RECORDS)
             yield records
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:

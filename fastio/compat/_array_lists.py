@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 import fastio
 from fastio._base.checks import whole
 from fastio._base.failures import refused
 from fastio._core import decode_object, encode_object, permute
+from fastio._reading.reader import AHEAD_NBYTES, AHEAD_RECORDS
 from fastio._reading.stored import Stored
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._datasaver_writer import DatasaverWriter
@@ -103,15 +105,16 @@ class DataLoader:
         self._position = random.randrange(self._count) if random_seed and self._count else 0
         self._in_memory = load_into_memory
         self._records = self._load()
+        self._ahead: dict[int, Any] = {}  # the next records of this pass, by position
 
     def _load(self) -> list[Any] | None:
         return self._dataset.read(range(self._count)) if self._in_memory else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_records": None}
+        return {**vars(self), "_records": None, "_ahead": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _ahead={})
         self._records = self._load()
 
     def __len__(self) -> int:
@@ -126,10 +129,25 @@ class DataLoader:
             raise IndexError(f"{self._path} has no records to hand out")
         if self._position == self._count:
             self._position, self._key = 0, None if self._key is None else shuffle_key()
-        index = self._position
+        position = self._position
         self._position += 1
-        if self._key is not None:
-            index = int(permute(self._count, self._key, index, index + 1)[0])
-        if self._records is None:
-            return self._dataset[index]
-        return [array.copy() for array in self._records[index]]
+        if self._records is not None:
+            index = position if self._key is None else self._indices(position, 1)[0]
+            return [array.copy() for array in self._records[index]]
+        record = self._ahead.pop(position, None)
+        return self._read_from(position) if record is None else record
+
+    def _indices(self, position: int, most: int) -> NDArray[np.int64]:
+        stop = min(position + most, self._count)
+        if self._key is None:
+            return np.arange(position, stop)
+        return permute(self._count, self._key, position, stop)
+
+    def _read_from(self, position: int) -> list[np.ndarray]:
+        reader, indices = reader_of(self._dataset), self._indices(position, AHEAD_RECORDS)
+        try:
+            records = reader.read_some(indices, AHEAD_NBYTES)
+        except (ValueError, OSError):  # A later record's fault waits for its turn.
+            records = reader.read(indices[:1])
+        self._ahead = dict(enumerate(records[1:], position + 1))
+        return records[0]

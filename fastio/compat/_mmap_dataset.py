@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from fastio._base.failures import placed
 from fastio._base.sequences import LazySequence
@@ -16,6 +15,7 @@ from fastio._codecs.json_values import decompress
 from fastio._core import as_indices
 from fastio._formats import gzjson
 from fastio._formats.base import Options
+from fastio._formats.gzjson.index import Index
 from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
 from fastio._reading.unread import Records
@@ -35,8 +35,12 @@ class _Column(UserList[Any]):
     def __init__(self, files: ShardSet) -> None:
         self._files = files
 
-    def _view(self) -> Sequence[Any]:
+    def _row(self, index: Index, number: int) -> Any:
         raise NotImplementedError
+
+    def _view(self) -> Sequence[Any]:
+        row = functools.partial(self._row, _shard(self._files).index)
+        return LazySequence(len(self), lambda numbers: list(map(row, numbers.tolist())))
 
     def __getattr__(self, name: str) -> list[Any]:
         if name != "data":
@@ -68,6 +72,8 @@ class _Column(UserList[Any]):
         return self._files.counts[0] if self.unread else len(self.data)
 
     def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and 0 <= index < self._files.counts[0] and "data" not in vars(self):
+            return self._row(self._files.shards()[0].index, index)  # type: ignore[attr-defined]
         return (self._view() if self.unread else self.data)[index]
 
     def __iter__(self) -> Iterator[Any]:
@@ -75,21 +81,16 @@ class _Column(UserList[Any]):
 
 
 class _Indexes(_Column):
-    def _view(self) -> Sequence[Any]:
-        shard = _shard(self._files)
-
-        def fetch(numbers: np.ndarray) -> list[tuple[str, int, int]]:
-            starts, ends = shard.index.starts[numbers], shard.index.ends[numbers]
-            return list(zip(shard.keys.fetch(numbers), starts.tolist(), ends.tolist(), strict=True))
-
-        return LazySequence(shard.count, fetch)
+    def _row(self, index: Index, number: int) -> tuple[str, int, int]:
+        return index.id_of(number), index.starts.item(number), index.ends.item(number)
 
 
 class _Row(list[Any]):
     """A record's properties, made for one look. Its first change has the column keep it."""
 
-    changed: dict[int, Any] | None = None
-    number = 0
+    __slots__ = ("changed", "number")
+    changed: dict[int, Any] | None
+    number: int
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return list, (list(self),)
@@ -119,17 +120,10 @@ class _Properties(_Column):
     def _arguments(self) -> tuple[Any, ...]:
         return self._files, self._changed
 
-    def _view(self) -> Sequence[Any]:
-        stored = _shard(self._files).properties
-
-        def row(number: int, values: list[str]) -> Any:
-            made = _Row(values)
-            made.changed, made.number = self._changed, number
-            return self._changed.get(number, made)
-
-        return LazySequence(
-            len(stored), lambda numbers: list(map(row, numbers.tolist(), stored.fetch(numbers)))
-        )
+    def _row(self, index: Index, number: int) -> Any:
+        made = _Row(index.properties_of(number))
+        made.changed, made.number = self._changed, number
+        return self._changed.get(number, made)
 
 
 class _Bytes:
@@ -144,6 +138,8 @@ class _Bytes:
     def __getitem__(self, index: Any) -> Any:
         file = _shard(self._files).file
         chosen = range(file.size)[index]
+        if type(chosen) is range and chosen.step == 1:
+            return file.read(chosen.start, len(chosen))
         if isinstance(chosen, int):
             return file.read(chosen, 1)[0]
         if not chosen:
@@ -179,14 +175,17 @@ class MMAPDataset(TorchDataset):
 
     def __getitem__(self, idx: int) -> Any:
         idx = operator.index(idx)
-        if not 0 <= idx < len(self._indexes):
+        files, as_opened = self.__files, self.__as_opened()
+        if not 0 <= idx < (files.counts[0] if as_opened else len(self._indexes)):
             raise IndexError(f"index {idx} is out of range for {len(self._indexes):,} records")
-        shard = _shard(self.__files)
-        if self.__as_opened():
+        shard: Any = files.shards()[0]
+        if as_opened:
             start, end = shard.index.starts.item(idx), shard.index.ends.item(idx)
         else:
             start, end = self._indexes[idx][1:3]
         try:
+            if as_opened and type(self._mmap) is _Bytes and self._mmap._files is files:
+                return decompress(shard.file.read(start, end - start))
             return decompress(self._mmap[start:end])
         except FastioError as error:
             raise placed(error, shard.path, idx) from error

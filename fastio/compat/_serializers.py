@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
+import operator
 import os
 import pickle
 import random
@@ -75,22 +77,28 @@ class DataFlow:
         return len(self._dataset) if self._size is None else self._size
 
     def __iter__(self) -> Iterator[Any]:
-        records = self._pass() if self._size is None else self._round_and_round(self._size)
-        if self._components is None or self._components == self._dataset.fields:
-            yield from records if self._components is None else map(list, map(dict.values, records))
-        else:
-            yield from ([record[name] for name in self._components] for record in records)
+        # No generator of its own: each would add a tenth to the cost of a small record.
+        records = (
+            itertools.chain.from_iterable(self._stretches())
+            if self._size is None
+            else self._round_and_round(self._size)
+        )
+        if (names := self._components) is None:
+            return records
+        if len(names) > 1:
+            return map(list, map(operator.itemgetter(*names), records))
+        return ([record[name] for name in names] for record in records)
 
     # Older tensorpack code calls these.
     size = __len__
     get_data = __iter__
 
-    def _pass(self) -> Iterator[Any]:
+    def _stretches(self) -> Iterator[Iterator[Any]]:
         count, key = len(self._dataset), self._shuffle_key() if self._shuffle else None
         for start in range(0, count, _INDICES_AT_ONCE):
             stop = min(start + _INDICES_AT_ONCE, count)
             indices = np.arange(start, stop) if key is None else permute(count, key, start, stop)
-            yield from reader_of(self._dataset).iterate(indices)
+            yield reader_of(self._dataset).iterate(indices)
 
     def _round_and_round(self, left: int) -> Iterator[Any]:
         count = len(self._dataset)

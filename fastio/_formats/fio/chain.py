@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from fastio._base.failures import corrupt
 from fastio._formats.fio import structs
@@ -23,8 +23,19 @@ def is_shard_name(name: str) -> bool:
 
 def list_shards(folder: Source) -> dict[tuple[int, int, int], Source]:
     """The files that are named as shards, by (part, parts, shard)."""
-    matches = filter(None, (_NAME.fullmatch(child.name) for child in folder.children()))
+    return shards_among(folder, (child.name for child in folder.children()))
+
+
+def shards_among(folder: Source, names: Iterable[str]) -> dict[tuple[int, int, int], Source]:
+    matches = filter(None, map(_NAME.fullmatch, names))
     return {(int(m[1]), int(m[2]), int(m[3])): folder.child(m[0]) for m in matches}
+
+
+def without_other_parts(names: Iterable[str], part: int, parts: int) -> list[str]:
+    """Each of a folder's savers looks at all of its names, so this makes no object for those."""
+    is_alike = re.compile(rf"part-\d{{5,}}-of-{parts:05}-\d{{6,}}\.fio", re.ASCII).fullmatch
+    own = f"{part:05}-of-"
+    return [name for name in names if own in name or not is_alike(name)]
 
 
 def follow_chain(

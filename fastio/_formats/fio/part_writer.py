@@ -14,7 +14,13 @@ import os
 from typing import Any
 
 from fastio._formats.fio import structs
-from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards, shard_name
+from fastio._formats.fio.chain import (
+    follow_chain,
+    is_shard_name,
+    shard_name,
+    shards_among,
+    without_other_parts,
+)
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import NO_ID, Preamble
 from fastio._formats.fio.writer import FileWriter, Settings, settle
@@ -75,8 +81,10 @@ class PartWriter:
 
     def _open(self, mode: str, whole: bool) -> FileWriter:
         folder = source_of(self.folder)
-        listed = {key: shard.path for key, shard in list_shards(folder).items()}
-        visible = sorted(name for name in os.listdir(self.folder) if not name.startswith("."))
+        names = os.listdir(self.folder)
+        names = names if whole else without_other_parts(names, self.part, self.parts)
+        listed = {key: shard.path for key, shard in shards_among(folder, names).items()}
+        visible = sorted(name for name in names if not name.startswith("."))
         mine = {key[2]: path for key, path in listed.items() if key[:2] == (self.part, self.parts)}
         if mode == "x" and (mine or (whole and visible)):
             cause = "File exists; mode='w' would replace it"

@@ -33,10 +33,12 @@ class Index:
             parsed = [self._parse(block) for block in lines.blocks(self._read, len(text))]
         except FastioError as error:
             raise placed(error, path) from None
-        self._line_starts, self._line_ends, self.starts, self.ends = (
+        line_starts, line_ends, self.starts, self.ends = (
             np.concatenate([np.zeros(0, np.int64), *(block[column] for block in parsed)])
             for column in range(4)
         )
+        # A memoryview gives Python ints, and is quicker than NumPy at one item.
+        self._line_starts, self._line_ends = line_starts.data, line_ends.data
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -46,35 +48,35 @@ class Index:
 
     @property
     def ids(self) -> LazySequence[str]:
-        return LazySequence(len(self), lambda numbers: [row[0] for row in self._rows(numbers)])
+        return LazySequence(len(self), lambda numbers: list(map(self.id_of, numbers.tolist())))
 
     @property
     def properties(self) -> LazySequence[list[str]]:
-        def fetch(numbers: NDArray[np.int64]) -> list[list[str]]:
-            # The classic writer ends a line that has no properties in a tab. With a space before
-            # that tab, create_mmap marks a line whose one property is empty.
-            return [
-                [] if row[3:] == [""] and not row[2].endswith(" ") else row[3:]
-                for row in self._rows(numbers)
-            ]
+        return LazySequence(
+            len(self), lambda numbers: list(map(self.properties_of, numbers.tolist()))
+        )
 
-        return LazySequence(len(self), fetch)
+    def id_of(self, number: int) -> str:
+        start = self._line_starts[number]
+        return self._text[start : self._text.index(b"\t", start)].decode()
+
+    def properties_of(self, number: int) -> list[str]:
+        row = self._text[self._line_starts[number] : self._line_ends[number]].decode().split("\t")
+        # The classic writer ends a line that has no properties in a tab. With a space before that
+        # tab, create_mmap marks a line whose one property is empty.
+        return [] if len(row) == 4 and not row[3] and not row[2].endswith(" ") else row[3:]
 
     def check_against(self, data: File) -> None:
         beyond = np.flatnonzero(self.ends > data.size)
         if len(beyond):
             row = int(beyond[0])
-            line = lines.number_at(self._read, int(self._line_starts[row]))
+            line = lines.number_at(self._read, self._line_starts[row])
             raise corrupt(
                 data.name,
                 f"line {line} of {self.path} ends at byte {self.ends[row]:,} but the file has "
                 f"{data.size:,}; it is cut short, or the index is another file's",
                 row,
             )
-
-    def _rows(self, numbers: NDArray[np.int64]) -> list[list[str]]:
-        starts, ends = self._line_starts[numbers].tolist(), self._line_ends[numbers].tolist()
-        return [self._text[a:b].decode().split("\t") for a, b in zip(starts, ends, strict=True)]
 
     def _read(self, offset: int, nbytes: int) -> bytes:
         return self._text[offset : offset + nbytes]

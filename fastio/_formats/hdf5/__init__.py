@@ -80,7 +80,7 @@ class Hdf5(Format):
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
         source = source.whole()
         with library.errors_of(source.path), library.open_source(source) as file:
-            return read_group(file, fields)
+            return read_group(file.id, fields)
 
 
 FORMAT = Hdf5()

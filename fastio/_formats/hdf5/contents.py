@@ -69,6 +69,10 @@ def row_count(columns: dict[str, Any]) -> int:
 
 
 def all_datasets(file: Any) -> dict[str, Any]:
+    return {name: file[path] for name, path in dataset_paths(file.id).items()}
+
+
+def dataset_paths(group_id: Any) -> dict[str, bytes]:
     """Each dataset once, by a path of hard links: the walk neither loops nor leaves the file."""
     h5o = h5py().h5o
     paths: list[bytes] = []
@@ -79,9 +83,9 @@ def all_datasets(file: Any) -> dict[str, Any]:
             paths.append(path)
         return len(paths) > limit or None
 
-    if h5o.visit(file.id, note, info=True):
+    if h5o.visit(group_id, note, info=True):
         raise FormatError(
             FIELDS.refusal("the number of its datasets")
             + "; record='group' reads a sample from each"
         )
-    return {path.decode("utf-8", "surrogateescape"): file[path] for path in paths}
+    return {path.decode("utf-8", "surrogateescape"): path for path in paths}

@@ -40,10 +40,10 @@ class GroupsShard(Shard):
             self._stored.check(number)
             with library.errors_of(self.path, number):
                 file = self._handle.get()[0]
-                child = file[encoded(name)]
-                if not isinstance(child, kinds.Dataset | kinds.Group):
+                child = kinds.h5o.open(file.id, encoded(name))
+                if not isinstance(child, kinds.h5d.DatasetID | kinds.h5g.GroupID):
                     raise FormatError(f"{name!r} is neither a group nor a dataset")
-                is_group = isinstance(child, kinds.Group)
+                is_group = isinstance(child, kinds.h5g.GroupID)
                 records.append(read_group(child, fields) if is_group else read_dataset(child))
                 library.require_uncut(file, self.source, self._stored.size)
         return records

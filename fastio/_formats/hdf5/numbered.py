@@ -67,7 +67,7 @@ class NumberedShard(Shard):
             if where is None:
                 self._stored.check(number)
                 file = self._handle.get()[0]
-                value = read_dataset(file[str(number)])
+                value = read_dataset(file[str(number)].id)
                 library.require_uncut(file, self.source, self._stored.size)
                 return value
             if math.prod(where.shape) * where.dtype.itemsize > UNPACKED_BYTES.get():

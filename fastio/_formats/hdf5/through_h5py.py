@@ -14,8 +14,8 @@ from fastio._base.extras import imported
 from fastio._base.failures import replaced
 from fastio._base.layouts import Name
 from fastio._base.limits import UNPACKED_BYTES
-from fastio._core import File
-from fastio._formats.hdf5.contents import all_datasets, encoded
+from fastio._core import File, unpacked_limit
+from fastio._formats.hdf5.contents import dataset_paths, encoded
 from fastio._formats.hdf5.library import (
     Handle,
     errors_of,
@@ -68,21 +68,26 @@ def read_with_h5py(dataset: Any, selection: Any) -> Any:
     return dataset[selection]
 
 
-def read_dataset(dataset: Any) -> Any:
-    if math.prod(dataset.shape or ()) * dataset.dtype.itemsize > UNPACKED_BYTES.get():
+def read_dataset(dataset_id: Any) -> Any:
+    """All of it. h5py's own Dataset costs more to make than a small array does to read."""
+    dtype, shape, library = dataset_id.dtype, dataset_id.shape, h5py()
+    if math.prod(shape or ()) * dtype.itemsize > unpacked_limit():
         raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
+    is_usual = dtype.kind in "iuf" and dtype.isnative and not dtype.metadata and shape is not None
+    if is_usual and dataset_id.get_create_plist().get_layout() == library.h5d.CONTIGUOUS:
+        values = np.zeros(shape, dtype)  # as h5py leaves a dataset that was never written
+        dataset_id.read(library.h5s.ALL, library.h5s.ALL, values)
+        return values if shape else values[()]
+    dataset = library.Dataset(dataset_id, readonly=True)
     check_chunk_size(dataset)
     return read_with_h5py(dataset, ())
 
 
-def read_group(group: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
+def read_group(group_id: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
     """Every dataset below it, or those in `fields` if it has them all."""
-    datasets = all_datasets(group)
-    wanted: Any = fields if fields and datasets.keys() >= set(fields) else datasets
-    file = group.file
-    for name in wanted:
-        require_one_file(file, datasets[name])
-    return {name: read_dataset(datasets[name]) for name in wanted}
+    paths, h5d = dataset_paths(group_id), h5py().h5d
+    wanted: Any = fields if fields and paths.keys() >= set(fields) else paths
+    return {name: read_dataset(h5d.open(group_id, paths[name])) for name in wanted}
 
 
 class LibraryColumn:
