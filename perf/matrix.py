@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import re
 import shutil
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from perf.bench import Bench
 from perf.harness import Section, Steps, check_same, drained, turns_of
-from perf.plain_ways import CASES, Case, Way
+from perf.plain_ways import CASES, Case, Openers, Way
 from perf.report import number
 from perf.workloads import BATCH_SIZE, shuffled, sync, warm
 
 TURN_SECONDS = 0.05
 ITEMS, ITERATION, IN_ORDER, SHUFFLED = "ds[i]", "iteration", "batches in order", "batches shuffled"
+FIRST = "opening and a first pass in order"
 
 
 def cell(
@@ -68,11 +73,7 @@ def _as_parts(one: Callable[[], Iterable[Any]]) -> Iterator[Any]:
             yield value if isinstance(value, tuple | list) else [value]
 
 
-def _line(bench: Bench, section: Section, name: str, case: Case) -> None:
-    folder, count = bench.folder("matrix"), bench.count(case.count)
-    openers = case.write(folder, count)
-    sync(folder)
-    warm(folder)
+def _line(section: Section, name: str, case: Case, openers: Openers, count: int) -> None:
     ours, plain = (_ways(o if case.loads_whole else functools.cache(o), count) for o in openers)
     for way in (ours, plain):  # to map the pages and fill the caches
         deque(way[IN_ORDER](), 0)
@@ -82,7 +83,34 @@ def _line(bench: Bench, section: Section, name: str, case: Case) -> None:
         steps = [functools.partial(_steps, column, one, count) for one in pair.values()]
         goal = None if column == ITEMS else case.goals.get(column, 1)
         cell(section, name, column, *steps, goal, case.loads_whole)
-    shutil.rmtree(folder)
+
+
+def _first_pass(section: Section, name: str, openers: Openers, count: int, folder: Path) -> None:
+    gc.collect()  # libhdf5 would share its chunks with a file that is still open.
+    ours, plain = (
+        functools.partial(_steps, IN_ORDER, _ways(opener, count)[IN_ORDER], count)
+        for opener in openers
+    )
+
+    def uncached() -> Iterable[int]:
+        os.environ["FASTIO_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+        return ours()
+
+    with mock.patch.dict(os.environ):
+        cell(section, name, FIRST, uncached, plain, whole=True)
+
+
+def _measure(bench: Bench, section: Section, name: str, case: Case) -> None:
+    folder, count = bench.folder("matrix"), bench.count(case.count)
+    try:
+        openers = case.write(folder, count)
+        sync(folder)
+        warm(folder)
+        _line(section, name, case, openers, count)
+        if case.caches:
+            _first_pass(section, name, openers, count, folder)
+    finally:
+        shutil.rmtree(folder)
 
 
 def formats(bench: Bench) -> None:
@@ -91,6 +119,6 @@ def formats(bench: Bench) -> None:
     for name, case in CASES.items():
         if re.search(os.environ.get("PERF_FORMATS", ""), name):
             try:
-                _line(bench, section, name, case)
+                _measure(bench, section, name, case)
             except ImportError as error:
                 section.notes.append(f"{name} was not measured: {error}")

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import functools
 import gzip
+import io
 import itertools
 import json
 import mmap
 import pickle
 import struct
+import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +49,8 @@ class Case:
     count: int = 20_000
     # The plain way holds it all in memory, so both are timed over opening and one pass.
     loads_whole: bool = False
+    # fastio keeps an index or decoded data in its cache, so the first pass is timed too.
+    caches: bool = False
     goals: dict[str, float] = field(default_factory=dict)  # where it is not 1
 
 
@@ -247,7 +251,7 @@ def npz_objects(folder: Path, count: int) -> Openers:
 
 def h5py_rows(path: Path, stack: Callable[[Any], Any] = np.asarray) -> Way:
     """Slices where the rows are neighbours, and sorted indices where they are not."""
-    file = h5py.File(path)
+    file = h5py.File(path, rdcc_nbytes=2**28, rdcc_nslots=100_003)  # room for every chunk
     x, label = file["x"], file["label"]
 
     def run(indices: np.ndarray) -> Any:
@@ -312,6 +316,49 @@ def hdf5_groups(folder: Path, count: int) -> Openers:
         return {name: file[f"sample{k}/{name}"][()] for name in ("x", "label")}
 
     return ours(path, record="group"), lambda: by_item(item, count)
+
+
+def arrow_rows(table: Callable[[], Any]) -> Way:
+    """pyarrow alone, on one chunk of each column, which `take` is much the quickest on."""
+    rows = table().combine_chunks().to_batches()[0]
+
+    def lists(part: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        x, label = part.columns
+        return x.values.to_numpy(), x.offsets.to_numpy(), label.to_numpy()
+
+    def collate(part: Any) -> Any:
+        flat, offsets, labels = lists(part)
+        return {"x": stores.pad_slices(flat, offsets[:-1], offsets[1:]), "label": labels.copy()}
+
+    flat, offsets, labels = lists(rows)
+    bounds = offsets.tolist()
+
+    def item(k: int) -> Any:
+        return {"x": flat[bounds[k] : bounds[k + 1]].copy(), "label": labels[k]}
+
+    return Way(
+        item,
+        lambda: map(item, range(len(rows))),
+        lambda indices: collate(rows.take(indices)),
+        lambda indices: collate(rows.slice(indices[0], len(indices))),
+    )
+
+
+def arrow(folder: Path, count: int) -> Openers:
+    import pyarrow as pa
+
+    work, path = Workload("tokens", count), folder / "data.arrow"
+    stores.write_arrow(folder, work.records(), work, chunk=count)
+    return ours(path), lambda: arrow_rows(pa.ipc.open_file(pa.memory_map(str(path))).read_all)
+
+
+def parquet(folder: Path, count: int) -> Openers:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    path = folder / "data.parquet"
+    pq.write_table(pa.Table.from_pylist(list(tokens(count))), path, row_group_size=1000)
+    return ours(path), lambda: arrow_rows(lambda: pq.read_table(path))
 
 
 # ---- Text
@@ -425,6 +472,30 @@ def tfrecord(folder: Path, count: int) -> Openers:
     return ours(path), lambda: by_item(item, count)
 
 
+def tar(folder: Path, count: int) -> Openers:
+    """`tarfile` finds the members once, and each is then a slice of a mapping."""
+    with tarfile.open(path := folder / "data.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
+        for k, record in enumerate(tokens(count)):
+            np.save(array := io.BytesIO(), record["x"])
+            for suffix, data in (("cls", b"%d" % record["label"]), ("npy", array.getvalue())):
+                member = tarfile.TarInfo(f"{k:06d}.{suffix}")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+    with tarfile.open(path) as archive:
+        places = [slice(member.offset_data, member.offset_data + member.size) for member in archive]
+    stored = mapped(path)
+
+    def item(k: int) -> Any:
+        x = np.load(io.BytesIO(stored[places[2 * k + 1]]))
+        return {"cls": int(stored[places[2 * k]]), "npy": x}
+
+    def collate(records: list[Any]) -> Any:
+        labels = np.array([record["cls"] for record in records])
+        return {"cls": labels, "npy": padded([record["npy"] for record in records])}
+
+    return ours(path), lambda: by_item(item, count, collate=collate)
+
+
 # ---- A file for each record
 
 
@@ -461,22 +532,29 @@ CASES = {
     "datasaver": Case(datasaver),
     "npy": Case(npy, 200_000),
     "npz": Case(_with(npz, np.savez), loads_whole=True),
-    "npz, compressed": Case(_with(npz, np.savez_compressed), 10_000, True),
+    "npz, compressed": Case(_with(npz, np.savez_compressed), 10_000, True, caches=True),
     "npz, object arrays": Case(npz_objects, 5000, True),
     "npy, a file each": Case(npy_files, 2000),
     "hdf5, contiguous": Case(_with(hdf5, lambda _: {}), 50_000),
     "hdf5, gzip, a row to a chunk": Case(_with(hdf5, _row_chunks), 10_000),
     "hdf5, gzip": Case(
-        _with(hdf5, lambda _: {"compression": "gzip"}), 50_000, goals={"batches shuffled": 50}
+        _with(hdf5, lambda _: {"compression": "gzip"}),
+        50_000,
+        caches=True,
+        goals={"batches shuffled": 50},
     ),
-    "hdf5, lzf": Case(_with(hdf5, lambda _: {"compression": "lzf"}), 50_000),
-    "hdf5, resizable": Case(_with(hdf5, lambda row: {"maxshape": (None, *row)}), 50_000),
-    "hdf5, Blosc": Case(_with(hdf5, _plugin), 50_000),
-    "hdf5, vlen": Case(hdf5_vlen),
+    "hdf5, lzf": Case(_with(hdf5, lambda _: {"compression": "lzf"}), 50_000, caches=True),
+    "hdf5, resizable": Case(
+        _with(hdf5, lambda row: {"maxshape": (None, *row)}), 50_000, caches=True
+    ),
+    "hdf5, Blosc": Case(_with(hdf5, _plugin), 50_000, caches=True),
+    "hdf5, vlen": Case(hdf5_vlen, caches=True),
     "hdf5, a dataset each": Case(hdf5_numbered, 1000),
     "hdf5, a group each": Case(hdf5_groups, 1000),
+    "arrow": Case(arrow, 50_000),
+    "parquet": Case(parquet, 10_000, True, caches=True),
     "jsonl": Case(jsonl, 10_000, goals={"batches shuffled": 3}),
-    "json": Case(json_array, 2000, True),
+    "json": Case(json_array, 2000, True, caches=True),
     "gzjson": Case(gzjson, 5000),
     "lmdb, pickle": Case(
         _with(lmdb_values, pickle.dumps, pickle.loads), goals={"batches shuffled": 1.5}
@@ -484,5 +562,6 @@ CASES = {
     "lmdb, msgpack": Case(lmdb_msgpack),
     "lmdb, groups": Case(lmdb_groups, 10_000),
     "tfrecord": Case(tfrecord, 10_000),
+    "tar": Case(tar, 4000),
     "files": Case(files, 4000),
 }

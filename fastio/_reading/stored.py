@@ -65,6 +65,8 @@ class Stored(Reader):
             request = Request(len(indices))
             self.fill(request, indices, None)
             return request.records(nbytes)
+        if len(indices) == 1:
+            return self.read(indices)
         shards, sizes = self.files.shards(), np.empty(len(indices), np.int64)
         for k, numbers, positions in by_member(self.files.starts, indices):
             known = shards[k].sizes(numbers)

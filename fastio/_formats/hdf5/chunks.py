@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,12 @@ from fastio._base.failures import corrupt
 from fastio._core import File
 from fastio._formats.columns import Column
 from fastio._formats.hdf5 import filters
+from fastio._formats.hdf5.cached import Runs
 from fastio._formats.hdf5.placement import Chunked, grid_of
 from fastio.errors import CorruptDataError
 
-_MAX_KEPT_NBYTES = 2**26
-_MAX_KEPT_COLUMNS = 256
-
-
-# The band that each column read last, so that reading row by row does not unpack it each time:
-# its size, its number and its chunks.
-_kept: dict[object, tuple[int, int, list[bytes]]] = {}
+# A band's number, where its rows go, which of them are wanted, and the record that errors name.
+_Band = tuple[int, Any, Any, int]
 
 
 class ChunkedColumn:
@@ -44,15 +39,11 @@ class ChunkedColumn:
         self._chunk_nbytes = math.prod(where.chunk_shape) * where.dtype.itemsize
         self._steps = filters.undoing(where.filters, 0, self._chunk_nbytes, verify)
         self._whole_rows = where.fill is None and where.shape[1:] == where.chunk_shape[1:]
-        self._key: object = None
         self.row_nbytes = math.prod(where.shape[1:]) * where.dtype.itemsize
 
-    def keep_last_band(self) -> ChunkedColumn:
-        nbytes = self._band_chunks * self._chunk_nbytes
-        if self._band_rows > 1 and self._where.filters and nbytes <= _MAX_KEPT_NBYTES // 2:
-            self._key = object()
-            weakref.finalize(self, _kept.pop, self._key, None)
-        return self
+    def runs(self) -> Runs:
+        where = self._where
+        return Runs(where.dtype, where.shape[1:], self.row_nbytes, self._band_rows, self.run)
 
     def located(self) -> Column | None:
         """For the core, if each row lies whole in one chunk that is plain, or is that row alone."""
@@ -69,7 +60,7 @@ class ChunkedColumn:
     def block(self, numbers: list[int]) -> NDArray[Any]:
         dtype, shape = self._where.dtype, (len(numbers), *self._where.shape[1:])
         if not self._whole_rows:
-            return self._from_tiles(numbers, shape)
+            return self._from_tiles(self._scattered(numbers), shape)
         step, band_rows = self.row_nbytes, self._band_rows
         pieces: list[Any]
         if not self._where.filters:
@@ -80,11 +71,25 @@ class ChunkedColumn:
         else:
             pieces = [None] * len(numbers)
             for band, positions in self._by_band(numbers):
-                (chunk,) = self._band(band, range(band, band + 1), numbers[positions[0]])
+                chunk = self._chunk(band, numbers[positions[0]])
                 for position in positions:
                     start = numbers[position] % band_rows * step
                     pieces[position] = chunk[start : start + step]
         return np.ndarray(shape, dtype, bytearray().join(pieces))
+
+    def run(self, start: int, stop: int) -> NDArray[Any]:
+        step, bands = self._band_rows, []
+        for band in range(start // step, -(-stop // step)):
+            first, last = max(start, band * step), min(stop, (band + 1) * step)
+            within = slice(first - band * step, last - band * step)
+            bands.append((band, slice(first - start, last - start), within, first))
+        return self._from_tiles(bands, (stop - start, *self._where.shape[1:]))
+
+    def _scattered(self, numbers: list[int]) -> Iterator[_Band]:
+        for band, positions in self._by_band(numbers):
+            within = np.array([numbers[position] % self._band_rows for position in positions])
+            rows: Any = (positions[0], within[0]) if len(within) == 1 else (positions, within)
+            yield band, rows[0], rows[1], numbers[positions[0]]
 
     def _by_band(self, numbers: list[int]) -> Iterator[tuple[int, list[int]]]:
         bands: dict[int, list[int]] = {}
@@ -92,7 +97,7 @@ class ChunkedColumn:
             bands.setdefault(number // self._band_rows, []).append(position)
         return iter(bands.items())
 
-    def _from_tiles(self, numbers: list[int], shape: tuple[int, ...]) -> NDArray[Any]:
+    def _from_tiles(self, bands: Iterable[_Band], shape: tuple[int, ...]) -> NDArray[Any]:
         dtype, _, chunk_shape, _, table, fill = self._where
         # As plain bytes, since NumPy would copy a struct member by member.
         item = np.dtype(f"V{dtype.itemsize}" if dtype.names else dtype)
@@ -100,18 +105,15 @@ class ChunkedColumn:
         if fill is not None:
             pattern = np.frombuffer(fill, item)
             out.reshape(-1, len(pattern))[:] = pattern
-        for band, positions in self._by_band(numbers):
+        for band, positions, within, number in bands:
             # Only the chunks that are stored: a file may claim billions that are not.
             first = band * self._band_chunks
             entries = range(*table[0].searchsorted([first, first + self._band_chunks]))
-            within = np.array([numbers[position] % self._band_rows for position in positions])
-            rows: Any = (positions[0], within[0]) if len(within) == 1 else (positions, within)
-            chunks = self._band(band, entries, numbers[positions[0]])
             places = (table[0, entries.start : entries.stop] - first).tolist()
-            for chunk, tile in zip(chunks, places, strict=True):
+            for entry, tile in zip(entries, places, strict=True):
                 target, kept = self._window(tile)
-                values = np.ndarray(chunk_shape, item, chunk)
-                out[(rows[0], *target)] = values[(rows[1], *kept)]
+                values = np.ndarray(chunk_shape, item, self._chunk(entry, number))
+                out[(positions, *target)] = values[(within, *kept)]
         return out.view(dtype)
 
     def _window(self, tile: int) -> tuple[list[slice], list[slice]]:
@@ -123,19 +125,6 @@ class ChunkedColumn:
             target.append(slice(along * step, (along + 1) * step))
             kept.append(slice(self._where.shape[axis] - along * step))
         return target[::-1], kept[::-1]
-
-    def _band(self, band: int, entries: range, number: int) -> Any:
-        """The band's chunks. Those of a band too large to keep come one at a time."""
-        if self._key is None:
-            return (self._chunk(entry, number) for entry in entries)
-        kept = _kept.get(self._key)
-        if kept is not None and kept[1] == band:
-            return kept[2]
-        chunks = [self._chunk(entry, number) for entry in entries]
-        _kept[self._key] = self._band_chunks * self._chunk_nbytes, band, chunks
-        if kept is None:
-            _trim_kept()
-        return chunks
 
     def _chunk(self, entry: int, number: int) -> bytes:
         number += self.first_record
@@ -166,11 +155,3 @@ def read_whole(stored: File, number: int, where: Chunked, verify: bool) -> NDArr
     column = ChunkedColumn(stored, str(number), where, verify)
     column.first_record = number
     return column.block([0])[0]
-
-
-def _trim_kept() -> None:
-    total = 0
-    for count, (key, kept) in enumerate(reversed(_kept.copy().items())):
-        total += kept[0]
-        if total > _MAX_KEPT_NBYTES or count >= _MAX_KEPT_COLUMNS:
-            _kept.pop(key, None)

@@ -39,11 +39,11 @@ class GroupsShard(Shard):
         for name, number in zip(self._names.names(numbers), numbers.tolist(), strict=True):
             self._stored.check(number)
             with library.errors_of(self.path, number):
-                file = self._handle.get()[0]
-                child = kinds.h5o.open(file.id, encoded(name))
+                opened = self._handle.get()
+                child = kinds.h5o.open(opened.file.id, encoded(name))
                 if not isinstance(child, kinds.h5d.DatasetID | kinds.h5g.GroupID):
                     raise FormatError(f"{name!r} is neither a group nor a dataset")
                 is_group = isinstance(child, kinds.h5g.GroupID)
                 records.append(read_group(child, fields) if is_group else read_dataset(child))
-                library.require_uncut(file, self.source, self._stored.size)
+                opened.require_uncut()
         return records

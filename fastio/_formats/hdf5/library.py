@@ -60,23 +60,17 @@ def flush_writers(file: Any) -> None:
         h5f.flush(writer)
 
 
-def _identity(file: Any, source: Source) -> tuple[int, int]:
-    """Of the file that libhdf5 has open, which its path may no longer lead to."""
+def identity_of(file: Any, source: Source) -> Callable[[], tuple[int, int]]:
+    """Tells of the file that libhdf5 has open, which its path may no longer lead to."""
     if file.driver != "sec2":
-        return source.identity()
-    status = os.fstat(file.id.get_vfd_handle())
-    return status.st_size, status.st_mtime_ns
+        return source.identity
+    fd = file.id.get_vfd_handle()
+    return lambda: ((status := os.fstat(fd)).st_size, status.st_mtime_ns)
 
 
 def require_same(file: Any, source: Source, identity: tuple[int, int]) -> None:
-    if _identity(file, source) != identity:
+    if identity_of(file, source)() != identity:
         raise replaced(source.path)
-
-
-def require_uncut(file: Any, source: Source, size: int) -> None:
-    """For after a read: libhdf5 gives zeros for what lies past the end of a file."""
-    if _identity(file, source)[0] < size:
-        raise corrupt(source.path, "the file has been cut short since it was opened")
 
 
 @contextlib.contextmanager

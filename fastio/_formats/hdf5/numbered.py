@@ -66,9 +66,9 @@ class NumberedShard(Shard):
         with library.errors_of(self.path, number):
             if where is None:
                 self._stored.check(number)
-                file = self._handle.get()[0]
-                value = read_dataset(file[str(number)].id)
-                library.require_uncut(file, self.source, self._stored.size)
+                opened = self._handle.get()
+                value = read_dataset(opened.file[str(number)].id)
+                opened.require_uncut()
                 return value
             if math.prod(where.shape) * where.dtype.itemsize > UNPACKED_BYTES.get():
                 raise FormatError(UNPACKED_BYTES.refusal("the dataset"))

@@ -82,10 +82,14 @@ def _plain_dtype(dataset: Any) -> np.dtype[Any] | None:
     try:
         if not dataset.id.get_type().equal(h5py().h5t.py_create(dtype, logical=True)):
             return None
-        # Equal dtypes share a layout, so h5py's notes on this one must not go with it.
-        return np.dtype((dtype_from_json(dtype_to_json(dtype.base)), dtype.shape))
+        return np.dtype((without_notes(dtype.base), dtype.shape))
     except (TypeError, ValueError):
         return None
+
+
+def without_notes(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Equal dtypes share a layout, so h5py's notes on one must not go with it."""
+    return dtype_from_json(dtype_to_json(dtype))
 
 
 def _chunked(

@@ -5,26 +5,43 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.blocks import Blocks, blocks_of
 from fastio._base.failures import unsupported
 from fastio._base.layouts import Name
 from fastio._base.limits import BATCH_BYTES, UNPACKED_BYTES
-from fastio._core import File
+from fastio._core import Catalog, File, Segment
 from fastio._formats.base import Options
-from fastio._formats.columns import Column, contiguous_rows, segment_of
+from fastio._formats.columns import Column, contiguous_rows, records_of, segment_of
 from fastio._formats.hdf5 import contents
+from fastio._formats.hdf5.cached import (
+    MOST_NBYTES,
+    Runs,
+    cached,
+    fits_cache,
+    is_regular,
+    rows_in_block,
+)
 from fastio._formats.hdf5.chunks import ChunkedColumn
 from fastio._formats.hdf5.conventions import other_convention, sign_of_samples
+from fastio._formats.hdf5.library import errors_of
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
 from fastio._formats.hdf5.through_h5py import LibraryColumn, handle_for
 from fastio._formats.samples import ArraysShard
+from fastio._storage.cache.entries import stamp_of
+from fastio._storage.cache.pieces import Decoded
 from fastio._storage.source import Source
 from fastio.errors import FormatError
+
+_LARGE_ROW_NBYTES = 2**14  # From here on, a call for each row costs little beside its bytes.
+_SMALL_ROW_NBYTES = 2**10
+_KEPT_SEGMENTS = 16
 
 
 class RowsShard(ArraysShard):
@@ -46,32 +63,105 @@ class RowsShard(ArraysShard):
         if found and options.extra.get("record") is None:
             self._look_for_samples(file, found)
         self._columns: dict[Any, Callable[[NDArray[np.int64]], list[Any]]] = {}
-        self._row_nbytes = {}  # in memory, where the size of the file does not bound that
+        self._row_nbytes: dict[str, int] = {}  # in memory
+        self._located: dict[str, Column] = {}
+        self._runs: dict[str, Runs] = {}  # of the datasets that the cache can hold
+        self._slow: set[str] = set()  # those that are better read from there
+        self._contiguous: set[str] = set()
+        self._segments: dict[tuple[str, ...], Segment | None] = {}
+        self._handle, self._verify = handle_for(source, self.sample), options.verify
         self.shapes = {}
-        handle = None
-        located: dict[str, Column] = {}
+        heap_nbytes = stored.size - sum(data.id.get_storage_size() for data in datasets.values())
         for name, dataset in datasets.items():
-            where = locate(file, dataset, stored)
-            self.shapes[name] = (*dataset.shape, *dataset.dtype.shape)[1:]
-            self.kinds[name] = dataset.dtype.base.kind
-            if isinstance(where, Contiguous):
-                located[name] = Column(where.dtype, where.shape[1:], [where.offset])
-                self._columns[name] = functools.partial(contiguous_rows, stored, located[name])
-                continue
-            reader: ChunkedColumn | LibraryColumn
-            if where is None:
-                handle = handle or handle_for(source, self.sample)
-                reader = LibraryColumn(source, stored, handle, name, dataset)
-            else:
-                reader = ChunkedColumn(stored, name, where, options.verify).keep_last_band()
-                if (column := reader.located()) is not None:
-                    located[name] = column
-            self._columns[name], self._row_nbytes[name] = reader.rows, reader.row_nbytes
-        if len(located) == len(datasets) and all(
-            is_native(c.dtype, len(c.shape)) for c in located.values()
+            self._add(name, file, dataset, heap_nbytes // max(count, 1))
+        self._version = (stamp_of(stored), options.verify) if self._slow else None
+        self.segment = self._segment_for(tuple(datasets))
+        self.gil_free = all(map(is_regular, self._runs.values())) and (
+            isinstance(self.segment, Decoded)
+            or not any(column.decompress for column in self._located.values())
+        )
+        for name in self._slow if self.segment is None else ():
+            if (segment := self._segment_for((name,))) is not None:
+                catalog = Catalog([(segment, count, False, ())])
+                self._columns[name] = functools.partial(_cached_rows, catalog, name)
+
+    def _add(self, name: str, file: Any, dataset: Any, heap_nbytes: int) -> None:
+        """`heap_nbytes` is the most that values of variable length can take, in the mean row."""
+        stored, where = self._stored, locate(file, dataset, self._stored)
+        self.shapes[name] = (*dataset.shape, *dataset.dtype.shape)[1:]
+        self.kinds[name] = dataset.dtype.base.kind
+        if isinstance(where, Contiguous):
+            column = self._located[name] = Column(where.dtype, where.shape[1:], [where.offset])
+            nbytes = self._row_nbytes[name] = math.prod(column.shape) * column.dtype.itemsize
+            self._contiguous.add(name)
+            run = functools.partial(_contiguous_run, stored, column, nbytes)
+            self._runs[name] = Runs(column.dtype, column.shape, nbytes, 1, run)
+            self._columns[name] = functools.partial(contiguous_rows, stored, column)
+            return
+        reader: ChunkedColumn | LibraryColumn
+        if where is None:
+            reader = LibraryColumn(stored, self._handle, name, file, dataset, heap_nbytes)
+        else:
+            reader = ChunkedColumn(stored, name, where, self._verify)
+            if (located := reader.located()) is not None:
+                self._located[name] = located
+        self._columns[name], self._row_nbytes[name] = reader.rows, reader.row_nbytes
+        if (runs := reader.runs()) is not None:
+            self._runs[name] = runs
+            is_small = runs.row_nbytes < _LARGE_ROW_NBYTES
+            if name not in self._located and (runs.band_rows > 1 or is_small):
+                self._slow.add(name)
+
+    def _segment_for(self, names: tuple[str, ...]) -> Segment | None:
+        segment = self._segments.get(names)
+        if segment is None:
+            if len(self._segments) >= _KEPT_SEGMENTS:
+                self._segments.clear()
+            segment = self._segments[names] = self._new_segment(names)
+        return segment
+
+    def _new_segment(self, names: tuple[str, ...]) -> Segment | None:
+        located = {name: self._located[name] for name in names if name in self._located}
+        if len(located) == len(names) and all(
+            is_native(column.dtype, len(column.shape)) for column in located.values()
         ):
-            self.segment = segment_of(stored, "dict", self.count, located)
-            self.gil_free = not any(column.decompress for column in located.values())
+            return segment_of(self._stored, "dict", self.count, located)
+        runs = {name: self._runs[name] for name in names if name in self._runs}
+        # The others go into the cache with the slow ones, unless that would waste much of it.
+        slow_nbytes = sum(runs[name].row_nbytes for name in runs if name in self._slow)
+        other_nbytes = sum(column.row_nbytes for column in runs.values()) - slow_nbytes
+        is_worth_it = slow_nbytes and other_nbytes <= max(slow_nbytes, _SMALL_ROW_NBYTES)
+        if is_worth_it and len(runs) == len(names) and fits_cache(runs.values(), self.count):
+            return cached(self._stored, self.count, runs, self._version)
+        return None
+
+    def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
+        wanted = set(fields)
+        names = tuple(name for name in self._columns if name in wanted)
+        return self._segment_for(names) if names and isinstance(self.segment, Decoded) else None
+
+    def cached_nbytes(self, fields: tuple[Name, ...] | None) -> int:
+        names = {name for name in self._runs if fields is None or name in fields}
+        if self.segment is None or not names & self._slow:
+            names &= self._slow
+        return self.count * sum(self._row_nbytes[name] for name in names)
+
+    def blocks(self) -> Blocks:
+        """Whole bands of the largest chunks, among all datasets that have a row for each record."""
+        found = []
+        with errors_of(self.path), contextlib.suppress(FormatError):
+            for dataset in contents.all_datasets(self._handle.get().file).values():
+                if dataset.shape and dataset.shape[0] == self.count and not dataset.dtype.hasobject:
+                    nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+                    found.append(((dataset.chunks or (1,))[0], nbytes))
+        bands, row_nbytes = [band for band in found if band[0] > 1], sum(n for _, n in found)
+        rows = rows_in_block(bands, row_nbytes)[1]
+        # Rows of variable length are not counted, and may be most of the file.
+        is_most = self._stored.size // 2 <= self.count * row_nbytes <= MOST_NBYTES
+        if not (bands and is_most):
+            return super().blocks()
+        counts = np.diff(np.append(np.arange(0, self.count, rows), self.count))
+        return blocks_of(counts, counts * row_nbytes)
 
     def _look_for_samples(self, file: Any, found: dict[str, Any]) -> None:
         for name, dataset in itertools.islice(found.items(), 64):
@@ -88,14 +178,17 @@ class RowsShard(ArraysShard):
             )
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        self._stored.check(numbers[0] if len(numbers) else None)  # h5py and kept chunks would not.
-        records: list[dict[Name, Any]] = [{} for _ in range(len(numbers))]
+        self._stored.check(numbers[0] if len(numbers) else None)  # h5py would not.
+        columns, wanted = {}, set(self._columns if fields is None else fields)
         for name, rows in self._columns.items():
-            if fields is None or name in fields:
-                _require_room(self.path, name, self._row_nbytes.get(name, 0), numbers)
-                for record, row in zip(records, rows(numbers), strict=True):
-                    record[name] = row
-        return records
+            if name in wanted:
+                if name not in self._contiguous:  # whose rows the file's size bounds
+                    _require_room(self.path, name, self._row_nbytes[name], numbers)
+                columns[name] = rows(numbers)
+        return records_of(columns, len(numbers))
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.full_like(numbers, min(sum(self._row_nbytes.values()), 2**40))
 
     def field_names(self) -> list[Name]:
         return list(self._columns)
@@ -103,6 +196,15 @@ class RowsShard(ArraysShard):
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         shape = self.shapes.get(name) if isinstance(name, str) else None
         return np.full(self.count, shape[0], np.int64) if shape else None
+
+
+def _contiguous_run(stored: File, column: Column, nbytes: int, start: int, stop: int) -> Any:
+    data = stored.read(column.offsets[0] + start * nbytes, (stop - start) * nbytes, start)
+    return np.ndarray((stop - start, *column.shape), column.dtype, data)
+
+
+def _cached_rows(catalog: Catalog, name: str, numbers: NDArray[np.int64]) -> list[Any]:
+    return [record[name] for record in catalog.read(numbers)]
 
 
 def _require_room(path: str, name: str, row_nbytes: int, numbers: NDArray[np.int64]) -> None:

@@ -11,36 +11,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.extras import imported
-from fastio._base.failures import replaced
+from fastio._base.failures import corrupt, replaced
 from fastio._base.layouts import Name
-from fastio._base.limits import UNPACKED_BYTES
+from fastio._base.limits import MAX_RANK, UNPACKED_BYTES
+from fastio._base.nests import ANY_SIZE
 from fastio._core import File, unpacked_limit
+from fastio._formats.hdf5.cached import Runs
 from fastio._formats.hdf5.contents import dataset_paths, encoded
 from fastio._formats.hdf5.library import (
     Handle,
     errors_of,
     h5py,
+    identity_of,
     open_source,
     require_one_file,
-    require_same,
-    require_uncut,
 )
-from fastio._formats.hdf5.placement import filters_of
+from fastio._formats.hdf5.placement import filters_of, without_notes
 from fastio._storage.source import Source
-from fastio.errors import FormatError
+from fastio.errors import FastioError, FormatError
+
+_ROWS_AT_ONCE = 256  # h5py takes quadratic time over a list of rows
+
+
+class Reopened:
+    """A file that h5py reads data from."""
+
+    def __init__(self, source: Source, sample: str) -> None:
+        self.file, stored = open_source(source), source.open("pread")
+        self.datasets: dict[str, Any] = {}  # that are in use
+        self._path, self._size = source.path, stored.size
+        self._identity = identity_of(self.file, source)
+        if self._identity() != stored.identity or stored.watch() != sample:
+            raise replaced(source.path)
+
+    def require_uncut(self) -> None:
+        """For after a read: libhdf5 gives zeros for what lies past the end of a file."""
+        if self._identity()[0] < self._size:
+            raise corrupt(self._path, "the file has been cut short since it was opened")
 
 
 def handle_for(source: Source, sample: str) -> Handle:
-    """Its value is the h5py file, and a dict for the datasets that are in use."""
-    return Handle(_reopen, source, sample)
-
-
-def _reopen(source: Source, sample: str) -> tuple[Any, dict[str, Any]]:
-    file, stored = open_source(source), source.open("pread")
-    require_same(file, source, stored.identity)
-    if stored.watch() != sample:
-        raise replaced(source.path)
-    return file, {}
+    return Handle(Reopened, source, sample)
 
 
 def check_chunk_size(dataset: Any) -> None:
@@ -74,11 +85,13 @@ def read_dataset(dataset_id: Any) -> Any:
     if math.prod(shape or ()) * dtype.itemsize > unpacked_limit():
         raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
     is_usual = dtype.kind in "iuf" and dtype.isnative and not dtype.metadata and shape is not None
-    if is_usual and dataset_id.get_create_plist().get_layout() == library.h5d.CONTIGUOUS:
+    if is_usual and dataset_id.get_offset() is not None:  # so it has no chunks or filters
         values = np.zeros(shape, dtype)  # as h5py leaves a dataset that was never written
         dataset_id.read(library.h5s.ALL, library.h5s.ALL, values)
         return values if shape else values[()]
     dataset = library.Dataset(dataset_id, readonly=True)
+    if dataset.is_virtual or dataset.external:
+        require_one_file(dataset.file, dataset)
     check_chunk_size(dataset)
     return read_with_h5py(dataset, ())
 
@@ -92,27 +105,70 @@ def read_group(group_id: Any, fields: Sequence[Name] | None) -> dict[str, Any]:
 
 class LibraryColumn:
     def __init__(
-        self, source: Source, stored: File, handle: Handle, name: str, dataset: Any
+        self, stored: File, handle: Handle, name: str, file: Any, dataset: Any, heap_nbytes: int
     ) -> None:
         check_chunk_size(dataset)
-        self._source, self._path = source, source.path
-        self._stored = stored
+        self._path = stored.name
         self._handle = handle
         self._name = name
         self.row_nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+        self._band_rows = (dataset.chunks or (1,))[0]
+        if dataset.dtype.hasobject:  # Its chunks hold only pointers, and the rest may be anywhere.
+            self.row_nbytes = max(self.row_nbytes, heap_nbytes)
+            self._band_rows = 1
+        # The cache would not see a change to another file.
+        is_here = dataset.id.fileno == file.id.fileno and not dataset.is_virtual
+        self._kind = _kind_of(dataset) if is_here and not dataset.external else None
+
+    def runs(self) -> Runs | None:
+        """None if the cache can't hold such values."""
+        return self._kind and Runs(*self._kind, self.row_nbytes, self._band_rows, self._run)
+
+    def _run(self, start: int, stop: int) -> NDArray[Any]:
+        return self._read(slice(start, stop), start)
 
     def rows(self, wanted: NDArray[np.int64]) -> list[Any]:
-        numbers = wanted.tolist()
-        with errors_of(self._path):
-            file, datasets = self._handle.get()
-            if self._name not in datasets:
-                dataset = file[encoded(self._name)]
-                require_one_file(file, dataset)
-                datasets[self._name] = dataset
-        dataset, rows = datasets[self._name], [None] * len(numbers)
         # In order, so that libhdf5 still has a chunk when its next row is asked for.
-        for position in sorted(range(len(numbers)), key=numbers.__getitem__):
-            with errors_of(self._path, numbers[position]):
-                rows[position] = read_with_h5py(dataset, numbers[position])
-        require_uncut(file, self._source, self._stored.size)
+        order = wanted.argsort(kind="stable")
+        rows: list[Any] = [None] * len(wanted)
+        for start in range(0, len(wanted), _ROWS_AT_ONCE):
+            positions = order[start : start + _ROWS_AT_ONCE]
+            for position, row in zip(
+                positions.tolist(), self._ascending(wanted[positions].tolist()), strict=True
+            ):
+                rows[position] = row
         return rows
+
+    def _ascending(self, numbers: list[int]) -> Any:
+        first, last = numbers[0], numbers[-1]
+        if 1 < len(numbers) == len(set(numbers)):
+            with contextlib.suppress(FastioError):  # Row by row, the error names the right one.
+                is_run = last - first < len(numbers)
+                return self._read(slice(first, last + 1) if is_run else numbers, first)
+        return [self._read(number, number) for number in numbers]
+
+    def _read(self, selection: Any, number: int) -> Any:
+        with errors_of(self._path, number):
+            opened = self._handle.get()
+            if self._name not in opened.datasets:
+                dataset = opened.file[encoded(self._name)]
+                require_one_file(opened.file, dataset)
+                opened.datasets[self._name] = dataset
+            values = read_with_h5py(opened.datasets[self._name], selection)
+        opened.require_uncut()
+        return values
+
+
+def _kind_of(dataset: Any) -> tuple[np.dtype[Any] | None, tuple[int, ...]] | None:
+    """The `dtype` and `shape` of its Runs."""
+    dtype, shape = dataset.dtype.base, (*dataset.shape[1:], *dataset.dtype.shape)
+    if not dtype.hasobject:
+        with contextlib.suppress(TypeError, ValueError):
+            is_plain = dtype.itemsize and not dtype.subdtype and len(shape) < MAX_RANK
+            return (without_notes(dtype), shape) if is_plain else None
+        return None
+    item = None if shape else h5py().check_vlen_dtype(dtype)
+    if isinstance(item, np.dtype):
+        is_plain = item.kind in "iuf" and item.isnative and not item.metadata
+        return (item, (ANY_SIZE,)) if is_plain else None
+    return None if item is None else (None, (ANY_SIZE,))

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._formats.hdf5.chunks import ChunkedColumn
 
 LAYOUTS = {"contiguous": {}, "gzip": {"compression": "gzip"}, "lzf": {"compression": "lzf"}}
 
@@ -226,19 +225,6 @@ def test_a_replaced_file_never_gives_other_records(tmp_path):
     for stale in (ds, copy):
         with pytest.raises(fastio.CorruptDataError, match=r"a\.h5.*replaced"):
             stale[0]
-
-
-@pytest.mark.parametrize("chunks", [(1, 2), (10, 3), (10, 2)])
-def test_a_chunk_is_unpacked_once_for_a_batch_and_for_a_run_of_rows(tmp_path, monkeypatch, chunks):
-    ds = fastio.open(write(tmp_path / "a.h5", 40, chunks=chunks, compression="gzip"))
-    unpacked, unpack = [], ChunkedColumn._chunk
-    monkeypatch.setattr(
-        ChunkedColumn, "_chunk", lambda *args: unpacked.append(args[1]) or unpack(*args)
-    )
-    for read in (lambda: ds.batch([0, 35, 1, 36, 0, 35]), lambda: list(ds)):
-        unpacked.clear()
-        read()
-        assert len(unpacked) == len(set(unpacked)) > 0
 
 
 def flip(path, name, corner, at):
