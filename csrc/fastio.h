@@ -492,7 +492,8 @@ typedef struct {
     bool flip;                  /* mirror half of the rows */
     bool planar;                /* a plane for each colour, rather than each pixel's together */
     uint64_t stream;            /* sets this output's random choices apart from the others' */
-    const uint8_t *levels;      /* 256 items of 2, 4 or 8 bytes for each colour; NULL for bytes */
+    float mean[3], std[3];      /* items of 4 bytes are the floats (value / 255 - mean) / std */
+    const uint8_t *levels;      /* for items of 2 or 8 bytes: the 256 of each colour; else NULL */
     const fio_libjpeg *library; /* NULL to leave every image to the caller */
 } fio_image;
 

@@ -111,6 +111,9 @@ typedef struct {
     void (*blend_across)(uint8_t *out, const uint8_t *row, const fio_filter *filter, size_t from);
     void (*to_planes)(uint8_t *out, size_t plane_nbytes, const uint8_t *pixels, size_t count);
     void (*to_triples)(uint8_t *out, const uint8_t *pixels, size_t count);
+    /* (byte / 255 - mean) / std, each step rounded as torchvision's is. */
+    void (*normalize)(float *out, const uint8_t *bytes, const float *means, const float *stds,
+                      size_t count);
 } fio_image_kernels;
 
 extern const fio_image_kernels fio_image_portable, fio_image_avx2, fio_image_neon;

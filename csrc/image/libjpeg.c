@@ -123,9 +123,11 @@ static bool read_box(session *s, const fio_jpeg *jpeg, fio_box box, fio_scratch 
 
     size_t stride = fio_aligned((size_t)width * PIXEL_NBYTES);
     unsigned top = (unsigned)box.top, height = (unsigned)(box.bottom - box.top);
-    uint8_t *data = fio_reserve(scratch, stride * height);
+    uint8_t *data = fio_reserve(scratch, stride * height + PIXEL_NBYTES);
     if (!data || (top && s->call.skip_scanlines(state, top) != top))
         return false;
+    /* The library writes aligned rows past the cache, and these are about to be read. */
+    data += PIXEL_NBYTES;
     for (unsigned done = 0, got; done < height; done += got) {
         uint8_t *rows[ROWS_AT_ONCE];
         unsigned count = (unsigned)min_u64(height - done, ROWS_AT_ONCE);

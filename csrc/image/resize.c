@@ -66,39 +66,84 @@ static void weigh(fio_filter *filter, axis a, bool reversed, size_t output_step,
     filter->weights = weights;
 }
 
+/* One output on its way out. For floats, each of a row's items has its mean and deviation. */
+typedef struct {
+    const fio_image *image;
+    uint8_t *out;
+    size_t width, item_nbytes;
+    size_t step, plane; /* in items: from a pixel to the next, and from a colour to the next */
+    float *means, *stds;
+    uint8_t *bytes;
+} target;
+
+static size_t target_nbytes(size_t width)
+{
+    return fio_aligned(3 * width * (2 * sizeof(float) + 1));
+}
+
+static target target_for(const fio_output *output, uint8_t *out, uint8_t *memory)
+{
+    const fio_image *image = output->image;
+    size_t width = (size_t)image->width;
+    float *floats = (float *)memory;
+    target to = {.image = image,
+                 .out = out,
+                 .width = width,
+                 .item_nbytes = output->item_nbytes,
+                 .step = image->planar ? 1 : 3,
+                 .plane = image->planar ? width * (size_t)image->height : 1,
+                 .means = floats,
+                 .stds = floats + 3 * width,
+                 .bytes = (uint8_t *)(floats + 6 * width)};
+    for (size_t c = 0; to.item_nbytes == sizeof(float) && c < 3; c++)
+        for (size_t x = 0; x < width; x++) {
+            size_t at = image->planar ? c * width + x : 3 * x + c;
+            to.means[at] = image->mean[c];
+            to.stds[at] = image->std[c];
+        }
+    return to;
+}
+
+static void store_bytes(const target *to, uint8_t *out, size_t plane, const uint8_t *pixels)
+{
+    if (to->image->planar)
+        fio_active.image.to_planes(out, plane, pixels, to->width);
+    else
+        fio_active.image.to_triples(out, pixels, to->width);
+}
+
+static void store_floats(const target *to, float *out, const uint8_t *pixels)
+{
+    size_t n_runs = to->image->planar ? 3 : 1, count = to->width * to->step;
+    store_bytes(to, to->bytes, to->width, pixels);
+    for (size_t k = 0; k < n_runs; k++)
+        fio_active.image.normalize(out + k * to->plane, to->bytes + k * count,
+                                   to->means + k * count, to->stds + k * count, count);
+}
+
 #define LOOK_UP(Item) \
-    for (size_t x = 0; x < width; x++) \
+    for (size_t x = 0; x < to.width; x++) \
         for (size_t c = 0; c < 3; c++) \
-            ((Item *)out)[x * step + c * plane] = \
+            ((Item *)out)[x * to.step + c * to.plane] = \
                 ((const Item *)levels)[256 * c + pixels[PIXEL_NBYTES * x + c]]; \
     break
 
-static void look_up(uint8_t *restrict out, size_t step, size_t plane,
-                    const uint8_t *restrict pixels, size_t width, const uint8_t *restrict levels,
-                    uint64_t item_nbytes)
+static void store_row(target to, size_t y, const uint8_t *restrict pixels)
 {
-    switch (item_nbytes) {
+    uint8_t *restrict out = to.out + y * to.width * to.step * to.item_nbytes;
+    const uint8_t *restrict levels = to.image->levels;
+    switch (to.item_nbytes) {
+    case 1:
+        store_bytes(&to, out, to.plane, pixels);
+        break;
+    case 4:
+        store_floats(&to, (float *)out, pixels);
+        break;
     case 2:
         LOOK_UP(uint16_t);
-    case 4:
-        LOOK_UP(uint32_t);
     default:
         LOOK_UP(uint64_t);
     }
-}
-
-static void store(const fio_output *output, uint8_t *out, size_t y, const uint8_t *pixels)
-{
-    const fio_image *image = output->image;
-    size_t width = (size_t)image->width, step = image->planar ? 1 : 3;
-    size_t plane = image->planar ? width * (size_t)image->height : 1;
-    out += y * width * step * output->item_nbytes;
-    if (image->levels)
-        look_up(out, step, plane, pixels, width, image->levels, output->item_nbytes);
-    else if (image->planar)
-        fio_active.image.to_planes(out, plane, pixels, width);
-    else
-        fio_active.image.to_triples(out, pixels, width);
 }
 
 fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_box box,
@@ -110,11 +155,13 @@ fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_bo
     fio_filter across = filter_for(x), down = filter_for(y);
     size_t wide_nbytes = (size_t)x.n_in * PIXEL_NBYTES, spare_nbytes = across.n_taps * PIXEL_NBYTES;
     size_t narrow_nbytes = fio_aligned(across.count * PIXEL_NBYTES);
-    uint8_t *memory = fio_reserve(scratch, nbytes_of(&across) + nbytes_of(&down) + narrow_nbytes
-                                               + wide_nbytes + spare_nbytes);
+    uint8_t *memory =
+        fio_reserve(scratch, target_nbytes(across.count) + nbytes_of(&across) + nbytes_of(&down)
+                                 + narrow_nbytes + wide_nbytes + spare_nbytes);
     if (!memory)
         return FIO_NO_MEMORY;
-    weigh(&across, x, box.flipped, 4, 4 * across.count, memory);
+    target to = target_for(output, out, memory);
+    weigh(&across, x, box.flipped, 4, 4 * across.count, memory += target_nbytes(across.count));
     weigh(&down, y, false, down.n_taps, 4, memory += nbytes_of(&across));
     uint8_t *narrow = memory + nbytes_of(&down), *wide = narrow + narrow_nbytes;
     memset(wide + wide_nbytes, 0, spare_nbytes);
@@ -125,7 +172,7 @@ fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_bo
                                     wide_nbytes, pixels->stride, (size_t)reach.count,
                                     down.weights + i * down.n_taps, down.shift);
         fio_active.image.blend_across(narrow, wide, &across, 0);
-        store(output, out, i, narrow);
+        store_row(to, i, narrow);
     }
     return FIO_OK;
 }

@@ -138,5 +138,8 @@ TARGET static void to_triples(uint8_t *out, const uint8_t *pixels, size_t count)
     fio_image_portable.to_triples(out + 3 * i, pixels + 4 * i, count - i);
 }
 
-const fio_image_kernels fio_image_avx2 = {blend_down, blend_across, to_planes, to_triples};
+#include "normalize.h"
+
+const fio_image_kernels fio_image_avx2 = {blend_down, blend_across, to_planes, to_triples,
+                                          normalize};
 #endif

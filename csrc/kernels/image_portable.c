@@ -50,4 +50,8 @@ static void to_triples(uint8_t *out, const uint8_t *pixels, size_t count)
         memcpy(out + 3 * i, pixels + 4 * i, 3);
 }
 
-const fio_image_kernels fio_image_portable = {blend_down, blend_across, to_planes, to_triples};
+#define TARGET
+#include "normalize.h"
+
+const fio_image_kernels fio_image_portable = {blend_down, blend_across, to_planes, to_triples,
+                                              normalize};

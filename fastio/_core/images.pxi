@@ -35,6 +35,8 @@ cdef const fio_image *image_of(list owners, plan) except NULL:
     image.crop, image.fraction = _CROPS[rule.crop], rule.crop_fraction
     image.scale, image.ratio = rule.scale, rule.ratio
     image.flip, image.planar, image.stream = rule.flip, rule.layout == "CHW", plan.stream
+    mean, std = rule.mean or [0] * 3, rule.std or [1] * 3
+    image.mean, image.std = mean, std
     image.levels = NULL if plan.levels is None else bytes_at(plan.levels)
     image.library = NULL if plan.library is None else &(<Libjpeg?>plan.library).c
     return image

@@ -201,6 +201,8 @@ cdef extern from "fastio.h" nogil:
         double ratio[2]
         bint flip, planar
         uint64_t stream
+        float mean[3]
+        float std[3]
         const uint8_t *levels
         const fio_libjpeg *library
     ctypedef struct fio_image_limits:

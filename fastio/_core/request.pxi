@@ -246,10 +246,10 @@ cdef class Request:
         cdef size_t count = self.c.n_undecoded, at
         if fio_request_is_done(&self.c) or self.c.problem.status != FIO_OK:
             return self.c.recipe != NULL and (<Recipe>self.c.recipe.owner).gives_records
+        if self.c.decodes and (count == 0 or self.c.supply.missing.count):
+            return 1  # It stopped short of decoding them.
         if self.c.supply.missing.count:  # Threads in Python would wait for the store no less.
             return 0
-        if self.c.decodes and count == 0:  # It stopped short of decoding any.
-            return 1
         for at in range(self.c.n_rows):
             count += self.c.rows[at].layout == NULL and self.c.rows[at].header == NULL
         return count / <double>self.c.n_rows

@@ -53,6 +53,17 @@ static void test_resizing(void)
             CHECK(fabs(out[image.planar ? color * plane + at : 3 * at + color] - exact) < 1.1);
         }
 
+    float *floats = malloc(3 * plane * sizeof *floats);
+    fio_output normalized = {.mode = FIO_IMAGE, .item_nbytes = sizeof *floats, .image = &image};
+    memcpy(image.mean, (float[]){0.4f, 0.5f, 0.6f}, sizeof image.mean);
+    memcpy(image.std, (float[]){0.3f, 0.2f, 0.1f}, sizeof image.std);
+    CHECK(fio_resize(&normalized, &pixels, box, &scratch, (uint8_t *)floats) == FIO_OK);
+    for (size_t at = 0; at < 3 * plane; at++) {
+        size_t color = image.planar ? at / plane : at % 3;
+        CHECK(floats[at] == (out[at] / 255.f - image.mean[color]) / image.std[color]);
+    }
+    free(floats);
+
     fio_image_kernels active = fio_active.image;
     fio_active.image = fio_image_portable;
     CHECK(fio_resize(&output, &pixels, box, &scratch, plain) == FIO_OK);

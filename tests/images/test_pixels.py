@@ -164,6 +164,8 @@ def test_random_boxes_are_distributed_as_torchvisions(sides):
 def test_layouts_and_dtypes(layout, dtype, size):
     sources, mean, std = [jpeg(), jpeg(seed=1)], (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
     expected, options = decode(sources, size)[0], {}
+    if dtype == "float32":  # each step in float32, as in torchvision
+        expected, mean, std = map(np.float32, (expected, mean, std))
     if dtype != "uint8":
         expected, options = (
             ((expected / 255 - mean) / std).astype(dtype),

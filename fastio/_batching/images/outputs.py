@@ -68,7 +68,7 @@ def image_output(source: BatchField, name: Name, rules: dict[Name, Any]) -> Outp
     plan = ImagePlan(
         rule,
         shuffle_key(IMAGE_VIEWS, list(views).index(name)),
-        None if rule.dtype == np.uint8 else levels_of(rule).tobytes(),
+        levels_of(rule).tobytes() if rule.dtype.itemsize in (2, 8) else None,
         jpeg_decoder().library,
         marks_failures,
     )
