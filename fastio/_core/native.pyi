@@ -225,6 +225,26 @@ class Files(Segment):
 def list_folder(path: str) -> tuple[list[str], NDArray[np.int64]]:
     """The names of its files and folders, in no set order, and their sizes: -1 for a folder."""
 
+class Values:
+    """Reads entries of the array that is `nodes[node]`, as a list; those of "raw" as one bytes.
+
+    The kinds and sizes are those of `_formats.tables.types.Tree`. `detail` is a number's dtype, a
+    struct's names, or for "other" a function of the entries' bytes and of the call's arguments.
+    `finish` is None, or is applied to the list. Damage raises ValueError.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        node: int,
+        children: tuple[Values, ...],
+        offset_nbytes: int,
+        size: int,
+        detail: Any,
+        finish: Callable[[list[Any]], list[Any]] | None,
+    ) -> None: ...
+    def __call__(self, file: File, nodes: NDArray[np.int64], start: int, stop: int) -> Any: ...
+
 class Nesting:
     """How a layout's fields lie in the nodes of a strip. Each of `nests` is a `_base.nests.Nest`.
 

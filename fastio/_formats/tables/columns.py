@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from fastio._base.layouts import Field, layout_of
 from fastio._base.limits import MAX_RANK, UNPACKED_BYTES
 from fastio._base.nests import ANY_SIZE, Level, Nest
-from fastio._core import File, Nesting
+from fastio._core import Nesting
 from fastio._formats.columns import array_field
 from fastio._formats.tables.library import decoding, pyarrow
 from fastio._formats.tables.types import (
@@ -31,7 +30,6 @@ class Column:
         self.plain_type = plain_type(field.type)
         self.tree = tree = tree_of(self.plain_type)
         self.n_nodes = sum(1 for _ in tree.walk())
-        self._read = reader_of(tree)
         self._tensor = (
             tree.extension if isinstance(tree.extension, pyarrow().FixedShapeTensorType) else None
         )
@@ -70,9 +68,14 @@ class Column:
         )
         return Nest(0, levels, tuple(dims), leaf.kind == "bool")
 
-    def value(self, file: File, nodes: list[list[int]], row: int) -> Any:
-        (value,) = self._read(file, nodes, row, row + 1)
-        if not self._is_permuted or value is None or None in value:
+    def reader(self, first_node: int) -> Callable[..., list[Any]]:
+        read = reader_of(self.tree, itertools.count(first_node))
+        return (
+            (lambda *where: list(map(self._permuted, read(*where)))) if self._is_permuted else read
+        )
+
+    def _permuted(self, value: Any) -> Any:
+        if value is None or None in value:
             return value
         pa = pyarrow()
         with decoding("its tensor"):
@@ -122,12 +125,12 @@ def _expanded_nbytes(array: Any) -> float:
 
 def nesting_of(columns: Sequence[Column]) -> Nesting:
     """Of strips whose nodes are those of these columns, one after another."""
-    firsts = np.cumsum([0, *(column.n_nodes for column in columns)]).tolist()
-
-    def value_of(f: int, file: File, nodes: Any, row: int) -> Any:
-        return columns[f].value(file, nodes[firsts[f] : firsts[f + 1]].tolist(), row)
-
-    nests = [
-        c.nest and c.nest._replace(first_node=at) for c, at in zip(columns, firsts, strict=False)
-    ]
-    return Nesting(layout_of("dict", [c.field for c in columns]), nests, firsts[-1], value_of)
+    nests, readers, first = [], [], 0
+    for column in columns:
+        nests.append(column.nest and column.nest._replace(first_node=first))
+        readers.append(column.reader(first))
+        first += column.n_nodes
+    layout = layout_of("dict", [column.field for column in columns])
+    return Nesting(
+        layout, nests, first, lambda f, file, nodes, row: readers[f](file, nodes, row, row + 1)[0]
+    )
