@@ -128,5 +128,6 @@ def many_files(bench: Bench) -> None:
     for name, results in runs.items():
         section.add(name, "s", [r["s"] for r in results]).peak_mb = results[0]["peak"]
         section.add(f"{name}, kept", "bytes a file", [1e6 * r["MB"] / r["count"] for r in results])
+    section.ratio("fastio.open", "os.walk, as ImageFolder does", 1, at_most=True)
     section.bound("fastio.open", 5)
     section.bound("fastio.open, kept", 100)

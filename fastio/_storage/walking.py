@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from fastio._base.extras import imported
 from fastio._core import list_folder
 from fastio._storage.source import Run
+
+_THREADS = 8  # Most of a listing is spent in the kernel, or in waiting for a disk or a server.
+_LEAST_FOR_THREADS = 64  # entries in a folder, for its neighbours to be listed ahead
 
 
 def local_runs(
     root: str, wanted: Callable[[str], Any] | None, skipped: Callable[[str], Any]
 ) -> Iterator[Run]:
     """See `Source.runs`."""
-    pending = [(_identity(root), _entries(root, "", skipped))]
-    while pending:
-        entry = next(pending[-1][1], None)
-        if entry is None:
-            pending.pop()
-        elif isinstance(entry, str):
-            identity = _identity(folder := os.path.join(root, entry))
-            if all(identity != ancestor for ancestor, _ in pending):  # or it links back up
-                pending.append((identity, _entries(folder, entry, skipped)))
-        elif wanted is None:
-            yield entry
-        elif any(kept := [bool(wanted(name)) for name in entry[0]]):
-            yield list(itertools.compress(entry[0], kept)), entry[1][kept]
+    with contextlib.ExitStack() as stack:
+        walk = _Walk(root, skipped, stack)
+        pending = [(_identity(root), walk.entries("", list_folder(root)))]
+        while pending:
+            entry = next(pending[-1][1], None)
+            if entry is None:
+                pending.pop()
+            elif isinstance(entry[0], str):
+                identity = _identity(os.path.join(root, entry[0]))
+                if all(identity != ancestor for ancestor, _ in pending):  # or it links back up
+                    pending.append((identity, walk.entries(*entry)))
+            elif wanted is None:
+                yield entry
+            elif any(kept := [bool(wanted(name)) for name in entry[0]]):
+                yield list(itertools.compress(entry[0], kept)), entry[1][kept]
 
 
 def _identity(folder: str) -> tuple[int, int]:
@@ -37,17 +45,43 @@ def _identity(folder: str) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _entries(folder: str, prefix: str, skipped: Callable[[str], Any]) -> Iterator[Run | str]:
-    """Its runs of files, and between them the paths of its folders."""
-    names, sizes = list_folder(folder)
-    kept = [k for k, name in enumerate(names) if not skipped(name)]
-    for k in np.flatnonzero(sizes < 0).tolist():
-        names[k] += "/"  # A folder sorts as the paths below it do.
-    kept.sort(key=names.__getitem__)
-    paths, sizes, start = [prefix + names[k] for k in kept], sizes[kept], 0
-    del names, kept
-    for stop in [*np.flatnonzero(sizes < 0).tolist(), len(paths)]:
-        if start < stop:
-            yield paths[start:stop], sizes[start:stop]
-        yield from paths[stop : stop + 1]
-        start = stop + 1
+class _Walk:
+    def __init__(
+        self, root: str, skipped: Callable[[str], Any], stack: contextlib.ExitStack
+    ) -> None:
+        self._root, self._skipped, self._stack = root, skipped, stack
+        self._pool: Any = None
+
+    def entries(self, prefix: str, listed: Run) -> Iterator[tuple[Any, Any]]:
+        """A folder's runs of files, and between them its folders, each with what it holds."""
+        names, sizes = listed
+        kept = [k for k, name in enumerate(names) if not self._skipped(name)]
+        for k in np.flatnonzero(sizes < 0).tolist():
+            names[k] += "/"  # A folder sorts as the paths below it do.
+        kept.sort(key=names.__getitem__)
+        paths, sizes, start = [prefix + names[k] for k in kept], sizes[kept], 0
+        del listed, names, kept
+        places = np.flatnonzero(sizes < 0).tolist()
+        below = self._listings([os.path.join(self._root, paths[k]) for k in places])
+        for stop in [*places, len(paths)]:
+            if start < stop:
+                yield paths[start:stop], sizes[start:stop]
+            if stop < len(paths):
+                yield paths[stop], next(below)
+            start = stop + 1
+
+    def _listings(self, folders: list[str]) -> Iterator[Run]:
+        ahead: deque[Any] = deque()
+        for k, folder in enumerate(folders):
+            listed = ahead.popleft().result() if ahead else list_folder(folder)
+            if len(listed[0]) >= _LEAST_FOR_THREADS:
+                with contextlib.suppress(RuntimeError):  # No thread starts once Python is ending.
+                    for later in folders[k + 1 + len(ahead) : k + 1 + _THREADS]:
+                        ahead.append(self._threads().submit(list_folder, later))
+            yield listed
+
+    def _threads(self) -> Any:
+        if self._pool is None:
+            pool = imported("concurrent.futures.thread").ThreadPoolExecutor(_THREADS)
+            self._pool = self._stack.enter_context(pool)
+        return self._pool

@@ -6,6 +6,7 @@ import random
 import resource
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -193,6 +194,14 @@ def test_names_sort_as_whole_paths_do(tmp_path):
     ds = open_files(tmp_path)
     assert list(ds.keys) == sorted(names)
     assert [content.tobytes() for content, _ in ds] == list(map(os.fsencode, sorted(names)))
+
+
+def test_large_folders_are_listed_ahead_and_stay_in_order(tmp_path):
+    names = [f"{k:02}/{n}" for k in range(14) for n in range(1 if k in (0, 5) else 70)]
+    write(tmp_path, dict.fromkeys([*names, "03.x", "03/in/a"], b""))
+    threads = threading.active_count()
+    assert list(open_files(tmp_path).keys) == sorted([*names, "03.x", "03/in/a"])
+    assert threading.active_count() == threads
 
 
 def test_an_open_folder_keeps_no_object_for_each_file_and_no_descriptor(tmp_path):
