@@ -1,6 +1,6 @@
 # Sanitizers, fuzzers, other platforms, and the long versions of the fault tests.
 .PHONY: soak soak-python test-sanitizers test-c-asan test-c-tsan test-python-asan test-isas fuzz \
-	test-cross test-versions
+	test-cross test-versions test-installs
 
 CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,collate dataset record_file saver)) tests/batching \
 	tests/images/test_pixels.py tests/images/test_bad_images.py tests/formats/test_files.py \
@@ -136,3 +136,7 @@ test-versions:
 		.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
 		.venv/bin/python $(PYTEST) -n 2 $(VERSION_TESTS) ); \
 	done
+
+.PHONY: test-installs
+test-installs:
+	sh tests/project/installs.sh $(PYTHON)

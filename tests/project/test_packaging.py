@@ -9,14 +9,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 
-PROGRAM = """
-import fastio, sys
-with fastio.Saver("a.fio") as saver:
-    saver.save({"x": [1, 2]})
-assert fastio.__file__.startswith(sys.argv[1]), fastio.__file__
-print(fastio.open("a.fio").batch([0])["x"].tolist())
-"""
-
 
 def test_a_wheel_built_from_the_sdist_of_the_tracked_files_works_elsewhere(tmp_path):
     if not (ROOT / ".git").exists():
@@ -37,5 +29,9 @@ def test_a_wheel_built_from_the_sdist_of_the_tracked_files_works_elsewhere(tmp_p
         assert {"fastio/py.typed", "fastio/_core/native.pyi"} <= set(wheel.namelist())
         wheel.extractall(site)
     environment["PYTHONPATH"] = str(site)
-    run = [sys.executable, "-c", PROGRAM, site]
-    assert subprocess.check_output(run, cwd=tmp_path, env=environment, text=True) == "[[1, 2]]\n"
+    run = [sys.executable, source / "tests/project/main_job.py", "extras"]
+    assert subprocess.check_output(run, cwd=tmp_path, env=environment).endswith(b" works\n")
+
+    audit = [sys.executable, "-m", "auditwheel", "show", *tmp_path.glob("*.whl")]
+    words = " ".join(subprocess.check_output(audit, text=True).split())
+    assert 'consistent with the following platform tag: "manylinux_' in words
