@@ -12,7 +12,7 @@ native = Extension(
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
     # The conversion kernels count on -O3, and on selects between floats, to become vector code.
     extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"],
-    libraries=["m", "dl"],
+    libraries=["m"],
     extra_link_args=["-pthread"],
 )
 

@@ -300,6 +300,8 @@ fio_status fio_slice_rows(fio_request *request);
 fio_status fio_join_rows(fio_request *request); /* which touches no mapping */
 fio_status fio_plan(fio_request *request);
 fio_status fio_gather(fio_request *request);
+bool fio_can_stack(const fio_request *request);
+fio_status fio_stack(fio_request *request);
 fio_status fio_shift_rows(fio_request *request, size_t output);
 fio_status fio_decode_images(fio_request *request); /* outside the guard, which it enters itself */
 fio_status fio_fetch(fio_request *request);

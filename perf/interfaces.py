@@ -93,11 +93,12 @@ def serializers(folder: str, count: int, rounds: int) -> dict[str, Any]:
         return iter(flow)
 
     for name, arguments in {"LMDB": (), "Numpy": (), "HDF5": (["image", "label"],)}.items():
+        some = points[: count // 4] if name == "Numpy" else points  # It is slow on both sides.
         kinds = [getattr(module, f"{name}Serializer") for module in (compat, theirs)]
         path = f"{folder}/{name}.npz"
-        kinds[1].save(theirs.DataFromList(points, False), path, *arguments)
+        kinds[1].save(theirs.DataFromList(some, False), path, *arguments)
         ways = [functools.partial(loaded, kind.load, path, arguments) for kind in kinds]
-        _line(section, f"{name}Serializer", count, *ways, whole=True)
+        _line(section, f"{name}Serializer", len(some), *ways, whole=True)
 
     # tensorpack's needs TensorFlow, so the tfrecord package stands in. It checks no checksum.
     compat.TFRecordSerializer.save(points, path := f"{folder}/frames")
@@ -122,7 +123,7 @@ def interfaces(bench: Bench) -> None:
     if missing:
         section.notes.append(f"the serializers were not measured, for lack of {missing[0]}")
     else:
-        found = in_new_process(serializers, folder, bench.count(5000), bench.rounds)
+        found = in_new_process(serializers, folder, bench.count(16_000), bench.rounds)
         section.rows.update({name: Row(**row) for name, row in found["rows"].items()})
         section.targets += [Target(**target) for target in found["targets"]]
         section.grid.update(found["grid"])

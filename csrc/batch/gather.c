@@ -253,6 +253,8 @@ fio_status fio_gather(fio_request *request)
         for (size_t k = 0; k < n_outputs; k++)
             fio_hint_span(&hints, fio_input_span(&request->rows[i], k));
     fio_hints_flush(&hints);
+    if (fio_can_stack(request))
+        return fio_stack(request);
 
     for (size_t i = 0; i < n_rows; i++)
         for (size_t k = 0; k < n_outputs; k++) {

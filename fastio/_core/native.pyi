@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -408,8 +408,10 @@ class Request:
     def lengths(self, field: Name, axis: int = 0) -> NDArray[np.int64]:
         """Each row's dimension, or -1 where only the value itself can tell."""
 
-    def records(self, nbytes: int) -> list[Any]:
-        """As many of the first rows as fit in `nbytes`, at least one. All rows come from `add`."""
+    def records(self) -> list[Any]: ...
+    def stream(self, nbytes: int) -> Collection[Any]:
+        """The first rows as records: as many as fit in `nbytes`, and at least one. They are read
+        at once, and made as they are iterated over, which can be done once."""
 
     def shapes(self) -> list[dict[Name, tuple[Field, list[int]]]]:
         """Each row's fields, with their dimensions. No field's bytes are read."""

@@ -1,13 +1,19 @@
 # A request's rows as records, or as raw bytes, rather than as a batch.
 
+cdef enum:
+    # Iteration makes a smaller value only at its turn, from a copy. Hundreds of objects that are
+    # made at once and freed one by one cost malloc more than that copy does.
+    EARLY_FROM_NBYTES = 8192
+
+
 @cython.wraparound(False)
-cdef list read_values(Request request, list wanted):
-    """The values of the fields `wanted[row]`, row after row, in one flat list."""
+cdef list fetch_values(Request request, list wanted, uint64_t least_nbytes):
+    """The fields `wanted[row]`, row after row, in one flat list. None is for `request.value`."""
     cdef Decompressor decompressor
     cdef fio_row *row
     cdef fio_span *span
     cdef CoreLayout core
-    cdef size_t at, k = 0
+    cdef size_t at
     cdef uint32_t f
     cdef uint64_t total_nbytes = 0
     cdef list values = []
@@ -26,13 +32,13 @@ cdef list read_values(Request request, list wanted):
             span, value = &row.spans[f], None
             if span.destination != NULL:  # selected twice
                 pass
-            elif core.kinds[f] == ARRAY:
+            elif core.kinds[f] == ARRAY and span.nbytes >= least_nbytes:
                 try:
                     value = new_array(core.dtypes[f], row.layout.fields[f].rank, span.dims)
                 except ValueError as error:
                     raise request.undecodable(at, error) from None
                 span.destination = <uint8_t *>cnp.PyArray_DATA(value)
-            elif core.kinds[f] == BYTES:
+            elif core.kinds[f] == BYTES and span.nbytes >= least_nbytes:
                 value = PyBytes_FromStringAndSize(NULL, span.nbytes)
                 span.destination = bytes_at(value)
             else:
@@ -40,7 +46,13 @@ cdef list read_values(Request request, list wanted):
             total_nbytes += span.nbytes
             values.append(value)
     request.step(fio_request_fetch, request.is_one_mapped_row() and total_nbytes < QUICK_NBYTES)
+    return values
 
+
+cdef list read_values(Request request, list wanted):
+    cdef list values = fetch_values(request, wanted, 0)
+    cdef size_t at, k = 0
+    cdef uint32_t f
     for at in range(request.c.n_rows):
         for f in <tuple>wanted[at]:
             if values[k] is None:
@@ -49,34 +61,62 @@ cdef list read_values(Request request, list wanted):
     return values
 
 
-@cython.wraparound(False)
-cdef list read_records(Request request):
-    cdef Py_ssize_t at, k = 0, count
-    cdef Projection projection
-    cdef list wanted = [], records = []
-    cdef dict record
-    cdef str form
-    request.step(fio_request_locate, request.is_one_mapped_row())
-    for at in range(<Py_ssize_t>request.c.n_rows):
-        projection = <Projection>request.c.rows[at].projection.owner
-        if projection.problem is not None:
-            request.field_numbers(at)  # which raises
-        wanted.append(projection.order)
-    cdef list values = read_values(request, wanted)
-    for at in range(<Py_ssize_t>request.c.n_rows):
-        projection = <Projection>request.c.rows[at].projection.owner
-        form, count = layout_at(&request.c.rows[at]).form, len(projection.order)
+@cython.final
+cdef class RecordStream:
+    """A request's records, which have been read and checked, and are made as they are taken."""
+
+    cdef Request request
+    cdef list values
+    cdef size_t at, k  # the next row, and its first value
+
+    def __cinit__(self, Request request not None, uint64_t least_nbytes):
+        cdef Projection projection
+        cdef list wanted = []
+        cdef size_t at
+        request.step(fio_request_locate, request.is_one_mapped_row())
+        for at in range(request.c.n_rows):
+            projection = <Projection>request.c.rows[at].projection.owner
+            if projection.problem is not None:
+                request.field_numbers(at)  # which raises
+            wanted.append(projection.order)
+        self.request, self.values = request, fetch_values(request, wanted, least_nbytes)
+
+    def __len__(self):
+        return self.request.c.n_rows - self.at
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.at == self.request.c.n_rows:
+            raise StopIteration
+        return self.take()
+
+    cdef take(self):
+        cdef fio_row *row = &self.request.c.rows[self.at]
+        cdef Projection projection = <Projection>row.projection.owner
+        cdef size_t at = self.at, first = self.k, k, count = len(projection.order)
+        cdef str form = layout_at(row).form
+        cdef dict record
+        self.at, self.k = at + 1, first + count
         if form == "dict":
             record = {}
-            for name in projection.names:
-                record[name] = values[k + len(record)]
-            records.append(record)
-        elif form == "single":
-            records.append(values[k])
-        else:
-            records.append(values[k:k + count] if form == "list" else tuple(values[k:k + count]))
-        k += count
-    return records
+            for k in range(count):
+                record[projection.names[k]] = self.value(at, projection.order[k], first + k)
+            return record
+        if form == "single":
+            return self.value(at, projection.order[0], first)
+        items = [self.value(at, projection.order[k], first + k) for k in range(count)]
+        return items if form == "list" else tuple(items)
+
+    cdef inline value(self, size_t at, uint32_t f, size_t k):
+        value = self.values[k]
+        return self.request.value(at, f) if value is None else value
+
+
+cdef list read_records(Request request):
+    cdef RecordStream stream = RecordStream(request, 0)
+    return [stream.take() for _ in range(request.c.n_rows)]
 
 
 cdef list read_hidden(Request request, name):

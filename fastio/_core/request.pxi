@@ -375,7 +375,10 @@ cdef class Request:
             int64s(lengths)[at] = row.spans[f].dims[axis + rank * (axis < 0)] if known else -1
         return lengths
 
-    def records(self, uint64_t nbytes):
+    def records(self):
+        return read_records(self)
+
+    def stream(self, uint64_t nbytes):
         cdef fio_row *row
         cdef uint64_t total = 0, size
         cdef uint32_t k, f
@@ -391,7 +394,7 @@ cdef class Request:
             if total >= nbytes:
                 self.c.n_rows = max(at, <size_t>1)
                 break
-        return read_records(self)
+        return RecordStream(self, EARLY_FROM_NBYTES)
 
     def layouts(self):
         self.step(fio_request_locate)

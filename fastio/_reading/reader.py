@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,19 +53,19 @@ class Reader:
     def read(self, indices: Indices) -> list[Any]:
         raise NotImplementedError
 
-    def read_some(self, indices: Indices, nbytes: int) -> list[Any]:
-        """As many of the first as fit in `nbytes`, and at least one."""
+    def read_some(self, indices: Indices, nbytes: int) -> Collection[Any]:
+        """As many of the first as fit in `nbytes`, and at least one. They can be taken once."""
         if not self.native:  # Their sizes are not known before they are read.
             return self.read(indices[:1])
         request = Request(len(indices))
         self.fill(request, indices, None)
-        return request.records(nbytes)
+        return request.stream(nbytes)
 
     def iterate(self, indices: Indices) -> Iterator[Any]:
         """The records one by one. An error comes after the sound records before it."""
         return itertools.chain.from_iterable(self._read_ahead(indices))
 
-    def _read_ahead(self, indices: Indices) -> Iterator[list[Any]]:
+    def _read_ahead(self, indices: Indices) -> Iterator[Collection[Any]]:
         start, step = 0, 1
         while start < len(indices):
             try:

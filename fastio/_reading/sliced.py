@@ -221,7 +221,7 @@ class Sliced(Reader):
     def read(self, indices: Indices) -> list[Any]:
         request = Request(len(indices))
         self.fill(request, indices, None)
-        return request.records(2**63)
+        return request.records()
 
     def read_some(self, indices: Indices, nbytes: int) -> list[Any]:
         return self.read(indices[: max(nbytes // (64 * self.length), 1)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,11 +60,11 @@ class Stored(Reader):
 
         return gather(self.files.starts, indices, read_shard)
 
-    def read_some(self, indices: Indices, nbytes: int) -> list[Any]:
+    def read_some(self, indices: Indices, nbytes: int) -> Collection[Any]:
         if self.files.located:
             request = Request(len(indices))
             self.fill(request, indices, None)
-            return request.records(nbytes)
+            return request.stream(nbytes)
         if len(indices) == 1:
             return self.read(indices)
         shards, sizes = self.files.shards(), np.empty(len(indices), np.int64)

@@ -146,7 +146,7 @@ class DataLoader:
     def _read_from(self, position: int) -> list[np.ndarray]:
         reader, indices = reader_of(self._dataset), self._indices(position, AHEAD_RECORDS)
         try:
-            records = reader.read_some(indices, AHEAD_NBYTES)
+            records = list(reader.read_some(indices, AHEAD_NBYTES))
         except (ValueError, OSError):  # A later record's fault waits for its turn.
             records = reader.read(indices[:1])
         self._ahead = dict(enumerate(records[1:], position + 1))

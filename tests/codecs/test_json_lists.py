@@ -21,7 +21,7 @@ def through_a_request(text):
     direct = [name for name, value in record.items() if type(value).__name__ == "Integers"]
     request = Request(1)
     request.put([{name: record[name] for name in direct}])
-    return {**record, **request.records(2**62)[0]}, bool(direct)
+    return {**record, **request.records()[0]}, bool(direct)
 
 
 def outcome(read, text):

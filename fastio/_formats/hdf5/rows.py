@@ -41,6 +41,7 @@ from fastio.errors import FormatError
 
 _LARGE_ROW_NBYTES = 2**14  # From here on, a call for each row costs little beside its bytes.
 _SMALL_ROW_NBYTES = 2**10
+_LARGE_DATASET_NBYTES = 2**32
 _KEPT_SEGMENTS = 16
 
 
@@ -108,8 +109,7 @@ class RowsShard(ArraysShard):
         self._columns[name], self._row_nbytes[name] = reader.rows, reader.row_nbytes
         if (runs := reader.runs()) is not None:
             self._runs[name] = runs
-            is_small = runs.row_nbytes < _LARGE_ROW_NBYTES
-            if name not in self._located and (runs.band_rows > 1 or is_small):
+            if _is_slow(runs, self._located.get(name), self.count):
                 self._slow.add(name)
 
     def _segment_for(self, names: tuple[str, ...]) -> Segment | None:
@@ -121,7 +121,7 @@ class RowsShard(ArraysShard):
         return segment
 
     def _new_segment(self, names: tuple[str, ...]) -> Segment | None:
-        located = {name: self._located[name] for name in names if name in self._located}
+        located = {n: self._located[n] for n in names if n in self._located and n not in self._slow}
         if len(located) == len(names) and all(
             is_native(column.dtype, len(column.shape)) for column in located.values()
         ):
@@ -196,6 +196,16 @@ class RowsShard(ArraysShard):
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         shape = self.shapes.get(name) if isinstance(name, str) else None
         return np.full(self.count, shape[0], np.int64) if shape else None
+
+
+def _is_slow(runs: Runs, located: Column | None, count: int) -> bool:
+    if located is not None and not located.decompress:
+        return False
+    if runs.band_rows > 1:
+        return True
+    # Its rows can be read alone. Once they outgrow the cache, that is much the quicker way.
+    is_small = runs.row_nbytes < (_LARGE_ROW_NBYTES if located is None else _SMALL_ROW_NBYTES)
+    return is_small and count * runs.row_nbytes <= _LARGE_DATASET_NBYTES
 
 
 def _contiguous_run(stored: File, column: Column, nbytes: int, start: int, stop: int) -> Any:

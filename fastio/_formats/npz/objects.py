@@ -31,13 +31,44 @@ def load_objects(stored: File, array: StoredArray, allow_pickle: bool) -> np.nda
     return objects
 
 
-class ObjectRows:
-    """Each row encoded again: no object is kept for it, and each read gives the caller its own."""
+def rows_of(objects: np.ndarray, stored_nbytes: int, as_lists: bool) -> ObjectRows | RaggedRows:
+    """No object is kept for a row, and each read gives the caller its own."""
+    limit = 4 * stored_nbytes + UNPACKED_BYTES.get()  # rows that share a value each get a copy
+    if objects.ndim == 1 and _are_ragged(arrays := objects.tolist()):
+        bounds = np.cumsum([0, *map(len, arrays)])
+        if bounds[-1] * arrays[0].itemsize <= limit:
+            return RaggedRows(np.concatenate(arrays), bounds)
+    return ObjectRows(objects, limit, as_lists)
 
-    def __init__(self, objects: np.ndarray, stored_nbytes: int, as_lists: bool) -> None:
+
+def _are_ragged(items: list[Any]) -> bool:
+    if set(map(type, items)) != {np.ndarray}:
+        return False
+    dtype = items[0].dtype
+    is_plain = dtype.kind in "biufc" and dtype.isnative and not dtype.metadata
+    return is_plain and all(item.dtype is dtype and item.ndim == 1 for item in items)
+
+
+class RaggedRows:
+    """Flat arrays of one dtype, end to end."""
+
+    def __init__(self, values: np.ndarray, bounds: NDArray[np.int64]) -> None:
+        self._values, self._bounds = values, bounds
+
+    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        return (self._bounds[numbers + 1] - self._bounds[numbers]) * self._values.itemsize
+
+    def __call__(self, numbers: NDArray[np.int64]) -> list[Any]:
+        starts, ends = self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist()
+        return [self._values[start:end].copy() for start, end in zip(starts, ends, strict=True)]
+
+
+class ObjectRows:
+    """Any other rows, each encoded again."""
+
+    def __init__(self, objects: np.ndarray, limit: int, as_lists: bool) -> None:
         if objects.size == 0 and len(objects) > UNPACKED_BYTES.get() // 256:
             raise FormatError(UNPACKED_BYTES.refusal("an object array of empty rows"))
-        limit = 4 * stored_nbytes + UNPACKED_BYTES.get()  # rows that share a value each get a copy
         rows = map(np.ndarray.tolist, objects) if as_lists and objects.ndim > 1 else objects
         self._blob, bounds = bytearray(), [0]
         for number, row in enumerate(rows):

@@ -16,7 +16,7 @@ from fastio._core import File
 from fastio._formats.base import Options
 from fastio._formats.columns import Column, common_rows, contiguous_rows, records_of, segment_of
 from fastio._formats.npz.archive import BUFFER, StoredArray, member_data
-from fastio._formats.npz.objects import ObjectRows, load_objects
+from fastio._formats.npz.objects import ObjectRows, RaggedRows, load_objects, rows_of
 from fastio._formats.ranges import Rows
 from fastio._formats.samples import ArraysShard
 from fastio._storage import cache
@@ -49,7 +49,7 @@ class NpzShard(ArraysShard):
         for name, array in arrays.items():
             if name not in raw:
                 objects = load_objects(stored, array, options.allow_pickle)
-                self._columns[name] = ObjectRows(objects, array.nbytes, form == BUFFER)
+                self._columns[name] = rows_of(objects, array.nbytes, form == BUFFER)
             elif _is_scattered(array.header):
                 self._columns[name] = _fortran_rows(file, offsets[name], array.header)
             else:
@@ -67,7 +67,9 @@ class NpzShard(ArraysShard):
         return records_of({name: self._columns[name](numbers) for name in names}, len(numbers))
 
     def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        objects = (rows for rows in self._columns.values() if isinstance(rows, ObjectRows))
+        objects = (
+            rows for rows in self._columns.values() if isinstance(rows, ObjectRows | RaggedRows)
+        )
         return sum(
             (rows.sizes(numbers) for rows in objects), np.full_like(numbers, self._raw_nbytes)
         )

@@ -1,0 +1,74 @@
+/* The gather for rows of one shape with nothing to check, convert or pad, as a table's mostly are.
+ * Such rows may be a few bytes each, and the general one would then spend its time between them. */
+#include "cursor.h"
+
+#define AHEAD_SPANS 16
+
+static bool is_stacked(const fio_request *request, size_t k)
+{
+    const fio_output *output = &request->recipe->outputs[k];
+    const fio_result *result = &request->results[k];
+    if (output->mode != FIO_PAD || output->first || result->varying)
+        return false;
+    for (int array = FIO_VALUES + 1; array < FIO_N_ARRAYS; array++)
+        if (output->wanted[array])
+            return false;
+    const fio_span *first = fio_input_span(&request->rows[0], k);
+    if (output->rank
+        && (first->dims[output->axis] != result->dims[output->axis]
+            || first->dims[output->axis] > output->max_length))
+        return false;
+    for (size_t i = 0; i < request->n_rows; i++) {
+        const fio_span *span = fio_input_span(&request->rows[i], k);
+        const fio_conversion *how = &request->rows[i].bindings[k].input->conversion;
+        if (!span->data || span->flags & FIO_SPAN_CHECK || span->lead_nbytes || how->convert
+            || how->swap_nbytes || span->nbytes != first->nbytes)
+            return false;
+    }
+    return first->nbytes && result->arrays[FIO_VALUES].nbytes / request->n_rows == first->nbytes;
+}
+
+bool fio_can_stack(const fio_request *request)
+{
+    for (size_t k = 0; k < request->recipe->n_outputs; k++)
+        if (!is_stacked(request, k))
+            return false;
+    return true;
+}
+
+static fio_status stack_output(fio_request *request, size_t k)
+{
+    const fio_row *rows = request->rows;
+    uint8_t *out = request->results[k].arrays[FIO_VALUES].data;
+    uint64_t nbytes = fio_input_span(rows, k)->nbytes;
+    size_t n_rows = request->n_rows, ahead = nbytes > 256 ? AHEAD_ROWS : AHEAD_SPANS;
+    for (size_t i = 0, count; i < n_rows; i += count, out += count * nbytes) {
+        const fio_span *span = fio_input_span(&rows[i], k), *next = NULL;
+        /* Neighbours in a file are copied as one. */
+        for (count = 1; i + count < n_rows; count++) {
+            next = fio_input_span(&rows[i + count], k);
+            if (next->data != span->data + count * nbytes || next->file != span->file)
+                break;
+        }
+        if (i + count + ahead < n_rows)
+            fio_prefetch_span(fio_input_span(&rows[i + count + ahead], k));
+        request->problem.field = rows[i].bindings[k].field;
+        fio_at_row(request, i);
+        if (count * nbytes == 8)
+            memcpy(out, span->data, 8);
+        else
+            memcpy(out, span->data, count * nbytes);
+        if (span->file && (i + count == n_rows || next->file != span->file))
+            TRY(fio_file_intact(span->file));
+    }
+    return FIO_OK;
+}
+
+fio_status fio_stack(fio_request *request)
+{
+    for (size_t k = 0; k < request->recipe->n_outputs; k++) {
+        request->problem.output = k;
+        TRY(stack_output(request, k));
+    }
+    return FIO_OK;
+}
