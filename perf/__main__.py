@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -26,39 +27,44 @@ from perf import (
     training,
 )
 from perf.bench import Bench
+from perf.harness import seconds_of
 
-SUITES = {
-    "tokens": arrays.tokens,
-    "images": arrays.images,
-    "variants": arrays.variants,
-    "lists": mixed.empty_lists,
-    "concat": mixed.concat,
-    "matrix": matrix.formats,
-    "interfaces": interfaces.interfaces,
-    "disk": slow_paths.disk,
-    "linear": slow_paths.linear,
-    "flat": language.flat_file,
-    "rows": language.rows_of_tokens,
-    "readiness": language.readiness,
-    "arrow": tables.arrow,
-    "parquet": tables.parquet,
-    "large-parquet": tables.large_parquet,
-    "blocks": tables.block_quality,
-    "bucketing": arrays.bucketing,
-    "writing": arrays.writing,
-    "workers": training.workers,
-    "waiting": training.waiting,
-    "cold": arrays.cold,
-    "jpegs": jpegs.jpegs,
-    "folder": jpegs.many_files,
-    "gzjson": classic.gzjson,
-    "binaries": classic.binaries,
-    "hdf5": classic.hdf5,
-    "datasaver": classic.datasaver,
-    "command": command.command,
-    "scale": scale.ten_million,
-    "growth": scale.growth,
+PARTS = {
+    "Arrays and tokens": {
+        "tokens": arrays.tokens,
+        "images": arrays.images,
+        "variants": arrays.variants,
+        "lists": mixed.empty_lists,
+        "concat": mixed.concat,
+        "bucketing": arrays.bucketing,
+        "writing": arrays.writing,
+    },
+    "Training": {"workers": training.workers, "waiting": training.waiting},
+    "Language models": {
+        "flat": language.flat_file,
+        "rows": language.rows_of_tokens,
+        "readiness": language.readiness,
+    },
+    "Arrow and Parquet": {
+        "arrow": tables.arrow,
+        "parquet": tables.parquet,
+        "large-parquet": tables.large_parquet,
+        "blocks": tables.block_quality,
+    },
+    "Images": {"jpegs": jpegs.jpegs, "folder": jpegs.many_files},
+    "Every format": {"matrix": matrix.formats},
+    "The classic interfaces": {
+        "interfaces": interfaces.interfaces,
+        "gzjson": classic.gzjson,
+        "binaries": classic.binaries,
+        "hdf5": classic.hdf5,
+        "datasaver": classic.datasaver,
+    },
+    "The command": {"command": command.command},
+    "A cold disk": {"cold": arrays.cold, "disk": slow_paths.disk},
+    "Growth": {"linear": slow_paths.linear, "scale": scale.ten_million, "growth": scale.growth},
 }
+SUITES = {name: (part, suite) for part, suites in PARTS.items() for name, suite in suites.items()}
 
 
 def install() -> None:
@@ -90,10 +96,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.data or args.out) as root:
         os.environ["FASTIO_CACHE_DIR"] = str(Path(root, "cache").resolve())
         bench = Bench(Path(root).resolve(), args.rounds, args.scale)
+        heading = None
         for name in args.suites or SUITES:
-            done = len(bench.sections)
-            SUITES[name](bench)
-            print(*map(report.table, bench.sections[done:]), sep="\n", flush=True)
+            (part, suite), done = SUITES[name], len(bench.sections)
+            if part != heading:
+                print(f"\n# {(heading := part)}", flush=True)
+            seconds = seconds_of(functools.partial(suite, bench))
+            print(*map(report.table, bench.sections[done:]), sep="\n")
+            print(f"\nThe suite {name} took {seconds:.0f} s.", flush=True)
             report.write_json(args.out / "results.json", bench.sections)
     if importlib.util.find_spec("matplotlib"):
         report.write_chart(args.out / "chart.png", bench.sections)

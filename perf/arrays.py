@@ -104,7 +104,7 @@ def reading(bench: Bench, name: str) -> Section:
         folder = bench.stored(work, library)
         ways = itertools.product(store.settings, (1, 2))
         tried = {way: pass_of(library, folder, work, *way) for way in ways}
-        chosen[library] = max(tried, key=lambda way: max(rate(tried[way], 0.4) for _ in range(3)))
+        chosen[library] = max(tried, key=lambda way: max(rate(tried[way], 0.3) for _ in range(2)))
         passes[library] = tried[chosen[library]]
     section.race(passes)
 
@@ -219,7 +219,10 @@ def _cold(bench: Bench, part: str, count: int | None, goal: float | None) -> Non
 
 
 def writing(bench: Bench) -> None:
-    work, section = bench.workload("tokens"), bench.section("tokens: writing, synced to disk")
+    work, section = (
+        bench.workload("tokens"),
+        bench.section("tokens: writing, synced to disk", is_long=True),
+    )
     records = list(work.records())
 
     def turn(store: stores.Store) -> float:

@@ -18,8 +18,9 @@ class Bench:
     scale: float  # of every record count; below 1 only to try the code out
     sections: list[Section] = field(default_factory=list)
 
-    def section(self, name: str) -> Section:
-        self.sections.append(Section(name, self.rounds))
+    def section(self, name: str, is_long: bool = False) -> Section:
+        """One whose turns take seconds has at most three rounds."""
+        self.sections.append(Section(name, min(self.rounds, 3) if is_long else self.rounds))
         return self.sections[-1]
 
     def count(self, full: int) -> int:

@@ -29,6 +29,8 @@ RESIDUES = ["ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE"
 def proteins(bench: Bench, count: int) -> Path:
     """A gzjson folder of records with about 6 KB of JSON each."""
     rng, folder = np.random.default_rng(0), bench.folder(f"proteins-{count}")
+    if (folder / "index.txt").exists():
+        return folder
 
     def protein() -> dict[str, Any]:
         size = int(rng.integers(100, 220))

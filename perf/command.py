@@ -15,7 +15,7 @@ from perf.bench import Bench
 from perf.classic import proteins
 from perf.harness import in_new_process, private_mb, seconds_of, size_mb
 from perf.scale import small_records
-from perf.workloads import evict
+from perf.workloads import evict, sync
 
 FASTIO = (sys.executable, "-m", "fastio")
 
@@ -43,7 +43,7 @@ def disk_mb(*words: str) -> float:
 
 def command(bench: Bench) -> None:
     compileall.compile_dir(Path(fastio.__file__).parent, quiet=1)  # as a plain pip install does
-    section, target = bench.section("the command"), bench.root / "converted.fio"
+    section, target = bench.section("the command", is_long=True), bench.root / "converted.fio"
     few, many = proteins(bench, bench.count(3000)), proteins(bench, bench.count(30_000))
     convert = functools.partial(seconds, *FASTIO, "convert", many, target, "--overwrite", "--jobs")
     section.in_turns("s", {f"convert --jobs {n}": functools.partial(convert, n) for n in "12"})
@@ -62,10 +62,9 @@ def command(bench: Bench) -> None:
         section.ratio(*readers, 0.5)
 
     path, _ = small_records(bench, 10_000_000)
-    folder = bench.folder("info")
-    path = path.rename(folder / path.name)
-    evict(folder)
+    sync(path.parent)
+    evict(path.parent)
     read = in_new_process(disk_mb, *FASTIO, "info", path)
     # The lengths are 4 bytes in about 50, and the kernel reads around them.
     section.add("info on ten million, share of the file read", "%", [100 * read / size_mb(path)])
-    path.unlink()
+    evict(path.parent)  # Pages read one by one would slow the suites that follow.

@@ -90,9 +90,11 @@ def rows_of_tokens(bench: Bench) -> None:
 
 
 def readiness(bench: Bench) -> None:
-    section = bench.section("rows over ten million records, from opening to the first batch")
-    section.rounds = min(bench.rounds, 3)
+    section = bench.section(
+        "rows over ten million records, from opening to the first batch", is_long=True
+    )
     path, count = small_records(bench, 10_000_000)[0], bench.count(10_000_000)
+    warm(path.parent)
     for kind, most_seconds in (("windows", 1), ("packed", 10)):
 
         def begin(kind: str = kind) -> None:

@@ -18,7 +18,7 @@ from perf import stores
 from perf.arrays import LOADER, loader_pass, on_one_thread
 from perf.bench import Bench, can_import
 from perf.harness import in_new_process, private_mb, rate, seconds_of, size_mb
-from perf.workloads import Workload, evict
+from perf.workloads import Workload, evict, warm
 
 
 def save_small(path: str, count: int) -> list[float]:
@@ -34,9 +34,12 @@ def save_small(path: str, count: int) -> list[float]:
 
 def small_records(bench: Bench, count: int) -> tuple[Path, float]:
     """A file of that many small records, and how much the saver's memory grew."""
-    path = bench.root / f"small-{count}.fio"
-    path.unlink(missing_ok=True)
-    early, late = in_new_process(save_small, path, bench.count(count))
+    return _saved_small(bench.folder(f"small-{count}") / "data.fio", bench.count(count))
+
+
+@functools.cache
+def _saved_small(path: Path, count: int) -> tuple[Path, float]:
+    early, late = in_new_process(save_small, path, count)
     return path, late - early
 
 
@@ -73,6 +76,8 @@ def epoch_growth_mb(path: str, workers: int) -> float:
 def ten_million(bench: Bench) -> None:
     section = bench.section("scale: ten million small records")
     (few, _), (many, growth) = small_records(bench, 10_000), small_records(bench, 10_000_000)
+
+    warm(many.parent)
 
     def turn(path: Path) -> float:
         return 1e6 * seconds_of(lambda: [fastio.open(path)[-1] for _ in range(100)]) / 100
@@ -117,8 +122,8 @@ def capped_rate(group: str, store: str, folder: str, count: int) -> float:
         rng = np.random.default_rng(0)
         fetch = stores.numpy_reader(Path(folder), Workload("tokens", count))
         batches = (fetch(rng.integers(count, size=256)) for _ in itertools.count())
-    rate(lambda: itertools.islice(batches, count // 512), 4)  # fills the memory that it may have
-    return rate(lambda: batches, 3)
+    rate(lambda: itertools.islice(batches, count // 512), 3)  # fills the memory that it may have
+    return rate(lambda: batches, 2)
 
 
 def growth(bench: Bench) -> None:
@@ -139,8 +144,9 @@ def growth(bench: Bench) -> None:
         with memory_cap(max(int(size_mb(fio) * 1e6 / 4), 200_000_000)) as group:
             return float(in_new_process(capped_rate, group, store, folder, work.count))
 
-    section = bench.section("growth: the same, with memory capped at a quarter of the data")
-    section.rounds = min(bench.rounds, 3)
+    section = bench.section(
+        "growth: the same, with memory capped at a quarter of the data", is_long=True
+    )
     turns = {LOADER: lambda: turn("fastio", fio), "NumPy": lambda: turn("NumPy", flat)}
     try:
         section.in_turns("records/s", turns)

@@ -157,8 +157,9 @@ def peak_nbytes(work: Job) -> int:
 
 def linear(bench: Bench) -> None:
     """The speed for each unit is 1 under linear growth, and 0.1 under quadratic."""
-    section = bench.section("growth: ten times as many, in speed for each and in peak memory")
-    section.rounds = min(bench.rounds, 3)
+    section = bench.section(
+        "growth: ten times as many, in speed for each and in peak memory", is_long=True
+    )
     for name, (prepare, few) in _JOBS.items():
         counts = {f"{name}, {times}x": bench.count(few) * times for times in (10, 1)}
         folders = [bench.folder(f"linear-{count}") for count in counts.values()]

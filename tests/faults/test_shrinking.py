@@ -59,18 +59,19 @@ def test_a_cut_in_the_middle_of_an_epoch_ends_it_with_an_error(save, io, verify)
         cutter.join()
 
 
-@pytest.mark.parametrize(("names", "last"), [("x", 7), ("01", 1)])
-def test_the_zeros_that_libhdf5_reads_past_a_cut_are_not_passed_on(tmp_path, names, last):
+# Rows that are read alone, rows that go through the cache, and whole datasets.
+@pytest.mark.parametrize(("names", "shape"), [("x", (8, 5000)), ("x", (600, 1000)), ("01", (8, 9))])
+def test_the_zeros_that_libhdf5_reads_past_a_cut_are_not_passed_on(tmp_path, names, shape):
     path = tmp_path / "a.h5"
     with h5py.File(path, "w") as file:
         for name in names:
-            ones = np.ones((8, 1000), "i4")
-            file.create_dataset(name, data=ones, chunks=(1, 1000), maxshape=(8, None))
+            ones = np.ones(shape, "i4")
+            file.create_dataset(name, data=ones, chunks=(1, shape[1]), maxshape=(shape[0], None))
     ds = fastio.open(path)
     ds[0]
     os.truncate(path, path.stat().st_size - 100)
     with pytest.raises(fastio.CorruptDataError, match=r"a\.h5.*cut short"):
-        ds[last]
+        ds[-1]
 
 
 OTHER_HANDLERS = """
