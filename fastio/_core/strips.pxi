@@ -74,7 +74,7 @@ cdef irregular_value(Request request, size_t at, uint32_t f):
         return request.values[at][f]
     try:
         return (<Strips>request.c.rows[at].segment.owner).value(f, request.c.rows[at].number)
-    except (ValueError, OverflowError) as error:
+    except (ValueError, ArithmeticError) as error:
         label = field_label(layout_at(&request.c.rows[at]).names[f])
         kind = FormatError if isinstance(error, FormatError) else ValueError
         raise request.undecodable(at, kind(f"{getattr(error, 'cause', error)} ({label})")) from None

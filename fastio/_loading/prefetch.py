@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from fastio._base import exits
+from fastio._base import exits, stopping
 from fastio._base.machine import count_cores
 from fastio._core import Request, Workers
 from fastio.collate import Collation
@@ -105,9 +105,12 @@ class _PythonThreads:
             job.outcome.put(None)
 
     def _work(self) -> None:
+        stopping.stop_when(lambda: self._stopped)
         while (job := self._waiting.get()) is not None:
             try:
                 job.outcome.put(None if self._stopped else (self._run(job.indices), None))
+            except stopping.Stopped:
+                job.outcome.put(None)
             except BaseException as error:
                 job.outcome.put((None, error))
             del job  # so that the batch goes when its consumer drops it

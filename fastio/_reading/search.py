@@ -138,6 +138,11 @@ class Search:
     def _in_folder(self, folder: str) -> list[str]:
         paths = _listing(folder)
         names = set(map(os.path.basename, paths))
+        if "_delta_log" in names and self.named is None:
+            self.doubts.append(
+                f"{folder} is a Delta table, whose log is not read, so rows that were deleted or"
+                " rewritten may come too; list its current files, or accept that with format='parquet'"
+            )
         for name in _formats.NAMES if self.named is None else [self.named]:
             if listed := _formats.load(name).listed_in(source_of(folder), names):
                 shards = [shard.path for shard in listed if not self.is_excluded(shard.path)]

@@ -211,6 +211,13 @@ def test_hive_folders_give_fields(make, kind):
     assert fastio.open("run=1/set/n=10")[0] == {"x": 1, "city": 7}
 
 
+def test_a_delta_table_warns(make):
+    saved("parquet", name="t/part-0.parquet"), make({"t/_delta_log/0.json": "{}"})
+    with pytest.warns(LayoutWarning, match="Delta table"):
+        fastio.open("t")
+    assert len(fastio.open("t", "parquet")) == 12
+
+
 def test_splits_in_one_folder_warn(make):
     for split in ("train", "test"):
         saved("parquet", name=f"data/{split}-00000-of-00001.parquet")

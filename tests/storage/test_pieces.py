@@ -90,6 +90,16 @@ def test_a_group_is_decoded_once_for_all_processes_and_only_when_needed(path, de
     assert decoded() == list(range(GROUPS))
 
 
+def test_a_pass_that_ends_does_not_wait_for_the_rest_of_a_batch(path, decoded, monkeypatch):
+    decode = parquet._Footer.decode
+    monkeypatch.setattr(parquet._Footer, "decode", lambda *given: time.sleep(0.2) or decode(*given))
+    order = [[0], list(range(0, GROUPS * ROWS, ROWS))]
+    batches = iter(fastio.Loader(fastio.open(path), batch_sampler=order, threads=2))
+    next(batches)
+    batches.close()
+    assert len(decoded()) < GROUPS
+
+
 def test_other_columns_are_not_kept(path, folder):
     for ds in (fastio.open(path, fields="note"), fastio.open(path).select("note")):
         assert len(list(ds)) == GROUPS * ROWS

@@ -49,7 +49,14 @@ def decoding(what: str, stream: Stream | None = None) -> Iterator[None]:
         yield
     except FastioError:
         raise
-    except (pa.ArrowException, OSError, ValueError, TypeError, LookupError, OverflowError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        ValueError,
+        TypeError,
+        LookupError,
+        ArithmeticError,
+    ) as error:
         if stream is not None and stream.failure is not None:
             raise stream.failure from None
         said = " ".join(str(error).split())[:200]

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base import stopping
 from fastio._base.failures import errors_in
 from fastio._base.layouts import layout_of
 from fastio._base.limits import MEMORY_BYTES
@@ -98,6 +99,7 @@ class Decoded(Pieces):
         # What another thread or process is decoding is left for last.
         for wait in (False, True):
             for (pieces, run), (number, rows) in list(missing.items()):
+                stopping.check()
                 with errors_in(pieces.file.name, number), contextlib.suppress(BlockingIOError):
                     room_nbytes -= pieces._bind(request, run, rows, wait, room_nbytes)
                     del missing[pieces, run]
