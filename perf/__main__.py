@@ -20,6 +20,7 @@ from perf import (
     language,
     matrix,
     mixed,
+    remote,
     report,
     scale,
     slow_paths,
@@ -52,6 +53,7 @@ PARTS = {
         "blocks": tables.block_quality,
     },
     "Images": {"jpegs": jpegs.jpegs, "folder": jpegs.many_files},
+    "Object stores": {"s3": remote.s3},
     "Every format": {"matrix": matrix.formats},
     "The classic interfaces": {
         "interfaces": interfaces.interfaces,

@@ -138,9 +138,10 @@ class FetchingAhead:
         """For what the next batch needs, which it would otherwise fetch in many small pieces."""
         seconds = _LONGEST_WAIT_SECONDS if os.getpid() == self._pid else 0
         while self._tasks and self._tasks[0].step <= self._handed:
-            if not self._tasks[0].done.acquire(timeout=seconds):
+            task = self._tasks.popleft()
+            self._ahead_nbytes -= task.nbytes
+            if not task.done.acquire(timeout=seconds):
                 return
-            self._ahead_nbytes -= self._tasks.popleft().nbytes
 
     def _begin(self) -> None:
         reader, order, bound = self._reader, self._order, room.bound()

@@ -18,6 +18,7 @@ from fastio._formats.base import Shard
 from fastio._reading.numbering import Indices, gather
 from fastio._reading.reader import Marks, Place, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
+from fastio._storage import bulk
 from fastio.errors import FastioError
 
 _SEARCHED_RECORDS = 1000
@@ -154,10 +155,18 @@ class Stored(Reader):
                 stored = names[stored]
         lengths = np.full(self.count, -1, np.int64)
         files = self.files
-        for shard, start, count in zip(files.shards(), files.starts, files.counts, strict=True):
-            known = shard.lengths(stored) if count else None
-            if known is not None:
+        shards = files.shards()
+
+        def fill_in(k: int) -> None:
+            start, count = files.starts[k], files.counts[k]
+            if count and (known := shards[k].lengths(stored)) is not None:
                 lengths[start : start + count] = known[:count]
+
+        if files.is_remote:
+            bulk.in_threads(fill_in, len(shards), files.format == "fio")
+        else:
+            for k in range(len(shards)):
+                fill_in(k)
         unknown = np.flatnonzero(lengths < 0)
         lengths[unknown] = self.measure(name, unknown)
         return lengths

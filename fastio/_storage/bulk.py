@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from fastio._core import File
 from fastio._storage.remote import session
+from fastio._storage.remote.objects import RemoteObject
 from fastio._storage.remote.source import fetch_parts
 from fastio._storage.remote.urls import is_url
 
@@ -27,6 +29,12 @@ def prepare(paths: Sequence[Any]) -> None:
         fetch_parts(session.current(), remote, _ends)
 
 
+def prepare_reads(wants: dict[File, list[tuple[int, int]]]) -> None:
+    """Fetches these starts and stops of the files that are in a store."""
+    if fetched := {file: ranges for file, ranges in wants.items() if file.is_fetched}:
+        RemoteObject.prepare(fetched)
+
+
 def _ends(size: int) -> list[tuple[int, int]]:
     return [(0, min(size, _EDGE_NBYTES)), (max(size - _EDGE_NBYTES, 0), size)]
 
@@ -38,7 +46,11 @@ def for_each(
     if len(paths) < 2 or not any(map(is_url, paths)):
         return list(map(function, range(len(paths))))
     prepare(paths)
-    waiting = deque(range(len(paths)))
+    return in_threads(function, len(paths), by_headers)
+
+
+def in_threads(function: Callable[[int], T], count: int, by_headers: bool = True) -> list[T]:
+    waiting = deque(range(count))
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
 
@@ -67,4 +79,4 @@ def for_each(
         waiting.clear()
     if errors:
         raise errors[min(errors)]
-    return [results[k] for k in range(len(paths))]
+    return [results[k] for k in range(count)]

@@ -23,6 +23,7 @@ from fastio._formats.tables.messages import (
     batch_of,
     schema_message,
 )
+from fastio._storage import bulk
 from fastio.errors import CorruptDataError, FormatError
 
 MAGIC = b"ARROW1"
@@ -114,8 +115,7 @@ class Contents:
         self._begin(schema_message(footer), footer.table(1))
         for member, kind in ((2, DICTIONARY), (3, RECORD_BATCH)):
             listed = list(struct.iter_unpack("<QI4xQ", footer.structs(member, 24)))
-            if file.is_fetched:
-                file.origin.prepare({file: [(start, start + size) for start, size, _ in listed]})
+            bulk.prepare_reads({file: [(start, start + size) for start, size, _ in listed]})
             for start, header_nbytes, body_nbytes in listed:
                 message = _message_at(file, start) if start < file.size else None
                 if not message or (message.kind, message.body, message.body_nbytes) != (

@@ -19,6 +19,7 @@ from fastio._formats.base import Format, Options, Probe, Shard
 from fastio._formats.fio import structs
 from fastio._formats.fio.chain import follow_chain, shard_name
 from fastio._formats.fio.contents import Contents, looks_like_fio
+from fastio._storage import bulk
 from fastio._storage.source import Source
 
 
@@ -124,6 +125,8 @@ class Fio(Format):
 
     def metadata(self, shards: Sequence[FioShard]) -> dict[str, Any]:
         """A saver gives each shard all of it, so equal blocks are decoded once."""
+        places = {shard.contents.file: shard.contents.slot.metadata for shard in shards}
+        bulk.prepare_reads({file: [(at, at + structs.BLOCK_BYTES)] for file, at in places.items()})
         last = {_saver_of(shard): shard for shard in shards}
         distinct: dict[Any, Contents] = {}
         for shard in shards:  # An append can change the metadata only from the last shard on.

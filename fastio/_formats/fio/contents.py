@@ -16,6 +16,7 @@ from fastio._core import File, Frames, crc32c, decode_object, extent_of
 from fastio._formats.fio import structs
 from fastio._formats.fio.directory import Directory
 from fastio._formats.fio.structs import BLOCK_BYTES, BODY_OFFSET, MAGIC, Block, Preamble, Slot
+from fastio._storage import bulk
 from fastio._storage.source import Source
 from fastio.errors import FormatError
 
@@ -190,9 +191,13 @@ class Contents:
     def column(self, column: int) -> NDArray[Any]:
         """A whole column of the index, checked: 0 for the offsets, then the lengths."""
         values = np.empty(self.slot.records, "<u4" if column else "<u8")
-        done = 0
+        done, runs = 0, []
         for extent, place, capacity, count in index_runs(0, len(values)):
-            at = self.directory.extents[extent] + entry_offset(column, place, capacity)
+            runs.append(
+                (self.directory.extents[extent] + entry_offset(column, place, capacity), count)
+            )
+        bulk.prepare_reads({self.file: [(at, at + n * values.itemsize) for at, n in runs]})
+        for at, count in runs:
             self.file.read_into(at, values[done : done + count])
             done += count
         if crc32c(values) != self.slot.column_crcs[column]:

@@ -15,6 +15,7 @@ from fastio._storage.remote.serving.failures import PassingError, translated
 
 T = TypeVar("T")
 
+_LEAST_CONNECTIONS = 32
 _FIRST_WAIT_SECONDS = 0.05
 _LONGEST_WAIT_SECONDS = 10
 
@@ -24,6 +25,11 @@ class Call:
         self.send = send
         self.done_nbytes = self.total_nbytes = 0
         self._progressed = time.monotonic()
+        self.connections = asyncio.Semaphore(_LEAST_CONNECTIONS)
+
+    def expect(self, n_requests: int) -> None:
+        """A new connection costs two round trips and a handshake, so each should serve a few."""
+        self.connections = asyncio.Semaphore(max(n_requests // 4, _LEAST_CONNECTIONS))
 
     def progress(self, nbytes: int = 0) -> None:
         self.done_nbytes += nbytes

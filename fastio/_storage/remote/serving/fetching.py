@@ -66,7 +66,7 @@ async def _get(
     slots = (_small_ahead, _large_ahead) if is_ahead else (_small, _large)
 
     async def attempt() -> memoryview:
-        async with slots[stop - start > _SMALL_NBYTES]:
+        async with call.connections, slots[stop - start > _SMALL_NBYTES]:
             reply = await stores.get(address, stat, (start, stop))
             data = memoryview(await reply.buffer_async())
         if len(data) != stop - start:
@@ -87,6 +87,8 @@ async def fill(call: Call, wants: list[Wanted], is_ahead: bool) -> list[bool]:
     nbytes = sum(sparse.nbytes_of(one) + sparse.OVERHEAD_NBYTES for one in runs)
     if not sparse.is_supported() or nbytes > room.bound() * 3 // 4:
         return [False] * len(wants)
+
+    call.expect(sum(map(len, runs)))
 
     async def one(wanted: Wanted, runs: Runs) -> bool:
         async with _open_copies[is_ahead]:
@@ -167,6 +169,7 @@ async def _reserve(copy: sparse.Copy, runs: Runs) -> None:
 
 
 async def read(call: Call, wants: list[Wanted], is_ahead: bool) -> list[list[bytes]]:
+    call.expect(sum(len(wanted.ranges) for wanted in wants))
     return await all_of(_read(call, wanted) for wanted in wants)
 
 
