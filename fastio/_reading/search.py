@@ -141,7 +141,7 @@ class Search:
         if "_delta_log" in names and self.named is None:
             self.doubts.append(
                 f"{folder} is a Delta table, whose log is not read, so rows that were deleted or"
-                " rewritten may come too; list its current files, or accept that with format='parquet'"
+                " rewritten may come too; list its current files, or accept that with format="
             )
         for name in _formats.NAMES if self.named is None else [self.named]:
             if listed := _formats.load(name).listed_in(source_of(folder), names):
