@@ -13,6 +13,7 @@ from pathlib import Path
 
 from perf import (
     arrays,
+    chart,
     classic,
     command,
     interfaces,
@@ -108,7 +109,7 @@ def main() -> None:
             print(f"\nThe suite {name} took {seconds:.0f} s.", flush=True)
             report.write_json(args.out / "results.json", bench.sections)
     if importlib.util.find_spec("matplotlib"):
-        report.write_chart(args.out / "chart.png", bench.sections)
+        chart.write_chart(args.out / "results.json", args.out / "chart.png")
     missed = [t.name for section in bench.sections for t in section.targets if not t.met]
     print(f"\nTargets missed: {'; '.join(missed) or 'none'}. Results are in {args.out}.")
 

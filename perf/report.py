@@ -1,4 +1,4 @@
-"""A run as a table, as JSON and as a chart."""
+"""A run as tables and as JSON."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from typing import Any
 from fastio._core import instruction_set
 from perf.harness import Row, Section
 
-_PACKAGES = ("numpy", "torch", "h5py", "pyarrow", "bagz", "lmdb", "array_record", "granular")
-_CHARTED = ("tokens: shuffled", "images", "cold: the first", "tokens: writing")
+_PACKAGES = (
+    "numpy", "torch", "h5py", "pyarrow", "datasets", "pylance", "bagz", "lmdb", "array_record",
+    "granular", "pillow", "nvidia_dali_cuda120", "ffcv", "litdata", "mosaicml_streaming", "webdataset",
+)  # fmt: skip
 
 
 def machine() -> dict[str, Any]:
@@ -79,30 +81,3 @@ def write_json(path: Path, sections: list[Section]) -> None:
         entry["rows"] = [{**vars(row), "median": row.median} for row in section.rows.values()]
         entry["targets"] = [{**vars(target), "met": bool(target.met)} for target in section.targets]
     path.write_text(json.dumps({"machine": machine(), "sections": entries}, indent=1) + "\n")
-
-
-def write_chart(path: Path, sections: list[Section]) -> None:
-    from matplotlib.figure import Figure
-
-    shown = [section for section in sections if section.name.startswith(_CHARTED)]
-    if not shown:
-        return
-    heights = [len(section.rows) + 1.5 for section in shown]
-    figure = Figure(figsize=(8, 0.25 * sum(heights) + 0.5 * len(shown)), layout="constrained")
-    panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
-    for panel, section in zip(panels, shown, strict=True):
-        rows = sorted(section.rows.values(), key=lambda row: row.median)
-        colours = ["#d9541e" if row.name.startswith("fastio") else "#9aa5b1" for row in rows]
-        spread = [
-            [r.median - min(r.samples) for r in rows],
-            [max(r.samples) - r.median for r in rows],
-        ]
-        bars = panel.barh(
-            [r.name for r in rows], [r.median for r in rows], xerr=spread, color=colours
-        )
-        panel.bar_label(bars, [number(row.median) for row in rows], padding=4)
-        panel.set_title(f"{section.name} (records a second)", loc="left", fontsize=10)
-        panel.set_xticks([])
-        panel.margins(x=0.12, y=0.02)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=110)

@@ -21,7 +21,7 @@ _LONGEST_STALL_SECONDS = 30
 
 
 def obstore(module: str = "obstore") -> Any:
-    return require(module, "A URL", "'fastio[remote]'")
+    return require(module, "A URL")
 
 
 def stall_seconds() -> float:
