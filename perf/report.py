@@ -15,7 +15,8 @@ from perf.harness import Row, Section
 
 _PACKAGES = (
     "numpy", "torch", "h5py", "pyarrow", "datasets", "pylance", "bagz", "lmdb", "array_record",
-    "granular", "pillow", "nvidia_dali_cuda120", "ffcv", "litdata", "mosaicml_streaming", "webdataset",
+    "granular", "pillow", "nvidia_dali_cuda120", "ffcv", "litdata", "mosaicml_streaming",
+    "webdataset",
 )  # fmt: skip
 
 
