@@ -31,7 +31,7 @@ BAD = {
     "empty": (b"", "it is empty"),
     "a page": (b"\n<!DOCTYPE html><title>404</title>", "a web page"),
     "a pointer": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-    "noise": (bytes(range(99)), "no image that Pillow knows"),
+    "text": (b"Permission denied" * 9, "no image that Pillow knows"),
     "cut at the foot": (jpeg(64, 400)[:-300], "cut short"),
     "cut before the end marker": (jpeg()[:-2], "cut short"),
     "cut in the header": (jpeg()[:100], "cut short"),
