@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -167,9 +166,6 @@ class _Decoded(_PerItem):
 
 def ffcv(job: Job) -> Pass:
     """From its own file, which is written first and not timed."""
-    os.environ["OPENCV_FOR_THREADS_NUM"] = (
-        "1"  # It has threads of its own, and OpenCV's can hang it.
-    )
     from ffcv import fields, transforms
     from ffcv.fields import decoders
     from ffcv.loader import Loader, OrderOption

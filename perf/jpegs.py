@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import functools
 import os
 import resource
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -42,7 +44,7 @@ ON_ONE_CORE: dict[str, tuple[Pipeline, float]] = {
 
 def _race(cores: int, rounds: int, folder: str, landscapes: str) -> dict[str, Any]:
     """Whole epochs, in turns, in a process that has only so many cores."""
-    faulthandler.dump_traceback_later(600, exit=True)  # A peer that hangs must not hang the run.
+    faulthandler.dump_traceback_later(400, exit=True)  # A peer that hangs must not hang the run.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     section, passes, expected = Section("", rounds), {}, None
     # A crop that can only be the whole image lets the pixels be compared.
@@ -60,6 +62,9 @@ def _race(cores: int, rounds: int, folder: str, landscapes: str) -> dict[str, An
         rate(passes[name], np.inf)
     turns = {name: functools.partial(rate, one, np.inf) for name, one in passes.items()}
     section.in_turns("records/s", turns)
+    if cores == 1:  # With these peers' libraries loaded together, a plain exit never ends.
+        atexit.register(os._exit, 0)
+        atexit.register(sys.stdout.flush)
     return {"rows": {n: row.samples for n, row in section.rows.items()}, "notes": section.notes}
 
 
