@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 from perf import (
@@ -99,12 +100,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.data or args.out) as root:
         os.environ["FASTIO_CACHE_DIR"] = str(Path(root, "cache").resolve())
         bench = Bench(Path(root).resolve(), args.rounds, args.scale)
-        heading = None
+        heading, failed = None, []
         for name in args.suites or SUITES:
             (part, suite), done = SUITES[name], len(bench.sections)
             if part != heading:
                 print(f"\n# {(heading := part)}", flush=True)
-            seconds = seconds_of(functools.partial(suite, bench))
+            try:
+                seconds = seconds_of(functools.partial(suite, bench))
+            except Exception:  # A peer's crash must not cost the other suites their results.
+                traceback.print_exc()
+                failed.append(name)
+                continue
             print(*map(report.table, bench.sections[done:]), sep="\n")
             print(f"\nThe suite {name} took {seconds:.0f} s.", flush=True)
             report.write_json(args.out / "results.json", bench.sections)
@@ -112,6 +118,8 @@ def main() -> None:
         chart.write_chart(args.out / "results.json", args.out / "chart.png")
     missed = [t.name for section in bench.sections for t in section.targets if not t.met]
     print(f"\nTargets missed: {'; '.join(missed) or 'none'}. Results are in {args.out}.")
+    if failed:
+        raise SystemExit(f"These suites failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
