@@ -5,7 +5,7 @@
 #ifndef FIO_CURSOR_H
 #define FIO_CURSOR_H
 
-#include "internal.h"
+#include "io/fetched.h"
 
 #define WINDOW_NBYTES (64u << 10)
 #define DIRECT_NBYTES \
@@ -20,17 +20,26 @@ typedef struct {
     uint64_t unread_nbytes; /* still in the file, after those */
     uint32_t state;
     bool check;
+    uint64_t generation; /* of a fetched file that is read in place, else 0 */
 } fio_cursor;
 
 FIO_INLINE fio_cursor cursor_open(fio_request *request, const fio_span *span)
 {
+    const uint8_t *data = span->data;
+    uint64_t generation = 0;
+    /* Once a request has a window, it reads fetched files through that. */
+    if (UNLIKELY(!data) && span->nbytes && span->file && span->file->fetched && span->file->view
+        && !request->window
+        && (generation = fio_fetched_begin(span->file, span->offset, span->nbytes)))
+        data = span->file->view + span->offset;
     return (fio_cursor){request,
                         span,
-                        span->data,
-                        span->data ? span->nbytes : 0,
-                        span->data ? 0 : span->nbytes,
+                        data,
+                        data ? span->nbytes : 0,
+                        data ? 0 : span->nbytes,
                         ~span->seed,
-                        span->flags & FIO_SPAN_CHECK};
+                        span->flags & FIO_SPAN_CHECK,
+                        generation};
 }
 
 FIO_INLINE fio_status cursor_pread(fio_cursor *cursor, uint8_t *out, uint64_t nbytes)
@@ -102,9 +111,16 @@ FIO_INLINE fio_status cursor_skip(fio_cursor *cursor, uint64_t nbytes)
 FIO_INLINE fio_status cursor_close(fio_cursor *cursor)
 {
     const fio_span *span = cursor->span;
+    if (cursor->check)
+        TRY(cursor_skip(cursor, cursor->ready_nbytes + cursor->unread_nbytes));
+    if (UNLIKELY(cursor->generation) && !fio_fetched_holds(span->file, cursor->generation)) {
+        /* The stage starts again, with a window, where an eviction spoils only one small copy. */
+        cursor->request->window = fio_request_grow(cursor->request, WINDOW_NBYTES);
+        return cursor->request->window ? fio_lack(span->file, span->offset, span->nbytes)
+                                       : FIO_NO_MEMORY;
+    }
     if (!cursor->check)
-        return span->file ? fio_file_intact(span->file) : FIO_OK;
-    TRY(cursor_skip(cursor, cursor->ready_nbytes + cursor->unread_nbytes));
+        return span->file && span->file->map ? fio_file_intact(span->file) : FIO_OK;
     return ~cursor->state == span->crc ? FIO_OK : FIO_BAD_CHECKSUM;
 }
 
@@ -134,6 +150,7 @@ FIO_INLINE void fio_prefetch_span(const fio_span *span)
         if (!span->file || !span->file->view)
             return;
         data = span->file->view + span->offset;
+        fio_prefetch_chunk(span->file, span->offset);
     }
     uintptr_t end = (uintptr_t)data + min_u64(span->nbytes, AHEAD_NBYTES);
     for (uintptr_t line = (uintptr_t)data & -(uintptr_t)64; line < end; line += 64)

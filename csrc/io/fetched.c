@@ -1,10 +1,11 @@
 /*
  * Objects in a store, read from the cache's sparse copy of each. fastio.h has the copy's layout.
  *
- * Other processes fill and evict chunks at any time, and an evicted chunk reads as zeros. So such a
- * file is only ever copied from, and a copy counts if the generation is the same before and after.
+ * Other processes fill and evict chunks at any time, and an evicted chunk reads as zeros. So no
+ * span points into such a file, and a read counts only if the generation is the same before and
+ * after.
  */
-#include "internal.h"
+#include "fetched.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -12,31 +13,16 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FRESH_TICKS 8 /* A chunk's time is not written again until it is this old. */
 #define TRIES 3
 #define ENTRIES_AT_ONCE 512
 
-typedef struct {
-    uint32_t present, used;
-} entry;
-
 static _Thread_local fio_supply *supply;
-static uint32_t tick;
+uint32_t fio_tick;
 static bool any_fetched;
-
-static uint64_t chunks_in(uint64_t nbytes)
-{
-    return (nbytes + FIO_CHUNK_NBYTES - 1) / FIO_CHUNK_NBYTES;
-}
-
-static uint64_t table_offset(const fio_file *file)
-{
-    return chunks_in(file->opened_size) * FIO_CHUNK_NBYTES;
-}
 
 uint64_t fio_fetched_nbytes(const fio_file *file)
 {
-    return table_offset(file) + sizeof(uint64_t) + chunks_in(file->opened_size) * sizeof(entry);
+    return table_offset(file) + sizeof(uint64_t) + chunks_in(file->opened_size) * sizeof(fio_chunk);
 }
 
 fio_status fio_file_open_fetched(fio_file *file, const char *path, uint64_t size, fio_io io)
@@ -88,8 +74,8 @@ void fio_use_supply(fio_supply *chosen)
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     uint64_t now_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-    if (__atomic_load_n(&tick, __ATOMIC_RELAXED) != (uint32_t)(now_ns >> FIO_TICK_BITS))
-        __atomic_store_n(&tick, (uint32_t)(now_ns >> FIO_TICK_BITS), __ATOMIC_RELAXED);
+    if (__atomic_load_n(&fio_tick, __ATOMIC_RELAXED) != (uint32_t)(now_ns >> FIO_TICK_BITS))
+        __atomic_store_n(&fio_tick, (uint32_t)(now_ns >> FIO_TICK_BITS), __ATOMIC_RELAXED);
 }
 
 fio_status fio_ranges_add(fio_ranges *ranges, fio_range range)
@@ -113,7 +99,7 @@ void fio_supply_free(fio_supply *freed)
     *freed = (fio_supply){0};
 }
 
-static fio_status lack(fio_file *file, uint64_t offset, uint64_t nbytes)
+fio_status fio_lack(fio_file *file, uint64_t offset, uint64_t nbytes)
 {
     if (!supply)
         return FIO_NEEDS_BYTES;
@@ -145,25 +131,7 @@ static fio_status copy_given(fio_file *file, uint64_t offset, uint64_t nbytes, v
         }
         supply->hand++;
     }
-    return lack(file, offset, nbytes);
-}
-
-FIO_INLINE bool copy_mapped(const fio_file *file, uint64_t offset, uint64_t nbytes, void *out)
-{
-    uint64_t *generation = (uint64_t *)(file->view + table_offset(file));
-    entry *entries = (entry *)(generation + 1);
-    uint64_t before = __atomic_load_n(generation, __ATOMIC_ACQUIRE);
-    uint32_t now = __atomic_load_n(&tick, __ATOMIC_RELAXED);
-    for (uint64_t k = offset / FIO_CHUNK_NBYTES; k < chunks_in(offset + nbytes); k++) {
-        if (UNLIKELY(!__atomic_load_n(&entries[k].present, __ATOMIC_ACQUIRE)))
-            return false;
-        if (UNLIKELY(now - __atomic_load_n(&entries[k].used, __ATOMIC_RELAXED) > FRESH_TICKS))
-            __atomic_store_n(&entries[k].used, now, __ATOMIC_RELAXED);
-    }
-    if (out)
-        memcpy(out, file->view + offset, nbytes);
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    return before && before == __atomic_load_n(generation, __ATOMIC_RELAXED);
+    return fio_lack(file, offset, nbytes);
 }
 
 static bool read_at(int fd, uint64_t offset, uint64_t nbytes, void *out)
@@ -174,18 +142,18 @@ static bool read_at(int fd, uint64_t offset, uint64_t nbytes, void *out)
 static bool copy_from(int fd, const fio_file *file, uint64_t offset, uint64_t nbytes, void *out)
 {
     uint64_t table = table_offset(file), before, after, stop = chunks_in(offset + nbytes);
-    uint32_t now = __atomic_load_n(&tick, __ATOMIC_RELAXED);
+    uint32_t now = __atomic_load_n(&fio_tick, __ATOMIC_RELAXED);
     if (!read_at(fd, table, sizeof before, &before) || !before)
         return false;
     for (uint64_t first = offset / FIO_CHUNK_NBYTES; first < stop; first += ENTRIES_AT_ONCE) {
-        entry entries[ENTRIES_AT_ONCE];
+        fio_chunk entries[ENTRIES_AT_ONCE];
         uint64_t count = min_u64(stop - first, ENTRIES_AT_ONCE);
-        uint64_t at = table + sizeof before + first * sizeof(entry);
-        if (!read_at(fd, at, count * sizeof(entry), entries))
+        uint64_t at = table + sizeof before + first * sizeof(fio_chunk);
+        if (!read_at(fd, at, count * sizeof(fio_chunk), entries))
             return false;
         for (uint64_t k = 0; k < count; k++) {
             /* Only the time is written, since the chunk may have been evicted by now. */
-            off_t used_at = (off_t)(at + k * sizeof(entry) + offsetof(entry, used));
+            off_t used_at = (off_t)(at + k * sizeof(fio_chunk) + offsetof(fio_chunk, used));
             if (!entries[k].present
                 || (now - entries[k].used > FRESH_TICKS && pwrite(fd, &now, 4, used_at) != 4))
                 return false;
@@ -214,7 +182,7 @@ fio_status fio_fetched_copy(fio_file *file, uint64_t offset, uint64_t nbytes, vo
         return copy_unmapped(file, offset, nbytes, out) ? FIO_OK
                                                         : copy_given(file, offset, nbytes, out);
     for (int k = 0; k < TRIES; k++) /* An eviction anywhere in the file spoils a try. */
-        if (copy_mapped(file, offset, nbytes, out))
+        if (fio_try_fetched(file, offset, nbytes, out))
             return FIO_OK;
     return copy_given(file, offset, nbytes, out);
 }

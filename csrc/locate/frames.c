@@ -5,6 +5,7 @@
  * therefore asked for in a pass over the whole batch, so that the misses overlap.
  */
 #include "frame_header.h"
+#include "io/fetched.h"
 
 #define FIRST_CAPACITY_BITS 6
 #define SMALL_FRAME_NBYTES 8192 /* pread takes a frame up to this size whole, else its header */
@@ -106,14 +107,17 @@ FIO_INLINE fio_status parse_frame(fio_request *request, fio_row *row)
     const fio_file *file = segment->file;
     uint64_t left_nbytes = file->size - row->offset, have_nbytes = left_nbytes;
     const uint8_t *frame;
+    uint8_t short_header[SHORT_HEADER_NBYTES];
     if (file->map) {
         frame = file->map + row->offset;
+    } else if (left_nbytes >= sizeof short_header
+               && fio_try_fetched(file, row->offset, sizeof short_header, short_header)) {
+        frame = short_header;
+        have_nbytes = 0; /* so that no span points into it */
     } else {
         uint64_t guess = row->end - row->offset;
         if (guess < FIO_FRAME_FIXED_NBYTES || guess > SMALL_FRAME_NBYTES)
             guess = HEADER_GUESS_NBYTES;
-        if (file->view) /* The fields cost no system call, so they are copied only once. */
-            guess = SHORT_HEADER_NBYTES;
         TRY(read_frame(request, row, have_nbytes = min_u64(guess, left_nbytes), &frame));
     }
     fio_frame_header header = fixed_header(frame);
@@ -127,7 +131,7 @@ FIO_INLINE fio_status parse_frame(fio_request *request, fio_row *row)
     uint64_t n_numbers = (uint64_t)layout->n_dims + layout->n_fields;
     if (nbytes > FIO_FRAME_FIXED_NBYTES + (FIO_MAX_VARINT_NBYTES + 4) * n_numbers)
         return FIO_BAD_HEADER;
-    if (nbytes > have_nbytes) {
+    if (nbytes > (frame == short_header ? sizeof short_header : have_nbytes)) {
         TRY(read_frame(request, row, have_nbytes = nbytes, &frame));
         header.entries = frame + FIO_FRAME_FIXED_NBYTES;
     }
@@ -194,7 +198,7 @@ FIO_INLINE fio_status follow_entry(fio_row *row, bool with_end)
     uint64_t entries[2] = {row->offset, 0};
     if (file->map && !with_end && row->end) {
         entries[0] = load_u64(file->map + row->offset);
-    } else if (row->end) {
+    } else if (row->end && !(row->end == 16 && fio_try_fetched(file, row->offset, 16, entries))) {
         if (row->segment->frames.known && !known_entry(row, 0))
             TRY(learn_entries(row));
         entries[1] = known_entry(row, 1);
@@ -212,6 +216,7 @@ FIO_INLINE void prefetch_header(const fio_row *row)
     if (segment && segment->locator == FIO_FRAMES && segment->file->view) {
         __builtin_prefetch(segment->file->view + row->offset);
         __builtin_prefetch(segment->file->view + row->offset + 32);
+        fio_prefetch_chunk(segment->file, row->offset);
     }
 }
 

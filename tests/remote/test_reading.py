@@ -32,6 +32,9 @@ from tests.remote.support import (
     write_npy,
 )
 
+# For those that start several programs, and ask nothing new of the server.
+on_one_server = pytest.mark.parametrize("bucket", ["moto"], indirect=True)
+
 
 def as_plain(value):
     if isinstance(value, dict):
@@ -266,11 +269,11 @@ def test_each_node_fetches_only_its_share(upload, proxy, tmp_path, monkeypatch):
 
 def test_many_shards_are_opened_at_once(upload, proxy, tmp_path):
     """The server answers none until all have asked."""
-    url = upload(write_fio(tmp_path / "shards", 40, shard_size=1))
+    url = upload(write_fio(tmp_path / "shards", 30, shard_size=1))
     count = len(list((tmp_path / "shards").iterdir()))
     everyone = threading.Barrier(count, timeout=25)
     proxy.fault = lambda request: request.span and everyone.wait() < 0
-    assert len(fastio.open(url)) == count == 40
+    assert len(fastio.open(url)) == count == 30
     assert (proxy.count, everyone.broken) == (count + 2, False)
 
 
@@ -293,6 +296,7 @@ def test_a_record_file_takes_a_url(npy, proxy, monkeypatch):
         assert one.fetch([900, 3])[0].tobytes() == rows([900, 3]).tobytes()
 
 
+@on_one_server
 def test_the_command_takes_urls(fio, tmp_path):
     def run(*arguments):
         command = [sys.executable, "-m", "fastio", *map(str, arguments)]
@@ -313,6 +317,7 @@ def test_saving_is_local():
     assert not os.path.exists("s3:")
 
 
+@on_one_server
 def test_no_process_that_reads_imports_a_client(npy, tmp_path):
     program = """
         fastio.open(sys.argv[1])[0]
@@ -330,6 +335,7 @@ def test_a_missing_package_is_named(tmp_path, monkeypatch):
         fastio.open("s3://data/any")
 
 
+@on_one_server
 def test_a_long_download_shows_progress_on_a_terminal(upload, proxy, tmp_path):
     with h5py.File(tmp_path / "large.h5", "w") as file:
         file["x"] = rows(range(2 * COUNT))

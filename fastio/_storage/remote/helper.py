@@ -17,6 +17,7 @@ from typing import Any
 from fastio._base import exits
 from fastio._base.extras import imported
 from fastio._base.locks import ProcessLock
+from fastio._base.machine import count_cores
 from fastio._storage.cache import folder
 from fastio._storage.remote.messages import HEARTBEAT_SECONDS, RETRY_SECONDS, SIZE, framed
 
@@ -36,6 +37,14 @@ from fastio._storage.remote.serving.main import serve
 serve()
 """
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+# A few threads fill a network, and each reply's memory serves the next without page faults.
+_TUNING = {
+    "TOKIO_WORKER_THREADS": str(min(count_cores(), 4)),
+    "MALLOC_MMAP_THRESHOLD_": str(2**23),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+    "MALLOC_ARENA_MAX": "1",
+}
 
 _is_setting = re.compile(
     r"(?i)(AWS|GOOGLE|AZURE|HF|SSL|FASTIO)_|SERVICE_ACCOUNT|IDENTITY_ENDPOINT|HOME$|.*_proxy$"
@@ -183,7 +192,7 @@ class Helper:
             process = self._process
             if process is None or not process.is_running:
                 others = {name: v for name, v in os.environ.items() if not _is_setting(name)}
-                process = self._process = _Process({**others, **self.settings})
+                process = self._process = _Process({**_TUNING, **others, **self.settings})
                 exits.call_at_exit(self)
             return process
 
