@@ -18,7 +18,7 @@ cp source/tests/project/main_job.py .
 "$python" -m venv plain
 "$python" -m venv full
 for url in "file://$(echo "$work"/wheels/*.whl)" "file://$(echo "$work"/dist/*.tar.gz)" \
-    "git+file://$work/source@$(git -C source rev-parse HEAD)"; do
+    "git+file://localhost$work/source@$(git -C source rev-parse HEAD)"; do
     echo "$url"
     plain/bin/pip install -q "fastio @ $url"
     plain/bin/python main_job.py
