@@ -416,9 +416,15 @@ def _database(folder: Path, entries: Iterable[tuple[bytes, bytes]]) -> Any:
 _databases = itertools.count()
 
 
-def lmdb_values(dumps: Any, loads: Any, folder: Path, count: int) -> Openers:
+def large_arrays(count: int) -> Iterator[dict[str, Any]]:
+    """Each has the size of an image of 224 x 224 x 3."""
+    rng = np.random.default_rng(0)
+    return ({"x": rng.integers(0, 256, 150_528, np.uint8), "label": k} for k in range(count))
+
+
+def lmdb_values(dumps: Any, loads: Any, folder: Path, count: int, made: Any = tokens) -> Openers:
     keys = [b"%08d" % k for k in range(count)]
-    path, txn = _database(folder, zip(keys, map(dumps, tokens(count)), strict=True))
+    path, txn = _database(folder, zip(keys, map(dumps, made(count)), strict=True))
 
     def records() -> Iterator[Any]:
         return map(loads, txn.cursor().iternext(keys=False))
@@ -558,6 +564,9 @@ CASES = {
     "gzjson": Case(gzjson, 5000),
     "lmdb, pickle": Case(
         _with(lmdb_values, pickle.dumps, pickle.loads), goals={"batches shuffled": 1.5}
+    ),
+    "lmdb, pickles of 150 KB": Case(
+        _with(lmdb_values, pickle.dumps, pickle.loads, made=large_arrays), 768
     ),
     "lmdb, msgpack": Case(lmdb_msgpack),
     "lmdb, groups": Case(lmdb_groups, 10_000),

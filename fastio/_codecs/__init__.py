@@ -5,7 +5,7 @@ A decoder does not know where its bytes came from, so its errors have a cause bu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastio.errors import FastioError
 
 
 def decode_all(
-    decode: Callable[[bytes], Any], stored: list[bytes], path: str, numbers: NDArray[np.int64]
+    decode: Callable[[bytes], Any], stored: Iterable[bytes], path: str, numbers: NDArray[np.int64]
 ) -> list[Any]:
     """Decode `stored`, which are the records `numbers` of the file `path`."""
     records: list[Any] = []

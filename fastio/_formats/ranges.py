@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio._base.layouts import layout_of
 from fastio._core import Catalog, File, Request, Table
 from fastio._formats.columns import Column, segment_of
+
+_GROUP_NBYTES = 2**19
+
+
+def in_groups(
+    read: Callable[[NDArray[np.int64]], list[bytes]],
+    numbers: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+) -> Iterable[bytes]:
+    """What `read(numbers)` gives, a few at a time. Each group is decoded while it is in the
+    processor's cache, and the next one takes its memory, where all at once would need new pages.
+    """
+    step = len(numbers)
+    if step > 1:
+        step = max(step * _GROUP_NBYTES // max(int(sizes[numbers].sum()), 1), 1)
+    if step >= len(numbers):
+        return read(numbers)
+    groups = (numbers[start : start + step] for start in range(0, len(numbers), step))
+    return itertools.chain.from_iterable(map(read, groups))
 
 
 class Rows:

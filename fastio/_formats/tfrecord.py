@@ -15,7 +15,7 @@ from fastio._codecs import compressions, decode_all, inflate, values
 from fastio._core import File, crc32c, scan_tfrecord
 from fastio._formats.base import HEAD_BYTES, Format, Options, Probe, Shard
 from fastio._formats.opaque import CODEC, decoder_for
-from fastio._formats.ranges import ByteRanges
+from fastio._formats.ranges import ByteRanges, in_groups
 from fastio._storage import cache
 from fastio._storage.source import Source
 from fastio.errors import CorruptDataError
@@ -68,7 +68,8 @@ class TFRecordShard(Shard):
             self.segment = self._frames.segment
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        return decode_all(self._decode, self._frames.read(numbers), self.path, numbers)
+        stored = in_groups(self._frames.read, numbers, self._frames.sizes)
+        return decode_all(self._decode, stored, self.path, numbers)
 
     def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
         return None if self._has_users_codec else self._frames.sizes[numbers]

@@ -62,3 +62,14 @@ def test_the_users_code_runs_only_for_records_that_were_asked_for(tmp_path):
         for _ in range(10):
             next(records)
         assert len(calls) == 10
+
+
+def test_large_encoded_records_are_not_all_fetched_before_they_are_decoded(tmp_path):
+    ds = written(tmp_path, "tfrecord", [np.full(100_000, n, "u1") for n in range(100)])
+    tracemalloc.start()
+    try:
+        records = ds.read(range(99, -1, -1))
+        assert tracemalloc.get_traced_memory()[1] < 12 * 10**6
+    finally:
+        tracemalloc.stop()
+    assert [record[-1] for record in records] == list(range(99, -1, -1))

@@ -16,6 +16,7 @@ from fastio._formats.lmdb.database import Database, open_tree
 from fastio._formats.lmdb.groups import GroupsShard, paired_keys
 from fastio._formats.lmdb.order import cached_records, misordered_keys
 from fastio._formats.opaque import CODEC
+from fastio._formats.ranges import in_groups
 from fastio._storage.source import Source
 
 DATA_NAME = "data.mdb"
@@ -45,7 +46,8 @@ class ValuesShard(Database):
             )
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        return decode_all(self._decode, self._values.read(numbers), self.path, numbers)
+        stored = in_groups(self._values.read, numbers, self._sizes)
+        return decode_all(self._decode, stored, self.path, numbers)
 
     def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
         return None if self._has_users_codec else self._sizes[numbers]
