@@ -41,7 +41,7 @@ def test_help_has_examples(run, name):
         "frobnicate",
         "info",
         "info DATA --frobnicate",
-        "info DATA --format parquet",
+        "info DATA --format avocado",
         "info DATA --codec raw",
         "head DATA -n -1",
         "verify DATA --fields absent",
