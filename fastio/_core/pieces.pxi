@@ -71,7 +71,7 @@ def bind_rows(Request request not None, list rows not None, Strips piece not Non
     if request.values is None:
         request.values = [None] * <Py_ssize_t>request.c.n_rows
     request.note_origin(np.array(rows), piece.file.name,
-                        [alone.c.rows[k].number for k in range(len(rows))])
+                        [alone.c.rows[k].number for k in range(<size_t>len(rows))])
     request.owners.append(alone)
     for k, at in enumerate(rows):
         row = &request.c.rows[at]

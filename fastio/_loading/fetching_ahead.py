@@ -17,6 +17,7 @@ import numpy as np
 
 from fastio._base import exits
 from fastio._base.blocks import BLOCK_NBYTES, Blocks
+from fastio._base.threads import start_daemon
 from fastio._core import as_indices
 from fastio._loading.cache_fit import cached_nbytes, local_ranks
 from fastio._loading.orders import Job, Order, RecordOrder
@@ -191,13 +192,11 @@ class FetchingAhead:
         if self._is_stopped or exits.has_begun:
             return
         if len(self._threads) < _THREADS:
-            thread = threading.Thread(target=self._work, name="fastio_fetching", daemon=True)
             try:
-                thread.start()
-            except RuntimeError:  # Python 3.12 starts none after the main thread has ended.
+                self._threads.append(start_daemon(self._work, "fastio_fetching"))
+            except RuntimeError:
                 self._is_stopped = True
                 return
-            self._threads.append(thread)
             exits.call_at_exit(self)
         done.acquire()
         self._tasks.append(task)

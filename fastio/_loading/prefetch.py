@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fastio._base import exits, stopping
 from fastio._base.machine import count_cores
+from fastio._base.threads import start_daemon
 from fastio._core import Request, Workers
 from fastio.collate import Collation
 
@@ -91,14 +92,8 @@ class _PythonThreads:
     def submit(self, indices: Any) -> None:
         self._jobs.append(job := _Job(indices, SimpleQueue()))
         if len(self._threads) < self._wanted and not self._stopped:
-            thread = threading.Thread(
-                target=self._work, name=f"fastio_{len(self._threads)}", daemon=True
-            )
-            with contextlib.suppress(
-                RuntimeError
-            ):  # Python 3.12 starts none after the main thread.
-                thread.start()
-                self._threads.append(thread)
+            with contextlib.suppress(RuntimeError):
+                self._threads.append(start_daemon(self._work, f"fastio_{len(self._threads)}"))
         if self._threads:
             self._waiting.put(job)
         else:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import glob
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from fastio._base.threads import start_daemon
 from fastio._core import File
 from fastio._storage.remote import session
 from fastio._storage.remote.objects import RemoteObject
@@ -70,9 +72,8 @@ def in_threads(function: Callable[[int], T], count: int, by_headers: bool = True
     threads = _THREADS_FOR_HEADERS if by_headers else _THREADS_FOR_SCANS
     try:
         while waiting and len(started) < threads:
-            started.append(threading.Thread(target=contextvars.copy_context().run, args=[work]))
-            started[-1].daemon = True
-            started[-1].start()
+            in_context = functools.partial(contextvars.copy_context().run, work)
+            started.append(start_daemon(in_context, "fastio_opening"))
         for thread in started:
             thread.join()
     finally:

@@ -55,11 +55,14 @@ def assert_no_growth(step, count):
         assert growth <= allowed.get(name, 0), f"{name} grow: {[mark[name] for mark in marks]}"
 
 
-@pytest.mark.parametrize("leak", [lambda: bytearray(1000), object, lambda: os.dup(0)])
-def test_a_leak_would_be_noticed(leak):
+@pytest.mark.parametrize(
+    ("leak", "count"), [(lambda: bytearray(1000), 6000), (object, 60_000), (lambda: os.dup(0), 60)]
+)
+def test_a_leak_would_be_noticed(leak, count):
+    """The counts outweigh what the threads of earlier tests may still let go of."""
     kept = []
     with pytest.raises(AssertionError, match="grow"):
-        assert_no_growth(lambda k: kept.append(leak()), 60)
+        assert_no_growth(lambda k: kept.append(leak()), count)
     for fd in kept * (type(kept[0]) is int):
         os.close(fd)
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 def _dtype(type_):
     is_ = pa.types
     if is_.is_integer(type_) or is_.is_floating(type_) or is_.is_boolean(type_):
-        return np.dtype(type_.to_pandas_dtype())
+        return pa.array([], type_).to_numpy(zero_copy_only=False).dtype
     return None
 
 

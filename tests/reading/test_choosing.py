@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import fastio
 from tests.oracles import assert_same
@@ -43,6 +42,7 @@ def test_a_column_is_judged_as_a_whole(make):
 
 
 def test_filter_takes_a_mask_or_runs_a_function_once(ds):
+    torch = pytest.importorskip("torch")
     calls = []
     by_function = ds.filter(lambda record: calls.append(1) or record["label"] % 7 == 0)
     mask = ds.column("label") % 7 == 0
@@ -97,6 +97,7 @@ def test_locate_sees_through_every_view(save):
 
 
 def test_merge_puts_datasets_and_arrays_side_by_side(ds, tmp_path):
+    torch = pytest.importorskip("torch")
     x = np.random.default_rng(0).random((50, 3), np.float32)
     np.save(tmp_path / "x.npy", x)
     names = [f"w{k}" for k in range(50)]

@@ -331,7 +331,7 @@ def test_no_process_that_reads_imports_a_client(npy, tmp_path):
 def test_a_missing_package_is_named(tmp_path, monkeypatch):
     (tmp_path / "obstore.py").write_text("raise ModuleNotFoundError(name='obstore')")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'fastio\[remote\]'"):
+    with pytest.raises(ModuleNotFoundError, match="pip install obstore"):
         fastio.open("s3://data/any")
 
 

@@ -84,6 +84,10 @@ def stat_of(meta: Mapping[str, Any], is_ranged: bool = True) -> Stat:
     return Stat(meta["size"], meta["e_tag"], meta["last_modified"].timestamp(), is_ranged)
 
 
+def _bare(etag: str) -> str:
+    return etag.removeprefix("W/").strip('"')
+
+
 async def get(address: Address, stat: Stat, span: tuple[int, int] | None) -> Any:
     """The reply, before its body, once it is seen to be of that version."""
     options: dict[str, Any] = {} if span is None else {"range": span}
@@ -103,13 +107,10 @@ async def get(address: Address, stat: Stat, span: tuple[int, int] | None) -> Any
     # Not every server heeds If-Match.
     found = stat_of(reply.meta)
     if stat.etag and found.etag and not stat.etag.startswith("W/unknown"):
-        is_same = stat.etag.removeprefix("W/").strip('"') == found.etag.removeprefix("W/").strip(
-            '"'
-        )
+        is_same = _bare(stat.etag) == _bare(found.etag)
     else:
-        is_same = not (stat.modified and found.modified) or int(stat.modified) == int(
-            found.modified
-        )
+        are_known = stat.modified and found.modified
+        is_same = not are_known or int(stat.modified) == int(found.modified)
     if not is_same or found.size != stat.size:
         raise changed(address)
     return reply
