@@ -17,7 +17,8 @@ def test_ctrl_c_at_any_moment_ends_a_pass_and_spares_the_next(program):
         loader, stopped = fastio.Loader(list(range(300)), 1, threads=2), 0
         for _ in range(int(sys.argv[1])):
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, random.choice([3e-4, 2e-3])))
+                latest = random.choice([3e-4, 2e-3])  # The threads start within the first.
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, latest))
                 list(loader)
                 signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:

@@ -179,5 +179,8 @@ def written(kind, table, rows, **options):
 
 def read_back(kind, data):
     if kind == "parquet":
-        return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+        file = pq.ParquetFile(pa.BufferReader(data))
+        if not file.num_row_groups:  # pyarrow 18 can't read that.
+            return file.schema_arrow.empty_table()
+        return file.read(use_threads=False)
     return (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
