@@ -372,17 +372,21 @@ enum {
     FIO_SPAN_NULL = 64,      /* it has no bytes, since its value is null */
     FIO_SPAN_IRREGULAR = 128, /* likewise, since its value is no array: the caller reads it */
     FIO_SPAN_SLICED = 256,    /* it has been narrowed to its row's slice */
+    FIO_SPAN_NARROW = 512,    /* its integers have yet to become the int64 of its field */
 };
 
 typedef struct {
-    const uint8_t *data;  /* NULL if the bytes must be read from `file` with pread */
-    fio_file *file;       /* NULL once they are in ordinary memory */
-    uint64_t offset;      /* in `file` */
-    uint64_t nbytes;      /* as stored */
-    const int64_t *dims;  /* as many as the field's rank */
-    uint8_t *destination; /* set by the caller for fio_request_fetch, which clears it */
-    uint32_t crc;         /* the CRC32C of the stored bytes */
-    uint32_t flags;       /* FIO_SPAN_... */
+    const uint8_t *data; /* NULL if the bytes must be read from `file` with pread */
+    fio_file *file;      /* NULL once they are in ordinary memory */
+    uint64_t offset;     /* in `file` */
+    uint64_t nbytes;     /* as stored */
+    const int64_t *dims; /* as many as the field's rank */
+    union {
+        uint8_t *destination; /* set by the caller for fio_request_fetch, which clears it */
+        const struct fio_input *narrow; /* under FIO_SPAN_NARROW: how they do */
+    };
+    uint32_t crc;   /* the CRC32C of the stored bytes */
+    uint32_t flags; /* FIO_SPAN_... */
     /* A slice is checked with the bytes around it. `crc` is then taken from `seed` on, and the data
      * starts `lead_nbytes` in. Both are 0 for a whole field. */
     uint32_t seed, lead_nbytes;
@@ -526,7 +530,7 @@ typedef struct {
 } fio_conversion;
 
 /* How an output reads a field of one type. */
-typedef struct {
+typedef struct fio_input {
     uint64_t item_nbytes; /* as stored; a power of two if it is converted */
     fio_conversion conversion;
 } fio_input;

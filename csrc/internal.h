@@ -297,7 +297,9 @@ fio_status fio_locate_frames(fio_request *request);
 fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
 fio_status fio_match_recipe(fio_request *request);
 fio_status fio_slice_rows(fio_request *request);
-fio_status fio_join_rows(fio_request *request); /* which touches no mapping */
+/* It touches no mapping. With `for_gather`, spans may be left under FIO_SPAN_NARROW. */
+fio_status fio_join_rows(fio_request *request, bool for_gather);
+fio_status fio_widen(fio_request *request, fio_span *span);
 fio_status fio_plan(fio_request *request);
 fio_status fio_gather(fio_request *request);
 bool fio_can_stack(const fio_request *request);

@@ -8,9 +8,7 @@
 #include "io/fetched.h"
 
 #define WINDOW_NBYTES (64u << 10)
-#define DIRECT_NBYTES \
-    (256u << 10) /* per pread into an output, so that it is still cached after \
-                  */
+#define DIRECT_NBYTES (256u << 10) /* per pread into an output, so that it stays cached */
 
 typedef struct {
     fio_request *request;

@@ -201,6 +201,12 @@ FIO_INLINE fio_status gather_span(fio_request *request, target *to, size_t i, si
     fio_span *span = &row->spans[row->bindings[k].field];
     request->problem.field = row->bindings[k].field;
     fio_at_row(request, i);
+    if (UNLIKELY(span->flags & FIO_SPAN_NARROW)) {
+        if (output->mode < FIO_LOAD && !input->conversion.convert && !input->conversion.swap_nbytes)
+            input = span->narrow;
+        else
+            TRY(fio_widen(request, span));
+    }
     if (output->mode >= FIO_LOAD) {
         if (output->mode == FIO_IMAGE || (!span->file && !(span->flags & FIO_SPAN_CHECK)))
             return FIO_OK;
@@ -238,6 +244,21 @@ static void aim(target *to, const fio_output *output, const fio_result *result)
         *(int32_t *)result->arrays[FIO_OFFSETS].data = 0;
 }
 
+/* Has the pages of all spans looked up at once. The look-ups overlap only in a loop this short. */
+static void touch_pages(const fio_request *request)
+{
+    const fio_row *first = request->rows, *last = first + request->n_rows - 1;
+    if (first->segment == last->segment && !request->slices
+        && last->number - first->number < request->n_rows)
+        return; /* They seem to be in order, or in memory. */
+    for (size_t k = 0; k < request->recipe->n_outputs; k++)
+        for (const fio_row *row = first; row <= last; row++) {
+            const fio_span *span = fio_input_span(row, k);
+            __builtin_prefetch(span->data);
+            __builtin_prefetch((const void *)((uintptr_t)span->data + span->nbytes));
+        }
+}
+
 fio_status fio_gather(fio_request *request)
 {
     const fio_output *outputs = request->recipe->outputs;
@@ -256,6 +277,7 @@ fio_status fio_gather(fio_request *request)
     if (fio_can_stack(request))
         return fio_stack(request);
 
+    touch_pages(request);
     for (size_t i = 0; i < n_rows; i++)
         for (size_t k = 0; k < n_outputs; k++) {
             if (i + AHEAD_ROWS < n_rows)

@@ -52,6 +52,31 @@ static void fill_labels(int64_t *out, const fio_join *join, share runs, const ui
     }
 }
 
+fio_status fio_widen(fio_request *request, fio_span *span)
+{
+    uint64_t count = (uint64_t)span->dims[0], nbytes = count * sizeof(int64_t);
+    uint8_t *wide = fio_allocate(request, nbytes);
+    if (!wide)
+        return FIO_NO_MEMORY;
+    fio_active.convert(&span->narrow->conversion, wide, span->data, count);
+    *span = (fio_span){.data = wide, .nbytes = nbytes, .dims = span->dims};
+    return FIO_OK;
+}
+
+/* Targets that the gather will widen straight into the batch, which saves a copy of them. */
+static fio_status leave_narrow(fio_request *request, const fio_join *join, uint64_t item_nbytes,
+                               fio_span *span)
+{
+    fio_input *input = fio_allocate(request, sizeof *input);
+    if (!input)
+        return FIO_NO_MEMORY;
+    *input = (fio_input){item_nbytes, join->widening};
+    span->narrow = input;
+    span->nbytes = (uint64_t)join->length * item_nbytes;
+    span->flags = FIO_SPAN_NARROW;
+    return FIO_OK;
+}
+
 static fio_status join_field(fio_request *request, const fio_join *join, uint32_t f, share runs,
                              fio_span *span)
 {
@@ -77,9 +102,9 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
         span->data = values;
         return FIO_OK;
     }
-    if (field->role == FIO_JOIN_NEXT && runs.count > join->length && !join->widening.convert) {
+    if (field->role == FIO_JOIN_NEXT && runs.count > join->length) {
         span->data = values + step;
-        return FIO_OK;
+        return join->widening.convert ? leave_narrow(request, join, step, span) : FIO_OK;
     }
     void *made = fio_allocate(request, span->nbytes);
     if (!(span->data = made))
@@ -97,7 +122,7 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
     return FIO_OK;
 }
 
-static fio_status join_all(fio_request *request, const fio_join *join)
+static fio_status join_all(fio_request *request, const fio_join *join, bool for_gather)
 {
     share runs = {0};
     for (size_t k = 0; k < join->n_rows; k++) {
@@ -108,21 +133,24 @@ static fio_status join_all(fio_request *request, const fio_join *join)
         fio_row *row = &request->rows[join->rows ? (size_t)join->rows[k] : k];
         if (!(row->spans = fio_allocate(request, join->layout->n_fields * sizeof(fio_span))))
             return FIO_NO_MEMORY;
-        for (uint32_t f = 0; f < join->layout->n_fields; f++)
+        for (uint32_t f = 0; f < join->layout->n_fields; f++) {
             TRY(join_field(request, join, f, runs, &row->spans[f]));
+            if (!for_gather && row->spans[f].flags & FIO_SPAN_NARROW)
+                TRY(fio_widen(request, &row->spans[f]));
+        }
         row->layout = join->layout;
         row->projection = join->projection;
     }
     return FIO_OK;
 }
 
-fio_status fio_join_rows(fio_request *request)
+fio_status fio_join_rows(fio_request *request, bool for_gather)
 {
     for (const fio_join *join = request->joins; join; join = join->next)
         if (fio_request_run(join->runs) != FIO_OK)
             return FIO_NEEDS_RUNS;
     for (const fio_join *join = request->joins; join; join = join->next)
-        TRY(join_all(request, join));
+        TRY(join_all(request, join, for_gather));
     request->joins = NULL;
     return FIO_OK;
 }

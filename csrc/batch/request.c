@@ -165,7 +165,7 @@ static fio_status perform(fio_request *request, fio_status (*step)(fio_request *
     for (const fio_join *join = request->joins; join; join = join->next)
         n_read -= join->n_rows;
     if (request->joins) /* outside the guard, which does not nest */
-        TRY(remember(request, fio_join_rows(request)));
+        TRY(remember(request, fio_join_rows(request, step == run && !request->slices)));
     bool many = n_read >= MIN_HINTED_ROWS;
     if (request->stage == FILLING)
         request->cold = many && fio_is_cold() && is_scattered(request);

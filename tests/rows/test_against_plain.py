@@ -141,3 +141,30 @@ def test_rows_of_rows(save):
             t for _, r, start, stop in outer.locate(k) for t in records[r]["tokens"][start:stop]
         ]
         assert found == [token for token in row["tokens"] if token != 255]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        None,
+        fastio.Pad(dtype="int32"),
+        fastio.Pad(shift=1),
+        fastio.Pad(length=9, side="left", mask="mask"),
+        fastio.Pad(max_length=3),
+        fastio.Pack(offsets="offsets"),
+    ],
+    ids=repr,
+)
+def test_targets_take_any_rule_and_any_view(save, rule):
+    """The core widens them late where it can, so each way to them is another path."""
+    records = [{"tokens": np.arange(k, 3 * k, dtype=np.uint16)} for k in range(1, 12)]
+    rows = fastio.open(save(records)).windows(5, targets="y", tail="pad")
+    listed, rules = list(rows), rule and {"y": rule}
+    for view in (
+        lambda ds: fastio.concat([ds]),
+        lambda ds: fastio.concat([ds, listed[:2]]).subset(range(len(ds) + 1, -1, -1)),
+        lambda ds: fastio.merge([fastio.concat([ds]), {"k": np.arange(len(ds))}]),
+        lambda ds: fastio.concat([ds]).windows(3, "y"),
+    ):
+        chosen = range(len(view(rows)))
+        assert_same(view(rows).batch(chosen, rules), view(listed).batch(chosen, rules))
