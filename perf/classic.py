@@ -103,7 +103,8 @@ def _item_by_item(section: Section, count: int, readers: dict[str, Callable[[int
     if any(ours(index) != plain(index) for index in order[:200]):
         raise SystemExit(f"{' and '.join(readers)} do not give the same records")
     steps = {name: lambda r=read: drained(map(r, order), count) for name, read in readers.items()}
-    section.in_turns("records/s", {name: turns_of(one, 0.15) for name, one in steps.items()})
+    turns = {name: turns_of(one, 0.015) for name, one in steps.items()}
+    section.in_turns("records/s", turns, collect=False, slices=10)
 
 
 class TensorPerFile:

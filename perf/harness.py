@@ -68,18 +68,25 @@ class Section:
         return row
 
     def in_turns(
-        self, unit: str, contestants: Mapping[str, Callable[[], float]], collect: bool = True
+        self,
+        unit: str,
+        contestants: Mapping[str, Callable[[], float]],
+        collect: bool = True,
+        slices: int = 1,
     ) -> None:
-        """Each round calls every contestant once, starting with another each time."""
+        """Each round calls every contestant `slices` times, starting with another each time.
+
+        Many short turns tell close contestants apart on a machine whose speed drifts.
+        """
         names = list(contestants)
         samples: dict[str, list[float]] = {name: [] for name in names}
-        for turn in range(self.rounds):
+        for turn in range(self.rounds * slices):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
                 if collect:
                     gc.collect()
                 samples[name].append(contestants[name]())
         for name in names:
-            self.add(name, unit, samples[name])
+            self.add(name, unit, np.reshape(samples[name], (-1, slices)).mean(1).tolist())
 
     def race(self, passes: Mapping[str, Pass], same: bool = True) -> None:
         """Records a second, once all have been seen to give the same batches, and warmed up."""
@@ -161,8 +168,12 @@ def seconds_of(work: Callable[[], Any]) -> float:
 
 def private_mb(pid: int | str = "self") -> float:
     """Resident memory that no file backs, and that is therefore the process's own cost."""
+    return memory_mb("RssAnon", pid)
+
+
+def memory_mb(kind: str, pid: int | str = "self") -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1e3
+    return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) / 1e3
 
 
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:

@@ -6,7 +6,6 @@ import atexit
 import faulthandler
 import functools
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ import numpy as np
 import fastio
 from perf import jpeg_pipelines as pipelines
 from perf.bench import Bench, can_import
-from perf.harness import Pass, Section, in_new_process, private_mb, rate, size_mb
+from perf.harness import Pass, Section, in_new_process, memory_mb, private_mb, rate, size_mb
 from perf.jpeg_pipelines import BATCH_SIZE, SIDE, Job
 from perf.photos import photographs, write_jpegs
 from perf.workloads import warm
@@ -110,7 +109,7 @@ def _opening(folder: str, by_fastio: bool) -> dict[str, float]:
             if name.lower().endswith((".jpg", ".jpeg", ".png"))
         ]
     seconds = time.perf_counter() - began
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak_mb = memory_mb("VmHWM")
     return {"s": seconds, "MB": private_mb() - before, "peak": peak_mb, "count": len(found)}
 
 

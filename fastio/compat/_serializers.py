@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import operator
 import os
 import pickle
 import random
@@ -25,6 +24,7 @@ from fastio._formats.tfrecord import frame
 from fastio._storage.disk import replacing
 from fastio.compat import _old_pickles
 from fastio.compat._common import Path, shuffle_key
+from fastio.compat._components import datapoints
 from fastio.compat._hdf5_writer import write_hdf5
 from fastio.compat._lmdb_writer import write_lmdb
 from fastio.dataset import reader_of
@@ -36,7 +36,7 @@ class DataFlow:
     """A dataset's records, pass after pass. Shuffled orders follow `random.seed`.
 
     With `size`, a pass has that many records, and the next goes on from there, round and round.
-    With `components`, a datapoint is the list of those fields.
+    With `components` instead, a datapoint is the list of those fields.
     """
 
     _keys: random.Random | None = None
@@ -77,28 +77,24 @@ class DataFlow:
         return len(self._dataset) if self._size is None else self._size
 
     def __iter__(self) -> Iterator[Any]:
+        if self._size is not None:
+            return self._round_and_round(self._size)
         # No generator of its own: each would add a tenth to the cost of a small record.
-        records = (
-            itertools.chain.from_iterable(self._stretches())
-            if self._size is None
-            else self._round_and_round(self._size)
-        )
-        if (names := self._components) is None:
-            return records
-        if len(names) > 1:
-            return map(list, map(operator.itemgetter(*names), records))
-        return ([record[name] for name in names] for record in records)
+        return itertools.chain.from_iterable(self._stretches())
 
     # Older tensorpack code calls these.
     size = __len__
     get_data = __iter__
 
-    def _stretches(self) -> Iterator[Iterator[Any]]:
+    def _stretches(self) -> Iterator[Iterable[Any]]:
         count, key = len(self._dataset), self._shuffle_key() if self._shuffle else None
         for start in range(0, count, _INDICES_AT_ONCE):
             stop = min(start + _INDICES_AT_ONCE, count)
             indices = np.arange(start, stop) if key is None else permute(count, key, start, stop)
-            yield reader_of(self._dataset).iterate(indices)
+            if self._components is None:
+                yield reader_of(self._dataset).iterate(indices)
+            else:
+                yield from datapoints(self._dataset, self._components, indices)
 
     def _round_and_round(self, left: int) -> Iterator[Any]:
         count = len(self._dataset)
@@ -113,7 +109,7 @@ class DataFlow:
                 yield next(records)
 
 
-def _datapoints(df: Iterable[Any]) -> Iterator[Any]:
+def _one_pass(df: Iterable[Any]) -> Iterator[Any]:
     """One pass of `df`, under a progress bar. Its length is only a hint."""
     if hasattr(df, "reset_state"):
         df.reset_state()
@@ -135,7 +131,7 @@ def _encoder(codec: str) -> Callable[[Any], bytes]:
 
 
 def _encoded(df: Iterable[Any], path: Path, dumps: Callable[[Any], bytes]) -> Iterator[bytes]:
-    for number, datapoint in enumerate(_datapoints(df)):
+    for number, datapoint in enumerate(_one_pass(df)):
         try:
             value = dumps(datapoint)
         except (TypeError, AttributeError, pickle.PicklingError) as error:
@@ -168,7 +164,7 @@ class NumpySerializer:
     def save(df: Iterable[Any], path: Path) -> None:
         """Like `np.savez`, this adds ".npz" to a name that lacks it."""
         # One axis, whatever the shapes: with more, NumPy would turn arrays into Python numbers.
-        buffer = np.fromiter(map(copy.deepcopy, _datapoints(df)), object)
+        buffer = np.fromiter(map(copy.deepcopy, _one_pass(df)), object)
         with (
             replacing(_with_npz(path)) as partial,
             zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
@@ -209,7 +205,7 @@ class HDF5Serializer:
 
     @staticmethod
     def save(df: Iterable[Any], path: Path, data_paths: Sequence[str]) -> None:
-        write_hdf5(_datapoints(df), os.fsdecode(path), data_paths)
+        write_hdf5(_one_pass(df), os.fsdecode(path), data_paths)
 
     @staticmethod
     def load(

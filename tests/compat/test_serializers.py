@@ -299,3 +299,45 @@ def test_tensorpacks_fix_rng_seed_fixes_the_order(program):
         print(first, second)
     """
     assert program(code, 1) == program(code, 1) != program(code, 2)
+
+
+def ragged(lengths):
+    rows = np.empty(len(lengths), h5py.vlen_dtype("i4"))
+    rows[:] = [np.arange(length, dtype="i4") for length in lengths]
+    return rows
+
+
+COLUMNS = {
+    "images": lambda: np.arange(300 * 12, dtype="u1").reshape(300, 3, 4),
+    "flat": lambda: np.arange(600.0).reshape(300, 2),
+    "empty": lambda: np.zeros((300, 0)),
+    "flags": lambda: np.arange(300) % 3 == 0,
+    "big-endian": lambda: np.arange(600, dtype=">i2").reshape(300, 2),
+    "text": lambda: np.arange(300).astype("S3"),
+    "ragged at once": lambda: ragged([k % 7 for k in range(300)]),
+    "ragged late": lambda: ragged([3] * 200 + [4] * 99 + [2]),
+}
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_hdf5_datapoints_are_the_rows_that_h5py_gives(tmp_path, kind):
+    with h5py.File(tmp_path / "a", "w") as file:
+        file["x"], file["k"] = COLUMNS[kind](), np.arange(300)
+        expected = [[file["x"][k], file["k"][k]] for k in range(300)]
+    for shuffle in (False, True):
+        points = list(HDF5Serializer.load(tmp_path / "a", ["x", "k"], shuffle))
+        assert_same(sorted(points, key=lambda point: point[1]), expected)
+        assert all(x.flags.writeable for x, _ in points if isinstance(x, np.ndarray))
+
+
+def test_a_damaged_hdf5_row_raises_after_the_sound_ones(tmp_path):
+    with h5py.File(tmp_path / "a", "w") as file:
+        rows = file.create_dataset("x", data=np.ones((50, 999)), chunks=(1, 999), compression=1)
+        offset = rows.id.get_chunk_info(30).byte_offset
+    with open(tmp_path / "a", "r+b") as file:
+        file.seek(offset + 4)
+        file.write(b"damaged")
+    points = []
+    with pytest.raises(fastio.CorruptDataError, match="record 30"):
+        points.extend(HDF5Serializer.load(tmp_path / "a", ["x"], shuffle=False))
+    assert len(points) == 30
