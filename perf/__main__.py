@@ -95,6 +95,7 @@ def main() -> None:
     if args.install:
         install()
 
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each start would compile fastio again.
     args.out.mkdir(parents=True, exist_ok=True)
     print(", ".join(f"{name}: {value}" for name, value in report.machine().items()))
     with tempfile.TemporaryDirectory(dir=args.data or args.out) as root:
