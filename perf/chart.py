@@ -17,10 +17,10 @@ _PANELS = [
     (
         "Parquet, once it is cached",
         "tokens in Parquet",
-        {"fastio Loader": "fastio", "datasets, as NumPy, and padding": "datasets"},
+        {"fastio": "fastio", "datasets, as NumPy, and padding": "datasets"},
     ),
     (
-        "Windows of 2,048 tokens from train.bin",
+        "Windows of 2,048 from train.bin",
         "16 windows",
         {"fastio Loader": "fastio", "nanoGPT's way": "nanoGPT"},
     ),
