@@ -229,7 +229,7 @@ cdef class Request:
         return 0
 
     cpdef seed(self, cnp.ndarray seeds):
-        if len(seeds) != self.c.n_rows:
+        if <size_t>len(seeds) != self.c.n_rows:
             raise ValueError(f"expected {self.c.n_rows} seeds, not {len(seeds)}")
         self.seeds = np.ascontiguousarray(seeds, UINT64)
         self.c.seeds = <const uint64_t *>cnp.PyArray_DATA(self.seeds)
