@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import fastio
+from fastio._storage.cache import pieces
 from tests.faults import probes
 from tests.faults.effort import effort, tally
 from tests.samples import tokens
@@ -26,6 +27,7 @@ class _HeapUse(ctypes.Structure):
 def holdings():
     """Bytes in use from malloc show a small leak that the resident size would hide."""
     gc.collect()
+    pieces._keeper.look()  # It forgets closed datasets by itself, but only once a second.
     sys._clear_type_cache()  # It keeps thousands of the names that were last looked up.
     if not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
         pytest.skip("it needs glibc 2.33")
