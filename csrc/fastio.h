@@ -383,7 +383,7 @@ typedef struct {
     const int64_t *dims; /* as many as the field's rank */
     union {
         uint8_t *destination; /* set by the caller for fio_request_fetch, which clears it */
-        const struct fio_input *narrow; /* under FIO_SPAN_NARROW: how they do */
+        const struct fio_input *narrow; /* under FIO_SPAN_NARROW: how to widen them */
     };
     uint32_t crc;   /* the CRC32C of the stored bytes */
     uint32_t flags; /* FIO_SPAN_... */

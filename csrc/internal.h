@@ -275,6 +275,11 @@ FIO_INLINE void fio_set_layout(fio_row *row, size_t which)
     row->projection = row->shard->projections ? row->shard->projections[which] : NULL;
 }
 
+FIO_INLINE bool fio_converts(const fio_input *input)
+{
+    return input->conversion.convert || input->conversion.swap_nbytes;
+}
+
 FIO_INLINE const fio_span *fio_input_span(const fio_row *row, size_t output)
 {
     return &row->spans[row->bindings[output].field];
@@ -299,7 +304,8 @@ fio_status fio_match_recipe(fio_request *request);
 fio_status fio_slice_rows(fio_request *request);
 /* It touches no mapping. With `for_gather`, spans may be left under FIO_SPAN_NARROW. */
 fio_status fio_join_rows(fio_request *request, bool for_gather);
-fio_status fio_widen(fio_request *request, fio_span *span);
+/* Rows in file order are left to the read-ahead of the kernel and of the processor. */
+bool fio_is_scattered(const fio_request *request);
 fio_status fio_plan(fio_request *request);
 fio_status fio_gather(fio_request *request);
 bool fio_can_stack(const fio_request *request);

@@ -75,7 +75,7 @@ static fio_status convert(target *to, fio_cursor *from, const fio_input *input, 
 
 FIO_INLINE fio_status copy(target *to, fio_cursor *from, const fio_input *input, uint64_t count)
 {
-    if (input->conversion.convert || input->conversion.swap_nbytes) {
+    if (fio_converts(input)) {
         /* On a copy, so that the plain path's cursor can stay in registers. */
         fio_cursor cursor = *from;
         fio_status status = convert(to, &cursor, input, count);
@@ -193,6 +193,17 @@ FIO_INLINE void describe_row(target *to, size_t row, int64_t length)
         ((int32_t *)arrays[FIO_OFFSETS].data)[row + 1] = (int32_t)to->packed_length;
 }
 
+static fio_status widen(fio_request *request, fio_span *span)
+{
+    uint64_t count = (uint64_t)span->dims[0], nbytes = count * sizeof(int64_t);
+    uint8_t *wide = fio_allocate(request, nbytes);
+    if (!wide)
+        return FIO_NO_MEMORY;
+    fio_active.convert(&span->narrow->conversion, wide, span->data, count);
+    *span = (fio_span){.data = wide, .nbytes = nbytes, .dims = span->dims};
+    return FIO_OK;
+}
+
 FIO_INLINE fio_status gather_span(fio_request *request, target *to, size_t i, size_t k)
 {
     const fio_output *output = to->output;
@@ -202,10 +213,10 @@ FIO_INLINE fio_status gather_span(fio_request *request, target *to, size_t i, si
     request->problem.field = row->bindings[k].field;
     fio_at_row(request, i);
     if (UNLIKELY(span->flags & FIO_SPAN_NARROW)) {
-        if (output->mode < FIO_LOAD && !input->conversion.convert && !input->conversion.swap_nbytes)
+        if (output->mode < FIO_LOAD && !fio_converts(input))
             input = span->narrow;
         else
-            TRY(fio_widen(request, span));
+            TRY(widen(request, span));
     }
     if (output->mode >= FIO_LOAD) {
         if (output->mode == FIO_IMAGE || (!span->file && !(span->flags & FIO_SPAN_CHECK)))
@@ -247,12 +258,8 @@ static void aim(target *to, const fio_output *output, const fio_result *result)
 /* Has the pages of all spans looked up at once. The look-ups overlap only in a loop this short. */
 static void touch_pages(const fio_request *request)
 {
-    const fio_row *first = request->rows, *last = first + request->n_rows - 1;
-    if (first->segment == last->segment && !request->slices
-        && last->number - first->number < request->n_rows)
-        return; /* They seem to be in order, or in memory. */
     for (size_t k = 0; k < request->recipe->n_outputs; k++)
-        for (const fio_row *row = first; row <= last; row++) {
+        for (const fio_row *row = request->rows; row < request->rows + request->n_rows; row++) {
             const fio_span *span = fio_input_span(row, k);
             __builtin_prefetch(span->data);
             __builtin_prefetch((const void *)((uintptr_t)span->data + span->nbytes));
@@ -277,7 +284,8 @@ fio_status fio_gather(fio_request *request)
     if (fio_can_stack(request))
         return fio_stack(request);
 
-    touch_pages(request);
+    if (fio_is_scattered(request))
+        touch_pages(request);
     for (size_t i = 0; i < n_rows; i++)
         for (size_t k = 0; k < n_outputs; k++) {
             if (i + AHEAD_ROWS < n_rows)

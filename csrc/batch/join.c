@@ -52,17 +52,6 @@ static void fill_labels(int64_t *out, const fio_join *join, share runs, const ui
     }
 }
 
-fio_status fio_widen(fio_request *request, fio_span *span)
-{
-    uint64_t count = (uint64_t)span->dims[0], nbytes = count * sizeof(int64_t);
-    uint8_t *wide = fio_allocate(request, nbytes);
-    if (!wide)
-        return FIO_NO_MEMORY;
-    fio_active.convert(&span->narrow->conversion, wide, span->data, count);
-    *span = (fio_span){.data = wide, .nbytes = nbytes, .dims = span->dims};
-    return FIO_OK;
-}
-
 /* Targets that the gather will widen straight into the batch, which saves a copy of them. */
 static fio_status leave_narrow(fio_request *request, const fio_join *join, uint64_t item_nbytes,
                                fio_span *span)
@@ -78,7 +67,7 @@ static fio_status leave_narrow(fio_request *request, const fio_join *join, uint6
 }
 
 static fio_status join_field(fio_request *request, const fio_join *join, uint32_t f, share runs,
-                             fio_span *span)
+                             bool for_gather, fio_span *span)
 {
     const fio_joined_field *field = &join->fields[f];
     const fio_result *packed = &join->runs->results[field->output];
@@ -102,7 +91,8 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
         span->data = values;
         return FIO_OK;
     }
-    if (field->role == FIO_JOIN_NEXT && runs.count > join->length) {
+    if (field->role == FIO_JOIN_NEXT && runs.count > join->length
+        && (for_gather || !join->widening.convert)) {
         span->data = values + step;
         return join->widening.convert ? leave_narrow(request, join, step, span) : FIO_OK;
     }
@@ -133,11 +123,8 @@ static fio_status join_all(fio_request *request, const fio_join *join, bool for_
         fio_row *row = &request->rows[join->rows ? (size_t)join->rows[k] : k];
         if (!(row->spans = fio_allocate(request, join->layout->n_fields * sizeof(fio_span))))
             return FIO_NO_MEMORY;
-        for (uint32_t f = 0; f < join->layout->n_fields; f++) {
-            TRY(join_field(request, join, f, runs, &row->spans[f]));
-            if (!for_gather && row->spans[f].flags & FIO_SPAN_NARROW)
-                TRY(fio_widen(request, &row->spans[f]));
-        }
+        for (uint32_t f = 0; f < join->layout->n_fields; f++)
+            TRY(join_field(request, join, f, runs, for_gather, &row->spans[f]));
         row->layout = join->layout;
         row->projection = join->projection;
     }

@@ -132,8 +132,7 @@ static fio_status remember(fio_request *request, fio_status status)
     return status;
 }
 
-/* A batch's worth of rows in file order is left to the kernel's own read-ahead. */
-static bool is_scattered(const fio_request *request)
+bool fio_is_scattered(const fio_request *request)
 {
     const fio_row *rows = request->rows;
     for (size_t i = 1; i < request->n_rows; i++)
@@ -168,7 +167,7 @@ static fio_status perform(fio_request *request, fio_status (*step)(fio_request *
         TRY(remember(request, fio_join_rows(request, step == run && !request->slices)));
     bool many = n_read >= MIN_HINTED_ROWS;
     if (request->stage == FILLING)
-        request->cold = many && fio_is_cold() && is_scattered(request);
+        request->cold = many && fio_is_cold() && fio_is_scattered(request);
     fio_reads before = many ? fio_reads_since((fio_reads){0}) : (fio_reads){0};
     fio_status status = supplied(request, step, wanted);
     if (many)

@@ -20,9 +20,8 @@ static bool is_stacked(const fio_request *request, size_t k)
         return false;
     for (size_t i = 0; i < request->n_rows; i++) {
         const fio_span *span = fio_input_span(&request->rows[i], k);
-        const fio_conversion *how = &request->rows[i].bindings[k].input->conversion;
         if (!span->data || span->flags & (FIO_SPAN_CHECK | FIO_SPAN_NARROW) || span->lead_nbytes
-            || how->convert || how->swap_nbytes || span->nbytes != first->nbytes)
+            || fio_converts(request->rows[i].bindings[k].input) || span->nbytes != first->nbytes)
             return false;
     }
     return first->nbytes && result->arrays[FIO_VALUES].nbytes / request->n_rows == first->nbytes;
