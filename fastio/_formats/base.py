@@ -54,6 +54,8 @@ class Options:
     # The values of the format's own options. Paths are absolute.
     extra: Mapping[str, Any] = field(default_factory=dict)
     is_format_named: bool = False
+    # Whether to read what is there of a dataset that is unfinished or lacks shards.
+    partial: bool = False
     # With record="file", the files that are the records.
     listing: Listing | None = None
     partitions: Partitions = ()
@@ -120,7 +122,7 @@ class Format(ABC):
         """Checks and orders the shards, where they are all that their folder holds."""
         return shards
 
-    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
+    def compare(self, shards: Sequence[Any], options: Options) -> list[str] | None:
         """Raises if these can't be one dataset, however they were found. Returns any doubts."""
         return []
 

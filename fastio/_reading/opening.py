@@ -34,6 +34,7 @@ def open(
     allow_pickle: bool = False,
     exclude: Iterable[Path] | Path | None = None,
     drop_short_shard: bool = False,
+    partial: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
@@ -61,6 +62,7 @@ def open(
     options = Options(
         io, bool(verify), bool(allow_pickle), names, format_options, format is not None
     )
+    options = dataclasses.replace(options, partial=bool(partial))
     if session.is_used:
         options = dataclasses.replace(options, session=session)
     patterns = [exclude] if isinstance(exclude, str | bytes | os.PathLike) else exclude or ()
