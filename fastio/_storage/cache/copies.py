@@ -13,7 +13,7 @@ from fastio._base.failures import errors_in
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File, Pin
 from fastio._storage.cache import room
-from fastio._storage.cache.drafts import drafting, in_memory
+from fastio._storage.cache.drafts import drafting, in_memory, when_free
 from fastio._storage.cache.entries import (
     VERSION,
     digest,
@@ -47,20 +47,22 @@ def unpacked(file: File, io: str, unpack: Unpack, kind: str = "") -> File:
         # By all its bytes and not its time, so that the copies of a file share one unpacked copy.
         stored = checksum(file, "its bytes", lambda: pieces_of(FileStream(file)))
         version = "unpacked-" + digest(VERSION, stored, edges_of(file))
-        prefix = f"{version}-{digest(kind)}-"
-        with contextlib.suppress(_UnwritableError):
-            return _find(file, io, prefix) or _unpack_to_disk(file, io, version, prefix, unpack)
-        return _unpack_to_memory(file, unpack)
+        return _copy(file, io, version, f"{version}-{digest(kind)}-", unpack)
 
 
 def downloaded(file: File, io: str, download: Unpack) -> File:
     """The same for an object in a store."""
     version = "unpacked-" + digest(VERSION, file.identity)
     with errors_in(file.name):
-        with contextlib.suppress(_UnwritableError):
-            found = _find(file, io, f"{version}-")
-            return found or _unpack_to_disk(file, io, version, f"{version}-", download)
-        return _unpack_to_memory(file, download)
+        return _copy(file, io, version, f"{version}-", download)
+
+
+def _copy(file: File, io: str, version: str, prefix: str, unpack: Unpack) -> File:
+    with contextlib.suppress(_UnwritableError):
+        return when_free(
+            lambda: _find(file, io, prefix) or _unpack_to_disk(file, io, version, prefix, unpack)
+        )
+    return _unpack_to_memory(file, unpack)
 
 
 def _find(file: File, io: str, prefix: str) -> File | None:

@@ -5,13 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
+from fastio._base import stopping
 from fastio._storage.cache import locks, room
 from fastio._storage.cache.entries import digest, host
 
+T = TypeVar("T")
+
 _MOST_AHEAD_NBYTES = 2**26
+_SHORTEST_POLL_SECONDS = 0.001
+_LONGEST_POLL_SECONDS = 0.05
+
+
+class BusyError(Exception):
+    """Another thread or process is drafting the same thing."""
 
 
 class Draft:
@@ -55,10 +65,10 @@ class Draft:
 
 
 @contextlib.contextmanager
-def drafting(entry: str, name: str, wait: bool = True) -> Iterator[Draft]:
+def drafting(entry: str, name: str) -> Iterator[Draft]:
     """Of all who draft one `name`, one at a time does. So look first whether it is made by now.
 
-    Without `wait`, raises BlockingIOError while another does.
+    Raises BusyError while another does.
     """
     path = os.path.join(entry, f"draft-{digest(name, host())}")
     for _ in range(100):  # The folder or the draft may be removed at any moment until it is locked.
@@ -66,12 +76,14 @@ def drafting(entry: str, name: str, wait: bool = True) -> Iterator[Draft]:
             try:
                 os.makedirs(entry, 0o700, exist_ok=True)
                 fd = stack.enter_context(locks.opened(path, os.O_CREAT))
-                if not locks.lock(fd, wait):  # Then each process makes its own.
+                if not locks.lock(fd, wait=False):  # Then each process makes its own.
                     _remove(path)
                     path += os.urandom(8).hex()
                     fd = stack.enter_context(locks.opened(path, os.O_CREAT | os.O_EXCL))
             except FileNotFoundError:
                 continue
+            except BlockingIOError:
+                raise BusyError from None
             if not locks.is_at(fd, path):
                 continue
             draft = Draft(path, fd)
@@ -82,6 +94,21 @@ def drafting(entry: str, name: str, wait: bool = True) -> Iterator[Draft]:
                     _remove(path)
             return
     raise FileNotFoundError(f"{entry} keeps being removed")
+
+
+def when_free(find_or_make: Callable[[], T]) -> T:
+    """Calls it again for as long as it raises BusyError.
+
+    Blocking on the draft's lock could last for ever: the draft becomes the published file, which
+    its readers keep locked for as long as they have it open.
+    """
+    began = time.monotonic()
+    while True:
+        with contextlib.suppress(BusyError):
+            return find_or_make()
+        stopping.check()
+        seconds = _SHORTEST_POLL_SECONDS + (time.monotonic() - began) / 16
+        time.sleep(min(seconds, _LONGEST_POLL_SECONDS))
 
 
 def _remove(path: str) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastio._core import File, crc32c
 from fastio._storage.cache import room
-from fastio._storage.cache.drafts import drafting
+from fastio._storage.cache.drafts import BusyError, drafting
 from fastio._storage.cache.entries import digest, entry_of, host, listed, remove_own, stamp_of
 
 Arrays = Sequence[NDArray[Any]]
@@ -33,7 +33,7 @@ def index(file: File, kind: str, scan: Callable[[], Arrays], version: Any = None
     for array in arrays:
         checksum = zlib.crc32(array.data, checksum)
     parts: list[Any] = [key.encode(), np.array([len(arrays), checksum], np.int64), *arrays]
-    with contextlib.suppress(OSError), drafting(entry_of(file), family + key, wait=False) as draft:
+    with contextlib.suppress(OSError, BusyError), drafting(entry_of(file), family + key) as draft:
         draft.reserve(sum(memoryview(part).nbytes for part in parts))
         for part in parts:
             draft.write(part)

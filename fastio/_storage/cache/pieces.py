@@ -8,6 +8,7 @@ before its first use.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import time
@@ -25,7 +26,7 @@ from fastio._base.layouts import layout_of
 from fastio._base.limits import MEMORY_BYTES
 from fastio._core import Catalog, File, Nesting, Pieces, Request, Strips, Table, bind_rows, crc32c
 from fastio._storage.cache import room
-from fastio._storage.cache.drafts import drafting, in_memory
+from fastio._storage.cache.drafts import BusyError, drafting, in_memory, when_free
 from fastio._storage.cache.entries import digest, entry_of
 from fastio.errors import CorruptDataError, FastioError
 
@@ -100,12 +101,13 @@ class Decoded(Pieces):
         for wait in (False, True):
             for (pieces, run), (number, rows) in list(missing.items()):
                 stopping.check()
-                with errors_in(pieces.file.name, number), contextlib.suppress(BlockingIOError):
-                    room_nbytes -= pieces._bind(request, run, rows, wait, room_nbytes)
+                bind = functools.partial(pieces._bind, request, run, rows, room_nbytes)
+                with errors_in(pieces.file.name, number), contextlib.suppress(BusyError):
+                    room_nbytes -= when_free(bind) if wait else bind()
                     del missing[pieces, run]
 
-    def _bind(self, request: Request, run: int, rows: list[int], wait: bool, most: int) -> int:
-        piece = self.held[run] or self._unmapped.get(run) or self._load(run, wait)
+    def _bind(self, request: Request, run: int, rows: list[int], most: int) -> int:
+        piece = self.held[run] or self._unmapped.get(run) or self._load(run)
         is_copied = not piece.file.mapped or piece.file.size > most
         try:
             bind_rows(request, rows, piece, is_copied)
@@ -124,25 +126,23 @@ class Decoded(Pieces):
     def _name_of(self, runs: range) -> str:
         return f"{self._name}-{runs.start}-{runs.stop}"
 
-    def _load(self, run: int, wait: bool) -> Strips:
+    def _load(self, run: int) -> Strips:
         block, runs = self._block_of(run)
         if len(runs) > 1 and block not in self._damaged:
             try:
-                return self._load_runs(runs, wait)
+                return self._load_runs(runs)
             except FastioError:
                 self._damaged.add(block)
-        return self._load_runs(range(run, run + 1), wait)
+        return self._load_runs(range(run, run + 1))
 
-    def _load_runs(self, runs: range, wait: bool) -> Strips:
+    def _load_runs(self, runs: range) -> Strips:
         name = self._name_of(runs)
         with contextlib.ExitStack() as stack:
             try:
                 path = os.path.join(entry_of(self.file), name)
                 if found := self._find(runs, path):
                     return found
-                draft = stack.enter_context(drafting(os.path.dirname(path), name, wait))
-            except BlockingIOError:
-                raise
+                draft = stack.enter_context(drafting(os.path.dirname(path), name))
             except OSError:
                 draft = None
             if draft and (found := self.held[runs.start] or self._find(runs, path)):
