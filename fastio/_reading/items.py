@@ -21,6 +21,9 @@ class Items(View):
         self.base = base
 
     def read(self, indices: Indices) -> list[Any]:
+        if hasattr(type(self.items), "iloc"):  # pandas, whose [] goes by label or by column
+            rows = self.items.iloc[indices]
+            return rows.to_dict("records") if rows.ndim == 2 else list(rows.array)
         fetch = getattr(type(self.items), "__getitems__", None)
         if fetch is not None and not overrides_only_getitem(type(self.items)):
             return list(fetch(self.items, indices.tolist()))
