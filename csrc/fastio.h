@@ -131,7 +131,6 @@ typedef struct {
     uint64_t size;      /* nothing from here on is read, even if the file grows */
     int64_t mtime_ns;   /* when it was opened */
     uint32_t sample;    /* once it is watched: the CRC32C of the bytes that stand for its content */
-    bool touched;       /* set, from any thread, once it has a new time but the same sample */
     bool fetched;       /* whether it is an object in a store; `map` is then NULL */
     void *owner;
     /* private */
@@ -163,9 +162,6 @@ fio_status fio_file_watch(fio_file *file, uint64_t start, uint64_t stop);
 /* Makes the check that a read of a watched file would, for callers that reach it another way. */
 fio_status fio_file_check(fio_file *file);
 
-/* It grows whenever some file's `touched` is set. */
-uint64_t fio_touch_count(void);
-
 /* Copies exactly these bytes to `out`, or fails. */
 fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out);
 
@@ -176,7 +172,7 @@ void fio_file_close(fio_file *file);
 typedef struct {
     char *names; /* each ends with a zero */
     size_t names_nbytes;
-    int64_t *sizes; /* -1 for a folder */
+    int64_t *sizes; /* -1 for a folder, and -2 for a link that leads nowhere */
     size_t count;
 } fio_folder;
 

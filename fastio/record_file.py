@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from fastio._base.failures import corrupt, replaced
 from fastio._core import Catalog, Request, as_indices
 from fastio._formats.ranges import ByteRanges
-from fastio._reading.touches import TouchNotice
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
 
@@ -54,7 +53,6 @@ class RecordFile:
         if session.is_used:
             self._session = session
         self._path, self._identity, self._sample = file.name, file.identity, file.watch()
-        TouchNotice().watch([file])
         for k in np.flatnonzero(self._sizes > file.size - self._offsets)[:1]:
             place = f"its {self._sizes[k]:,} bytes at {self._offsets[k]:,}"
             raise corrupt(file.name, f"{place} run past the file's end, at {file.size:,}", k)
@@ -81,16 +79,9 @@ class RecordFile:
         if catalog is None:
             with (self._session or Session(None)).opening():
                 file = source_of(self._path).open(self._io)
-            has_same_time, sample, notice = (
-                file.identity == self._identity,
-                file.watch(),
-                TouchNotice(),
-            )
-            if not (has_same_time if self._sample is None else sample == self._sample):
+            sample = file.watch()
+            if not (sample == self._sample if self._sample else file.identity == self._identity):
                 raise replaced(self._path)
-            notice.watch([file])
-            if not has_same_time:
-                notice(self._path)
             catalog = self._catalog = ByteRanges(file, self._offsets, self._sizes).catalog
         return catalog
 

@@ -33,9 +33,13 @@ static fio_status read_entries(DIR *stream, fio_folder *folder)
         if (!strcmp(name, ".") || !strcmp(name, ".."))
             continue;
         if (entry->d_type != DT_DIR && fstatat(dirfd(stream), name, &info, 0) != 0) {
-            if (entry->d_type == DT_LNK || errno == ENOENT || errno == ELOOP)
-                continue;
-            return FIO_OS_ERROR;
+            int error = errno;
+            if (fstatat(dirfd(stream), name, &info, AT_SYMLINK_NOFOLLOW) == 0
+                && S_ISLNK(info.st_mode))
+                TRY(append(folder, &capacity, name, -2));
+            else if ((errno = error) != ENOENT) /* Otherwise it has gone since it was listed. */
+                return FIO_OS_ERROR;
+            continue;
         }
         if (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode))
             TRY(append(folder, &capacity, name, S_ISDIR(info.st_mode) ? -1 : info.st_size));

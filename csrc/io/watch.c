@@ -21,10 +21,6 @@
 #define LOAD(variable) __atomic_load_n(&variable, __ATOMIC_RELAXED)
 #define STORE(variable, value) __atomic_store_n(&variable, value, __ATOMIC_RELAXED)
 
-static uint64_t touch_count;
-
-uint64_t fio_touch_count(void) { return __atomic_load_n(&touch_count, __ATOMIC_ACQUIRE); }
-
 static uint64_t in_ns(struct timespec time)
 {
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
@@ -84,15 +80,7 @@ fio_status fio_file_compare(fio_file *file, int fd, const struct stat *info)
     if (info && (uint64_t)info->st_size < file->watch_stop)
         return FIO_SHRUNK;
     TRY(take_sample(file, fd, &sample));
-    if (sample != file->sample)
-        return FIO_REPLACED;
-    /* A file that has grown has a new time for a plain reason. */
-    if (info && !file->growing && fio_mtime_ns(info) != file->mtime_ns
-        && (uint64_t)info->st_size == file->opened_size && !LOAD(file->touched)) {
-        STORE(file->touched, true);
-        __atomic_fetch_add(&touch_count, 1, __ATOMIC_RELEASE);
-    }
-    return FIO_OK;
+    return sample == file->sample ? FIO_OK : FIO_REPLACED;
 }
 
 fio_status fio_file_recheck(fio_file *file, int64_t now_ns)

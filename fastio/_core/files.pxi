@@ -3,30 +3,12 @@
 cdef dict _IO = {"auto": FIO_IO_AUTO, "mmap": FIO_IO_MMAP, "pread": FIO_IO_PREAD}
 
 
-cdef object _told_when_touched = weakref.WeakValueDictionary()
-cdef uint64_t _reported_touches = 0
-
-
-cdef int report_touches() except -1:
-    """The core's threads can't warn, so this is asked after each read."""
-    global _reported_touches
-    cdef File file
-    if fio_touch_count() != _reported_touches:
-        _reported_touches = fio_touch_count()
-        for reference in _told_when_touched.valuerefs():
-            file = reference()
-            if file is not None and file.c.touched and _told_when_touched.pop(id(file), None):
-                file.when_touched(file.name)
-    return 0
-
-
 @cython.final
 cdef class File:
     cdef fio_file c
     cdef readonly str name
     cdef public object origin
     cdef bint is_copy
-    cdef object when_touched
     cdef object __weakref__
 
     def __cinit__(self, str path not None, io="auto", bint growing=False, str copy_of=None,
@@ -109,7 +91,7 @@ cdef class File:
                 error = errno
         if status != FIO_OK:
             raise self.error(status, error, index)
-        return report_touches()
+        return 0
 
     def watch(self, uint64_t start=0, stop=None):
         cdef uint64_t end = self.c.size if stop is None else stop
@@ -127,15 +109,10 @@ cdef class File:
             raise self.error(status, error, None)
         return f"{end - start}:{self.c.sample:08x}"
 
-    def tell_when_touched(self, function):
-        self.when_touched = function
-        _told_when_touched[id(self)] = self
-
     cpdef check(self, index=None):
         cdef fio_status status = fio_file_check(&self.c)
         if status != FIO_OK:
             raise self.error(status, errno, index)
-        report_touches()
 
     def read(self, offset, nbytes, index=None):
         self.check_range(offset, nbytes, index)

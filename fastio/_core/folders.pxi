@@ -28,8 +28,10 @@ cdef class Files(Segment):
 
     def __init__(self, str root not None, bytes names not None, bounds, labels, max_length, io,
                  contents_of):
-        self.begin(FIO_FILES, None,
-                   [layout_of("tuple", [(0, "array", UINT8, 1), (1, "number", INT64, 0)])])
+        fields = [(0, "array", UINT8, 1), (1, "number", INT64, 0)]
+        self.begin(FIO_FILES, None, [layout_of("tuple", fields[:1] if labels is None else fields)])
+        if labels is None:
+            labels = np.zeros(len(bounds) - 1, INT64)
         bounds = np.asarray(bounds, INT64)
         if (np.diff(bounds, prepend=0, append=len(names)) < 0).any():
             raise ValueError("the names' bounds are out of order")

@@ -1,4 +1,4 @@
-# Finding the elements of a JSON array, without parsing them.
+# Finding the elements of a JSON array, or the members of an object, without parsing them.
 
 @cython.final
 cdef class JsonArrayScanner:
@@ -6,9 +6,11 @@ cdef class JsonArrayScanner:
     cdef readonly bint closed
     cdef int64_t depth, start  # `start` is the current element's, or -1 before its first byte
     cdef bint in_string, escaped
+    cdef uint8_t opener, closer
 
-    def __cinit__(self, int64_t offset=0):
+    def __cinit__(self, int64_t offset=0, bytes brackets not None=b"[]"):
         self.offset, self.start = offset, -1
+        self.opener, self.closer = brackets
 
     def feed(self, bytes text not None):
         cdef Buffer found = Buffer.__new__(Buffer)
@@ -23,8 +25,8 @@ cdef class JsonArrayScanner:
             if byte != b" " and byte != b"\n" and byte != b"\r" and byte != b"\t":
                 if not self.take(byte, self.offset + at, found):
                     self.offset += at
-                    raise ValueError("text follows the array" if self.closed
-                                     else "it is not a well-formed JSON array")
+                    raise ValueError("text follows the JSON value" if self.closed
+                                     else "it is not well-formed JSON")
             at += 1
         self.offset += end
         return np.frombuffer(found.to_bytes(), INT64).reshape(-1, 2)
@@ -42,15 +44,15 @@ cdef class JsonArrayScanner:
         cdef int64_t[2] element
         if self.depth == 0:
             self.depth = 1
-            return byte == b"[" and not self.closed
-        if self.depth == 1 and (byte == b"," or byte == b"]"):
+            return byte == self.opener and not self.closed
+        if self.depth == 1 and (byte == b"," or byte == self.closer):
             if self.start >= 0:
                 element[0], element[1] = self.start, offset - self.start
                 found.add(element, sizeof(element))
                 self.start, self.count = -1, self.count + 1
             elif byte == b"," or self.count:
                 return False
-            self.closed, self.depth = byte == b"]", byte == b","
+            self.closed, self.depth = byte == self.closer, byte == b","
             return True
         if self.start < 0:
             self.start = offset

@@ -43,13 +43,12 @@ cdef extern from "fastio.h" nogil:
         uint64_t size
         int64_t mtime_ns
         uint32_t sample
-        bint touched, fetched
+        bint fetched
         void *owner
     fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bint growing)
     fio_status fio_file_narrow(fio_file *file, uint64_t size)
     fio_status fio_file_watch(fio_file *file, uint64_t start, uint64_t stop)
     fio_status fio_file_check(fio_file *file)
-    uint64_t fio_touch_count()
     fio_status fio_file_read(fio_file *file, uint64_t offset, uint64_t nbytes, void *out)
     void fio_file_close(fio_file *file)
     ctypedef struct fio_folder:

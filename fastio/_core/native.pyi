@@ -126,9 +126,6 @@ class File:
     def watch(self, start: int = 0, stop: int | None = None) -> str:
         """The size and a sample of these bytes. Reads raise from a second after they change."""
 
-    def tell_when_touched(self, function: Callable[[str], Any]) -> None:
-        """Has a read call `function(name)`, once, if the file gets a new time but not content."""
-
     def check(self, index: int | None = None) -> None:
         """Raise as a read would if the file has changed, for code that reaches it another way."""
 
@@ -147,12 +144,15 @@ def scan_row_groups(footer: bytes) -> tuple[int, int, NDArray[np.int64], NDArray
     """
 
 class JsonArrayScanner:
-    """Takes a JSON array's text piece by piece, from `offset`. It checks only the separators."""
+    """Takes a JSON array's text piece by piece, from `offset`. It checks only the separators.
+
+    With `brackets=b"{}"` it takes an object, whose elements are its members, each with its key.
+    """
 
     offset: int  # of the next byte, or after an error of the one that is out of place
     count: int
     closed: bool
-    def __init__(self, offset: int = 0) -> None: ...
+    def __init__(self, offset: int = 0, brackets: bytes = b"[]") -> None: ...
     def feed(self, text: bytes) -> NDArray[np.int64]:
         """A row of offset and size for each element that ends in `text`, or ValueError."""
 
@@ -205,7 +205,7 @@ class Columns(Segment):
 
 class Files(Segment):
     """Record i is the first `max_length` bytes of the file `names[bounds[i]:bounds[i + 1]]`, and
-    `labels[i]`. It has no `file`.
+    `labels[i]`, unless `labels` is None. It has no `file`.
 
     `contents_of(i)` is asked about each file that starts as gzip does. It gives the contents, or
     any Span to have the file read as it is.
@@ -216,7 +216,7 @@ class Files(Segment):
         root: str,
         names: bytes,
         bounds: ArrayLike,
-        labels: ArrayLike,
+        labels: ArrayLike | None,
         max_length: int,
         io: str,
         contents_of: Callable[[int], Span | NDArray[np.uint8]] | None,

@@ -32,7 +32,6 @@ import operator
 import os
 import random
 import sys
-import weakref
 from collections import deque
 from collections.abc import Mapping
 

@@ -154,7 +154,6 @@ cdef class Request:
                 status = function(&self.c)
         if status >= FIO_OS_ERROR:
             raise request_error(self)
-        report_touches()
         if status == FIO_NEEDS_RUNS:
             for runs in self.runs:
                 (<Request>runs).finish(None)

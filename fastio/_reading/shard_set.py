@@ -17,7 +17,6 @@ from fastio._base.locks import ProcessLock
 from fastio._core import Catalog, Segment
 from fastio._formats.base import Options, Shard
 from fastio._reading.numbering import starts_of
-from fastio._reading.touches import TouchNotice
 from fastio._storage import bulk
 from fastio._storage.cache.pieces import Decoded
 from fastio._storage.local import source_of
@@ -51,14 +50,11 @@ class ShardSet:
         self.closed = False
         self._begin(shards)
         self._findings = list(passed_over), list(doubts)
-        for shard in shards:
-            self._touches.watch(shard.watched)
 
     def _begin(self, shards: Sequence[Shard] | None) -> None:
         self._open: tuple[Sequence[Shard], dict[Selection, Catalog]] | None
         self._open = None if shards is None else (shards, {})
         self._opening = ProcessLock()
-        self._touches = TouchNotice()
         self._metadata: bytes | None = None
         self._findings = [], []
         self._borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -101,9 +97,6 @@ class ShardSet:
         is_same = has_same_time if self.samples is None else shard.sample == self.samples[k]
         if not is_same or shard.count < self.counts[k]:
             raise replaced(self.paths[k])
-        self._touches.watch(shard.watched)
-        if not has_same_time:
-            self._touches(shard.path)
         return shard
 
     def findings(self) -> tuple[list[str], list[str]]:

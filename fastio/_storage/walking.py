@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import os
 from collections import deque
@@ -10,11 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastio._base.extras import imported
 from fastio._core import list_folder
 from fastio._storage.source import Run
 
+_FOLDER, _BROKEN_LINK = -1, -2  # in place of a size
 _THREADS = 8  # Most of a listing is spent in the kernel, or in waiting for a disk or a server.
 _LEAST_FOR_THREADS = 64  # entries in a folder, for its neighbours to be listed ahead
 
@@ -35,9 +38,16 @@ def local_runs(
                 if all(identity != ancestor for ancestor, _ in pending):  # or it links back up
                     pending.append((identity, walk.entries(*entry)))
             elif wanted is None:
-                yield entry
+                yield _checked(root, *entry)
             elif any(kept := [bool(wanted(name)) for name in entry[0]]):
-                yield list(itertools.compress(entry[0], kept)), entry[1][kept]
+                yield _checked(root, list(itertools.compress(entry[0], kept)), entry[1][kept])
+
+
+def _checked(root: str, names: list[str], sizes: NDArray[np.int64]) -> Run:
+    if sizes.min() == _BROKEN_LINK:
+        cause = "This link leads nowhere; mend it, or leave it out with exclude="
+        raise FileNotFoundError(errno.ENOENT, cause, os.path.join(root, names[sizes.argmin()]))
+    return names, sizes
 
 
 def _identity(folder: str) -> tuple[int, int]:
@@ -56,12 +66,12 @@ class _Walk:
         """A folder's runs of files, and between them its folders, each with what it holds."""
         names, sizes = listed
         kept = [k for k, name in enumerate(names) if not self._skipped(name)]
-        for k in np.flatnonzero(sizes < 0).tolist():
+        for k in np.flatnonzero(sizes == _FOLDER).tolist():
             names[k] += "/"  # A folder sorts as the paths below it do.
         kept.sort(key=names.__getitem__)
         paths, sizes, start = [prefix + names[k] for k in kept], sizes[kept], 0
         del listed, names, kept
-        places = np.flatnonzero(sizes < 0).tolist()
+        places = np.flatnonzero(sizes == _FOLDER).tolist()
         below = self._listings([os.path.join(self._root, paths[k]) for k in places])
         for stop in [*places, len(paths)]:
             if start < stop:

@@ -87,7 +87,6 @@ static void a_watched_file_is_known_by_its_sample(fio_io io)
     const char *path = scratch_file(content, sizeof content);
     fio_file file;
     uint8_t out[10], other = (uint8_t)~content[100];
-    uint64_t touches = fio_touch_count();
     CHECK(fio_file_open(&file, path, io, false) == FIO_OK);
     CHECK(fio_file_watch(&file, 0, sizeof content + 1) == FIO_OUT_OF_BOUNDS);
     CHECK(fio_file_watch(&file, 8, sizeof content) == FIO_OK);
@@ -97,7 +96,6 @@ static void a_watched_file_is_known_by_its_sample(fio_io io)
     CHECK(futimens(fd, (struct timespec[]){{1, 0}, {1, 0}}) == 0);
     file.due_ns = 0;
     CHECK(fio_file_read(&file, 50, 10, out) == FIO_OK);
-    CHECK(file.touched && fio_touch_count() == touches + 1);
     CHECK(pwrite(fd, &other, 1, 100) == 1 && close(fd) == 0);
     file.due_ns = 0;
     for (int k = 0; k < 2; k++)

@@ -44,7 +44,7 @@ def test_a_file_that_is_rewritten_in_place_raises_within_a_second(tmp_path, io):
             pytest.fail(f"{name} was read")
 
 
-def test_touched_shards_read_on_with_one_warning(tmp_path, io, recwarn):
+def test_touched_shards_read_on_in_silence(tmp_path, io, recwarn):
     for k in range(3):
         np.save(tmp_path / f"{k}.npy", np.arange(100_000) + k)
     ds = fastio.open(tmp_path, io=io)
@@ -52,7 +52,7 @@ def test_touched_shards_read_on_with_one_warning(tmp_path, io, recwarn):
         os.utime(path, (1, 1))
     time.sleep(A_SECOND)
     assert sum(batch.sum() for batch in fastio.Loader(ds, 50_000)) == 3 * 4_999_950_000 + 300_000
-    assert ["modification time" in str(warning.message) for warning in recwarn] == [True]
+    assert not recwarn
 
 
 def test_a_file_that_grows_or_is_renamed_over_reads_on_in_silence(tmp_path, io, recwarn):
@@ -84,7 +84,7 @@ def test_a_pickle_reads_a_copy_but_not_other_records(tmp_path, name, recwarn):
     for file in path.parent.rglob("*"):
         os.utime(file, (1, 1))
     assert rows(pickle.loads(sent)) == before
-    assert len(recwarn) == (name not in ("fio", "files"))
+    assert not recwarn
 
     shutil.rmtree(path.parent)
     path.parent.mkdir()
