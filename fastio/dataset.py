@@ -20,6 +20,7 @@ from fastio._reading.mapped import Mapped, RandomlyMapped
 from fastio._reading.merged import ArrayRows, Merged
 from fastio._reading.numbering import Indices
 from fastio._reading.packed import Packed
+from fastio._reading.pairing import paired
 from fastio._reading.reader import Reader
 from fastio._reading.shard_set import CLOSED
 from fastio._reading.sliced import Extras
@@ -308,11 +309,13 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     return over(Concat([reader_of(dataset) for dataset in datasets]))
 
 
-def merge(parts: Mapping[Any, Any] | Iterable[Any]) -> Dataset:
+def merge(parts: Mapping[Any, Any] | Iterable[Any], by: str | None = None) -> Dataset:
     """A view of datasets or arrays side by side, whose records are dicts.
 
-    In a dict, each one's whole record becomes the field of that name. In a list, a dataset gives
-    its own fields, and a dict is as above.
+    parts: in a dict, each one's whole record becomes the field of that name. In a list, a dataset
+        gives its own fields, and a dict is as above.
+    by: "key" puts each dataset that has keys into the order of the first, and "position" pairs
+        them as they are. By default they are paired by position, and keys that disagree raise.
     """
     if isinstance(parts, Dataset):
         raise TypeError("merge takes a dict or a list of datasets, not one dataset")
@@ -322,7 +325,7 @@ def merge(parts: Mapping[Any, Any] | Iterable[Any]) -> Dataset:
             members.append((name, _member_of(data)))
     if not members:
         raise ValueError("merge needs at least one dataset or array")
-    reader = Merged(members)
+    reader = Merged(paired(members, by))
     reader.check_names()
     return over(reader)
 
