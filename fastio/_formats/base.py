@@ -40,6 +40,8 @@ class Option:
 
 # Every format takes record="row". Those with other `records` declare this.
 RECORD = Option("record", "what a record is: row, file or group.", metavar="KIND")
+DECODE = Option("decode", "decode a tar's members, or apply HDF5's scale_factor.", "switch")
+CLASSES = Option("classes", "the classes' names, in the order of their labels.", "names", "A,B")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Options:
     # With record="file", the files that are the records.
     listing: Listing | None = None
     partitions: Partitions = ()
+    # For tables whose shards differ: Arrow's schema of the columns that all are read as.
+    schema: bytes | None = None
     # For a pickle from release 0.1, whose record numbers count what has since been left out.
     as_released: bool = False
     # Where a URL was named: what `storage_options` gave, and the versions that were opened.
@@ -121,6 +125,10 @@ class Format(ABC):
     ) -> list[Any]:
         """Checks and orders the shards, where they are all that their folder holds."""
         return shards
+
+    def unify(self, shards: Sequence[Any], options: Options) -> Options:
+        """Makes shards whose types differ read alike. Returns the options that open each so."""
+        return options
 
     def compare(self, shards: Sequence[Any], options: Options) -> list[str] | None:
         """Raises if these can't be one dataset, however they were found. Returns any doubts."""

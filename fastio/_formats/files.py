@@ -27,7 +27,7 @@ from fastio._base.names import (
 from fastio._base.sequences import LazySequence
 from fastio._codecs import inflate
 from fastio._core import File, Span
-from fastio._formats.base import Format, Option, Options, Probe, Shard
+from fastio._formats.base import CLASSES, Format, Option, Options, Probe, Shard
 from fastio._formats.listing import Listing
 from fastio._storage.local import LocalSource
 from fastio._storage.source import Run, Source
@@ -199,7 +199,7 @@ class Files(Format):
         Option("pattern", "only these files.", metavar="PATTERN"),
         Option("max_length", "only the first N bytes.", "count", "N"),
         Option("gunzip", "unpack gzip (the default).", "switch"),
-        Option("classes", "the folders, in the order of their labels.", "names", "A,B"),
+        CLASSES,
     )
     takes_whole_folder = True
 

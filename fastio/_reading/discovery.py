@@ -112,6 +112,7 @@ def open_shards(source: Any, named: str | None, options: Options, exclude: Seque
         )
     # A thousand shards of one kind say the same thing.
     doubts += next((shard.doubts for shard in shards if shard.doubts), [])
+    options = format.unify(shards, options)
     doubts += format.compare(shards, options) or []
     return Found(
         name, options, shards, [p for p in search.passed_over if p not in opened_paths], doubts
