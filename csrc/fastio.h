@@ -440,9 +440,17 @@ fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t
 
 /* ---- Images --------------------------------------------------------------------------------- */
 
+#define FIO_UPRIGHT 1
+
+/* An image's sides as it is stored, and EXIF's number for how it is to be turned, from 1 to 8. */
+typedef struct {
+    int32_t width, height, orientation;
+} fio_stance;
+
 /* What a JPEG's markers say. */
 typedef struct {
     int32_t width, height; /* 0 if it has no frame header */
+    int32_t orientation;   /* from EXIF, else from XMP, else FIO_UPRIGHT */
     uint64_t n_scans;
     uint64_t decoded_nbytes; /* that decoding all of it takes */
     bool is_progressive;
@@ -490,6 +498,7 @@ typedef struct {
     double fraction;            /* of each side */
     double scale[2], ratio[2];  /* the ranges of the box's share of the area, and width to height */
     bool flip;                  /* mirror half of the rows */
+    bool exif;                  /* crop and flip the image as it is once turned upright */
     bool planar;                /* a plane for each colour, rather than each pixel's together */
     uint64_t stream;            /* sets this output's random choices apart from the others' */
     float mean[3], std[3];      /* items of 4 bytes are the floats (value / 255 - mean) / std */
@@ -754,8 +763,7 @@ fio_status fio_request_run(fio_request *request);
 
 /* The answer to FIO_NEEDS_PIXELS, for the first of request.undecoded, which it removes. A pixel is
  * red, green, blue and an unused byte, and each side at least 1. NULL gives zeros. */
-fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, int32_t width,
-                            int32_t height);
+fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, fio_stance stance);
 
 /* Whether the batch is built. */
 bool fio_request_is_done(const fio_request *request);

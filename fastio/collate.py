@@ -24,7 +24,8 @@ def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
         object.__setattr__(
             rule, "max_length", whole("max_length", rule.max_length, 0, of_rule=True)
         )
-    object.__setattr__(rule, "axis", whole("axis", rule.axis, -MAX_RANK, of_rule=True))
+    if rule.axis is not None or isinstance(rule, Pack):
+        object.__setattr__(rule, "axis", whole("axis", rule.axis, -MAX_RANK, of_rule=True))
     if rule.dtype is not None:
         object.__setattr__(rule, "dtype", as_dtype(rule.dtype))
     if not isinstance(rule.shift, numbers.Real) or not abs(rule.shift) < 2**64:
@@ -141,12 +142,22 @@ class Offsets:
 class DecodeImage:
     """Decode a field's images to RGB, crop them, resize them to `size`, and stack them.
 
-    `size` is a side or (height, width). `crop` is "center" (the largest central box of that shape,
-    times `crop_fraction`), "random" (`scale` of the area, `ratio` of width to height) or None.
-    `flip` mirrors half of the images. A float `dtype` gives `(value / 255 - mean) / std`. `boxes`
-    names an output of left, top, right, bottom and flipped. If `decoded` names an output, a bad
-    image gives zeros and false there, instead of an error. `source` is the field, if it has
-    another name.
+    16 bits are scaled to 8, and what is transparent lies on white. An image of floats raises.
+
+    size: a side, or (height, width).
+    crop: "center" for the largest central box of that shape, "random", or None to stretch it all.
+    crop_fraction: the share of each side of the central box that is kept.
+    scale: the least and the most of the area that a random box has.
+    ratio: the least and the most of a random box's width over its height.
+    flip: mirrors half of the images.
+    exif: turns each image upright as its EXIF orientation says, before it is cropped and flipped.
+    layout: "CHW" or "HWC".
+    dtype: uint8, or a float that holds `(value / 255 - mean) / std`.
+    mean: a number, or one for each of R, G and B.
+    std: likewise.
+    boxes: names an int32 output of left, top, right, bottom and flipped, in the upright image.
+    decoded: names a bool output. A bad image then gives zeros and false, instead of an error.
+    source: the field, if the output has another name.
     """
 
     size: int | Sequence[int]
@@ -156,6 +167,7 @@ class DecodeImage:
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
     flip: bool = False
+    exif: bool = True
     layout: str = "CHW"
     dtype: Any = "uint8"
     mean: float | Sequence[float] | None = None

@@ -19,15 +19,15 @@ static bool is_view_of(const fio_output *output, const fio_output *first)
     return output->mode == FIO_IMAGE && output->selected == first->selected;
 }
 
-static fio_box box_for(const fio_request *request, size_t row, const fio_output *output,
-                       int32_t width, int32_t height)
+static fio_view view_for(const fio_request *request, size_t row, const fio_output *output,
+                         fio_stance stance)
 {
-    return fio_choose_box(output->image, width, height, request->seeds ? request->seeds[row] : 0);
+    return fio_choose_view(output->image, stance, request->seeds ? request->seeds[row] : 0);
 }
 
 /* With no pixels, the rows are zeros. */
 static fio_status draw(fio_request *request, fio_undecoded at, const fio_pixels *pixels,
-                       int32_t width, int32_t height, fio_scratch *scratch)
+                       fio_stance stance, fio_scratch *scratch)
 {
     const fio_output *outputs = request->recipe->outputs;
     for (size_t k = at.output; k < request->recipe->n_outputs; k++) {
@@ -36,41 +36,39 @@ static fio_status draw(fio_request *request, fio_undecoded at, const fio_pixels 
         const fio_array *arrays = request->results[k].arrays;
         size_t nbytes = arrays[FIO_VALUES].nbytes / request->n_rows;
         uint8_t *out = arrays[FIO_VALUES].data + at.row * nbytes;
-        fio_box box = pixels ? box_for(request, at.row, &outputs[k], width, height) : (fio_box){0};
+        fio_view view = pixels ? view_for(request, at.row, &outputs[k], stance) : (fio_view){0};
         if (pixels)
-            TRY(fio_resize(&outputs[k], pixels, box, scratch, out));
+            TRY(fio_resize(&outputs[k], pixels, view, scratch, out));
         else
             memset(out, 0, nbytes);
         if (outputs[k].wanted[FIO_BOXES])
-            ((fio_box *)arrays[FIO_BOXES].data)[at.row] = box;
+            ((fio_box *)arrays[FIO_BOXES].data)[at.row] = view.upright;
         if (outputs[k].wanted[FIO_DECODED])
             arrays[FIO_DECODED].data[at.row] = pixels != NULL;
     }
     return FIO_OK;
 }
 
-fio_status fio_request_draw(fio_request *request, const uint8_t *data, int32_t width,
-                            int32_t height)
+fio_status fio_request_draw(fio_request *request, const uint8_t *data, fio_stance stance)
 {
     fio_scratch scratch = {0};
-    fio_pixels pixels = {data, (size_t)width * PIXEL_NBYTES, 0, 0};
-    fio_status status =
-        draw(request, *request->undecoded, data ? &pixels : NULL, width, height, &scratch);
+    fio_pixels pixels = {data, (size_t)stance.width * PIXEL_NBYTES, 0, 0};
+    fio_status status = draw(request, *request->undecoded, data ? &pixels : NULL, stance, &scratch);
     fio_buffer_release(scratch.data);
     request->undecoded += status == FIO_OK;
     request->n_undecoded -= status == FIO_OK;
     return status;
 }
 
-/* The smallest box that holds those of all the views. */
-static fio_box needed_box(const fio_request *request, fio_undecoded at, const fio_jpeg *jpeg)
+/* The smallest box of the stored image that holds those of all the views. */
+static fio_box needed_box(const fio_request *request, fio_undecoded at, fio_stance stance)
 {
     const fio_output *outputs = request->recipe->outputs;
-    fio_box all = {jpeg->width, jpeg->height, 0, 0, 0};
+    fio_box all = {stance.width, stance.height, 0, 0, 0};
     for (size_t k = at.output; k < request->recipe->n_outputs; k++) {
         if (!is_view_of(&outputs[k], &outputs[at.output]))
             continue;
-        fio_box box = box_for(request, at.row, &outputs[k], jpeg->width, jpeg->height);
+        fio_box box = view_for(request, at.row, &outputs[k], stance).stored;
         all.left = box.left < all.left ? box.left : all.left;
         all.top = box.top < all.top ? box.top : all.top;
         all.right = box.right > all.right ? box.right : all.right;
@@ -106,11 +104,13 @@ static fio_status decode(work *w, fio_undecoded at)
     fio_jpeg jpeg;
     fio_pixels pixels;
     if (!fio_survey_jpeg(w->span.data, w->span.nbytes, &jpeg) || !jpeg.is_plain
-        || !is_within(&jpeg, &request->image_limits)
-        || !fio_decode_jpeg(library, w->span.data, w->span.nbytes, &jpeg,
-                            needed_box(request, at, &jpeg), &w->decoded, &pixels))
+        || !is_within(&jpeg, &request->image_limits))
         return FIO_NEEDS_PIXELS;
-    return draw(request, at, &pixels, jpeg.width, jpeg.height, &w->resizing);
+    fio_stance stance = {jpeg.width, jpeg.height, jpeg.orientation};
+    if (!fio_decode_jpeg(library, w->span.data, w->span.nbytes, &jpeg,
+                         needed_box(request, at, stance), &w->decoded, &pixels))
+        return FIO_NEEDS_PIXELS;
+    return draw(request, at, &pixels, stance, &w->resizing);
 }
 
 static fio_status decode_output(work *w, size_t output)

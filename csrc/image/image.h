@@ -39,6 +39,22 @@ FIO_INLINE uint8_t *fio_reserve(fio_scratch *scratch, size_t nbytes)
 
 fio_box fio_choose_box(const fio_image *image, int32_t width, int32_t height, uint64_t seed);
 
+/* ---- orientation.c */
+
+/* These take the body of a JPEG's segment, after its name, and give 0 if it has no orientation. */
+int32_t fio_exif_orientation(const uint8_t *tiff, size_t nbytes);
+int32_t fio_xmp_orientation(const uint8_t *text, size_t nbytes);
+
+/* What one output takes of an image. */
+typedef struct {
+    fio_box upright;             /* as it is told to the user */
+    fio_box stored;              /* the same pixels, where they lie; it is never `flipped` */
+    bool reversed_x, reversed_y; /* whether the output runs against that stored axis */
+    bool transposed;             /* whether the output's rows are stored columns */
+} fio_view;
+
+fio_view fio_choose_view(const fio_image *image, fio_stance stance, uint64_t seed);
+
 /* ---- libjpeg.c */
 
 /* Decodes at least the box into `scratch`. False if the library has any complaint. */
@@ -47,8 +63,8 @@ bool fio_decode_jpeg(const fio_libjpeg *library, const uint8_t *data, size_t nby
 
 /* ---- resize.c */
 
-/* Writes one row of an image output: the box, resized, flipped and converted. */
-fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_box box,
+/* Writes one row of an image output: the view, resized, turned and converted. */
+fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_view view,
                       fio_scratch *scratch, uint8_t *out);
 
 #endif

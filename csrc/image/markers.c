@@ -23,6 +23,7 @@ enum {
     DQT = 0xDB,
     DRI = 0xDD,
     APP_FIRST = 0xE0,
+    APP_EXIF = 0xE1,
     APP_LAST = 0xEF,
     COM = 0xFE,
     FILL = 0xFF,
@@ -32,8 +33,9 @@ typedef struct {
     fio_jpeg *jpeg;
     uint64_t n_blocks; /* of 8 x 8 samples, in all components */
     uint32_t n_components;
-    int frame;         /* the code of its frame's marker */
-    bool keeps_blocks; /* whether all of them are held until the last scan */
+    int frame;               /* the code of its frame's marker */
+    bool keeps_blocks;       /* whether all of them are held until the last scan */
+    int32_t by_exif, by_xmp; /* the orientation that each gives, or 0 */
 } walk;
 
 static uint32_t big_u16(const uint8_t *at) { return (uint32_t)at[0] << 8 | at[1]; }
@@ -69,6 +71,17 @@ static bool is_short_note(const uint8_t *body, size_t nbytes)
             || (!memcmp(body, "Adob", 4) && nbytes < 12));
 }
 
+static void read_orientation(walk *w, const uint8_t *body, size_t nbytes)
+{
+    static const char exif[] = "Exif\0", xmp[] = "http://ns.adobe.com/xap/1.0/";
+    if (w->by_exif)
+        return;
+    if (nbytes >= sizeof exif && !memcmp(body, exif, sizeof exif))
+        w->by_exif = fio_exif_orientation(body + sizeof exif, nbytes - sizeof exif);
+    else if (nbytes >= sizeof xmp && !memcmp(body, xmp, sizeof xmp))
+        w->by_xmp = fio_xmp_orientation(body + sizeof xmp, nbytes - sizeof xmp);
+}
+
 static void read_segment(walk *w, int code, const uint8_t *body, size_t nbytes)
 {
     fio_jpeg *jpeg = w->jpeg;
@@ -82,6 +95,8 @@ static void read_segment(walk *w, int code, const uint8_t *body, size_t nbytes)
         read_frame(w, code, body, nbytes);
     } else if (code >= APP_FIRST && code <= APP_LAST) {
         jpeg->is_plain &= !is_short_note(body, nbytes);
+        if (code == APP_EXIF && !jpeg->n_scans)
+            read_orientation(w, body, nbytes);
     } else {
         jpeg->is_plain &= code == DHT || code == DQT || code == DRI || code == COM;
     }
@@ -117,6 +132,7 @@ bool fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg)
         return jpeg->is_plain = false;
     walk w = {.jpeg = jpeg};
     jpeg->has_end = read_segments(&w, data + 2, data + nbytes);
+    jpeg->orientation = w.by_exif ? w.by_exif : w.by_xmp ? w.by_xmp : FIO_UPRIGHT;
     /* A Huffman code spends at least one bit on each block. */
     jpeg->is_too_short = w.frame && w.frame < JPG && w.n_blocks / 8 > nbytes;
     jpeg->decoded_nbytes = (uint64_t)jpeg->width * jpeg->height * PIXEL_NBYTES

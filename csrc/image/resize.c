@@ -146,24 +146,41 @@ static void store_row(target to, size_t y, const uint8_t *restrict pixels)
     }
 }
 
-fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_box box,
+/* Stores each column of the resized rows as a row of the output. */
+static void store_columns(target to, const uint8_t *restrict rows, size_t stride,
+                          uint8_t *restrict column)
+{
+    for (size_t y = 0; y < (size_t)to.image->height; y++) {
+        for (size_t x = 0; x < to.width; x++)
+            memcpy(column + x * PIXEL_NBYTES, rows + x * stride + y * PIXEL_NBYTES, PIXEL_NBYTES);
+        store_row(to, y, column);
+    }
+}
+
+fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_view view,
                       fio_scratch *scratch, uint8_t *out)
 {
     const fio_image *image = output->image;
-    axis x = axis_of(box.right - box.left, image->width);
-    axis y = axis_of(box.bottom - box.top, image->height);
+    fio_box box = view.stored;
+    axis x = axis_of(box.right - box.left, view.transposed ? image->height : image->width);
+    axis y = axis_of(box.bottom - box.top, view.transposed ? image->width : image->height);
     fio_filter across = filter_for(x), down = filter_for(y);
+    size_t width = (size_t)image->width, narrow_nbytes = fio_aligned(width * PIXEL_NBYTES);
     size_t wide_nbytes = (size_t)x.n_in * PIXEL_NBYTES, spare_nbytes = across.n_taps * PIXEL_NBYTES;
-    size_t narrow_nbytes = fio_aligned(across.count * PIXEL_NBYTES);
-    uint8_t *memory =
-        fio_reserve(scratch, target_nbytes(across.count) + nbytes_of(&across) + nbytes_of(&down)
-                                 + narrow_nbytes + wide_nbytes + spare_nbytes);
+    /* Rows that become columns are all kept, an odd number of cache lines apart, so that a column
+     * spreads over the cache's sets. */
+    size_t kept_stride =
+        view.transposed ? fio_aligned(across.count * PIXEL_NBYTES) | FIO_ALIGNMENT : 0;
+    uint8_t *memory = fio_reserve(
+        scratch, target_nbytes(width) + nbytes_of(&across) + nbytes_of(&down) + narrow_nbytes
+                     + kept_stride * down.count + wide_nbytes + spare_nbytes);
     if (!memory)
         return FIO_NO_MEMORY;
     target to = target_for(output, out, memory);
-    weigh(&across, x, box.flipped, 4, 4 * across.count, memory += target_nbytes(across.count));
-    weigh(&down, y, false, down.n_taps, 4, memory += nbytes_of(&across));
-    uint8_t *narrow = memory + nbytes_of(&down), *wide = narrow + narrow_nbytes;
+    weigh(&across, x, view.reversed_x, 4, 4 * across.count, memory += target_nbytes(width));
+    weigh(&down, y, view.reversed_y, down.n_taps, 4, memory += nbytes_of(&across));
+    uint8_t *narrow = memory + nbytes_of(&down), *kept = narrow + narrow_nbytes;
+    uint8_t *wide = kept + kept_stride * down.count;
     memset(wide + wide_nbytes, 0, spare_nbytes);
 
     for (size_t i = 0; i < down.count; i++) {
@@ -171,8 +188,12 @@ fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_bo
         fio_active.image.blend_down(wide, fio_pixel_at(pixels, box.left, box.top + reach.first),
                                     wide_nbytes, pixels->stride, (size_t)reach.count,
                                     down.weights + i * down.n_taps, down.shift);
-        fio_active.image.blend_across(narrow, wide, &across, 0);
-        store_row(to, i, narrow);
+        fio_active.image.blend_across(view.transposed ? kept + i * kept_stride : narrow, wide,
+                                      &across, 0);
+        if (!view.transposed)
+            store_row(to, i, narrow);
     }
+    if (view.transposed)
+        store_columns(to, kept, kept_stride, narrow);
     return FIO_OK;
 }

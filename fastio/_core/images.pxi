@@ -35,6 +35,7 @@ cdef const fio_image *image_of(list owners, plan) except NULL:
     image.crop, image.fraction = _CROPS[rule.crop], rule.crop_fraction
     image.scale, image.ratio = rule.scale, rule.ratio
     image.flip, image.planar, image.stream = rule.flip, rule.layout == "CHW", plan.stream
+    image.exif = rule.exif
     mean, std = rule.mean or [0] * 3, rule.std or [1] * 3
     image.mean, image.std = mean, std
     image.levels = NULL if plan.levels is None else bytes_at(plan.levels)
@@ -86,7 +87,7 @@ cdef tuple image_origin(Request request, size_t at, uint32_t selected):
 
 cdef int draw_undecoded(Request request) except -1:
     cdef const uint8_t *pixels
-    cdef int32_t width, height
+    cdef int32_t width, height, orientation
     cdef fio_status status
     cdef size_t at, output
     cdef uint32_t f
@@ -95,19 +96,20 @@ cdef int draw_undecoded(Request request) except -1:
         f = request.c.rows[at].bindings[output].field
         plan = (<Recipe>request.c.recipe.owner).outputs[output].image
         read = functools.partial(_stored_bytes, request, at, f)
-        pixels, width, height, data = NULL, 0, 0, None
+        pixels, width, height, orientation, data = NULL, 0, 0, 0, None
         found = plan.decode(read, request.c.rows[at].spans[f].nbytes)
-        if type(found) is str:
+        if isinstance(found, Exception):
             if not plan.marks_failures:
                 path, number = image_origin(request, at, request.c.recipe.outputs[output].selected)
-                raise corrupt(path, found, number)
+                kind = unsupported if isinstance(found, FormatError) else corrupt
+                raise kind(path, found.cause, number)
         else:
-            data, width, height = found
+            data, width, height, orientation = found
             if width < 1 or height < 1 or len(data) != 4 * <int64_t>width * height:
                 raise RuntimeError(f"{len(data):,} bytes are no image of {width} x {height}")
             pixels = bytes_at(data)
         with nogil:
-            status = fio_request_draw(&request.c, pixels, width, height)
+            status = fio_request_draw(&request.c, pixels, fio_stance(width, height, orientation))
         if status != FIO_OK:
             raise MemoryError()
         found = data = None  # before the next image takes its memory

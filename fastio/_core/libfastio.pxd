@@ -179,8 +179,10 @@ cdef extern from "fastio.h" nogil:
     fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
                               uint64_t *number, uint64_t n_numbers)
 
+    ctypedef struct fio_stance:
+        int32_t width, height, orientation
     ctypedef struct fio_jpeg:
-        int32_t width, height
+        int32_t width, height, orientation
         uint64_t n_scans, decoded_nbytes
         bint is_progressive, has_end, is_too_short, is_plain
     bint fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg)
@@ -198,7 +200,7 @@ cdef extern from "fastio.h" nogil:
         double fraction
         double scale[2]
         double ratio[2]
-        bint flip, planar
+        bint flip, exif, planar
         uint64_t stream
         float mean[3]
         float std[3]
@@ -326,8 +328,7 @@ cdef extern from "fastio.h" nogil:
     fio_status fio_request_check(fio_request *request)
     fio_status fio_request_survey(fio_request *request)
     fio_status fio_request_run(fio_request *request)
-    fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, int32_t width,
-                                int32_t height)
+    fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, fio_stance stance)
     bint fio_request_is_done(const fio_request *request)
     void fio_request_place(fio_request *request, uint8_t *memory)
 

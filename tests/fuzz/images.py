@@ -4,7 +4,7 @@ import random
 import warnings
 
 import fastio
-from tests.images.support import encoded, jpeg, picture
+from tests.images.support import encoded, exif_of, jpeg, picture
 
 VIEWS = {
     0: fastio.DecodeImage((5, 37), "random", scale=(0.01, 1), flip=True),
@@ -26,5 +26,6 @@ def image(folder, data):
 def image_seeds(folder):
     options = [{"subsampling": k} for k in range(3)]
     options += [{"progressive": True}, {"restart_marker_blocks": 2}]
+    options += [{"exif": exif_of(6)}, {"xmp": b'<x tiff:Orientation="3"/>'}]
     others = [encoded(picture(20, 9).convert(mode)) for mode in ("L", "CMYK")]
     return [*(jpeg(70, 35, quality=20, **o) for o in options), *others]

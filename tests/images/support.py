@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import fastio
 
@@ -26,10 +26,16 @@ def jpeg(width=64, height=48, seed=0, **options):
     return encoded(picture(width, height, seed), **options)
 
 
+def exif_of(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
 def by_pillow(data, box, size):
     """In HWC. `size` is (height, width)."""
-    image = Image.open(io.BytesIO(data))
-    image.info.pop("transparency", None)
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA")
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     image = image.convert("RGB").crop(tuple(box[:4])).resize(size[::-1], Image.BILINEAR)
     return np.asarray(image)[:, :: -1 if box[4] else 1]
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import fastio
 from fastio import DecodeImage
-from tests.images.support import assert_like_pillow, decode, encoded, jpeg, picture
+from tests.images.support import assert_like_pillow, decode, encoded, exif_of, jpeg, picture
 
 
 def any_jpeg(rng):
@@ -22,6 +22,7 @@ def any_jpeg(rng):
         subsampling=rng.randrange(3),
         progressive=rng.random() < 0.3,
         restart_marker_blocks=rng.choice([0, 0, 3]),
+        exif=exif_of(rng.choice([1, rng.randint(2, 8)])),
     )
 
 
@@ -58,17 +59,11 @@ def test_a_progressive_jpeg_without_its_last_scans_is_smoothed_as_pillow_does(le
     assert not left_to_pillow
 
 
-def with_orientation(image):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    return encoded(image, exif=exif)
-
-
 KINDS = {
     "grey": lambda image: encoded(image.convert("L")),
     "CMYK": lambda image: encoded(image.convert("CMYK")),
     "JPEG in RGB": lambda image: encoded(image, keep_rgb=True),
-    "rotated by EXIF": with_orientation,
+    "rotated by EXIF": lambda image: encoded(image, exif=exif_of(6)),
     "bytes after the end": lambda image: encoded(image) + b"\xff\xd8 and more",
     "junk between markers": lambda image: encoded(image).replace(b"\xff\xdb", b"junk\xff\xdb", 1),
     "MPO": lambda image: encoded(image, "MPO", save_all=True, append_images=[image.rotate(90)]),
@@ -76,7 +71,6 @@ KINDS = {
     "palette": lambda image: encoded(image.convert("P"), "PNG", transparency=bytes(range(9))),
     "alpha": lambda image: encoded(image.convert("RGBA"), "PNG"),
     "one bit": lambda image: encoded(image.convert("1"), "PNG"),
-    "16 bits": lambda image: encoded(image.convert("L").convert("I;16"), "PNG"),
     "GIF": lambda image: encoded(image, "GIF"),
     "WebP": lambda image: encoded(image, "WEBP"),
     "TIFF": lambda image: encoded(image, "TIFF"),
@@ -102,9 +96,9 @@ def test_extreme_shapes(route, sides, crop):
 def test_both_decoders_and_every_instruction_set_give_the_same_bytes(program):
     script = """
         import random, zlib
-        from tests.images.support import decode, jpeg
+        from tests.images.support import decode, exif_of, jpeg
         random.seed(0)
-        sources = [jpeg(200, 150), jpeg(31, 400, progressive=True)] * 5
+        sources = [jpeg(200, 150), jpeg(31, 400, progressive=True), jpeg(exif=exif_of(7))] * 5
         print(zlib.crc32(decode(sources, (45, 70), "random", flip=True)[0]))
     """
     assert program(script) == program(script, FASTIO_ISA="portable", FASTIO_JPEG="pillow")
@@ -162,7 +156,8 @@ def test_random_boxes_are_distributed_as_torchvisions(sides):
 @pytest.mark.parametrize("dtype", ["uint8", "float16", ml_dtypes.bfloat16, "float32", "float64"])
 @pytest.mark.parametrize("size", [(5, 7), (20, 75)])
 def test_layouts_and_dtypes(layout, dtype, size):
-    sources, mean, std = [jpeg(), jpeg(seed=1)], (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    sources = [jpeg(), jpeg(seed=1, exif=exif_of(8))]
+    mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
     expected, options = decode(sources, size)[0], {}
     if dtype == "float32":  # each step in float32, as in torchvision
         expected, mean, std = map(np.float32, (expected, mean, std))
@@ -193,6 +188,7 @@ def test_a_float_is_from_0_to_1_by_default():
         {"scale": (1, 0.5)},
         {"ratio": (0, 1)},
         {"flip": 0.5},
+        {"exif": "yes"},
         {"layout": "NCHW"},
         {"dtype": "int32"},
         {"mean": 0.5},

@@ -22,8 +22,9 @@ def checked_options(rule: Any) -> dict[str, Any]:
         raise ValueError(f"crop must be 'center', 'random' or None, not {rule.crop!r}")
     if rule.layout not in ("CHW", "HWC"):
         raise ValueError(f"layout must be 'CHW' or 'HWC', not {rule.layout!r}")
-    if not isinstance(rule.flip, bool | np.bool_):
-        raise ValueError(f"flip must be True or False, not {rule.flip!r}")
+    for name, value in (("flip", rule.flip), ("exif", rule.exif)):
+        if not isinstance(value, bool | np.bool_):
+            raise ValueError(f"{name} must be True or False, not {value!r}")
     if not (isinstance(rule.crop_fraction, Real) and 0 < float(rule.crop_fraction) <= 1):
         raise ValueError(f"crop_fraction must be above 0 and at most 1, not {rule.crop_fraction!r}")
     dtype = as_dtype(rule.dtype)
@@ -37,6 +38,7 @@ def checked_options(rule: Any) -> dict[str, Any]:
         "scale": _range("scale", rule.scale),
         "ratio": _range("ratio", rule.ratio),
         "flip": bool(rule.flip),
+        "exif": bool(rule.exif),
         "dtype": dtype,
         "mean": _per_color("mean", rule.mean),
         "std": _per_color("std", rule.std),

@@ -12,11 +12,11 @@ from fastio._base.keys import IMAGE_VIEWS, shuffle_key
 from fastio._base.layouts import Name
 from fastio._batching.fields import BatchField
 from fastio._batching.images.libjpeg import jpeg_decoder
-from fastio._batching.images.pillow import check_size, decoded
+from fastio._batching.images.pillow import ORIENTATION, check_size, decoded
 from fastio._batching.images.values import is_encoded
 from fastio._batching.outputs import Output
 from fastio._core import Libjpeg
-from fastio.errors import CorruptDataError
+from fastio.errors import CorruptDataError, FastioError
 
 
 def is_image(rule: Any) -> bool:
@@ -37,18 +37,20 @@ class ImagePlan:
     library: Libjpeg | None
     marks_failures: bool  # whether a bad image gives a marked row, and no error
 
-    def decode(self, read: Callable[[], bytes], nbytes: int) -> tuple[bytes, int, int] | str:
-        """The pixels, width and height; or else what is wrong with the image."""
+    def decode(
+        self, read: Callable[[], bytes], nbytes: int
+    ) -> tuple[bytes, int, int, int] | FastioError:
+        """The pixels and the fields of fio_stance; or else what is wrong with the image."""
         try:
             check_size(nbytes)
         except CorruptDataError as error:
-            return error.cause
+            return error.with_traceback(None)
         data = read()  # Damage to the container is never just a marked row.
         try:
             image = decoded(data)
-        except CorruptDataError as error:
-            return error.cause
-        return image.tobytes("raw", "RGBX"), *image.size
+        except FastioError as error:
+            return error.with_traceback(None)
+        return image.tobytes("raw", "RGBX"), *image.size, image.info[ORIENTATION]
 
 
 def levels_of(rule: Any) -> Any:

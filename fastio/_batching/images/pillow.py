@@ -11,10 +11,24 @@ from typing import Any
 from fastio._base.extras import require
 from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
+from fastio._batching.images.modes import as_rgb, scale_clear_color
 from fastio._core import survey_jpeg
-from fastio.errors import CorruptDataError
+from fastio.errors import CorruptDataError, FastioError
 
 _CUT = "the image is cut short"
+
+ORIENTATION = "orientation"  # in the `info` of a decoded image: EXIF's number, from 1 to 8
+_ORIENTATION_TAG = 0x0112
+_PNG_BITS_AT = 24
+_TURNS = {  # that make it upright
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 @functools.cache
@@ -36,10 +50,7 @@ def _check_sides(width: int, height: int) -> None:
     check_size(4 * width * height)
 
 
-def _check_jpeg(data: bytes) -> None:
-    jpeg = survey_jpeg(data)
-    if jpeg is None:
-        return
+def _check_jpeg(data: bytes, jpeg: dict[str, int]) -> None:
     width, height = jpeg["width"], jpeg["height"]
     _check_sides(width, height)
     if not jpeg["has_end"]:
@@ -66,7 +77,7 @@ def _refusals(data: bytes) -> Iterator[None]:
     """Pillow's plugins raise errors of any type."""
     try:
         yield
-    except (CorruptDataError, MemoryError):
+    except (FastioError, MemoryError):
         raise
     except pillow().UnidentifiedImageError:
         raise CorruptDataError(_what_else(data)) from None
@@ -81,8 +92,10 @@ def header_of(data: bytes) -> Any:
 
 
 def decoded(data: bytes) -> Any:
-    """The image in RGB. Raises CorruptDataError, which names no file."""
-    _check_jpeg(data)
+    """The image in RGB, the way up that it is stored. Its errors name no file."""
+    jpeg = survey_jpeg(data)
+    if jpeg is not None:
+        _check_jpeg(data, jpeg)
     image = header_of(data)
     _check_sides(*image.size)
     if image.format == "EPS":
@@ -91,6 +104,35 @@ def decoded(data: bytes) -> Any:
     if image.format == "PNG" and data.rfind(b"IEND") < 0:
         raise CorruptDataError(f"{_CUT}: its {len(data):,} bytes of PNG have no end marker")
     with _refusals(data):
+        # Pillow turns a TIFF as it loads it, and then forgets how.
+        turned = _orientation_of(image) if image.format == "TIFF" else None
         image.load()
-        image.info.pop("transparency", None)  # RGB has none, and Pillow would warn of that.
-        return image if image.mode == "RGB" else image.convert("RGB")
+        # A JPEG's is the core's, so that both decoders agree.
+        orientation = turned or (jpeg["orientation"] if jpeg else _orientation_of(image))
+        if image.format == "PNG":
+            scale_clear_color(image, data[_PNG_BITS_AT])
+        rgb = as_rgb(image, pillow())
+        if turned:
+            rgb = _turned(rgb, {6: 8, 8: 6}.get(turned, turned))
+        rgb.info[ORIENTATION] = orientation
+        return rgb
+
+
+def upright(data: bytes) -> Any:
+    """As `decoded`, but turned as its orientation says."""
+    image = decoded(data)
+    return _turned(image, image.info[ORIENTATION])
+
+
+def _orientation_of(image: Any) -> int:
+    """An image is no less sound for EXIF that can't be read."""
+    try:
+        orientation = image.getexif().get(_ORIENTATION_TAG)
+        return int(orientation) if orientation in _TURNS else 1
+    except Exception:
+        return 1
+
+
+def _turned(image: Any, orientation: int) -> Any:
+    turn = _TURNS.get(orientation)
+    return image if turn is None else image.transpose(pillow().Transpose[turn])
