@@ -81,6 +81,11 @@ typedef enum {
     FIO_SHAPES_DIFFER,
     /* Field problem.field of row problem.row does not have the length that its slice says. */
     FIO_LENGTH_DIFFERS,
+    /* Row problem.row needs padding, and the output has no `fill`. */
+    FIO_NO_FILL,
+    /* Row problem.row differs from row 0, but under output.axis_must_vary no rows do on that axis.
+     */
+    FIO_WRONG_AXIS,
     /* Row problem.row is longer than the widest of output.widths. */
     FIO_TOO_LONG,
     /* Row problem.row holds a value that the target type can't hold. */
@@ -532,6 +537,7 @@ typedef struct {
     double real_low, real_high;
     /* To a float: values are rounded, and finite ones that overflow are unfit. */
     double real_shift;
+    bool bounded; /* from an integer to float64: values outside [low, high] are unfit too */
 } fio_conversion;
 
 /* How an output reads a field of one type. */
@@ -577,12 +583,13 @@ typedef struct {
     uint64_t item_nbytes;         /* of FIO_VALUES */
     bool wanted[FIO_N_ARRAYS];    /* only FIO_VALUES, if the rank is 0 */
     bool same_shape;              /* refuse rows that would need padding */
+    bool axis_must_vary;          /* refuse rows that differ only on other axes than `axis` */
     bool pad_left;                /* on `axis`; the others are padded at their end */
     int64_t max_length;           /* each row's `axis` is cut to this; INT64_MAX for no cut */
     int64_t multiple_of;          /* the padded width is rounded up to this; at least 1 */
     const int64_t *widths;        /* ascending; the first that fits is the padded width */
     size_t n_widths;              /* 0 to pad to the longest row */
-    const uint8_t *fill;          /* the item that pads */
+    const uint8_t *fill;          /* the item that pads, or NULL to refuse padding */
     const uint8_t *first;         /* the item that replaces each row's first element, or NULL */
     const fio_shift_by *shift_by; /* for FIO_PACK, or NULL */
     const fio_image *image;
@@ -634,7 +641,7 @@ typedef struct {
     int64_t start, stop, length;
 } fio_slice;
 
-/* What a field of a joined row holds. All but the first are int64. */
+/* What a field of a joined row holds. All but the first are int64, as is the first once widened. */
 typedef enum {
     FIO_JOIN_VALUES,    /* the runs end to end, then padding */
     FIO_JOIN_POSITIONS, /* 0, 1, 2, ... from the start of each run, and of the padding */
@@ -645,9 +652,16 @@ typedef enum {
 
 typedef struct {
     fio_role role;
-    uint32_t output;     /* of the runs' recipe, which joins them with FIO_PACK */
-    const uint8_t *fill; /* the item that pads FIO_JOIN_VALUES */
+    uint32_t output;         /* of the runs' recipe, which joins them with FIO_PACK */
+    const uint8_t *fill;     /* the item, as that output has them, that pads FIO_JOIN_VALUES */
+    fio_conversion widening; /* of that output's items to int64, or a plain copy; it never fails */
 } fio_joined_field;
+
+/* An element is -100 among labels and targets wherever this output has this item. */
+typedef struct {
+    uint32_t output; /* of the runs' recipe; its rank is 1, and its items have 1, 2, 4 or 8 bytes */
+    const uint8_t *item;
+} fio_join_mask;
 
 /* Rows of a request that are made of slices of records. Each slice is a run. */
 typedef struct fio_join {
@@ -660,7 +674,8 @@ typedef struct fio_join {
     const fio_layout *layout;         /* of a row */
     const fio_projection *projection; /* likewise */
     const fio_joined_field *fields;   /* one per field of the layout */
-    fio_conversion widening; /* of the source of labels and targets to int64; it never fails */
+    const fio_join_mask *masks;
+    size_t n_masks;
 } fio_join;
 
 typedef struct {

@@ -23,8 +23,8 @@ from fastio import Pad
 from fastio.torch import Collate
 
 LENGTH = 256
-packed = Collate({"input_ids": Pad(dtype="int64")})  # and no attention_mask
-padded = Collate({"input_ids": Pad(dtype="int64", mask="attention_mask"), "labels": Pad(-100)})
+packed = Collate()
+padded = Collate({"input_ids": Pad(dtype="int64", mask="attention_mask"), "labels": Pad()})
 
 
 def save_dialogues(path: Path) -> None:
@@ -46,7 +46,6 @@ def train(rows: fastio.Dataset, folder: str, steps: int) -> LlamaForCausalLM:
         intermediate_size=128,
         num_hidden_layers=2,
         num_attention_heads=4,
-        use_cache=False,  # with a cache, packed records would attend to each other
     )
     arguments = TrainingArguments(
         folder,
@@ -57,7 +56,7 @@ def train(rows: fastio.Dataset, folder: str, steps: int) -> LlamaForCausalLM:
         report_to="none",
         disable_tqdm=True,
         dataloader_pin_memory=torch.cuda.is_available(),
-        remove_unused_columns=False,  # or Trainer reads each row before Collate gets the batch
+        remove_unused_columns=False,  # quicker: Collate then reads straight into the batch
     )
     model = LlamaForCausalLM(config)
     Trainer(model, arguments, data_collator=packed, train_dataset=rows).train()
@@ -94,7 +93,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         save_dialogues(Path(folder, "dialogues.fio"))
         with fastio.open(Path(folder, "dialogues.fio")) as ds:
-            rows = ds.packed(LENGTH, "input_ids", positions="position_ids", labels="labels")
+            rows = ds.packed(LENGTH, labels="labels")
             print(rows)
             compare(train(rows, folder, args.steps), ds, rows)
 

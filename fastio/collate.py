@@ -48,15 +48,25 @@ def _set_key(rule: Pad | Pack | DecodeImage, extras: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class Pad:
-    """Stack a field's arrays, padded with `value` to the largest on every axis.
+    """Stack a field's arrays, padded to the largest on every axis.
 
-    `side`, `max_length` (which keeps the start), then `length` or `multiple_of` act on `axis`.
-    `length` is a fixed width, or a list of widths of which the smallest that fits is used.
-    `dtype`, then `shift`, apply to the data and not to the padding. `lengths` and `mask` name extra
-    outputs. `source` builds this output from another field.
+    value: what pads. By default 0, but -100 for integers with "label", "labels" or "tags" as a
+        word of their name, unless "mask" is one too. A rule that is given alone, for all fields,
+        leaves masks their 0, and labels their -100 unless its value is negative.
+    side: "right" or "left": where on `axis` the padding goes.
+    max_length: keeps only so many, from the start of `axis`.
+    length: a fixed width, or a list of widths of which the smallest that fits is used.
+    multiple_of: rounds the width up.
+    dtype: converts the data. To an integer, that must be exact.
+    shift: is added to the data, after `dtype`, and not to the padding.
+    lengths: names an int64 output of each record's length on `axis`.
+    mask: names a bool output that is false for the padding on `axis`.
+    source: the field to build this output from, if it has another name.
+    axis: the one that the options above act on; by default the first. `lengths` and `mask` need
+        it where records differ only on another.
     """
 
-    value: Any = 0
+    value: Any = None
     side: str = "right"
     _: KW_ONLY
     max_length: int | None = None
@@ -67,7 +77,7 @@ class Pad:
     lengths: str | int | None = None
     mask: str | int | None = None
     source: str | int | None = None
-    axis: int = 0
+    axis: int | None = None
     _key: tuple[Any, ...] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -90,12 +100,19 @@ class Pad:
 
 @dataclass(frozen=True)
 class Pack:
-    """Join a field's arrays along `axis`, with no padding.
+    """Join a field's arrays along one axis, with no padding.
 
-    `max_length` keeps the start of each. `dtype`, then `shift`, apply to the data, and `first` then
-    replaces each record's first element. `lengths`, `offsets` and `positions` name extra outputs.
-    `source` builds this output from another field. For graphs, `shift_by` names a field whose
-    lengths in the rows before are added to the data, and `segments` an output of each one's row.
+    max_length: keeps only so many of each, from the start of `axis`.
+    dtype: converts the data. To an integer, that must be exact.
+    shift: is added to the data, after `dtype`.
+    first: replaces each record's first element: -100, for labels.
+    lengths: names an int64 output of each record's length.
+    offsets: names an int32 output of where each record starts, and then the total.
+    positions: names an int64 output that counts from 0 in each record.
+    source: the field to build this output from, if it has another name.
+    axis: the one to join along. The others must agree.
+    shift_by: for graphs, a field whose lengths in the records before are added to the data.
+    segments: names an int64 output of each element's record in the batch.
     """
 
     max_length: int | None = None
@@ -122,8 +139,9 @@ class Pack:
 class Offsets:
     """Where each run starts in the flattened batch, and then the total, as int32: `cu_seqlens`.
 
-    `source` is a field of positions, and stays in the batch. A run starts at each 0 in it, and at
-    each row's start. `longest` names a Python int: the length of the longest run.
+    source: a field of positions, which stays in the batch. A run starts at each 0 in it, and at
+        each row's start.
+    longest: names a Python int: the length of the longest run.
     """
 
     source: str | int
@@ -256,7 +274,11 @@ def from_records(records: Sequence[Any], rules: Collation) -> Request:
 
 
 def pad(arrays: Iterable[Any], rule: Rule | None = None) -> Any:
-    """One array made of `arrays` by `rule`; a tuple if the rule names extra outputs."""
+    """One array made of several; a tuple if the rule names extra outputs.
+
+    arrays: arrays, tensors or lists of numbers, or encoded images for `DecodeImage`.
+    rule: how to join them. By default they are padded with zeros.
+    """
     rules = collation({0: Pad() if rule is None else rule})
     batch = from_records([(array,) for array in arrays], rules).batch()
     return batch[0] if len(batch) == 1 else batch

@@ -22,8 +22,8 @@ from fastio._reading.numbering import Indices
 from fastio._reading.packed import Packed
 from fastio._reading.pairing import paired
 from fastio._reading.reader import Reader
+from fastio._reading.row_fields import Extras
 from fastio._reading.shard_set import CLOSED
-from fastio._reading.sliced import Extras
 from fastio._reading.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
 from fastio._reading.subset import Subset
 from fastio._reading.unread import Records
@@ -118,7 +118,11 @@ class Dataset:
         return reader.read(as_indices(indices, reader.count))
 
     def batch(self, indices: Any, collate: Rules = None) -> Any:
-        """The records as one batch: a dict, a tuple or an array, as they are."""
+        """The records as one batch: a dict, a tuple or an array, as they are.
+
+        indices: the records' numbers.
+        collate: a dict of rules by field, or one rule for all fields that hold arrays.
+        """
         return reader_of(self).request(indices, collation(collate)).batch()
 
     def lengths(self, field: str | int, axis: int = 0) -> NDArray[np.int64]:
@@ -196,7 +200,10 @@ class Dataset:
         return over((RandomlyMapped if rng else Mapped)(reader_of(self), function))
 
     def column(self, field: str | int) -> Any:
-        """The field in every record: one array if they are numbers of one shape, else a list."""
+        """A field in every record: one array if that holds them all exactly, else a list.
+
+        field: its name or position.
+        """
         (name,) = field_names([field])
         return column_of(reader_of(self), name)
 
@@ -207,7 +214,11 @@ class Dataset:
         return over(filtered(reader_of(self), keep))
 
     def split(self, shares: Iterable[float], seed: int = 0) -> list[Dataset]:
-        """Disjoint views that cover this one, chosen at random, each in stored order."""
+        """Disjoint views that cover this one, chosen at random, each in stored order.
+
+        shares: how much of the records each one gets. They sum to 1, and one above 0 must get some.
+        seed: the random seed that decides which.
+        """
         return [over(subset) for subset in splits_of(reader_of(self), shares, seed)]
 
     def locate(self, index: int) -> list[tuple[str, int, int | None, int | None]]:
@@ -228,10 +239,19 @@ class Dataset:
         labels: str | None = None,
         targets: str | None = None,
     ) -> Dataset:
-        """A view of the records end to end, as rows of `length` that start every `stride`.
+        """A view of the records end to end, as rows of one length.
 
-        Without `across`, no row leaves its record. `tail="pad"` keeps what is left over, padded
-        with `value`. `positions`, `labels` and `targets` name int64 fields to add.
+        length: of a row.
+        field: the one to cut, or a list. By default, the only one that holds arrays, apart from
+            the stored labels and masks that `labels` and `targets` honour.
+        stride: from one row's start to the next; by default `length`.
+        across: if False, no row leaves its record.
+        tail: "drop" what is left over, or "pad" it into a last row.
+        value: what pads, or a dict by field. Masks and labels are padded as under `Pad`.
+        positions: names an int64 field that counts from 0 in each record's part of the row.
+        labels: names an int64 field for models that shift by themselves, as transformers' do. With
+            `positions="position_ids"`, batches also keep such a model's attention in each record.
+        targets: names an int64 field of each token's next.
         """
         extras = Extras(positions, labels, targets)
         return over(Windows(reader_of(self), length, field, stride, across, tail, value, extras))
@@ -247,10 +267,18 @@ class Dataset:
         labels: str | None = None,
         targets: str | None = None,
     ) -> Dataset:
-        """A view of whole records packed into rows of `length`, and padded with `value`.
+        """A view of whole records packed into rows of one length.
 
-        A record that is `too_long` is an "error", or else is met with "truncate", "split" or
-        "drop". `positions`, `labels` and `targets` name int64 fields to add.
+        length: of a row.
+        field: the one to pack, or a list. By default, the only one that holds arrays, apart from
+            the stored labels and masks that `labels` and `targets` honour.
+        too_long: what meets a record longer than a row: "error", "truncate", "split" or "drop".
+        value: what pads, or a dict by field. Masks and labels are padded as under `Pad`.
+        positions: names an int64 field that counts from 0 in each record. With `labels` it is
+            "position_ids" by default.
+        labels: names an int64 field for models that shift by themselves. With "labels", a batch
+            has all that a model of transformers needs to keep the records apart.
+        targets: names an int64 field of each token's next in its record.
         """
         extras = Extras(positions, labels, targets)
         return over(Packed(reader_of(self), length, field, too_long, value, extras))

@@ -188,7 +188,7 @@ def plain_pad(arrays, rule):
     if rule.length is not None:
         shape[0] = min(width for width in np.atleast_1d(rule.length) if width >= shape[0])
     shape[0] += -shape[0] % rule.multiple_of
-    values = np.full((len(arrays), *shape), rule.value, dtype)
+    values = np.full((len(arrays), *shape), rule.value or 0, dtype)
     mask = np.zeros((len(arrays), shape[0]), bool)
     for row, array in enumerate(arrays):
         start = shape[0] - len(array) if rule.side == "left" else 0

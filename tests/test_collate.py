@@ -214,6 +214,15 @@ def test_a_rule_that_does_not_fit_raises(batch, rules, message):
         batch([{"x": np.ones(2, "u1"), "n": 1}], rules)
 
 
+@pytest.mark.parametrize("large", [2**53 + 1, -(2**53) - 1])
+def test_an_integer_beside_floats_is_rounded_only_on_request(batch, large):
+    assert batch([{"x": 0.5}, {"x": 2**53}])["x"].tolist() == [0.5, 2**53]
+    for records in ([{"x": 0.5}, {"x": large}], [{"x": [0.5]}, {"x": [large]}]):
+        with pytest.raises(ValueError, match=r"record 1: field 'x'.*dtype='float64'"):
+            batch(records)
+        assert batch(records, {"x": Pad(dtype="float64")})["x"][1] == float(large)
+
+
 def test_pack_needs_the_inner_axes_to_agree():
     with pytest.raises(ValueError, match=r"record 1.*Pack"):
         fastio.pad([np.ones((1, 2)), np.ones((1, 3))], Pack())

@@ -249,8 +249,8 @@ static void aim(target *to, const fio_output *output, const fio_result *result)
     uint64_t stride = 1;
     for (uint32_t axis = output->rank; axis--; stride *= (uint64_t)result->dims[axis])
         to->strides[axis] = stride;
-    to->fill_is_one_byte =
-        !output->item_nbytes || !memcmp(output->fill, output->fill + 1, output->item_nbytes - 1);
+    to->fill_is_one_byte = output->mode != FIO_PAD || !output->fill || !output->item_nbytes
+                        || !memcmp(output->fill, output->fill + 1, output->item_nbytes - 1);
     if (output->wanted[FIO_OFFSETS])
         *(int32_t *)result->arrays[FIO_OFFSETS].data = 0;
 }

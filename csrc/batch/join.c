@@ -32,19 +32,47 @@ static void fill_positions(int64_t *out, int64_t length, share runs)
     count_up(out + at, length - at);
 }
 
-static void fill_labels(int64_t *out, const fio_join *join, share runs, const uint8_t *values,
-                        uint64_t item_nbytes, fio_role role)
+#define IGNORE_EQUAL(Item) \
+    { \
+        Item wanted; \
+        memcpy(&wanted, mask->item, sizeof wanted); \
+        for (int64_t k = 0; k < count; k++) \
+            out[k] = ((const Item *)items)[start + k] == wanted ? IGNORED : out[k]; \
+    } \
+    break
+
+/* `out` holds `count` elements of the runs, from `start` on. */
+static void apply_mask(int64_t *restrict out, const fio_request *runs, const fio_join_mask *mask,
+                       int64_t start, int64_t count)
 {
-    int64_t length = join->length, shift = role != FIO_JOIN_LABELS, at = 0;
+    const void *items = runs->results[mask->output].arrays[FIO_VALUES].data;
+    switch (runs->recipe->outputs[mask->output].item_nbytes) {
+    case 1:
+        IGNORE_EQUAL(uint8_t);
+    case 2:
+        IGNORE_EQUAL(uint16_t);
+    case 4:
+        IGNORE_EQUAL(uint32_t);
+    default:
+        IGNORE_EQUAL(uint64_t);
+    }
+}
+
+static void fill_labels(int64_t *out, const fio_join *join, const fio_joined_field *field,
+                        share runs, const uint8_t *values, uint64_t item_nbytes)
+{
+    int64_t length = join->length, shift = field->role != FIO_JOIN_LABELS, at = 0;
     int64_t count = runs.count - shift < length ? runs.count - shift : length;
     values += (uint64_t)shift * item_nbytes;
-    if (join->widening.convert)
-        fio_active.convert(&join->widening, (uint8_t *)out, values, (uint64_t)count);
+    if (field->widening.convert)
+        fio_active.convert(&field->widening, (uint8_t *)out, values, (uint64_t)count);
     else
         memcpy(out, values, (size_t)count * sizeof *out);
+    for (size_t k = 0; k < join->n_masks; k++)
+        apply_mask(out, join->runs, &join->masks[k], runs.start + shift, count);
     for (int64_t k = count; k < length; k++)
         out[k] = IGNORED;
-    for (const fio_slice *run = runs.first; role != FIO_JOIN_NEXT && run < runs.end; run++) {
+    for (const fio_slice *run = runs.first; field->role != FIO_JOIN_NEXT && run < runs.end; run++) {
         int64_t end = at + run->stop - run->start, place = shift ? end - 1 : at;
         if (place < length)
             out[place] = IGNORED;
@@ -52,16 +80,29 @@ static void fill_labels(int64_t *out, const fio_join *join, share runs, const ui
     }
 }
 
-/* Targets that the gather will widen straight into the batch, which saves a copy of them. */
-static fio_status leave_narrow(fio_request *request, const fio_join *join, uint64_t item_nbytes,
-                               fio_span *span)
+/* Gives a span a row of the runs' items. The gather can widen them straight into the batch, which
+ * saves a copy of them. */
+static fio_status take_items(fio_request *request, const fio_joined_field *field,
+                             const uint8_t *items, uint64_t item_nbytes, bool for_gather,
+                             fio_span *span)
 {
+    uint64_t count = (uint64_t)span->dims[0];
+    span->data = items;
+    if (!field->widening.convert)
+        return FIO_OK;
+    if (!for_gather) {
+        uint8_t *wide = fio_allocate(request, span->nbytes);
+        if (!(span->data = wide))
+            return FIO_NO_MEMORY;
+        fio_active.convert(&field->widening, wide, items, count);
+        return FIO_OK;
+    }
     fio_input *input = fio_allocate(request, sizeof *input);
     if (!input)
         return FIO_NO_MEMORY;
-    *input = (fio_input){item_nbytes, join->widening};
+    *input = (fio_input){item_nbytes, field->widening};
     span->narrow = input;
-    span->nbytes = (uint64_t)join->length * item_nbytes;
+    span->nbytes = count * item_nbytes;
     span->flags = FIO_SPAN_NARROW;
     return FIO_OK;
 }
@@ -72,42 +113,40 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
     const fio_joined_field *field = &join->fields[f];
     const fio_result *packed = &join->runs->results[field->output];
     uint32_t rank = join->layout->fields[f].rank;
-    uint64_t item_nbytes = join->layout->fields[f].item_nbytes, step;
+    uint64_t item_nbytes = join->runs->recipe->outputs[field->output].item_nbytes, step;
     int64_t *dims = fio_allocate(request, rank * sizeof *dims);
     if (!dims)
         return FIO_NO_MEMORY;
     memcpy(dims, packed->dims, rank * sizeof *dims);
     dims[0] = join->length;
     *span = (fio_span){.dims = dims};
-    fio_product(join->runs->recipe->outputs[field->output].item_nbytes, dims + 1, rank - 1, &step);
-    if (!fio_product(item_nbytes, dims, rank, &span->nbytes)
+    fio_product(item_nbytes, dims + 1, rank - 1, &step);
+    if (!fio_product(join->layout->fields[f].item_nbytes, dims, rank, &span->nbytes)
         || span->nbytes > request->limit_nbytes)
         return FIO_NO_MEMORY;
 
     const uint8_t *values = field->role == FIO_JOIN_POSITIONS
                               ? NULL
                               : packed->arrays[FIO_VALUES].data + (uint64_t)runs.start * step;
-    if (field->role == FIO_JOIN_VALUES && runs.count >= join->length) {
-        span->data = values;
-        return FIO_OK;
-    }
-    if (field->role == FIO_JOIN_NEXT && runs.count > join->length
-        && (for_gather || !join->widening.convert)) {
-        span->data = values + step;
-        return join->widening.convert ? leave_narrow(request, join, step, span) : FIO_OK;
-    }
-    void *made = fio_allocate(request, span->nbytes);
+    if (field->role == FIO_JOIN_VALUES && runs.count >= join->length)
+        return take_items(request, field, values, item_nbytes, for_gather, span);
+    if (field->role == FIO_JOIN_NEXT && runs.count > join->length && !join->n_masks)
+        return take_items(request, field, values + step, item_nbytes, for_gather, span);
+    uint64_t made_nbytes =
+        field->role == FIO_JOIN_VALUES ? (uint64_t)join->length * step : span->nbytes;
+    void *made = fio_allocate(request, made_nbytes);
     if (!(span->data = made))
         return FIO_NO_MEMORY;
     if (field->role == FIO_JOIN_POSITIONS) {
         fill_positions(made, join->length, runs);
     } else if (field->role != FIO_JOIN_VALUES) {
-        fill_labels(made, join, runs, values, step, field->role);
-    } else if (span->nbytes) {
+        fill_labels(made, join, field, runs, values, step);
+    } else if (made_nbytes) {
         uint64_t nbytes = (uint64_t)runs.count * step;
         memcpy(made, values, nbytes);
         fio_active.fill((uint8_t *)made + nbytes, field->fill, item_nbytes,
-                        (span->nbytes - nbytes) / item_nbytes);
+                        (made_nbytes - nbytes) / item_nbytes);
+        return take_items(request, field, made, item_nbytes, for_gather, span);
     }
     return FIO_OK;
 }

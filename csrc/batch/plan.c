@@ -48,6 +48,37 @@ static fio_status measure(fio_request *request, size_t which, fio_result *result
     return output->wanted[FIO_OFFSETS] && width > INT32_MAX ? FIO_OFFSETS_OVERFLOW : FIO_OK;
 }
 
+/* The first row that has other dimensions than these, or else the number of rows. */
+static size_t first_unlike(const fio_request *request, size_t which, const int64_t *dims, bool cut)
+{
+    const fio_output *output = &request->recipe->outputs[which];
+    for (size_t i = 0; i < request->n_rows; i++) {
+        const fio_span *span = fio_input_span(&request->rows[i], which);
+        for (uint32_t axis = 0; axis < output->rank; axis++) {
+            bool is_cut = cut && axis == output->axis;
+            if ((is_cut ? fio_kept_length(output, span) : span->dims[axis]) != dims[axis])
+                return i;
+        }
+    }
+    return request->n_rows;
+}
+
+static fio_status check_padding(fio_request *request, size_t which, const fio_result *result)
+{
+    const fio_output *output = &request->recipe->outputs[which];
+    if (output->axis_must_vary && result->varying && !(result->varying >> output->axis & 1)) {
+        const int64_t *first = fio_input_span(&request->rows[0], which)->dims;
+        request->problem.row = first_unlike(request, which, first, false);
+        return FIO_WRONG_AXIS;
+    }
+    size_t padded =
+        output->fill ? request->n_rows : first_unlike(request, which, result->dims, true);
+    if (padded == request->n_rows)
+        return FIO_OK;
+    request->problem.row = padded;
+    return FIO_NO_FILL;
+}
+
 static void shape_image(const fio_image *image, int64_t *dims)
 {
     dims[image->planar ? 0 : 2] = 3;
@@ -100,6 +131,8 @@ fio_status fio_plan(fio_request *request)
             shape_image(output->image, results[i].dims);
         else if (output->rank)
             TRY(measure(request, i, &results[i]));
+        if (output->mode == FIO_PAD)
+            TRY(check_padding(request, i, &results[i]));
         TRY(size_arrays(request, output, &results[i]));
     }
     return FIO_OK;

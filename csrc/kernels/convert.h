@@ -101,7 +101,11 @@ FIO_INLINE double same(double value) { return value; }
         case FIO_F32: \
             EACH(From, float, result = (float)value + (float)real_shift) break; \
         default: \
-            EACH(From, double, result = (double)value + real_shift) break; \
+            if (how->bounded) \
+                EACH(From, double, bad |= (From)((value < low) | (value > high)); \
+                     result = (double)value + real_shift) \
+            else \
+                EACH(From, double, result = (double)value + real_shift) \
         } \
         return !bad; \
     }

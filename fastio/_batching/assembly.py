@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.layouts import Name, missing_field
+from fastio._batching.attention import finishing_step
 from fastio._batching.offsets import offsets_of
 from fastio._batching.outputs import Output
 from fastio._core import EXTRAS
@@ -49,6 +50,7 @@ def assembler(
             places[made] = len(outputs) + len(extras) + 2 * len(sources) + k
         sources.append((rule.source, places[rule.source]))
     named, order = list(places.items()), list(places.values())
+    finish = finishing_step(outputs, places)
 
     def assemble(built: list[Any]) -> Any:
         for name, one, other in twins:
@@ -59,10 +61,10 @@ def assembler(
             native[...] = built[at].copy()
             built[at] = native
         for source, at in sources:
-            starts = offsets_of(source, built[at])
-            built += starts, int((starts[1:] - starts[:-1]).max(initial=0))
+            built += offsets_of(source, built[at])
         if form == "dict":
-            return {name: built[at] for name, at in named}
+            batch = {name: built[at] for name, at in named}
+            return batch if finish is None else finish(batch)
         if form == "single" and len(order) == 1:
             return built[0]
         return tuple([built[at] for at in order])

@@ -28,6 +28,7 @@ class Conversion(NamedTuple):
     real_low: float = 0.0
     real_high: float = 0.0
     real_shift: float = 0.0
+    bounded: bool = False
 
 
 def type_code(dtype: np.dtype[Any]) -> int:

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.layouts import Name
+from fastio._core import run_starts
 
 
 def is_offsets(rule: Any) -> bool:
     return hasattr(rule, "longest")
 
 
-def offsets_of(name: Name, positions: Any) -> NDArray[np.int32]:
+def offsets_of(name: Name, positions: Any, first: int = 0) -> tuple[NDArray[np.int32], int]:
+    """Where runs start, at each `first` and each row's start; and the length of the longest."""
     if (
         not isinstance(positions, np.ndarray)
         or positions.dtype.kind not in "iu"
@@ -25,7 +27,5 @@ def offsets_of(name: Name, positions: Any) -> NDArray[np.int32]:
         )
     if positions.size >= 2**31:
         raise ValueError(f"{name!r} has more elements than int32 offsets can count")
-    is_start = np.ones(positions.size + 1, bool)
-    np.equal(positions.reshape(-1), 0, out=is_start[:-1])
-    is_start[:: positions.shape[-1] or 1] = True
-    return np.flatnonzero(is_start).astype(np.int32)
+    flat = np.ascontiguousarray(positions, np.int64).reshape(-1)
+    return run_starts(flat, positions.shape[-1], first)

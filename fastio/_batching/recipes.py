@@ -31,7 +31,9 @@ def _outputs(
             if not ruled:
                 raise ValueError(f"{where(0)}: no field holds arrays or flat lists for {rules}")
         chosen = set(ruled)
-        return {n: output_for(f, rules if n in chosen else None, False) for n, f in fields.items()}
+        return {
+            n: output_for(f, n, rules if n in chosen else None, False) for n, f in fields.items()
+        }
 
     outputs: dict[Name, Output] = {}
     left_out = {rule.source for rule in rules.values() if is_image(rule)} - rules.keys()
@@ -43,7 +45,7 @@ def _outputs(
         if is_image(rule):
             outputs[name] = image_output(source, name, rules)
         elif name not in left_out:
-            outputs[name] = output_for(source, rule, True)
+            outputs[name] = output_for(source, name, rule, True)
         if (counted := getattr(rule, "shift_by", None)) is not None:
             add_shift_by(outputs[name], source, _field(counted, fields, where), rule)
     return outputs

@@ -12,8 +12,11 @@ cdef dict _DAMAGE = {
 cdef dict _MISFITS = {
     FIO_SHAPES_DIFFER: "has shape {shape} where {other} has {other_shape}; {output.shape_advice}",
     FIO_LENGTH_DIFFERS: "has shape {shape}, and another length than when its rows were laid out",
+    FIO_NO_FILL: "needs padding, and {output.fill_problem}",
+    FIO_WRONG_AXIS: "has shape {shape} where {other} has {other_shape}, so a mask or lengths of"
+                    " axis 0 would not show the padding; say which axis is meant with axis=",
     FIO_TOO_LONG: "has length {length:,}, more than length={widest}; max_length= would cut it",
-    FIO_UNFIT_VALUE: "holds a value that {output.dtype} can't hold{output.shift_note}",
+    FIO_UNFIT_VALUE: "holds a value that {output.dtype} can't hold{output.unfit_note}",
     FIO_OFFSETS_OVERFLOW: "packs to more elements than int32 offsets can count",
 }
 

@@ -10,17 +10,22 @@ cdef class Joining:
     cdef fio_join c  # all but what differs from batch to batch
     cdef list owners
 
-    def __cinit__(self, layout, tuple selection, int64_t length, fields, widening):
+    def __cinit__(self, layout, tuple selection, int64_t length, fields, masks):
         cdef CoreLayout core = core_layout_of(layout)
         cdef Projection projection = core.project(selection)
-        self.owners = [core, projection, fields]
+        self.owners = [core, projection, fields, masks]
         cdef fio_joined_field *built = <fio_joined_field *>zeroed(
             self.owners, core.c.n_fields * sizeof(fio_joined_field))
         for f in range(core.c.n_fields):
-            role, output, fill = fields[f]
-            built[f] = fio_joined_field(_ROLES[role], output, bytes_at(fill))
+            role, built[f].output, fill, widening = fields[f]
+            built[f].role, built[f].fill = _ROLES[role], bytes_at(fill)
+            built[f].widening = widening._asdict()
+        cdef fio_join_mask *masking = <fio_join_mask *>zeroed(
+            self.owners, len(masks) * sizeof(fio_join_mask))
+        for k, (output, item) in enumerate(masks):
+            masking[k] = fio_join_mask(output, bytes_at(item))
         self.c.length, self.c.layout, self.c.projection = length, &core.c, &projection.c
-        self.c.fields, self.c.widening = built, widening._asdict()
+        self.c.fields, self.c.masks, self.c.n_masks = built, masking, len(masks)
 
     def join(self, Request request not None, Runs runs not None, Request records not None,
              cnp.ndarray numbers not None, cnp.ndarray rows=None):

@@ -12,7 +12,7 @@ cdef extern from "fastio.h" nogil:
 
     ctypedef enum fio_status:
         FIO_OK, FIO_NEEDS_LAYOUT, FIO_NEEDS_RECIPE, FIO_NEEDS_DECOMPRESS, FIO_NEEDS_MEMORY
-        FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS, FIO_BAD_OFFSETS
+        FIO_NEEDS_RUNS, FIO_LENGTH_DIFFERS, FIO_BAD_OFFSETS, FIO_NO_FILL, FIO_WRONG_AXIS
         FIO_NEEDS_PIXELS, FIO_NEEDS_BYTES
         FIO_OS_ERROR, FIO_NO_MEMORY, FIO_NOT_A_FILE
         FIO_REPLACED, FIO_SHRUNK, FIO_OUT_OF_BOUNDS, FIO_BAD_HEADER, FIO_BAD_CHECKSUM
@@ -221,6 +221,7 @@ cdef extern from "fastio.h" nogil:
         fio_type to
         uint64_t low, high, shift
         double real_low, real_high, real_shift
+        bint bounded
     ctypedef struct fio_input:
         uint64_t item_nbytes
         fio_conversion conversion
@@ -230,7 +231,7 @@ cdef extern from "fastio.h" nogil:
         uint64_t item_nbytes
         const fio_input *inputs
         bint wanted[FIO_N_ARRAYS]
-        bint same_shape, pad_left
+        bint same_shape, axis_must_vary, pad_left
         int64_t max_length, multiple_of
         const int64_t *widths
         size_t n_widths
@@ -266,7 +267,6 @@ cdef extern from "fastio.h" nogil:
     ctypedef struct fio_result:
         int64_t dims[FIO_MAX_RANK]
         fio_array arrays[FIO_N_ARRAYS]
-        uint32_t varying
     ctypedef struct fio_problem:
         fio_status status
         int error
@@ -280,6 +280,10 @@ cdef extern from "fastio.h" nogil:
         fio_role role
         uint32_t output
         const uint8_t *fill
+        fio_conversion widening
+    ctypedef struct fio_join_mask:
+        uint32_t output
+        const uint8_t *item
     ctypedef struct fio_request
     ctypedef struct fio_join:
         const fio_join *next
@@ -291,7 +295,8 @@ cdef extern from "fastio.h" nogil:
         const fio_layout *layout
         const fio_projection *projection
         const fio_joined_field *fields
-        fio_conversion widening
+        const fio_join_mask *masks
+        size_t n_masks
     ctypedef struct fio_request:
         const fio_slice *slices
         const fio_join *joins

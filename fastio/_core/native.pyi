@@ -458,19 +458,24 @@ def packed_runs(
 ) -> Runs:
     """Row r has the runs `firsts[r]` to `firsts[r + 1]`: of `records`, from `starts` or 0."""
 
+def run_starts(
+    positions: NDArray[np.int64], width: int, first: int, /
+) -> tuple[NDArray[np.int32], int]:
+    """Each row's start and each place of `first`, then the total; and the longest step."""
+
 def best_fit(sizes: NDArray[np.int64], length: int) -> NDArray[np.int64]:
     """A row for each size in turn: the earliest of the fullest that have room, or a new one."""
 
 class Joining:
-    """How runs become a row. Each field has a role, an output of the runs' batch and a padding."""
+    """How runs become a row, by the fields of fio_joined_field and of fio_join_mask."""
 
     def __init__(
         self,
         layout: Layout,
         selection: Selection,
         length: int,
-        fields: Sequence[tuple[str, int, bytes]],
-        widening: Any,
+        fields: Sequence[tuple[str, int, bytes, Any]],
+        masks: Sequence[tuple[int, bytes]],
     ) -> None: ...
     def join(
         self,

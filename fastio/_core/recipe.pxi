@@ -53,11 +53,13 @@ cdef class Recipe:
             item_nbytes, conversion = output.inputs[<object>types.traits[k]]
             inputs[k].item_nbytes, inputs[k].conversion = item_nbytes, conversion._asdict()
         c.same_shape, c.pad_left = output.same_shape, output.pad_left
+        c.axis_must_vary = output.axis_must_vary
         c.max_length = INT64_MAX if output.max_length is None else output.max_length
         c.multiple_of, c.n_widths = output.multiple_of, len(output.widths)
         widths = np.array(output.widths, INT64)
         self.owners.append(widths)
-        c.widths, c.fill = int64s(widths), bytes_at(output.fill)
+        c.widths = int64s(widths)
+        c.fill = NULL if output.fill is None else bytes_at(output.fill)
         c.first = NULL if output.first is None else bytes_at(output.first)
         return 0
 

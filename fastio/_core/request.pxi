@@ -302,8 +302,6 @@ cdef class Request:
                 built.append([self.value(at, self.c.rows[at].bindings[k].field)
                               for at in range(self.c.n_rows)])
                 continue
-            if result.varying and recipe.outputs[k].when_varying is not None:
-                recipe.outputs[k].when_varying(result.varying)
             dims[0] = rows
             memcpy(&dims[1], result.dims, output.rank * 8)
             built.append(wrap(&result.arrays[FIO_VALUES], memory, recipe.outputs[k].dtype,

@@ -79,6 +79,39 @@ def packed_runs(cnp.ndarray rows, cnp.ndarray first_runs, cnp.ndarray run_record
     return runs
 
 
+def run_starts(cnp.ndarray flat_positions, Py_ssize_t width, int64_t first):
+    cdef const int64_t *positions = viewed(flat_positions)
+    cdef Buffer starts = Buffer.__new__(Buffer)
+    cdef int32_t total = flat_positions.shape[0], start = 0, stop, row_end = 0, longest = 0
+    while start < total:
+        starts.add(&start, 4)
+        if start == row_end:
+            row_end = min(start + max(width, 1), total)
+        stop = next_equal(positions, start + 1, row_end, first)
+        start, longest = stop, max(longest, stop - start)
+    starts.add(&total, 4)
+    cdef int64_t count = starts.used // 4
+    return new_array(INT32, 1, &count, <uint8_t *>starts.data, starts).copy(), longest
+
+
+cdef inline Py_ssize_t next_equal(const int64_t *numbers, Py_ssize_t at, Py_ssize_t end,
+                                  int64_t wanted) noexcept:
+    cdef uint64_t signs, k
+    while end - at >= 16:
+        # An equal number sets the sign bit. With no comparison, this is vector code everywhere.
+        signs = 0
+        for k in range(16):
+            signs |= <uint64_t>numbers[at + k] - <uint64_t>wanted - 1
+        if signs >> 63:
+            for k in range(16):
+                if numbers[at + k] == wanted:
+                    return at + k
+        at += 16
+    while at < end and numbers[at] != wanted:
+        at += 1
+    return at
+
+
 cdef struct OpenRow:
     int64_t room, number
 

@@ -5,23 +5,30 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastio._base.checks import whole
 from fastio._base.keys import SPLIT, shuffle_key
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._core import permute
+from fastio._reading.concat import Concat
+from fastio._reading.items import Items
+from fastio._reading.merged import Merged
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
+from fastio._reading.reader import Reader, View
+from fastio._reading.sliced import Sliced
 from fastio._reading.subset import Subset
+from fastio._reading.windows import Windows
 from fastio.collate import collation
 from fastio.errors import FastioError
 
 _AT_ONCE = 4096
+_EXACT_IN_FLOATS = 2**53  # and every integer below it
 
 
 def column_of(reader: Reader, name: Name) -> Any:
@@ -30,12 +37,14 @@ def column_of(reader: Reader, name: Name) -> Any:
     chunks = [
         np.arange(at, min(at + _AT_ONCE, reader.count)) for at in range(0, reader.count, _AT_ONCE)
     ]
-    try:  # With a dict of no rules, a batch refuses to pad.
+    try:  # With a dict of no rules, a batch refuses to pad, and to round.
         batches = [_only_value(selected.request(chunk, collation({})).batch()) for chunk in chunks]
         if all(isinstance(batch, list) for batch in batches) and batches:
             return [value for batch in batches for value in batch]
         if not any(isinstance(batch, list) or batch.dtype.kind in "SU" for batch in batches):
-            return np.concatenate(batches) if batches else np.empty(0)
+            column = _joined_exactly(batches) if batches else np.empty(0)
+            if column is not None:
+                return column
     except ValueError as error:
         if isinstance(error, FastioError):
             raise
@@ -45,8 +54,29 @@ def column_of(reader: Reader, name: Name) -> Any:
         for chunk in chunks
         for record in selected.read(chunk)
     ]
-    is_numbers = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
-    return array if is_numbers and (array := np.array(values)).dtype != object else values
+    if not all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+        return values
+    column = np.array(values)
+    if column.dtype.kind in "fc" and not np.any(np.abs(column) >= _EXACT_IN_FLOATS):
+        return column
+    column = _joined_exactly([np.array([value]) for value in values])
+    return values if column is None else column
+
+
+def _joined_exactly(arrays: list[NDArray[Any]]) -> NDArray[Any] | None:
+    """The arrays end to end, or None where no dtype holds all their integers."""
+    column = np.concatenate(arrays)
+    if column.dtype.kind not in "fc":
+        return None if column.dtype.kind == "O" else column
+    integers = [array for array in arrays if array.dtype.kind in "biu"]
+    least = min((int(array.min(initial=0)) for array in integers), default=0)
+    most = max((int(array.max(initial=0)) for array in integers), default=0)
+    if len(integers) < len(arrays):
+        return column if max(-least, most) <= _EXACT_IN_FLOATS else None
+    # NumPy makes floats of signed integers beside uint64.
+    if most >= 2**63 and least < 0:
+        return None
+    return np.concatenate(arrays, dtype=np.int64 if most < 2**63 else np.uint64, casting="unsafe")
 
 
 def _only_value(batch: Any) -> Any:
@@ -72,11 +102,43 @@ def splits_of(reader: Reader, shares: Iterable[float], seed: int) -> list[Subset
         raise ValueError(f"the shares must be at least 0 and sum to 1, not {listed}")
     key, count = shuffle_key(whole("seed", seed), SPLIT), reader.count
     cuts = [min(round(math.fsum(listed[:k]) * count), count) for k in range(len(listed))]
-    makers = [
-        functools.partial(share_of, count, key, *ends)
-        for ends in itertools.pairwise([*cuts, count])
-    ]
+    ranges = list(itertools.pairwise([*cuts, count]))
+    if sum(share > 0 for share in listed) > 1:
+        _refuse_overlap(reader)
+    for share, (start, stop) in zip(listed, ranges, strict=True):
+        if share > 0 and start == stop:
+            raise ValueError(
+                f"a share of {share:g} would be empty, since split chooses whole records, and there"
+                f" are only {count:,} in {reader.describe()}; raise it among the shares, or cut"
+                " long records first, as in ds.windows(length).split(shares)"
+            )
+    makers = [functools.partial(share_of, count, key, *ends) for ends in ranges]
     return [Subset(reader, make(), make) for make in makers]
+
+
+def _refuse_overlap(reader: Reader) -> None:
+    for view in _beneath(reader):
+        if isinstance(view, Windows) and view.stride < view.length:
+            raise ValueError(
+                f"{view.describe()} overlap, since stride={view.stride:,} is below their length, so"
+                " held-out rows would share tokens with the others; split before ds.windows, or for"
+                " a few long records split ds.windows(longer) and cut each part with across=False"
+            )
+
+
+def _beneath(reader: Reader) -> Iterator[Reader]:
+    """The reader, and all that it is a view of."""
+    waiting = [reader]
+    while waiting:
+        yield (view := waiting.pop())
+        if isinstance(view, Concat):
+            waiting += view.members
+        elif isinstance(view, Merged):
+            waiting += [member for _, member in view.members]
+        elif isinstance(view, Items) and view.base is not None:
+            waiting.append(view.base)
+        elif isinstance(view, View | Sliced):
+            waiting.append(view.parent)
 
 
 def share_of(count: int, key: int, start: int, stop: int) -> Indices:

@@ -11,7 +11,8 @@ from fastio._base.checks import whole
 from fastio._core import Runs, best_fit, packed_runs
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Reader
-from fastio._reading.sliced import Extras, Sliced, where_in
+from fastio._reading.row_fields import Extras, where_in
+from fastio._reading.sliced import Sliced
 
 _GROUP_RECORDS = 8192  # are packed by themselves, so that a row's records lie near each other
 _LARGE_RECORDS = 16  # in a block, or fewer
@@ -27,6 +28,7 @@ class _LaidOut(NamedTuple):
 
 class Packed(Sliced):
     _next_role = "targets"
+    _labels_bring_positions = True
 
     def __init__(
         self, parent: Reader, length: int, field: Any, too_long: str, value: Any, extras: Extras
@@ -73,6 +75,9 @@ class Packed(Sliced):
             self.n_elements += int(sizes.sum())
         firsts.resize(row + 1, refcheck=False)
         return _LaidOut(row, firsts, records, starts, lengths)
+
+    def _has_padding(self) -> bool:
+        return self.n_elements < self.count * self.length
 
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return packed_runs(indices, *laid_out[1:], self.length)

@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastio._base.checks import field_names, whole
-from fastio._base.failures import place, some_of, warn
+from fastio._base.checks import whole
 from fastio._base.layouts import Name, Selection, layout_of, missing_field
 from fastio._base.locks import ProcessLock
 from fastio._base.records import join_record, split_record
 from fastio._base.traits import type_of
-from fastio._batching.conversions import conversion, item
-from fastio._batching.fields import batched_dtype, is_listed
+from fastio._batching.attention import LABELS, POSITIONS, TOKENS
+from fastio._batching.conversions import Conversion, conversion, item
+from fastio._batching.fields import batched_dtype
+from fastio._batching.fills import default_fill, meaning_of
 from fastio._batching.nested import as_arrays
 from fastio._core import Joining, Projection, Recipe, Request, Runs
+from fastio._reading.collators import check_collator, flash_is_loaded
+from fastio._reading.loss_masks import find_loss_masks
 from fastio._reading.mapped import Mapped
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Marks, Place, Reader, digest
+from fastio._reading.row_fields import (
+    PROBED_RECORDS,
+    Extras,
+    check_lengths,
+    check_names,
+    check_options,
+    lengths_of,
+    spread,
+    stored_names,
+    tokens_among,
+    where_in,
+)
 from fastio._reading.shard_set import ShardSet
 from fastio.collate import Collation, Pack
 
 _Type = tuple[np.dtype[Any], int]  # and rank
 
-_PROBED_RECORDS = 32
-
-
-class Extras(NamedTuple):
-    """The names of the fields that are made, or None for one that is not wanted."""
-
-    positions: str | None
-    labels: str | None
-    targets: str | None
+_INT64 = np.dtype(np.int64)
 
 
 class _Runs(Collation):
@@ -62,36 +69,108 @@ def _fits(dtype: np.dtype[Any], row_dtype: np.dtype[Any]) -> bool:
     return np.can_cast(dtype, row_dtype) or (dtype.kind in "iu" and row_dtype.kind in "iu")
 
 
+def _is_flat(type_: _Type, kinds: str = "biu") -> bool:
+    dtype, rank = type_
+    return dtype.kind in kinds and dtype.itemsize <= 8 and rank == 1
+
+
 class Sliced(Reader):
     """A subclass lays the rows out from the records' lengths. Pickled, that is done again."""
 
     _next_role: str  # what `targets` hold
+    _labels_bring_positions = False
+
+    source: Name | None = None  # the field that labels are made from, and targets by default
+    _targets_source: Name | None = None
+    _ignoring: Mapping[Name, int] = {}  # by field: the value that keeps a token out of both
+    _under_flash = False
 
     def __init__(self, parent: Reader, length: int, field: Any, value: Any, extras: Extras) -> None:
+        check_options(extras)
         self.parent = parent
         self.length = whole("length", length, 1)
         self.selection: Selection = ()
-        self.names, self.extras, self.source = _names(parent, field, extras)
-        self._read_names = tuple(
-            dict.fromkeys([*self.names, *([] if self.source is None else [self.source])])
-        )
-        parent.check_fields(self._read_names)
-        self.records = parent.select(self._read_names)
+        self.names = stored_names(parent, field, extras)
+        parent.check_fields(self.names)
         self._forget()
-        lengths = self._lengths()
-        self.types = self._probe(lengths)
+        first, *others = self.names
+        lengths = lengths_of(parent, first)
+        for name in others:
+            check_lengths(parent, name, parent.lengths(name), first, lengths)
+        self._choose_fields(parent, self.names, lengths)
+        self.extras = self._completed(extras)
+        check_names(self.names, self.extras)
+        if self.extras.labels or self.extras.targets:
+            self._choose_sources(lengths)
         self.native = self.records.native
-        self.fills = {}
-        for name in self.names:
-            try:
-                fill = value.get(name, 0) if isinstance(value, Mapping) else value
-                self.fills[name] = (
-                    item(fill, self.types[name][0]) if name != self.extras.labels else b""
-                )
-            except ValueError as error:
-                raise ValueError(f"value= does not fit field {name!r}: {error}") from None
         self._laid_out = self._lay_out(lengths)
         self.count = self._laid_out.count
+        self.fills = {name: self._fill_of(name, value) for name in self.names}
+
+    def _completed(self, extras: Extras) -> Extras:
+        """With those that the others imply."""
+        tokens = tokens_among(self.names)
+        # Beside tokens, that is. The labels of a series of measurements are a field like any other.
+        if LABELS in self.names and all(_is_flat(self.types[n]) for n in (tokens, LABELS)):
+            if extras.labels not in (None, LABELS):
+                raise ValueError(
+                    f"field= lists 'labels', so labels= can't name {extras.labels!r} as well"
+                )
+            extras = extras._replace(labels=LABELS)
+        is_taken = POSITIONS in (*self.names, *extras)
+        if self._labels_bring_positions and extras.labels and not (extras.positions or is_taken):
+            extras = extras._replace(positions=POSITIONS)
+        return extras
+
+    def _choose_sources(self, lengths: Indices) -> None:
+        tokens, (_, labels, targets) = tokens_among(self.names), self.extras
+        records, ignoring = find_loss_masks(self.parent, tokens, lengths, labels)
+        if ignoring:
+            self._choose_fields(records, tuple(dict.fromkeys([*self.names, *ignoring])), lengths)
+        self.source = labels if labels in ignoring else tokens
+        self._targets_source = tokens if targets else None
+        for name in (self.source, self._targets_source, *ignoring):
+            kinds = "biu" if name in (self.source, self._targets_source) else "biuf"
+            if name is not None and not _is_flat(self.types[name], kinds):
+                dtype, rank = self.types[name]
+                raise ValueError(
+                    "labels and targets are made from one integer for each element, but field"
+                    f" {name!r} has {dtype} in {rank} dimensions"
+                )
+        if not targets:
+            ignoring.pop(self.source, None)  # Labels that are copied keep their own -100.
+        for name, value in ignoring.items():
+            if name not in self.names and name != self.source and _is_flat(self.types[name]):
+                self.types[name] = np.dtype(np.int64 if value else np.uint8), 1
+        self._ignoring = {
+            name: value
+            for name, value in ignoring.items()
+            if not value or self.types[name][0].kind in "if"
+        }
+
+    def _fill_of(self, name: Name, value: Any) -> bytes:
+        dtype = self.types[name][0]
+        if name == self.extras.labels:
+            return b""
+        if isinstance(value, Mapping) and name in value:
+            fill = given = value[name]
+        else:
+            given = None if isinstance(value, Mapping) else value
+            fill = default_fill(meaning_of(name), dtype.kind in "iu", given)
+        try:
+            return item(fill, dtype)
+        except ValueError as error:
+            if fill is given:
+                raise ValueError(f"value= does not fit field {name!r}: {error}") from None
+            if not self._has_padding():
+                return item(0, dtype)
+            raise ValueError(
+                f"field {name!r} holds labels, which are padded with {fill}, but {error}; choose"
+                f" what pads it with value={{{name!r}: ...}}"
+            ) from None
+
+    def _has_padding(self) -> bool:
+        raise NotImplementedError
 
     def _lay_out(self, lengths: Indices) -> Any:
         """Something with a `count` of rows. `lengths` are the caller's no longer."""
@@ -110,34 +189,23 @@ class Sliced(Reader):
         self._joining: tuple[Joining, Collation] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_laid_out": None, "_joining": None}
+        under_flash = self._under_flash or flash_is_loaded()
+        return {**vars(self), "_laid_out": None, "_joining": None, "_under_flash": under_flash}
 
     def _own_name(self, name: Name) -> Name:
         """Selecting positions renumbers them."""
         return self._read_names.index(name) if isinstance(name, int) else name
 
-    def _lengths(self) -> Indices:
-        first, *others = self._read_names
-        lengths = self.parent.lengths(first)
-        for name in others:
-            other = self.parent.lengths(name)
-            for k in np.flatnonzero(other != lengths)[:1].tolist():
-                raise ValueError(
-                    f"{where_in(self.parent, k)}: field {name!r} has length {other[k]:,}, but"
-                    f" {first!r} has {lengths[k]:,}"
-                )
-        return lengths
-
-    def _probe(self, lengths: Indices) -> dict[Name, _Type]:
-        """Each field's dtype and rank, going by a few records from all over."""
-        count = len(lengths)
-        spread = np.linspace(0, count - 1, min(count, _PROBED_RECORDS), dtype=np.int64)
-        filled = np.union1d(spread[lengths[spread] > 0], [lengths.argmax()]) if count else spread
+    def _choose_fields(self, records: Reader, names: tuple[Name, ...], lengths: Indices) -> None:
+        """Reads these of `records`, whose dtypes and ranks are found from a few from all over."""
+        self._read_names, self.records = names, records.select(names)
+        some = spread(len(lengths), PROBED_RECORDS)
+        filled = np.union1d(some[lengths[some] > 0], [lengths.argmax()]) if len(some) else some
         described = self.records.shapes(filled)
         if any(field.kind == "object" for fields in described for field, _ in fields.values()):
             self.records = Mapped(self.records, _with_arrays)
             described = self.records.shapes(filled)
-        types = {}
+        self.types: dict[Name, _Type] = {}
         for name in self._read_names:
             fields = [record[self._own_name(name)][0] for record in described]
             for field, k in zip(fields, filled.tolist(), strict=True):
@@ -151,20 +219,12 @@ class Sliced(Reader):
             dtypes = {batched_dtype(type_of(field)) for field in fields} or {np.dtype(np.int64)}
             if len(dtypes) > 1 and any(dtype.kind not in "biufc" for dtype in dtypes):
                 raise ValueError(f"field {name!r} has the dtypes {sorted(map(str, dtypes))}")
-            types[name] = np.result_type(*dtypes), fields[0].rank if fields else 1
-        if self.source is not None:
-            dtype, rank = types[self.source]
-            if dtype.kind not in "biu" or rank != 1:
-                raise ValueError(
-                    "labels and targets are made from one integer for each element, but field"
-                    f" {self.source!r} has {dtype} in {rank} dimensions"
-                )
-        return types
+            self.types[name] = np.result_type(*dtypes), fields[0].rank if fields else 1
 
     def _rows(self) -> Any:
         if self._laid_out is None:
             with self._laying_out.get():
-                laid_out = self._laid_out or self._lay_out(self._lengths())
+                laid_out = self._laid_out or self._lay_out(self.parent.lengths(self.names[0]))
                 if laid_out.count != self.count:
                     raise ValueError(
                         "the records' lengths have changed since these rows were laid out"
@@ -172,33 +232,42 @@ class Sliced(Reader):
                 self._laid_out = laid_out
         return self._laid_out
 
-    def _row_fields(self) -> dict[Name, tuple[str, np.dtype[Any], int]]:
-        """Each one's role, dtype and rank."""
-        fields = {name: ("values", *self.types[name]) for name in self.names}
-        for role, name in zip(("positions", "labels", self._next_role), self.extras, strict=True):
-            if name is not None:
-                fields[name] = role, np.dtype(np.int64), 1
+    def _row_fields(self) -> dict[Name, tuple[str, Name, _Type]]:
+        """Each one's role, the stored field that it is made from, and its type."""
+        fields = {name: ("values", name, self.types[name]) for name in self.names}
+        positions, labels, targets = self.extras
+        if self.extras.are_for_transformers and TOKENS in fields:
+            type_ = self.types[TOKENS]
+            if _is_flat(type_, "iu") and type_[0] != np.int32:  # An embedding takes no others.
+                fields[TOKENS] = "values", TOKENS, (_INT64, 1)
+        targets_source = self.source if self._targets_source is None else self._targets_source
+        for name, role, source in (
+            (positions, "positions", self.names[0]),
+            (labels, "labels", self.source),
+            (targets, self._next_role, targets_source),
+        ):
+            if name is not None and source is not None:
+                fields[name] = role, source, (_INT64, 1)
         return fields
 
     def _make_joining(self) -> tuple[Joining, Collation]:
         fields = self._row_fields()
         dtypes = {name: dtype for name, (dtype, _) in self.types.items()}
-        int64, source = np.dtype(np.int64), self.source
-        if source is not None and not np.can_cast(dtypes[source], int64):
-            dtypes[source] = int64  # Its values are checked then, and have the same bits.
         outputs = {name: at for at, name in enumerate(self._read_names)}
-        layout = layout_of(
-            "dict", [(name, "array", dtype, rank) for name, (_, dtype, rank) in fields.items()]
-        )
-        made_from = 0 if source is None else outputs[source]
-        roles = [
-            (role, outputs[name], self.fills[name]) if role == "values" else (role, made_from, b"")
-            for name, (role, _, _) in fields.items()
-        ]
-        widening = conversion(int64 if source is None else dtypes[source], int64, 0)
+        roles = []
+        for role, source, (dtype, _) in fields.values():
+            widening = Conversion()
+            if role != "positions":
+                if not np.can_cast(dtypes[source], dtype) and dtype == _INT64:
+                    dtypes[source] = dtype  # A uint64 is checked then, and has the same bits.
+                if dtypes[source].itemsize != dtype.itemsize:
+                    widening = conversion(dtypes[source], dtype, 0)
+            roles.append((role, outputs[source], self.fills.get(source, b""), widening))
+        masks = [(outputs[n], item(value, dtypes[n])) for n, value in self._ignoring.items()]
+        layout = layout_of("dict", [(n, "array", *type_) for n, (_, _, type_) in fields.items()])
         rules = {self._own_name(name): Pack(dtype=dtype) for name, dtype in dtypes.items()}
         types = {self._own_name(name): type_ for name, type_ in self.types.items()}
-        return Joining(layout, self.selection, self.length, roles, widening), _Runs(rules, types)
+        return Joining(layout, self.selection, self.length, roles, masks), _Runs(rules, types)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if not len(indices):
@@ -219,6 +288,8 @@ class Sliced(Reader):
             self.records.fetch_ahead(np.unique(self._runs(self._rows(), indices).records))
 
     def read(self, indices: Indices) -> list[Any]:
+        if self.extras.are_for_transformers and POSITIONS in self.fields():
+            check_collator(self._under_flash)
         request = Request(len(indices))
         self.fill(request, indices, None)
         return request.records()
@@ -266,50 +337,6 @@ class Sliced(Reader):
         return self.records.shard_sets()
 
 
-def _names(
-    parent: Reader, field: Any, extras: Extras
-) -> tuple[tuple[Name, ...], Extras, Name | None]:
-    """The fields of a row, its extras, and the field that labels and targets are made from."""
-    for option, name in extras._asdict().items():
-        if not isinstance(name, str | None):
-            raise ValueError(
-                f"{option} must be a name for the field, such as {option!r}, not {name!r}"
-            )
-    names = _only_array(parent) if field is None else field_names(field)
-    if "labels" in names:
-        if extras.labels not in (None, "labels"):
-            raise ValueError(
-                f"field= lists 'labels', so labels= can't name {extras.labels!r} as well"
-            )
-        extras = extras._replace(labels="labels")
-    made = [name for name in extras if name is not None]
-    for name in made:
-        if made.count(name) > 1 or (name in names and name != extras.labels):
-            raise ValueError(f"the name {name!r} comes twice among a row's fields")
-    if extras.targets == "labels":
-        warn(
-            "targets='labels' are shifted already, and transformers would shift them again;"
-            " use labels='labels'"
-        )
-    if extras.labels is not None and (extras.labels in names or extras.labels in parent.fields()):
-        return names, extras, extras.labels
-    return names, extras, names[0] if extras.labels or extras.targets else None
-
-
-def _only_array(parent: Reader) -> tuple[Name, ...]:
-    described = parent.shapes(np.arange(min(parent.count, 1)))
-    fields = {name: field for record in described for name, (field, _) in record.items()}
-    arrays = [
-        name for name, field in fields.items() if field.rank and not is_listed(type_of(field))
-    ]
-    if not parent.count:
-        return tuple(parent.fields()[:1]) or ("tokens",)
-    if len(arrays) != 1:
-        found = f"{some_of(list(map(repr, arrays)), 8)} all hold" if arrays else "no field holds"
-        raise ValueError(f"say which field to cut with field=, since {found} arrays or flat lists")
-    return (arrays[0],)
-
-
 def _with_arrays(record: Any) -> Any:
     form, fields = split_record(record)
     return join_record(
@@ -334,9 +361,3 @@ def _sliced(places: list[Place], start: int, stop: int) -> Iterator[Place]:
             at += last - first
         if low < high:
             yield path, record, low, high
-
-
-def where_in(reader: Reader, index: int) -> str:
-    return next(
-        (place(path, record) for path, record, _, _ in reader.locate(index)), place(None, index)
-    )

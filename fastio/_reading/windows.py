@@ -11,7 +11,8 @@ from fastio._base.checks import whole
 from fastio._core import Runs, window_runs
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import Reader
-from fastio._reading.sliced import Extras, Sliced
+from fastio._reading.row_fields import Extras
+from fastio._reading.sliced import Sliced
 
 
 class _LaidOut(NamedTuple):
@@ -61,6 +62,12 @@ class Windows(Sliced):
         bounds = _bounds_of(lengths)
         count = self._counts(bounds[-1:])[0] if firsts is None else firsts[-1]
         return _LaidOut(int(count), bounds, firsts)
+
+    def _has_padding(self) -> bool:
+        count, bounds, firsts = self._rows()
+        counts = np.array([count]) if firsts is None else np.diff(firsts)
+        lengths = bounds[-1:] if firsts is None else np.diff(bounds)
+        return bool(np.any((counts > 0) & ((counts - 1) * self.stride + self.length > lengths)))
 
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return window_runs(indices, laid_out.bounds, self.stride, self.reach, laid_out.firsts)

@@ -15,6 +15,9 @@ class Collate:
 
     A fastio dataset's records are read straight into the batch, and any other list of records is
     padded by the same code. In a worker, the batch is built in memory that the trainer shares.
+    It is also the `data_collator` that transformers' `Trainer` needs for packed rows.
+
+    rules: a dict of rules by field, or one rule for all fields that hold arrays.
     """
 
     def __init__(self, rules: Any = None) -> None:

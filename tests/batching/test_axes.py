@@ -7,7 +7,7 @@ from tests.oracles import assert_same
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_rule_on_another_axis_is_the_rule_on_the_transposed_arrays(save, io, seed, recwarn):
+def test_a_rule_on_another_axis_is_the_rule_on_the_transposed_arrays(save, io, seed):
     rng = np.random.default_rng(seed)
     rank, packs = int(rng.integers(1, 5)), seed % 2
     axis, fixed = int(rng.integers(-rank, rank)), rng.integers(1, 4, rank)
@@ -26,7 +26,7 @@ def test_a_rule_on_another_axis_is_the_rule_on_the_transposed_arrays(save, io, s
     else:
         side = rng.choice(["left", "right"])
         kind, options = Pad, options | {"value": 5, "side": side, "multiple_of": 2, "mask": "m"}
-    values, *extras = fastio.pad([np.moveaxis(a, axis, 0) for a in arrays], kind(**options))
+    values, *extras = fastio.pad([np.moveaxis(a, axis, 0) for a in arrays], kind(axis=0, **options))
     expected = np.moveaxis(values, 0 if packs else 1, axis % rank + (not packs))
     found = fastio.open(save(arrays), io=io).batch(range(5), kind(axis=axis, **options))
     assert_same(found, (expected, *extras))
@@ -39,21 +39,18 @@ def test_an_axis_that_is_not_there_is_refused():
         fastio.pad([np.ones((1, 5))], Pad(axis=1, length=3))
 
 
-def test_a_mask_on_the_one_axis_that_does_not_vary_warns(recwarn):
-    arrays = [np.ones((80, frames)) for frames in (17, 12)]
-    assert fastio.pad(arrays, Pad(mask="m", axis=-1))[1].sum(1).tolist() == [17, 12]
-    fastio.pad([arrays[0]] * 2, Pad(mask="m"))
-    assert not recwarn
-    fastio.pad(arrays, Pad(mask="m"))
-    assert "differ on axis 1" in str(recwarn.pop().message)
+@pytest.mark.parametrize("extra", ["mask", "lengths"])
+@pytest.mark.parametrize("max_length", [None, 50])
+def test_a_mask_or_lengths_of_the_one_axis_that_does_not_vary_need_that_axis(extra, max_length):
+    arrays = [np.ones((80, frames)) for frames in (17, 17, 12)]
 
+    def shown(arrays, **options):
+        _, found = fastio.pad(arrays, Pad(max_length=max_length, **{extra: "n"}, **options))
+        return found.reshape(len(arrays), -1).sum(1).tolist()
 
-def test_labels_that_are_padded_with_a_class_warn(save, recwarn):
-    ds = fastio.open(save([{"ids": [1] * n, "labels": [1] * n} for n in (1, 2, 2)]))
-    for rules in (Pad(-100), Pack(), {"ids": Pad(), "labels": Pad()}):
-        ds.batch([0, 1], rules)
-    ds.batch([1, 2])
-    assert not recwarn
-    for rules in (None, Pad(50256)):
-        list(fastio.Loader(ds, collate=rules))
-        assert "Pad(-100)" in str(recwarn.pop().message)
+    with pytest.raises(ValueError, match=r"record 2: .*\(80, 12\).*\(80, 17\).* axis="):
+        shown(arrays)
+    assert shown(arrays, axis=-1) == [17, 17, 12]
+    assert shown(arrays, axis=0) == [max_length or 80] * 3
+    assert shown(arrays[:2]) == [max_length or 80] * 2
+    assert shown([np.ones((60, 1)), np.ones((70, 2))]) == [max_length or 60, max_length or 70]

@@ -41,6 +41,29 @@ def test_a_column_is_judged_as_a_whole(make):
     assert_same(ds.subset(range(2)).column("pair"), np.array([[1, 2], [1, 2]]))
 
 
+@pytest.mark.parametrize("gap", [1, 5000], ids=["in one batch", "in two"])
+@pytest.mark.parametrize(
+    ("first", "last", "dtype"),
+    [
+        (-1, 2**63 + 5, None),
+        (1, 2**63 + 5, "u8"),
+        (1, 2**70, None),
+        (0.5, 2**53 + 1, None),
+        (2**53 + 1, 0.5, None),
+        (np.int64(-1), np.uint64(2**60 + 1), "i8"),
+        (np.float32(1), np.int64(2**60 + 1), None),
+        (1e300, 3, "f8"),
+        ([0.5], [2**53 + 1], None),
+        ([1, 2], [0.5, 2**53 + 1], None),
+    ],
+    ids=str,
+)
+def test_a_column_rounds_no_integer(save, gap, first, last, dtype):
+    values = [first] * gap + [last]
+    column = fastio.open(save([{"id": value} for value in values])).column("id")
+    assert_same(column, values if dtype is None else np.array(values, object).astype(dtype))
+
+
 def test_filter_takes_a_mask_or_runs_a_function_once(ds):
     torch = pytest.importorskip("torch")
     calls = []
@@ -72,6 +95,44 @@ def test_splits_are_disjoint_and_cover(ds):
 def test_shares_must_sum_to_one(ds, shares):
     with pytest.raises(ValueError, match="sum to 1"):
         ds.split(shares)
+
+
+def test_a_share_that_would_be_empty_raises(ds, make):
+    with pytest.raises(ValueError, match=r"0.001 would be empty.* only 50"):
+        ds.split([0.5, 0.001, 0.499])
+    make({"t.bin": np.arange(1000, dtype=np.uint16).tobytes()})
+    flat = fastio.open("t.bin", "tokens", dtype="uint16")
+    with pytest.raises(ValueError, match=r"t.bin.*ds.windows\(length\).split"):
+        flat.split([0.9, 0.1])
+    assert list(map(len, flat.windows(10).split([0.9, 0.1]))) == [90, 10]
+
+
+class Doubled(fastio.Dataset):
+    def __getitem__(self, index):
+        return {"tokens": 2 * super().__getitem__(index)["tokens"]}
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda rows: rows,
+        lambda rows: rows.subset(range(100)).map(dict).select("tokens"),
+        lambda rows: fastio.concat([[rows[0]], rows]),
+        lambda rows: fastio.merge([rows, {"k": np.arange(len(rows))}]),
+        lambda rows: fastio.MixSampler([rows], [1]).dataset(),
+        lambda rows: rows.packed(32),
+        Doubled,
+    ],
+)
+def test_overlapping_windows_are_not_split(save, view):
+    ds = fastio.open(save([{"tokens": np.arange(1000)}]))
+    with pytest.raises(ValueError, match=r"overlap, since stride=4 .*across=False"):
+        view(ds.windows(16, stride=4)).split([0.9, 0.1])
+    train, val = (
+        {int(token) for row in part.windows(16, stride=4, across=False) for token in row["tokens"]}
+        for part in ds.windows(100).split([0.9, 0.1])
+    )
+    assert (len(train), len(val), train & val) == (900, 100, set())
 
 
 def test_a_split_pickles_small(tmp_path):

@@ -52,31 +52,59 @@ def runs_of(pairs):
     return [(run[0][0], run[0][1], run[-1][1] + 1) for run in runs]
 
 
-def row(records, laid_out, length, field, value=0, positions=None, labels=None, targets=None, **_):
+def is_ignored(record, place):
+    masks = [
+        record[name][place] for name in ("completion_mask", "assistant_masks") if name in record
+    ]
+    return not all(masks) or ("labels" in record and record["labels"][place] == -100)
+
+
+def row(
+    records, laid_out, length, field, value=0, positions=None, labels=None, targets=None, **more
+):
     pairs, following = laid_out
     names = [field] if isinstance(field, str) else field
     labels = "labels" if "labels" in names else labels
-    source = labels if labels in records[0] else names[0]
+    if labels and "too_long" in more:  # which only packed rows have
+        positions = positions or "position_ids"
     made = {}
     for name in names:
         like = np.asarray(max((record[name] for record in records), key=len))
         fill = value.get(name, 0) if isinstance(value, dict) else value
+        fill = 0 if name == "completion_mask" else fill
         made[name] = np.full((length, *like.shape[1:]), fill, like.dtype)
         for at, (k, place) in enumerate(pairs):
             made[name][at] = records[k][name][place]
     sizes = [stop - start for _, start, stop in runs_of(pairs)] + [length - len(pairs)]
     places = [at for size in sizes for at in range(size)]
 
-    def of_source(chosen):
+    def of_source(source, chosen):
         values = [
-            -100 if pair is None else int(records[pair[0]][source][pair[1]]) for pair in chosen
+            -100
+            if pair is None or is_ignored(records[pair[0]], pair[1])
+            else int(records[pair[0]][source][pair[1]])
+            for pair in chosen
         ]
         return np.array(values + [-100] * (length - len(values)), np.int64)
 
     if positions:
         made[positions] = np.array(places, np.int64)
     if labels:
-        made[labels] = of_source([p if at else None for p, at in zip(pairs, places, strict=False)])
+        inner = [pair if at else None for pair, at in zip(pairs, places, strict=False)]
+        made[labels] = of_source(labels if labels in records[0] else names[0], inner)
     if targets:
-        made[targets] = of_source(following)
+        made[targets] = of_source(names[0], following)
     return made
+
+
+def boundaries(positions):
+    """What a batch of rows for transformers has beside its fields."""
+    flat = positions.reshape(-1).tolist()
+    starts = np.array([at for at, place in enumerate([*flat, 0]) if place == 0], np.int32)
+    return {
+        "use_cache": False,
+        "cu_seq_lens_q": starts,
+        "cu_seq_lens_k": starts,
+        "max_length_q": max(flat) + 1,
+        "max_length_k": max(flat) + 1,
+    }

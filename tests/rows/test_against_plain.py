@@ -16,24 +16,32 @@ def some_records(rng):
     most = rng.choice([2, 6, 30])
     lengths = [*rng.integers(0, most, rng.integers(0, 25)), 1 + rng.integers(most)]
     dtype = rng.choice(["u1", "<u2", "<i4", "<i8", "<u8"])
-    return [
+    mask_dtype = rng.choice(["?", "<i2", "<f4", "<i8"])
+    records = [
         {
             "tokens": rng.integers(1, 200, n).astype(dtype),
             "labels": np.where(rng.random(n) < 0.3, -100, rng.integers(1, 200, n)).astype("i2"),
             "frames": rng.random((n, 2), np.float32),
             "title": f"record {k}",
+            "completion_mask": (rng.random(n) < 0.8).astype(mask_dtype),
+            "assistant_masks": rng.integers(0, 5, n).tolist(),
         }
         for k, n in enumerate(rng.permutation(lengths))
     ]
+    absent = [
+        name for name in ("labels", "completion_mask", "assistant_masks") if rng.random() < 0.5
+    ]
+    return [{name: value for name, value in r.items() if name not in absent} for r in records]
 
 
-def some_options(rng, kind):
+def some_options(rng, kind, fields):
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
+    beside = [name for name in ("frames", "labels", "completion_mask") if name in fields]
     options = {
         "length": int(rng.integers(1, 12)),
-        "field": pick("tokens", ["tokens", "frames"], ["tokens", "labels"]),
+        "field": pick("tokens", *(["tokens", name] for name in beside)),
         "value": pick(0, 7, {"tokens": 9, "frames": 0.5}),
         "positions": pick(None, "at"),
         "targets": pick(None, "y"),
@@ -55,7 +63,9 @@ def saved(folder, records, name="a.fio", **options):
 def as_jsonl(folder, records):
     for record in records:
         record |= {
-            n: record[n].astype(t) for n, t in [("tokens", int), ("labels", int), ("frames", float)]
+            n: v.astype({"b": bool, "f": float}.get(v.dtype.kind, int))
+            for n, v in record.items()
+            if isinstance(v, np.ndarray)
         }
     lines = [json.dumps(record, default=np.ndarray.tolist) for record in records]
     (folder / "a.jsonl").write_text("\n".join(lines))
@@ -70,7 +80,7 @@ def as_concat(folder, records):
 def as_merge(folder, records):
     ds = fastio.open(saved(folder, records))
     bare = fastio.open(saved(folder, [record["tokens"] for record in records], "b.fio"))
-    return fastio.merge([ds.select(["labels", "frames"]), {"tokens": bare}])
+    return fastio.merge([ds.select([n for n in ds.fields if n != "tokens"]), {"tokens": bare}])
 
 
 PARENTS = {
@@ -99,7 +109,7 @@ def test_rows_are_those_of_the_plain_way(tmp_path, monkeypatch, parent, kind):
         ds = PARENTS[parent](folder, records)
         lengths = [len(record["tokens"]) for record in records]
         for _ in range(10):
-            options = some_options(rng, kind)
+            options = some_options(rng, kind, records[0])
             laid_out = getattr(plain, kind)(lengths, group=10, **options)
             expected = [plain.row(records, row, **options) for row in laid_out]
             rows = getattr(ds, kind)(**options)
@@ -110,6 +120,8 @@ def test_rows_are_those_of_the_plain_way(tmp_path, monkeypatch, parent, kind):
             assert rows.fields == list(expected[0])
             chosen = rng.integers(len(rows), size=5)
             stacked = {name: np.stack([expected[k][name] for k in chosen]) for name in rows.fields}
+            if {"position_ids", "labels"} <= stacked.keys():
+                stacked |= plain.boundaries(stacked["position_ids"])
             assert_same(pickle.loads(pickle.dumps(rows)).batch(chosen), stacked)
             last = rows.fields[-1]
             assert_same(rows.select(last).batch(chosen), {last: stacked[last]})

@@ -1,7 +1,9 @@
 """Worked examples, bad input, and rows under loaders and workers."""
 
+import functools
 import json
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,7 +25,8 @@ def ds(save):
 
 
 def listed(rows):
-    return {name: column.tolist() for name, column in rows.batch(range(len(rows))).items()}
+    batch = rows.batch(range(len(rows)))
+    return {name: batch[name].tolist() for name in rows.fields}
 
 
 def test_windows_by_hand(ds):
@@ -87,11 +90,56 @@ def test_bad_offsets(ds, rules, message):
         ds.packed(5, positions="at").batch([0], rules)
 
 
-def test_a_prompt_mask_is_not_lost_when_it_is_not_listed(save):
-    ds = fastio.open(save([{"ids": [1, 2, 3], "labels": [-100, -100, 3]}]))
-    assert listed(ds.packed(4, "ids", labels="labels"))["labels"] == [[-100, -100, 3, -100]]
-    with pytest.warns(UserWarning, match="shift them again"):
-        ds.packed(4, "ids", targets="labels")
+def test_offsets_are_found_wherever_they_fall_in_a_long_row():
+    rng = np.random.default_rng(0)
+    for dtype, width in [("i8", 1), ("i8", 16), ("i8", 333), ("i2", 49), ("u1", 100)]:
+        positions = rng.integers(-1 if dtype != "u1" else 0, 25, (7, width)).astype(dtype)
+        _, starts, longest = fastio.concat([[(row,) for row in positions]]).batch(
+            range(7), {"cu": Offsets(0, "most")}
+        )
+        flat = [*positions.reshape(-1), 0]
+        assert starts.tolist() == [at for at, p in enumerate(flat) if p == 0 or at % width == 0]
+        assert longest == np.diff(starts).max()
+
+
+def test_masks_and_tags_are_padded_by_their_names(save):
+    ds = fastio.open(save([{"ids": [5, 6], "loss_mask": [1.0, 1.0], "ner_tags": [0, 3]}]))
+    for make_rows in (ds.packed, functools.partial(ds.windows, tail="pad")):
+        padded = make_rows(3, ds.fields, value=9)[0]
+        assert [array[-1] for array in padded.values()] == [9, 0, -100]
+        padded = make_rows(3, ds.fields, value={"loss_mask": 2, "ner_tags": 0})[0]
+        assert [array[-1] for array in padded.values()] == [0, 2, 0]
+
+
+@pytest.mark.parametrize("options", [{}, {"tail": "pad"}, {"tail": "pad", "across": False}])
+def test_unsigned_tags_raise_only_where_rows_are_padded(save, options):
+    ds = fastio.open(save([{"tags": np.array([1, 2], "u1")}] * 2))
+    make_rows = functools.partial(ds.windows, **options) if options else ds.packed
+    assert listed(make_rows(2)) == {"tags": [[1, 2], [1, 2]]}
+    with pytest.raises(ValueError, match=r"uint8 can't hold -100.*value=\{'tags': \.\.\.\}"):
+        make_rows(3)
+    assert make_rows(3, value={"tags": 255})[-1]["tags"][-1] == 255
+
+
+def test_the_labels_of_a_series_are_a_field_like_any_other(save):
+    ds = fastio.open(save([{"x": np.ones((4, 3)), "labels": np.array([1, 2, 3, 4], "i1")}]))
+    assert_same(ds.windows(2, ["x", "labels"])[1]["labels"], np.array([3, 4], "i1"))
+
+
+def test_a_flat_npy_is_cut_as_its_error_says(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(8, dtype=np.uint16))
+    for field in (None, 0):
+        with pytest.raises(ValueError, match=r"a.npy, record 0: .* single number.*record='file'"):
+            fastio.open(tmp_path / "a.npy").windows(4, field)
+    rows = fastio.open(tmp_path / "a.npy", record="file").windows(4)
+    assert listed(rows) == {0: [[0, 1, 2, 3], [4, 5, 6, 7]]}
+
+
+def test_a_column_of_numbers_is_cut_as_its_error_says(save):
+    ds = fastio.open(save([{"t": k} for k in range(4)]))
+    with pytest.raises(ValueError, match=re.escape("fastio.concat([[ds.column('t')]])")):
+        ds.windows(2)
+    assert listed(fastio.concat([[ds.column("t")]]).windows(2)) == {0: [[0, 1], [2, 3]]}
 
 
 @pytest.mark.parametrize("make_rows", [fastio.Dataset.windows, fastio.Dataset.packed])
@@ -111,6 +159,7 @@ def test_a_prompt_mask_is_not_lost_when_it_is_not_listed(save):
         ({"value": -1}, "value= does not fit field 'a'"),
         ({"positions": "a"}, "'a' comes twice"),
         ({"labels": "y", "targets": "y"}, "'y' comes twice"),
+        ({"targets": "labels"}, "give labels='labels'"),
         ({"positions": True}, "must be a name"),
     ],
 )
