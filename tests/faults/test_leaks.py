@@ -45,16 +45,27 @@ def holdings():
 
 
 def assert_no_growth(step, count):
-    """Caches fill in the first stretch. A leak shows in both of the others."""
-    marks = []
-    for stretch in range(3):
-        for k in range(count // 3 + 1):
-            step(stretch * count + k)
-        marks.append(holdings())
+    """A leak grows in nearly every stretch of steps, so the stretches vote until it is clear.
+
+    One or two can't tell. Freed blocks that malloc keeps at hand count as used, and pile up for
+    the first few stretches. And the table of a weak dictionary is rebuilt now larger, now smaller.
+    """
     allowed = {"bytes": min(16 * count // 3, 200_000), "objects": min(count // 6, 200)}
-    for name in marks[0]:
-        growth = min(marks[1][name] - marks[0][name], marks[2][name] - marks[1][name])
-        assert growth <= allowed.get(name, 0), f"{name} grow: {[mark[name] for mark in marks]}"
+
+    def stretch(number):
+        for k in range(count // 3 + 1):
+            step(number * count + k)
+        return holdings()
+
+    marks = [stretch(0)]
+    leads = dict.fromkeys(marks[0], 0)  # the stretches that grew, less those that did not
+    while leads:
+        marks.append(stretch(len(marks)))
+        for name in list(leads):
+            leads[name] += 1 if marks[-1][name] - marks[-2][name] > allowed.get(name, 0) else -1
+            assert leads[name] < 10, f"{name} grow: {[mark[name] for mark in marks]}"
+            if leads[name] == -2:
+                del leads[name]
 
 
 @pytest.mark.parametrize(
@@ -89,23 +100,34 @@ def test_batches_leave_nothing(save):
     tally(count, "batches")
 
 
-@pytest.mark.parametrize("name", sorted(probes.FORMATS))
-def test_opens_leave_nothing(name, tmp_path):
-    options, _ = probes.write(name, tmp_path / "data", 5)
-    _, files = probes.write(name, tmp_path / "cut", 5)
+def opening(name, folder):
+    """A step that opens and reads a file of that format, and now and then a damaged one."""
+    options, _ = probes.write(name, folder / "data", 5)
+    _, files = probes.write(name, folder / "cut", 5)
     os.truncate(files[0], files[0].stat().st_size // 2)
 
     def step(k):
-        ds = fastio.open(tmp_path / "data", io=["mmap", "pread"][k % 2], **options)
+        ds = fastio.open(folder / "data", io=["mmap", "pread"][k % 2], **options)
         ds.batch([4, 0])
         if k % 3:
             ds.close()
         if k % 5 == 0:
             with contextlib.suppress(fastio.FastioError):
-                list(fastio.open(tmp_path / "cut", **options))
+                list(fastio.open(folder / "cut", **options))
 
-    assert_no_growth(step, count := effort(150, 10_000))
+    return step
+
+
+@pytest.mark.parametrize("name", sorted(probes.FORMATS))
+def test_opens_leave_nothing(name, tmp_path):
+    assert_no_growth(opening(name, tmp_path), count := effort(150, 10_000))
     tally(count, "opens")
+
+
+def test_the_smallest_leak_in_each_open_would_be_noticed_beside_h5py(tmp_path):
+    step, malloc = opening("hdf5", tmp_path), ctypes.CDLL(None).malloc
+    with pytest.raises(AssertionError, match="bytes grow"):
+        assert_no_growth(lambda k: (step(k), malloc(1)), 150)
 
 
 def test_epochs_and_savers_leave_nothing(save, tmp_path):
