@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections import namedtuple
-from itertools import islice
+from itertools import cycle, islice
 
 import ml_dtypes
 import numpy as np
@@ -337,6 +337,15 @@ def test_other_samplers_get_the_epoch_and_may_lack_a_length(ds):
         len(loader)
 
 
+def test_a_sampler_that_is_used_up_gives_no_empty_epoch(ds):
+    loader = Loader(ds, 2, sampler=(index for index in range(5)))
+    assert order(loader) == [[0, 1], [2, 3], [4]]
+    with pytest.raises(ValueError, match=r"used up.*pass a list"):
+        list(loader)
+    endless = Loader(ds, 2, sampler=cycle(range(5)))
+    assert [len(list(islice(endless, 9))) for _ in range(3)] == [9] * 3
+
+
 def test_a_sampler_subclass_is_not_bypassed(ds):
     class Odd(ChunkSampler):
         def __iter__(self):
@@ -397,7 +406,7 @@ def test_evaluation_sees_each_record_once(ds, options, world_size):
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_a_samplers_batches_are_dealt_out_whole(ds, name, world_size, drop_last):
     whole = order(Loader(ds, 10, drop_last=drop_last, **ORDERS[name](ds)))
-    loaders = on_ranks(ds, world_size, 10, ORDERS[name], drop_last=drop_last)
+    loaders = on_ranks(ds, world_size, 10, ORDERS[name], drop_last=drop_last, even=True)
     shares = [order(loader) for loader in loaders]
     steps = len(whole) // world_size if drop_last else -(-len(whole) // world_size)
     assert {len(part) for part in [*shares, *loaders]} == {steps}
@@ -409,7 +418,7 @@ def test_a_samplers_batches_are_dealt_out_whole(ds, name, world_size, drop_last)
 @every_order
 @pytest.mark.parametrize(("before", "after"), [(1, 3), (4, 1), (2, 5)])
 def test_another_world_size_resumes_with_the_rest_of_the_epoch(ds, options, before, after):
-    loaders = on_ranks(ds, before, 10, options)
+    loaders = on_ranks(ds, before, 10, options, even=True)
     seen = flat(flat(order(islice(loader, 2)) for loader in loaders))
     state = loaders[0].state_dict()
     assert all(loader.state_dict() == state for loader in loaders)

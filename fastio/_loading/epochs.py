@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,10 +32,15 @@ class Pass:
     position: int | None  # what has been handed over; None once that is everything
     running: bool = True
     handed: int = 0  # `position`, also once that is None
+    # Where `position` runs ahead of the training loop: from it to the loop's own.
+    behind: Callable[[int | None], int | None] | None = None
+
+    def resumes_at(self) -> int | None:
+        return self.position if self.behind is None else self.behind(self.position)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy has no iterator that could end it.
-        return Pass, (self.seed, self.epoch, self.position, False)
+        return Pass, (self.seed, self.epoch, self.resumes_at(), False)
 
 
 class Cursor:
@@ -65,6 +70,11 @@ class Cursor:
         if self._latest is not None and not self._latest.running:
             self._latest = None
 
+    @property
+    def is_loaded(self) -> bool:
+        """Whether a state has been loaded since the latest pass began."""
+        return self._loaded is not None
+
     def upcoming(self) -> tuple[int, int]:
         """The epoch and position at which the next pass begins."""
         if self._loaded is not None and self._loaded[0] == self._next:
@@ -90,8 +100,8 @@ class Cursor:
         an exception resumes where training stopped.
         """
         latest = self._latest
-        if latest is not None and latest.position is not None:
-            epoch, position = latest.epoch, latest.position
+        if latest is not None and (reached := latest.resumes_at()) is not None:
+            epoch, position = latest.epoch, reached
         else:
             epoch, position = self.upcoming()
         place = {"seed": self.seed, "epoch": epoch, "position": int(position)}
@@ -105,8 +115,12 @@ class Cursor:
         identity: Mapping[str, Any],
         settings: Mapping[str, Any],
         end: int | None,
+        strict: bool,
     ) -> None:
-        """Check `state` and go to it. `end` is the last valid position, where it is known."""
+        """Check `state` and go to it. `end` is the last valid position, where it is known.
+
+        Without `strict`, only what gives the position its unit must agree.
+        """
         if not isinstance(state, Mapping):
             raise TypeError(f"a state is the dict from state_dict(), not {type(state).__name__}")
         version = saved_integer(state, "version")
@@ -116,12 +130,17 @@ class Cursor:
             )
         seed = saved_integer(state, "seed", signed=True)
         epoch, position = saved_integer(state, "epoch"), saved_integer(state, "position")
+        if state.get("order") != identity["order"]:
+            raise ValueError(
+                f"the state is of another order: {_differs(state, 'order', identity['order'])};"
+                " shuffle= or the sampler must be as it was, or use set_epoch instead of the state"
+            )
         for name, value in sorted(
-            identity.items(), key=lambda entry: entry[0] not in ("records", "dataset", "order")
+            identity.items(), key=lambda entry: entry[0] not in ("records", "dataset")
         ):
-            if state.get(name) != value:
+            if strict and state.get(name) != value:
                 what = "dataset" if name in ("records", "dataset", "lengths", "parts") else "order"
-                raise ValueError(f"the state is of another {what}: {_differs(state, name, value)}")
+                raise other_state(what, _differs(state, name, value))
         for name, value in settings.items():
             if position and state.get(name) != value:
                 raise ValueError(
@@ -129,11 +148,22 @@ class Cursor:
                     + _differs(state, name, value)
                 )
         if end is not None and position > end:
-            raise ValueError(f"the state's position, {position}, is past the epoch's end, {end}")
-        if "replay" in state:
+            if strict:
+                raise ValueError(
+                    f"the state's position, {position}, is past the epoch's end, {end}"
+                )
+            epoch, position = epoch + 1, 0
+        if strict and "replay" in state:
             position = Replayed.at(position, saved_integer(state, "replay"))
         self.seed = seed
         self.seek(epoch, position)
+
+
+def other_state(what: str, cause: str) -> ValueError:
+    return ValueError(
+        f"the state is of another {what}: {cause}, so records would be repeated and skipped;"
+        " load_state_dict(state, strict=False) goes on from its epoch and position all the same"
+    )
 
 
 def saved_integer(state: Mapping[str, Any], name: str, signed: bool = False) -> int:

@@ -17,16 +17,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.checks import shuffle_kind
-from fastio._base.failures import warn
 from fastio._base.keys import shuffle_key
 from fastio._base.pickling import renaming
 from fastio._core import crc32c, permute
+from fastio._loading import other_samplers, same_data
 from fastio._loading.epochs import Replayed
 from fastio._loading.lanes import Lanes, sorted_step
 from fastio._loading.ranks import Ranks
 from fastio._loading.sampling import DrawSampler, Sampler
 from fastio.dataset import reader_of
-from fastio.samplers import BucketSampler, ChunkSampler
+from fastio.samplers import BucketSampler, ChunkSampler, MixSampler
 
 
 class Job(NamedTuple):
@@ -45,10 +45,17 @@ class Order(ABC):
     sampler: Sampler[Any] | None = None  # where one of fastio's gives the order
 
     width = 1  # what a rank's batch adds to the position
+    items_per_position = 1  # of `sampler`
+    is_fixed = False  # whether it lists records in one order for all epochs, as for an evaluation
+    is_seeded = True  # whether the seed and the epoch decide it
+    share: other_samplers.Share | None = None  # where it holds one rank's records only
     is_full_shuffle = True
     in_use_nbytes: int | None = None  # of blocks at a time, where it goes by blocks
 
     __setstate__ = renaming(layout="settings")
+
+    def check(self, ranks: Ranks) -> None:  # noqa: B027
+        """Raises if a pass could not deal it out to these ranks."""
 
     @abstractmethod
     def end(self) -> int | None:
@@ -100,6 +107,14 @@ class RecordOrder(Order):
     @property
     def width(self) -> int:  # type: ignore[override]
         return self._batch_size
+
+    @property
+    def is_fixed(self) -> bool:  # type: ignore[override]
+        return self.identity["order"] == "sequential"
+
+    @property
+    def is_seeded(self) -> bool:  # type: ignore[override]
+        return not self.is_fixed
 
     def end(self) -> int:
         return len(self._dataset)
@@ -168,6 +183,10 @@ class ChunkOrder(Order):
         self.identity = sampler._identity
         self.settings = {**sampler._settings, "batch_size": batch_size}
 
+    @property
+    def items_per_position(self) -> int:  # type: ignore[override]
+        return self._batch_size
+
     def end(self) -> int:
         return _batches(len(self.sampler), self._batch_size, False)
 
@@ -215,6 +234,8 @@ class IteratedOrder(Order):
     """Any other iterable of indices, or (without `batch_size`) of batches. A resume replays it."""
 
     is_full_shuffle = False  # as far as is known
+    is_seeded = False
+    _has_begun = False
 
     def __init__(self, source: Iterable[Any], batch_size: int | None) -> None:
         self._source = source
@@ -222,6 +243,30 @@ class IteratedOrder(Order):
         self.identity = {"order": "batch_sampler" if batch_size is None else "sampler"}
         rows = getattr(source, "batch_size", None) if batch_size is None else batch_size
         self.settings = {"batch_size": rows if type(rows) is int else None}
+
+    @property
+    def is_fixed(self) -> bool:  # type: ignore[override]
+        return other_samplers.is_fixed(self._source)
+
+    @property
+    def share(self) -> other_samplers.Share | None:  # type: ignore[override]
+        return other_samplers.share_of(self._source)
+
+    def check(self, ranks: Ranks) -> None:
+        if ranks.world_size == 1:
+            return
+        if (share := self.share) is not None:
+            raise ValueError(
+                f"{share.name} already gives each rank its share, which the loader "
+                "would split again; drop the sampler, or pass world_size=1"
+            )
+        if (sampler := other_samplers.unseeded_layer(self._source)) is not None:
+            raise ValueError(
+                f"{type(sampler).__name__} has no generator, so each rank may take its share of"
+                " another order, and some records would never come; drop the sampler, since the"
+                " loader shuffles, or use one of fastio's, or give it"
+                " generator=torch.Generator().manual_seed(0) on every rank"
+            )
 
     def end(self) -> None:
         return None
@@ -233,28 +278,32 @@ class IteratedOrder(Order):
 
     def jobs(self, seed: int, epoch: int, start: int, ranks: Ranks) -> Iterator[Job]:
         world_size = ranks.world_size
-        is_shared = True  # whether all who load one state see the same indices
         for sampler in (self._source, getattr(self._source, "sampler", None)):
-            is_shared &= getattr(sampler, "num_replicas", 1) <= 1
-            if world_size > 1 and not is_shared:
-                raise ValueError(
-                    f"{type(sampler).__name__} already gives each rank its share, which the loader "
-                    "would split again; drop the sampler, or pass world_size=1"
-                )
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)  # type: ignore[union-attr]
         batches = self._batches(ranks.drop_last)
         checksum = _checksum(islice(batches, start), 0)
-        if is_shared and isinstance(start, Replayed) and checksum != start.checksum:
-            warn(
+        # One state serves all ranks, so a share is known by how it was cut, not by its indices.
+        share = self.share
+        cut = None if share is None else _checksum([[share.world_size], [share.seed or 0]], 0)
+        if isinstance(start, Replayed) and start.checksum not in (cut, checksum):
+            raise ValueError(
                 "the sampler does not repeat the order that the state was saved in, so the rest of"
-                " this epoch repeats some records and skips others; seed it in its set_epoch"
+                " this epoch would repeat some records and skip others; a sampler must take its"
+                " order from set_epoch alone, and load_state_dict(state, strict=False) goes on"
+                " without that"
             )
         # One step is read ahead, to know the epoch's last batch when it is handed over.
         step = list(islice(batches, world_size))
+        if not step and self._has_begun and isinstance(self._source, Iterator):
+            raise ValueError(
+                f"the sampler is a {type(self._source).__name__} that an earlier pass has used up,"
+                " so this epoch would be empty; pass a list, or an object with __iter__"
+            )
+        self._has_begun = True
         while len(step) == world_size:
             start, checksum = start + world_size, _checksum(step, checksum)
-            position = Replayed.at(start, checksum) if is_shared else start
+            position = Replayed.at(start, cut or checksum)
             place = start - world_size + ranks.rank
             try:
                 following = list(islice(batches, world_size))
@@ -266,7 +315,8 @@ class IteratedOrder(Order):
             step = following
         if ranks.takes_part(len(step)):
             own = ranks.share(len(step))[0]
-            yield Job(step[own], start + len(step), True, start + own, ranks.rank >= len(step))
+            position = Replayed.at(start + len(step), cut or _checksum(step, checksum))
+            yield Job(step[own], position, True, start + own, ranks.rank >= len(step))
 
     def _batches(self, drop_last: bool) -> Iterator[list[Any]]:
         if self._batch_size is None:
@@ -327,6 +377,11 @@ def choose_order(
             raise ValueError(
                 f"the {type(source).__name__} was made for {source._identity['records']:,} "
                 f"records, but the dataset has {len(dataset):,}"
+            )
+        if isinstance(source, MixSampler) and same_data.are_reordered(source._parts, dataset):
+            raise ValueError(
+                "the dataset joins the MixSampler's parts in another order, so the weights would go"
+                " to other records; give fastio.concat and the sampler the same list"
             )
         if isinstance(source, DrawSampler):
             return DrawOrder(source, batch_size)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastio._base.checks import whole
+from fastio._loading.launchers import count_workers, find_launch
 
 
 class Ranks(NamedTuple):
@@ -34,13 +35,51 @@ class Ranks(NamedTuple):
         return start, start + each + (self.rank < extra)
 
 
+def process_group() -> Any:
+    """torch's default group, or None. A program that has not imported torch has none."""
+    distributed = sys.modules.get("torch.distributed")
+    # It lacks this while it is being imported, and in a build without distributed training.
+    is_initialized = getattr(distributed, "is_initialized", None)
+    return distributed.group.WORLD if distributed and is_initialized and is_initialized() else None
+
+
+def group_rank() -> tuple[int, int]:
+    """This process's rank in that group, and its size."""
+    if process_group() is None:
+        return 0, 1
+    distributed = sys.modules["torch.distributed"]
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def process_rank() -> int:
+    """Which of a job's processes this is, whatever share it reads."""
+    launch = find_launch() if process_group() is None else None
+    return group_rank()[0] if launch is None else launch.rank
+
+
+def check_not_launched() -> None:
+    """For a pass that was not told its world size, and would read everything."""
+    if process_group() is None and (launch := find_launch()):
+        raise ValueError(
+            f"this is one of several processes ({launch.witness}), but torch.distributed has no"
+            " process group, so each would read every record; start the group before the first"
+            " pass, or pass rank= and world_size=, or world_size=1 to read everything"
+        )
+
+
+def check_not_in_workers() -> None:
+    """For a pass whose world size does not count a DataLoader's workers."""
+    if (workers := count_workers()) > 1:
+        raise ValueError(
+            f"this Loader is in one of a DataLoader's {workers} workers, which would all read the"
+            " same records; use the Loader by itself, or make one in each worker with a rank= and"
+            " world_size= that count the workers, or with world_size=1 to read everything"
+        )
+
+
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size as given, with gaps filled from torch.distributed."""
-    # A program that has not imported torch has no process group.
-    distributed = sys.modules.get("torch.distributed")
-    group = 0, 1
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        group = distributed.get_rank(), distributed.get_world_size()
+    group = group_rank()
     world_size = group[1] if world_size is None else whole("world_size", world_size, 1)
     if rank is None:
         if world_size not in (1, group[1]):

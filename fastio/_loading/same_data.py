@@ -1,36 +1,69 @@
 """Whether a loader state was saved on this data.
 
-The count and the fingerprint, which the first release saved, must agree. The digests here see more.
-Programs resume across most of what they see, so that only warns.
+The count and the fingerprint, which every state has, must agree. The digests here see more, and
+are compared where the state has them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from fastio._reading.reader import Reader, digest
+from fastio._loading.epochs import other_state
+from fastio._reading.reader import Marks, digest
+from fastio.dataset import Dataset, reader_of
+
+_DIFFERENCES = {
+    "shards": "files with other content",
+    "shard_order": "the same shards in another order",
+    "choices": "another subset of these files",
+    "wrapped": "other files or another subset, inside torch's Subset or ConcatDataset",
+}
 
 
-def digests_of(reader: Reader) -> dict[str, str]:
-    marks = reader.marks()
-    return {
+def digests_of(dataset: Any) -> dict[str, str]:
+    marks = reader_of(dataset).marks()
+    digests = {
         "shards": digest(*sorted(marks.shards)),
         "shard_order": digest(*marks.shards),
         "choices": digest(*marks.choices),
     }
+    if wrapped := _inside_wrapper(dataset, digests_of):
+        digests["wrapped"] = digest(wrapped)
+    return digests
 
 
-def difference(state: Mapping[str, Any], reader: Reader) -> str | None:
-    """What to warn of, if anything. Raises for the same shards in another order."""
-    here = digests_of(reader) if isinstance(state, Mapping) and "shards" in state else {}
-    differing = [name for name, value in here.items() if state.get(name) != value]
-    if not differing:
-        return None
-    if differing[0] == "shard_order":
-        raise ValueError(
-            "the state is of another dataset: it has the same shards in another order, so records"
-            " would be repeated and skipped; open them in the order that they had"
-        )
-    what = "files with other content" if "shards" in differing else "another subset of these files"
-    return f"the state was saved on {what}, though with as many records; resuming all the same"
+def choices_of(dataset: Any) -> str:
+    """A digest of its count and its subsets, which leaves the files' content out."""
+    reader = reader_of(dataset)
+    return digest(len(reader), reader.marks().choices, _inside_wrapper(dataset, choices_of))
+
+
+def _inside_wrapper(dataset: Any, describe: Callable[[Any], Any]) -> list[Any]:
+    """What tells one of torch's views from another, such as two results of `random_split`."""
+    data = sys.modules.get("torch.utils.data")
+    if data is not None and type(dataset) is data.Subset:
+        sample = dataset.indices[:: len(dataset.indices) // 1024 + 1]
+        return [describe(dataset.dataset), list(map(int, sample))]
+    if data is not None and type(dataset) is data.ConcatDataset:
+        return [(len(member), describe(member)) for member in dataset.datasets]
+    return []
+
+
+def check(state: Mapping[str, Any], dataset: Any) -> None:
+    for name, value in digests_of(dataset).items():
+        if state.get(name, value) != value:
+            raise other_state("dataset", f"it was saved on {_DIFFERENCES[name]}")
+
+
+def are_reordered(parts: Iterable[Any], dataset: Any) -> bool:
+    """Whether `dataset` joins these very parts, but in another order."""
+    listed = [reader_of(part).marks() for part in parts if isinstance(part, Dataset)]
+    shards = [shard for marks in listed for shard in marks.shards]
+    choices = [choice for marks in listed for choice in marks.choices]
+    found = reader_of(dataset).marks()
+    has_same_parts = sorted(shards) == sorted(found.shards) and sorted(choices) == sorted(
+        found.choices
+    )
+    return has_same_parts and found != Marks(shards, choices)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from fastio._base.checks import whole
 from fastio._base.pickling import renaming
 from fastio._loading.epochs import Cursor, Pass, saved_integer
+from fastio._loading.read_ahead import handed_by_dataloader
 from fastio._reading.numbering import Indices
 
 Item = TypeVar("Item")
@@ -17,6 +18,10 @@ AT_ONCE = 4096  # indices that are computed in one call
 
 
 class Sampler(ABC, Generic[Item]):
+    _loads = 0  # how many states it has loaded, which a Loader watches as it does `_asked`
+    # Where the latest pass was a Loader's: its cursor, and the items for each of its positions.
+    _dealer: tuple[Cursor, int] | None = None
+
     def __init__(self, seed: int, identity: dict[str, Any], settings: dict[str, Any]) -> None:
         self._cursor = Cursor(seed)
         self._identity = identity
@@ -48,15 +53,24 @@ class Sampler(ABC, Generic[Item]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. The epoch of a loaded state keeps its position."""
         self._cursor.set_epoch(epoch)
+        if self._dealer is not None:
+            self._dealer[0].set_epoch(epoch)
         self._asked = (self._asked[0] + 1, int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """A few JSON values that say what has been yielded."""
-        return self._cursor.state(self._identity, self._settings)
+        """A few JSON values that say what the training loop has been handed."""
+        cursor, items = self._dealer or (self._cursor, 1)
+        state = cursor.state(self._identity, self._settings)
+        return {**state, "position": state["position"] * items}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`, with its seed."""
-        self._cursor.load(state, self._identity, self._settings, len(self))
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Make the next pass go on from `state`, with its seed.
+
+        state: What `state_dict` gave.
+        strict: Whether a state of other records, lengths or weights raises ValueError.
+        """
+        self._cursor.load(state, self._identity, self._settings, len(self), strict)
+        self._loads, self._dealer = self._loads + 1, None
 
 
 class SamplerIterator(Generic[Item]):
@@ -89,7 +103,9 @@ class SamplerIterator(Generic[Item]):
 
     def _begin(self) -> Pass:
         self._pass = current = self._sampler._cursor.begin()
+        self._sampler._dealer = None
         self._position = current.position or 0
+        current.behind = handed_by_dataloader(self._sampler, self._position)
         self._items = self._sampler._items(current.seed, current.epoch, self._position)
         return current
 
