@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,15 @@ import pytest
 import fastio
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure():
+    """A background job ignores SIGINT, and so would each child that a test interrupts.
+
+    A signal that has a handler goes back to its default in a new program.
+    """
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -31,14 +31,38 @@ is_litter = re.compile(
     r"|\.virtual_documents|\.git(ignore|attributes|keep|modules)?"
 ).fullmatch
 
-# The files that describe a dataset, whatever they hold.
-is_paperwork = re.compile(
-    r"(?i)_SUCCESS|(readme|licen[cs]e|notice|changelog|copying|citation|authors)"
-    r"(\.(md|txt|rst|html?|pdf|cff|bib))?"
+# Paperwork, code, checksums, locks, and what Spark, datasets and tokenizers write beside shards.
+_is_never_data = re.compile(
+    r"""(?isx)
+    (readme|licen[cs]e|notice|changelog|copying|citation|authors|version|requirements)(\.txt)?
+    | .*\.(md|rst|html?|pdf|tex|cff|bib|pyc?|ipynb|sh|bat|ya?ml|toml|cfg|ini|dvc)
+    | makefile | dockerfile | __pycache__
+    | .*\.(crc|md5|sha\d*(sum)?|sig|lock|done) | (md5|sha\d*)sums?(\.txt)? | .*-lock | lock\.mdb
+    | _SUCCESS | _temporary | _(common_)?metadata | _(started|committed)_.* | .*_\$folder\$
+    | (dataset_(infos?|dict)|state|features|index|config|vocab|tokenizer(_config)?)\.json
+    | special_tokens_map\.json | merges\.txt | meta\.pkl
+    """
 ).fullmatch
 
-# What people keep beside their shards. Such a file is data only where nothing else is.
-NOTE_SUFFIXES = (".json", ".txt", ".md", ".csv", ".yaml", ".yml", ".log", ".idx", ".index")
+# What may be the data, or else notes and pictures beside it.
+is_note = re.compile(r"(?is).*\.(json|txt|[ct]sv|xml|log|out|err|idx|index)").fullmatch
+is_picture = re.compile(r"(?is).*\.(png|jpe?g|gif|svg|webp)").fullmatch
+
+_SPLIT = r"(?i)(seg_)?({})([-_ ]?(set|data|images|\d+))?"
+is_train = re.compile(_SPLIT.format("train(ing)?")).fullmatch
+is_split = re.compile(
+    _SPLIT.format("train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?|holdout")
+).fullmatch
+
+
+def is_hidden(name: str) -> bool:
+    """Whether wildcards and searches pass over a file or folder of this name."""
+    return name.startswith(".") or name == "_temporary" or is_litter(name) is not None
+
+
+def is_never_data(name: str) -> bool:
+    return is_hidden(name) or _is_never_data(name) is not None
+
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LFS_ADVICE = "it is a Git LFS pointer, not the data; git lfs pull fetches that"

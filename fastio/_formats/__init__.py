@@ -35,8 +35,8 @@ def load(name: str) -> Format:
 
 
 def open_shard(name: str, source: Source, options: Options) -> Shard:
-    if options.listing is not None:
-        return WholeFiles(load(name), options.listing, options)
+    if options.listing is not None and options.extra.get("record") == "file":
+        return WholeFiles(load(name), options.listing[source.path], options)
     return load(name).open(source, options)
 
 

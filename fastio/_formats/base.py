@@ -7,7 +7,7 @@ fields, views, padding, threads, descriptors and pickling are common to all form
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from fastio._base.records import merged
 from fastio._core import Catalog, File, Segment
 from fastio._formats.listing import Listing
 from fastio._storage.local import source_of
+from fastio._storage.patterns import Exclusion
 from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
 
@@ -58,8 +59,9 @@ class Options:
     is_format_named: bool = False
     # Whether to read what is there of a dataset that is unfinished or lacks shards.
     partial: bool = False
-    # With record="file", the files that are the records.
-    listing: Listing | None = None
+    # Where a record is a file and no folder is walked for them: the files, by their shard's path.
+    listing: Mapping[str, Listing] | None = None
+    exclusion: Exclusion = field(default=Exclusion(), compare=False)
     partitions: Partitions = ()
     # For tables whose shards differ: Arrow's schema of the columns that all are read as.
     schema: bytes | None = None
@@ -97,10 +99,6 @@ class Format(ABC):
 
     options: tuple[Option, ...] = ()
     records: tuple[str, ...] = ("row",)  # what record= may be
-    # A folder of several formats opens in those of the first generation, as it did before the rest.
-    generation = 0
-    is_text = False  # If so, a note beside the data may pass for it.
-    may_be_compressed = False
     takes_partitions = False  # as fields, from Hive's folders
     # Whether any folder is one dataset of all that it holds, and never a set of shards.
     takes_whole_folder = False
@@ -133,18 +131,6 @@ class Format(ABC):
     def compare(self, shards: Sequence[Any], options: Options) -> list[str] | None:
         """Raises if these can't be one dataset, however they were found. Returns any doubts."""
         return []
-
-    def listed_in(self, folder: Source, names: Collection[str]) -> list[Source] | None:
-        """The shards in order, if one of the folder's files lists them. `names` are theirs."""
-        return None
-
-    def completed(self, source: Source) -> Source | None:
-        """The file that a name stands for, where nothing has that name itself."""
-        return None
-
-    def formerly(self, source: Source) -> str | None:
-        """The format that an earlier release read this file in, which it still is among others."""
-        return None
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
         """For record="file": the whole file, as a record of `Shard.read`."""

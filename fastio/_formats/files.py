@@ -7,29 +7,23 @@ import fnmatch
 import functools
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.failures import placed, some_of
+from fastio._base.blocks import Blocks, blocks_of
+from fastio._base.failures import placed, unsupported
 from fastio._base.layouts import Name
-from fastio._base.names import (
-    LFS_ADVICE,
-    LFS_POINTER,
-    NOTE_SUFFIXES,
-    are_numbered,
-    is_litter,
-    is_paperwork,
-    natural_key,
-)
+from fastio._base.names import LFS_ADVICE, LFS_POINTER, is_hidden
 from fastio._base.sequences import LazySequence
 from fastio._codecs import inflate
 from fastio._core import File, Span
 from fastio._formats.base import CLASSES, Format, Option, Options, Probe, Shard
-from fastio._formats.listing import Listing
+from fastio._formats.listing import Listing, in_runs
 from fastio._storage.local import LocalSource
+from fastio._storage.patterns import Exclusion
 from fastio._storage.source import Run, Source
 from fastio._storage.streams import FileStream
 from fastio.errors import CorruptDataError, FastioError
@@ -56,64 +50,52 @@ def _matcher(pattern: str | None) -> Callable[[str], Any] | None:
     return match if "/" in pattern else lambda name: match(name.rpartition("/")[2])
 
 
-def _checked_classes(chosen: Any) -> list[str]:
-    classes = (
-        list(chosen)
-        if isinstance(chosen, Iterable) and not isinstance(chosen, str | Set)
-        else [None]
-    )
-    if not all(isinstance(name, str) for name in classes) or len(set(classes)) < len(classes):
-        raise ValueError(
-            f"classes must be a list of the folders' names, each once, not {chosen!r:.80}"
-        )
-    return list(map(str, classes))
-
-
 class _Labelling:
-    """Gives each run of files its label, and notes the files and folders that have none."""
+    """Gives each run of files its label: that of the first folder on its path that is a class."""
 
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(self, root: Source, classes: list[str]) -> None:
         self._labels = {name: label for label, name in enumerate(classes)}
+        self._own = self._labels.get(root.name)  # The root may be a class's own folder.
+        if self._own is not None and not self._labels.keys().isdisjoint(root.subfolders()):
+            self._own = None
+        self.folders: set[str] = set()  # that hold files, relative to the root
         self.unlisted: set[str] = set()
-        self.notes: list[str] = []  # among the files that are in no folder
+        self.loose: list[str] = []  # the files that lie beside the classes' folders
 
-    def __call__(self, run: Run) -> tuple[Run, int]:
-        top, slash, _ = run[0][0].partition("/")
-        if not slash:
-            self.notes += [n for n in run[0] if is_paperwork(n) or _has_note_suffix(n)]
-        elif top not in self._labels:
-            self.unlisted.add(top)
-        return run, self._labels.get(top, 0) if slash else 0
-
-
-def _has_note_suffix(name: str) -> bool:
-    return name.lower().endswith(NOTE_SUFFIXES)
-
-
-def _doubts_of_classes(path: str, folders: list[str], classes: list[str]) -> Iterator[str]:
-    if classes != folders[: len(classes)]:
-        litter = [name for name in folders if is_litter(name)]
-        yield (
-            f"{path}: {some_of(litter)} is litter and no class, so the labels differ from those of"
-            " tools that count it; classes= fixes their order, and may list it"
-        )
-    if are_numbered(classes) and classes != sorted(classes, key=natural_key):
-        yield (
-            f"{path}: the classes are numbered, but their labels follow the order of the text"
-            f" ({some_of(classes, 4)}); classes= gives the order that you mean"
-        )
+    def __call__(self, runs: Iterable[Run]) -> Iterator[tuple[Run, int]]:
+        for run in runs:
+            *steps, _ = run[0][0].split("/")
+            self.folders.add("/".join(steps))
+            label = next((self._labels[s] for s in steps if s in self._labels), self._own)
+            if label is not None or not self._labels:
+                yield run, label or 0
+            elif steps:
+                self.unlisted.add("/".join(steps))
+            else:
+                self.loose += run[0]
 
 
-def _doubts_of_files(folder: Source, listing: Listing, notes: list[str]) -> Iterator[str]:
-    sample = listing.names(np.arange(0, len(listing), len(listing) // 64 + 1))
-    if notes and not any(_has_note_suffix(name) for name in sample if "/" in name):
-        yield (
-            f"{folder.path}: {some_of(notes)}, in no class's folder, is read as a record with the"
-            " label 0; pattern= chooses the files"
-        )
+def _walk(
+    folder: Source, wanted: Callable[[str], Any] | None, excluded: Exclusion
+) -> Iterator[Run]:
+    if not excluded:
+        return folder.runs(wanted, is_hidden)
+
+    def is_wanted(path: str) -> bool:
+        return not excluded(f"{folder.path}/{path}") and (wanted is None or bool(wanted(path)))
+
+    return folder.runs(is_wanted, excluded.is_hidden)
+
+
+def _runs_in(listing: Listing, wanted: Callable[[str], Any] | None) -> Iterator[Run]:
+    files = zip(listing.names(np.arange(len(listing))), listing.sizes.tolist(), strict=True)
+    return in_runs(file for file in files if wanted is None or wanted(file[0]))
 
 
 class FilesShard(Shard):
+    labelling: _Labelling
+    is_chosen = False  # whether a glob or a list named its files
+
     def __init__(
         self,
         source: Source,
@@ -121,6 +103,7 @@ class FilesShard(Shard):
         max_length: int | None = None,
         gunzip: bool = True,
         io: str = "auto",
+        has_labels: bool = True,
     ) -> None:
         super().__init__(source, len(listing), listing.checksum())
         self.sample = listing.sample()
@@ -129,29 +112,37 @@ class FilesShard(Shard):
         self._max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
         self._gunzip = gunzip
         self._io = io
+        self._fields: list[Name] = [0, 1] if has_labels else [0]
         if isinstance(listing.root, LocalSource):
             contents_of = functools.partial(_content_of, listing, self._max_length, io)
             self.segment = listing.segment(
-                self._max_length, "pread" if io == "auto" else io, contents_of if gunzip else None
+                self._max_length,
+                "pread" if io == "auto" else io,
+                contents_of if gunzip else None,
+                has_labels,
             )
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         labels = self.listing.labels[numbers].tolist()
         if fields is not None and 0 not in fields:
             return [(None, label) for label in labels]
-        names = self.listing.names(numbers)
-        return list(zip(map(self._content, names, numbers.tolist()), labels, strict=True))
+        contents = map(self._content, self.listing.names(numbers), numbers.tolist())
+        return [record[: len(self._fields)] for record in zip(contents, labels, strict=True)]
 
     def expect(self, numbers: NDArray[np.int64]) -> None:
         self.listing.root.prepare(self.listing.names(numbers), self._max_length)
 
     def field_names(self) -> list[Name]:
-        return [0, 1]
+        return self._fields
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         if name != 0 or self._gunzip:
             return None
         return np.minimum(self.listing.sizes, self._max_length)
+
+    def blocks(self) -> Blocks:
+        ones = np.ones(self.count, np.int64)
+        return blocks_of(ones, self.listing.sizes) if self.is_chosen else super().blocks()
 
     def disk_bytes(self) -> int:
         return int(self.listing.sizes.sum())
@@ -210,36 +201,36 @@ class Files(Format):
         max_length = options.extra.get("max_length")
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must not be negative, not {max_length}")
-        pattern = options.extra.get("pattern")
-        wanted, keeps_litter = _matcher(pattern), options.as_released
-        runs: Iterable[Run] = []
-        if source.is_folder():
-            root, folders = source, sorted(source.subfolders())
-            runs = source.runs(wanted, (lambda name: False) if keeps_litter else is_litter)
-        else:  # one of the files that a glob or a list has named
-            root, folders = source.parent, []
-            if wanted is None or wanted(source.name):
-                runs = [([source.name], np.array([source.size()], np.int64))]
-        classes = [name for name in folders if keeps_litter or not is_litter(name)]
-        if (chosen := options.extra.get("classes")) is not None:
-            classes = _checked_classes(chosen)
-        labelling = _Labelling(classes)
-        listing = Listing.of_runs(root, map(labelling, runs))
-        if chosen is not None and labelling.unlisted:
-            unlisted = some_of(sorted(labelling.unlisted))
-            raise ValueError(f"classes= does not list {unlisted}, which {source.path} has files in")
+        wanted, classes = _matcher(options.extra.get("pattern")), options.extra.get("classes")
+        if classes is None:  # in a pickle of the release
+            classes = sorted(filter(lambda name: not is_hidden(name), source.subfolders()))
+
+        def listed() -> tuple[_Labelling, Listing]:
+            if options.listing is None:
+                runs = _walk(source, wanted, options.exclusion)
+            else:
+                runs = _runs_in(options.listing[source.path], wanted)
+            labelling = _Labelling(source, classes or [])
+            return labelling, Listing.of_runs(source, labelling(runs))
+
+        labelling, listing = listed()
+        if labelling.loose and labelling.folders == {""}:  # No subfolder has any files.
+            classes = []
+            labelling, listing = listed()
         gunzip = options.extra.get("gunzip", True)
-        shard = FilesShard(source, listing, max_length, gunzip, options.io)
-        shard.metadata = {"classes": classes}
-        for name in listing.names(np.arange(max(len(listing) - 1, 0), len(listing))):
-            with contextlib.suppress(OSError), root.child(name).stream() as stream:
-                if listing.sizes[-1] < 1024 and stream.read(len(LFS_POINTER)) == LFS_POINTER:
-                    shard.doubts.append(f"{root.child(name).path}: {LFS_ADVICE}")
-        if chosen is None:
-            shard.doubts += _doubts_of_classes(source.path, folders, classes)
-        if pattern is None and classes:
-            shard.doubts += _doubts_of_files(source, listing, labelling.notes)
+        shard = FilesShard(source, listing, max_length, gunzip, options.io, classes is not False)
+        shard.labelling, shard.is_chosen = labelling, options.listing is not None
+        shard.metadata = {} if classes is False else {"classes": classes}
+        _refuse_pointers(listing)
         return shard
+
+
+def _refuse_pointers(listing: Listing) -> None:
+    if len(listing) and listing.sizes[-1] < 1024:
+        last = listing.root.child(listing.names(np.array([len(listing) - 1]))[0])
+        with contextlib.suppress(OSError), last.stream() as stream:
+            if stream.read(len(LFS_POINTER)) == LFS_POINTER:
+                raise unsupported(last.path, LFS_ADVICE)
 
 
 FORMAT = Files()

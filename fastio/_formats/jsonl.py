@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from fastio._base.failures import unsupported
 from fastio._codecs import json_values, lines
 from fastio._core import File
-from fastio._formats.base import HEAD_BYTES, Format, Options, Probe, Shard
+from fastio._formats.base import Format, Options, Probe, Shard
 from fastio._formats.text import (
     LINES_SUFFIXES,
     SEVERAL_LINES,
@@ -47,7 +47,7 @@ def _parses(line: bytes) -> bool:
 
 
 class Jsonl(Format):
-    has_whole_lists = is_text = may_be_compressed = True
+    has_whole_lists = True
 
     def sniff(self, probe: Probe) -> bool:
         if probe.is_folder:
@@ -65,15 +65,21 @@ class Jsonl(Format):
 
     def open(self, source: Source, options: Options) -> Shard:
         shard = TextShard(source, options.io, "jsonl", _scan)
-        head = shard.text.read(0, min(shard.text.size, HEAD_BYTES)).removeprefix(codecs.BOM_UTF8)
-        if not options.as_released and _INDENTED(head) and not _is_one_bad_line(head):
+        if _INDENTED(head := shard.head()) and not _is_one_bad_line(head):
             raise unsupported(source.path, SEVERAL_LINES)
-        if shard.count == 1 and starts_array_of_objects(head) and not options.is_format_named:
-            shard.doubts.append(
-                f"{source.path} is one line with an array of objects, which is read as one record;"
-                " format='json' gives a record for each object, and format='jsonl' keeps the one"
-            )
         return shard
+
+    def compare(self, shards: Sequence[TextShard], options: Options) -> None:
+        """json.dump of a whole list gives one line, under whatever name."""
+        lone = [s for s in shards if s.count == 1 and starts_array_of_objects(s.head())]
+        if not lone or options.is_format_named:
+            return
+        if not any(s.count > 1 and starts_array_of_objects(s.head()) for s in shards):
+            raise unsupported(
+                lone[0].path,
+                "it is one line with an array of objects; format='json' gives a record for each"
+                " object, and format='jsonl' one for the line",
+            )
 
 
 def _is_one_bad_line(head: bytes) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,13 @@ from numpy.typing import NDArray
 
 from fastio._core import Files, Segment
 from fastio._storage.source import Run, Source
+
+
+def in_runs(files: Iterable[tuple[str, int]]) -> Iterator[Run]:
+    """Relative paths and sizes, as runs of neighbours that share their folder."""
+    for _, group in itertools.groupby(files, lambda file: file[0].rpartition("/")[0]):
+        names, sizes = zip(*group, strict=True)
+        yield list(names), np.array(sizes, np.int64)
 
 
 class Listing:
@@ -47,12 +55,11 @@ class Listing:
         return listing
 
     def segment(
-        self, max_length: int, io: str, contents_of: Callable[[int], Any] | None
+        self, max_length: int, io: str, contents_of: Callable[[int], Any] | None, has_labels: bool
     ) -> Segment:
         """Has the core read the files, which must be local."""
-        return Files(
-            self.root.path, self._names, self._bounds, self.labels, max_length, io, contents_of
-        )
+        labels = self.labels if has_labels else None
+        return Files(self.root.path, self._names, self._bounds, labels, max_length, io, contents_of)
 
     def __len__(self) -> int:
         return len(self.sizes)

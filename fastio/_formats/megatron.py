@@ -35,6 +35,12 @@ def _is_index(source: Source) -> bool:
     return False
 
 
+def index_for_prefix(prefix: Source) -> Source | None:
+    """Megatron's own options name a pair by what its two names share."""
+    index = prefix.parent.child(prefix.name + ".idx")
+    return index if _is_index(index) else None
+
+
 def _read_index(index: File) -> tuple[int, NDArray[np.int64], NDArray[np.int64]]:
     """The dtype's code, and each sequence's length and offset."""
     head = index.read(0, min(index.size, _HEADER.size + 8))
@@ -94,17 +100,12 @@ class _Pair(TokensShard):
 
 class Megatron(Format):
     opens_by_headers = True
-    generation = 1
 
     def sniff(self, probe: Probe) -> bool:
         if probe.head.startswith((_MAGIC, _OLD_MAGIC)):
             return True
         is_bin = not probe.is_folder and probe.source.name.lower().endswith(".bin")
         return is_bin and _is_index(_with_suffix(probe.source, ".idx"))
-
-    def completed(self, source: Source) -> Source | None:
-        index = source.parent.child(source.name + ".idx")
-        return index if _is_index(index) else None
 
     def open(self, source: Source, options: Options) -> Shard:
         is_bin = source.name.lower().endswith(".bin")

@@ -30,12 +30,12 @@ SEVERAL_LINES = (
 starts_array_of_objects = re.compile(rb"\s*\[\s*\{").match
 
 
-def head_of(probe: Probe, nbytes: int = HEAD_BYTES) -> tuple[bytes, bool]:
+def head_of(probe: Probe) -> tuple[bytes, bool]:
     """The text's start in UTF-8, with no byte-order mark, and whether that is all of it."""
     head, compression = probe.head, compression_of(probe.head)
-    if compression is not None or nbytes > len(head) < probe.size:
-        head = peek(probe.source.open("pread"), compression, nbytes)
-    whole = len(head) < nbytes or (compression is None and len(head) == probe.size)
+    if compression is not None:
+        head = peek(probe.source.open("pread"), compression, HEAD_BYTES)
+    whole = len(head) < HEAD_BYTES or (compression is None and len(head) == probe.size)
     if lines.is_utf16(head):
         head = head.decode("utf-16", "ignore").encode()
     return head.removeprefix(codecs.BOM_UTF8), whole
@@ -46,15 +46,18 @@ def suffix_of(source: Source) -> str:
     return "." + without_suffix(source.name).rpartition(".")[2].lower()
 
 
-def as_utf8(stored: File, io: str) -> File:
+def text_pieces(stored: File) -> Iterable[bytes]:
+    """The file's text, decompressed and in UTF-8."""
     compression = compression_of(stored.read(0, min(stored.size, 16)))
-    wide = lines.is_utf16(peek(stored, compression, 2))
+    pieces = contents(stored, compression)
+    return lines.from_utf16(pieces) if lines.is_utf16(peek(stored, compression, 2)) else pieces
 
-    def unpack() -> Iterable[bytes]:
-        pieces = contents(stored, compression)
-        return lines.from_utf16(pieces) if wide else pieces
 
-    return cache.unpacked(stored, io, unpack, "text") if compression or wide else stored
+def _as_utf8(stored: File, io: str) -> File:
+    head = stored.read(0, min(stored.size, 16))
+    if compression_of(head) or lines.is_utf16(head):
+        return cache.unpacked(stored, io, lambda: text_pieces(stored), "text")
+    return stored
 
 
 class TextShard(Shard):
@@ -64,7 +67,7 @@ class TextShard(Shard):
         self, source: Source, io: str, kind: str, scan: Callable[[File], cache.Arrays]
     ) -> None:
         stored = source.open(io)
-        self.text = text = as_utf8(stored, io)
+        self.text = text = _as_utf8(stored, io)
         with errors_in(source.path):
             self._starts, sizes = cache.index(stored, kind, lambda: scan(text))
         super().__init__(source, len(sizes), stored.identity)
@@ -72,6 +75,10 @@ class TextShard(Shard):
         self._ranges = ByteRanges(text, self._starts, sizes)
         self._lines = lines.Counter(text.read)
         self.encoded = self._ranges.catalog
+
+    def head(self) -> bytes:
+        """The start of the text, with no byte-order mark."""
+        return self.text.read(0, min(self.text.size, HEAD_BYTES)).removeprefix(codecs.BOM_UTF8)
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         return self._parse(json_values.loads, numbers)

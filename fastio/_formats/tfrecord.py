@@ -89,7 +89,6 @@ def _unwrapped(stored: File, io: str) -> File:
 
 class TFRecord(Format):
     options = (CODEC,)
-    may_be_compressed = True
 
     def sniff(self, probe: Probe) -> bool:
         if probe.is_folder:

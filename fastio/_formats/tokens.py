@@ -86,7 +86,6 @@ class Tokens(Format):
         Option("ends_with", "the token that ends each document.", "count", "ID"),
         Option("starts_with", "the token that starts each document.", "count", "ID"),
     )
-    generation = 1
     has_endless_records = True
 
     def sniff(self, probe: Probe) -> bool:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastio._base.blocks import Blocks, joined
+from fastio._base.classes import joint_classes
 from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import merged
 from fastio._core import Request, by_member
 from fastio._reading.joint_catalog import JointCatalog
+from fastio._reading.mapped import Mapped
 from fastio._reading.numbering import Indices, gather, starts_of
 from fastio._reading.reader import Marks, Place, Reader, Route, digest
 from fastio._reading.shard_set import ShardSet
@@ -31,6 +33,7 @@ class Concat(Reader):
             members += reader.members if isinstance(reader, Concat) else [reader]
             nesting += reader.nesting if isinstance(reader, Concat) else [_MEMBER]
         self._begin(members, [*nesting, len(readers)])
+        self.classes()
 
     def _begin(self, members: list[Reader], nesting: list[int]) -> None:
         self.members = members
@@ -121,7 +124,18 @@ class Concat(Reader):
         return gather(self.starts, indices, lambda k, within: self.members[k].hidden(name, within))
 
     def metadata(self) -> dict[str, Any]:
-        return merged([member.metadata() for member in self.members])
+        return {**merged(member.metadata() for member in self.members), **self.classes()}
+
+    def classes(self) -> dict[str, Any]:
+        """Raises if the members number them differently. A function may have renumbered its own."""
+        stored = {
+            id(files): files
+            for member in self.members
+            if not _runs_a_function(member)
+            for files, _ in member.shard_sets()
+        }
+        members = stored.values() if len(stored) > 1 else ()
+        return joint_classes((files.paths[0], files.metadata()) for files in members)
 
     def fingerprint(self) -> str:
         members = iter(self.members)
@@ -146,6 +160,11 @@ class Concat(Reader):
 
     def describe(self) -> str:
         return f"{self.nesting[-1]:,} datasets joined"
+
+
+def _runs_a_function(reader: Reader) -> bool:
+    parent = getattr(reader, "parent", None)
+    return isinstance(reader, Mapped) or (parent is not None and _runs_a_function(parent))
 
 
 def _in_turns(streams: dict[int, Iterator[Any]], owners: list[int]) -> Iterator[Any]:

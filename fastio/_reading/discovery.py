@@ -11,15 +11,14 @@ from fastio import _formats
 from fastio._base.failures import some_of, unsupported
 from fastio._base.partitions import partitions_of
 from fastio._formats.base import Options, Shard
+from fastio._reading.class_folders import check_classes, plan_classes
 from fastio._reading.diagnosis import sure_cause
-from fastio._reading.file_records import list_record_files
+from fastio._reading.entries import entries_of, spelled_out
 from fastio._reading.search import Group, Search
 from fastio._storage import bulk
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
 from fastio.errors import FastioError
-
-_MOST_DOUBTS = 3
 
 
 @dataclass
@@ -34,12 +33,11 @@ class Found:
 def list_paths(
     source: Any, named: str | None, extra: Mapping[str, Any], exclude: Sequence[str]
 ) -> tuple[str | None, list[str]]:
-    """The format and the files that `open_shards` would open."""
-    search = Search(named, extra, exclude)
-    session = Session(None)
-    with session.opening():
-        groups = search.groups(session.adopt_all(source))
-        return search.format(), [path for group in groups for path in group.paths]
+    """The format and the files that `open_shards` would open, whether or not some are missing."""
+    with Session(None).opening():
+        options = Options(extra=extra, partial=True)
+        name, _, groups, _ = _find(spelled_out(source), named, options, spelled_out(exclude))
+    return name, [path for group in groups for path in group.paths]
 
 
 def _check_options(name: str, options: Options) -> None:
@@ -59,39 +57,48 @@ def _open(name: str, path: str, options: Options) -> Shard:
     try:
         shard = _formats.open_shard(name, source_of(path), options)
     except FastioError as error:
-        if cause := sure_cause(error.path or path):
+        if (cause := sure_cause(error.path or path)) and cause != error.cause:
             raise unsupported(error.path or path, f"{error.cause}; {cause}") from None
         raise
     # Any text opens as JSON lines.
-    if _formats.load(name).is_text and shard.count < 16 and (cause := sure_cause(path)):
+    if name == "jsonl" and shard.count < 16 and (cause := sure_cause(path)):
         raise unsupported(path, cause)
     return shard
 
 
-def open_shards(source: Any, named: str | None, options: Options, exclude: Sequence[str]) -> Found:
-    search = Search(named, options.extra, exclude)
+def _find(
+    texts: list[str], named: str | None, options: Options, exclude: list[str]
+) -> tuple[str, Options, list[Group], list[str]]:
+    """The format, the options that open each shard, the shards, and what was passed over."""
     if named is not None:
         _check_options(named, options)
+    entries, exclusion = entries_of(texts, exclude, named in (None, "megatron"))
+    options = dataclasses.replace(options, exclusion=exclusion)
+    if entries and named is not None and _formats.load(named).takes_whole_folder:
+        paths, options = plan_classes(entries, options)
+        return named, options, [Group(paths, False)], []
+    search = Search(named, options)
     if options.extra.get("record") == "file":
-        listing = list_record_files(search, source)
-        options, groups = (
-            dataclasses.replace(options, listing=listing),
-            [Group([listing.root.path], False)],
-        )
+        listing = search.record_files(entries)
+        groups = [Group([listing.root.path], False)]
+        options = dataclasses.replace(options, listing={listing.root.path: listing})
     else:
-        groups = search.groups(source)
+        groups = search.groups(entries)
     name = search.format()
     if name is None:
-        raise ValueError(f"no shards are left to open in {source!r}")
+        raise ValueError(f"no shards are left to open in {some_of(texts) or 'an empty list'}")
     _check_options(name, options)
-    format = _formats.load(name)
-    if name not in search.formats.values() or len(set(search.formats.values())) > 1:
-        options = dataclasses.replace(options, is_format_named=True)  # It has had its warning.
-    if format.takes_partitions and search.partition_names:
+    if _formats.load(name).takes_partitions and search.partition_names:
         paths = [path for group in groups for path in group.paths]
-        options = dataclasses.replace(
-            options, partitions=partitions_of(search.partition_names, paths)
-        )
+        partitions = partitions_of(search.partition_names, paths)
+        options = dataclasses.replace(options, partitions=partitions)
+    return name, options, groups, search.passed_over
+
+
+def open_shards(texts: list[str], named: str | None, options: Options, exclude: list[str]) -> Found:
+    has_classes = options.extra.get("classes") is not None
+    name, options, groups, passed_over = _find(texts, named, options, exclude)
+    format = _formats.load(name)
     shards: list[Shard] = []
     listed = [path for group in groups for path in group.paths]
     all_opened = iter(
@@ -99,21 +106,15 @@ def open_shards(source: Any, named: str | None, options: Options, exclude: Seque
     )
     for paths, whole in groups:
         opened = [next(all_opened) for _ in paths]
-        shards += format.arrange(opened, options, search.is_excluded) if whole else opened
-
-    doubts = search.doubts[:_MOST_DOUBTS]
-    opened_paths = {path for group in groups for path in group.paths}
-    if search.passed_over:
-        opened_paths.update(file.path for shard in shards for file in shard.files())
-    if unread := [path for path in search.unread if path not in opened_paths]:
-        doubts.append(
-            f"{some_of(unread)} may be data too, but {'is' if len(unread) == 1 else 'are'} not read"
-            f" with these shards of {name}; open it by itself, or leave it out with exclude="
-        )
-    # A thousand shards of one kind say the same thing.
-    doubts += next((shard.doubts for shard in shards if shard.doubts), [])
+        shards += format.arrange(opened, options, options.exclusion) if whole else opened
+    options.exclusion.check_used()
+    if format.takes_whole_folder:
+        passed_over = check_classes(shards, options, has_classes)
     options = format.unify(shards, options)
-    doubts += format.compare(shards, options) or []
-    return Found(
-        name, options, shards, [p for p in search.passed_over if p not in opened_paths], doubts
-    )
+    doubts = list(next((shard.doubts for shard in shards if shard.doubts), []))
+    if options.extra.get("record") != "file":
+        doubts += format.compare(shards, options) or []
+    if passed_over:
+        companions = {file.path for shard in shards for file in shard.files()}
+        passed_over = sorted(set(passed_over) - companions)
+    return Found(name, options, shards, passed_over, doubts)

@@ -13,6 +13,7 @@ from fastio._base.checks import field_names
 from fastio._base.failures import warn
 from fastio._formats.base import Options
 from fastio._reading.discovery import open_shards
+from fastio._reading.entries import spelled_out
 from fastio._reading.shard_set import ShardSet, equal_shards
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
@@ -51,7 +52,8 @@ def open(
     declared = _formats.declared_options() if format_options else ()
     kinds = {option.name: option.kind for option in declared}
     session = Session(storage_options)
-    source = session.adopt_all(source)
+    with session.opening():
+        texts, patterns = spelled_out(source), spelled_out(exclude or ())
     for name, value in format_options.items():
         if kinds.get(name) == "path" and isinstance(value, str) and is_url(value):
             format_options[name] = session.adopt(value)
@@ -65,19 +67,17 @@ def open(
     options = dataclasses.replace(options, partial=bool(partial))
     if session.is_used:
         options = dataclasses.replace(options, session=session)
-    patterns = [exclude] if isinstance(exclude, str | bytes | os.PathLike) else exclude or ()
-
     with session.opening():
-        found = open_shards(source, format, options, list(map(os.fsdecode, patterns)))
+        found = open_shards(texts, format, options, patterns)
     shards = found.shards
     for doubt in found.doubts:
         warn(doubt, LayoutWarning)
     if drop_short_shard:
         shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
     for shard in shards:
-        if shard.incomplete is not None:
+        if shard.incomplete is not None and not partial:
             warnings.warn(f"{shard.path}: {shard.incomplete}", IncompleteFileWarning, stacklevel=2)
-    files = ShardSet(found.format, found.options, shards, found.passed_over, found.doubts)
+    files = ShardSet(found.format, found.options, shards, found.passed_over)
     if names is not None:
         Stored(files).check_fields(names)
     return over(Stored(files, () if names is None else (names,)), owner=True)

@@ -1,257 +1,283 @@
-"""Finding the shards that a path, a glob or a list names, and their one format."""
+"""From folders and globs to the shards and their one format. docs/folders.md has the rule."""
 
 from __future__ import annotations
 
-import errno
-import fnmatch
 import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from fastio import _formats
-from fastio._base.failures import failure, unsupported
-from fastio._base.names import is_litter, natural_key
-from fastio._base.partitions import partition_of, values_in
-from fastio._formats.base import probe_of
+from fastio._base.failures import failure, some_of, unsupported
+from fastio._base.names import is_never_data, is_note, natural_key
+from fastio._base.partitions import values_in
+from fastio._formats.base import Options, probe_of
+from fastio._formats.listing import Listing
+from fastio._reading import folders, manifests
 from fastio._reading.diagnosis import diagnose
-from fastio._reading.folders import Sniffer, Sorting, is_no_data, may_hold_data, naming
-from fastio._reading.notes import has_note_name
+from fastio._reading.entries import Entry
+from fastio._reading.series import by_series, by_suffix, series_of, several_series, split_suffix
 from fastio._storage import bulk
-from fastio._storage.local import source_of, sources_matching
+from fastio._storage.local import source_of
+from fastio._storage.paths import common_folder
+from fastio._storage.remote.urls import is_url
+from fastio._storage.source import Source
 from fastio.errors import FormatError
+
+Sizes = dict[str, int]  # of files, by relative path
+
+# The formats whose shard may be a folder, and the file that such a folder has.
+_FOLDER_FORMATS = {"lmdb": "data.mdb", "gzjson": "data.bin"}
+_AT_ONCE = 128
+_MANIFESTS = ("dataset_dict.json", "state.json")
 
 
 class Group(NamedTuple):
     paths: list[str]
-    whole: bool  # whether they are all that their folder holds
-
-
-def _listing(folder: str) -> list[str]:
-    return sorted((child.path for child in source_of(folder).children()), key=natural_key)
+    whole: bool  # whether they are all of their series that their folder holds
 
 
 class Search:
     """Finds shards and their one format, without opening them."""
 
-    def __init__(self, named: str | None, extra: Mapping[str, Any], exclude: Sequence[str]) -> None:
-        self.named = named
-        self.takes_all = named is not None and _formats.load(named).takes_whole_folder
-        self.exclude = exclude
-        self.sniffer = Sniffer(named, extra)
-        self.formats: dict[str, str] = {}  # by path
-        self.of_empty: str | None = None  # An empty file goes by its neighbours, if it has any.
+    def __init__(self, named: str | None, options: Options) -> None:
+        self._named, self._options, self._excluded = named, options, options.exclusion
+        self._formats: dict[str, str] = {}  # each with the first shard that has it
         self.passed_over: list[str] = []
-        self.unread: list[str] = []  # those of them that may be data
-        self.doubts: list[str] = []
         self.partition_names: dict[str, None] = {}  # of Hive's folders, below what was named
 
-    def is_excluded(self, path: str) -> bool:
-        names = (os.path.basename(path), path, os.path.relpath(path)) if self.exclude else ()
-        return any(
-            name == pattern or fnmatch.fnmatchcase(name, pattern)
-            for name in names
-            for pattern in self.exclude
-        )
-
-    def entries(self, source: Any) -> Iterator[tuple[str, list[str] | None]]:
-        """Each path that `source` names, or each glob with what it matches."""
-        if not isinstance(source, str | bytes | os.PathLike):
-            if not isinstance(source, Iterable) or hasattr(source, "read"):
-                raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
-            for entry in source:
-                yield from self.entries(os.fspath(entry))
-            return
-        text = os.fsdecode(source)
-        path = source_of(text).path
-        if text and source_of(text).exists():
-            yield from [] if self.is_excluded(path) else [(path, None)]
-            return
-        matches = sorted((match.path for match in sources_matching(text)), key=natural_key)
-        if not matches and not self.is_excluded(path):
-            for name in _formats.NAMES if self.named is None else [self.named]:
-                if (meant := _formats.load(name).completed(source_of(path))) is not None:
-                    yield meant.path, None
-                    return
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), text)
-        yield text, matches
-
-    def groups(self, source: Any) -> list[Group]:
+    def groups(self, entries: list[Entry]) -> list[Group]:
         groups = []
-        bulk.prepare(source if isinstance(source, list) else [source])
-        for where, matches in self.entries(source):
-            if matches is not None:
-                self._note_partitions(where, matches)
-            found = self._path(where) if matches is None else self._matches(matches, "**" in where)
-            if not any(group.paths for group in found) and (self.unread or not self.exclude):
-                raise self.nothing_in(where)
+        for entry in entries:
+            found = self._matched(entry) if entry.pattern else self._at(entry.source)
+            if not found and not self._excluded:
+                raise self._nothing_in(entry.pattern or entry.source.path)
             groups += found
         return groups
 
-    def nothing_in(self, where: str) -> Exception:
-        """Names the likeliest data, and what it is."""
-        if self.sniffer.unreadable is not None:
-            return self.sniffer.unreadable
-        wanted = f"the format {self.named}" if self.named else "a known format"
-        cause = f"there are no shards here in {wanted}"
-        seen = self.unread or [
-            path for path in self.passed_over if not is_no_data(os.path.basename(path))
-        ]
-        for path in sorted(seen, key=lambda path: has_note_name(path) or path.endswith(".json"))[
-            :1
-        ]:
-            cause += f" ({path}: {self._explain(path)})"
-        return unsupported(where, f"{cause}; format='files' reads any folder's files as bytes")
-
-    def _explain(self, path: str) -> str:
-        probe = probe_of(source_of(path), {})
-        if name := self.sniffer.format_of(probe, any_format=True):
-            is_note = _formats.load(name).is_text and self.named in (None, name)
-            return (
-                "it looks like a note; name it to read it all the same"
-                if is_note
-                else f"it is {name}"
-            )
-        if probe.is_folder:
-            return "a glob with ** looks into folders, as does record='file'"
-        return diagnose(probe) or "its format is unknown"
-
-    def _path(self, path: str) -> list[Group]:
-        probe = probe_of(source_of(path), self.sniffer.extra)
-        taken = self.named and (not probe.is_folder or self.takes_all)
-        name = self.named if taken else self.sniffer.format_of(probe)
-        if name is None and probe.is_folder:
-            return [Group(self._in_folder(path), True)]
-        if name is None:
-            known = (
-                f"unknown format, or damaged at its start; fastio reads {', '.join(_formats.NAMES)}"
-            )
-            cause = diagnose(probe)
-            raise unsupported(path, known if cause is None else f"unknown format: {cause}")
-        if probe.size or probe.is_folder:
-            self.formats[path] = name
-        else:
-            self.of_empty = name
-        return [Group([path], False)]
-
-    def _in_folder(self, folder: str) -> list[str]:
-        paths = _listing(folder)
-        names = set(map(os.path.basename, paths))
-        if "_delta_log" in names and self.named is None:
-            self.doubts.append(
-                f"{folder} is a Delta table, whose log is not read, so rows that were deleted or"
-                " rewritten may come too; list its current files, or accept that with format="
-            )
-        for name in _formats.NAMES if self.named is None else [self.named]:
-            if listed := _formats.load(name).listed_in(source_of(folder), names):
-                shards = [shard.path for shard in listed if not self.is_excluded(shard.path)]
-                self.formats.update(dict.fromkeys(shards, name))
-                self.passed_over += sorted(set(paths).difference(shards))
-                return shards
-        return self._shards_among(self._with_partitions(paths), with_subfolders=True)
-
-    def _with_partitions(self, paths: list[str]) -> list[str]:
-        """What Hive's folders hold takes their place, unless there is other data beside them."""
-        folders = {
-            p for p in paths if partition_of(os.path.basename(p)) and source_of(p).is_folder()
-        }
-        if not folders:
-            return paths
-        below, names = [], {}
-        for folder in sorted(folders, key=natural_key):
-            for name, _ in source_of(folder).walk(bool, lambda name: name.startswith(("_", "."))):
-                below.append(os.path.join(folder, name))
-                names.update(dict.fromkeys(values_in(f"{os.path.basename(folder)}/{name}")))
-        beside = [path for path in paths if path not in folders]
-        first = next(
-            filter(None, (self.sniffer.attempt(p) for p in below if may_hold_data(p))), None
-        )
-        others = set(Sorting(beside, self.sniffer, False).shards.values())
-        if first is None or not _formats.load(first).takes_partitions or others - {first}:
-            return paths
-        self.partition_names.update(names)
-        return beside + sorted(below, key=natural_key)
-
-    def _note_partitions(self, pattern: str, matches: list[str]) -> None:
-        """Those that the pattern's own wildcards stand for."""
-        fixed = len(os.path.dirname(source_of(re.split(r"[*?[]", pattern)[0] + "_").path))
-        for path in matches:
-            below = path[fixed:] + ("/" if "=" in os.path.basename(path) else "")
-            self.partition_names.update(dict.fromkeys(values_in(below)))
-
-    def _matches(self, matches: list[str], recursive: bool) -> list[Group]:
-        matched = set(matches)
-        if recursive:  # `**` goes into __MACOSX too.
-            matches = [path for path in matches if not any(map(is_litter, path.split(os.sep)))]
-        kept = set(self._shards_among(matches, with_subfolders=False))
-        inner = {  # A recursive pattern has matched what the folders hold already.
-            path: self._path(path)
-            for path in matches
-            if not (recursive or path in kept or self.is_excluded(path))
-            and source_of(path).is_folder()
-            and not is_litter(os.path.basename(path))
-        }
-        self.passed_over = [path for path in self.passed_over if path not in inner]
-        self.unread = [
-            path for path in self.unread if path not in matched or not source_of(path).is_folder()
-        ]
-        wanted = [p for p in matches if p in kept or any(g.paths for g in inner.get(p, ()))]
-        groups: list[Group] = []
-        for folder, run in itertools.groupby(wanted, lambda p: p in kept and os.path.dirname(p)):
-            paths = list(run)
-            if not folder:
-                groups += [group for path in paths for group in inner[path]]
-                continue
-            namings = set(map(naming, paths))
-            alike = [p for p in _listing(folder) if naming(p) in namings and p not in matched]
-            groups.append(Group(paths, all(os.path.basename(p)[0] == "." for p in alike)))
-        return groups
-
-    def _shards_among(self, paths: list[str], with_subfolders: bool) -> list[str]:
-        paths = [path for path in paths if not self.is_excluded(path)]
-        if self.named and self.takes_all:  # Any file is data then, even an empty one or a README.
-            paths = [
-                p for p in paths if source_of(p).is_file() and not is_litter(os.path.basename(p))
-            ]
-            self.formats.update(dict.fromkeys(paths[:1], self.named))
-            return paths
-        sorting = Sorting(paths, self.sniffer, with_subfolders)
-        self.formats.update({path: name for path, name in sorting.shards.items() if name})
-        self.passed_over += sorting.passed_over
-        self.unread += sorting.unread
-        self.doubts += sorting.doubts
-        return list(sorting.shards)
+    def record_files(self, entries: list[Entry]) -> Listing:
+        """For record="file", whose files need be no series."""
+        files: list[tuple[str, int]] = []
+        roots = set()
+        for entry in entries:
+            top = entry.source
+            sizes: Sizes = {}
+            if entry.pattern is None and not top.is_folder():
+                top, entry = top.parent, Entry(top.parent, top.name, [top.name])
+            for path in entry.outermost() if entry.pattern else [""]:
+                source = top.child(path) if path else top
+                is_folder = source.is_folder()
+                roots.add((source if is_folder else source.parent).path)
+                if is_folder:
+                    sizes.update((os.path.join(path, p), n) for p, n in self._walk(source).items())
+                else:
+                    sizes[path] = source.size()
+            kinds = by_suffix(sizes)
+            if _leaves_suffix_open(entry):
+                kinds = self._data_among(top, by_suffix(self._maybe_data(top, sizes)), sizes)
+                for suffix, paths in kinds.items():  # such as a.npy.part beside b.npy
+                    if split_suffix(split_suffix(paths[0])[0])[1] in kinds.keys() - {suffix, ""}:
+                        raise several_series(top.path, list(kinds.values()), None)
+            if not kinds and not self._excluded:
+                raise self._nothing_in(entry.pattern or top.path)
+            self._note_formats(top, kinds)
+            kept = sorted(itertools.chain(*kinds.values()), key=natural_key)
+            files += [(top.child(path).path, sizes[path]) for path in kept]
+        root = common_folder(list(roots))
+        if any(map(is_url, roots)) and not is_url(root):
+            raise ValueError("record='file' takes files of one bucket; fastio.concat joins more")
+        start = len(os.path.join(root, ""))
+        return Listing(source_of(root), ((path[start:], 0, size) for path, size in files))
 
     def format(self) -> str | None:
-        firsts = {name: path for path, name in reversed(self.formats.items())}
-        if self.named is None and len(self.formats) > 1:
-            firsts = self._as_formerly(firsts)
+        firsts = self._formats
+        if firsts.keys() == {"json", "jsonl"} and len(by_suffix(firsts.values())) == 1:
+            return "jsonl"  # Among shards of lines, one line is a record.
         if len(firsts) > 1:
-            (one, here), (other, there) = list(reversed(firsts.items()))[:2]
-            raise failure(
-                FormatError,
-                here,
-                f"{there} is in another format",
-                message=(
-                    f"{here} is {one} but {there} is {other}; choose with format=, exclude="
-                    " or a glob, or join them with fastio.concat"
-                ),
+            (one, here), (other, there) = list(firsts.items())[:2]
+            message = (
+                f"{here} is {one} but {there} is {other}; choose with format=, exclude= or a glob,"
+                " or join them with fastio.concat"
             )
-        return next(iter(firsts), self.of_empty)
+            raise failure(FormatError, here, f"{there} is in another format", message=message)
+        return next(iter(firsts), None)
 
-    def _as_formerly(self, firsts: dict[str, str]) -> dict[str, str]:
-        """Several files that an earlier release read as one dataset are still read so."""
-        former = {
-            _formats.load(name).formerly(source_of(path)) or name
-            for path, name in self.formats.items()
+    def _at(self, source: Source) -> list[Group]:
+        if source.is_folder() and not self._is_one_shard(source):
+            return self._in_folder(source)
+        name = self._named or folders.sniff(source, self._options)
+        if name is None:
+            raise _unknown(source)
+        self._formats.setdefault(name, source.path)
+        return [Group([source.path], False)]
+
+    def _is_one_shard(self, folder: Source) -> bool:
+        names = tuple(name for name in _FOLDER_FORMATS if self._named in (None, name))
+        return folders.sniff(folder, self._options, names) is not None
+
+    def _in_folder(self, folder: Source) -> list[Group]:
+        first_passed = len(self.passed_over)
+        sizes = self._walk(folder)
+        listed = self._by_manifests(folder, sizes, self.passed_over[first_passed:])
+        if listed is not None:
+            self._formats.setdefault("arrow", folder.path)
+            return [Group([folder.child(name).path for name in listed], False)] if listed else []
+        series = self._data_among(folder, by_series(self._with_folder_shards(folder, sizes)), sizes)
+        if len(series) > 1:
+            looked_at = itertools.islice(series.values(), 32)
+            formats = {folders.format_of(folder, paths, self._options) for paths in looked_at}
+            if formats == {None}:
+                raise _unknown(folder.child(max(series.values(), key=len)[0]), folder)
+            formats -= {"json"} if "jsonl" in formats else set()
+            one = formats.pop() if len(formats) == 1 else None
+            raise several_series(folder.path, list(series.values()), one)
+        self._note_formats(folder, series, is_searched=True)
+        return self._grouped(folder, list(itertools.chain(*series.values())), is_glob=False)
+
+    def _walk(self, folder: Source) -> Sizes:
+        """The files below it that may be data, in natural order."""
+
+        def is_skipped(name: str) -> bool:
+            if manifests.is_table_log(name):
+                raise manifests.table_refusal(folder.path, name)
+            return self._excluded.is_hidden(name)
+
+        def is_wanted(path: str) -> bool:
+            is_excluded = self._excluded(f"{folder.path}/{path}")
+            return not is_excluded and bool(self._maybe_data(folder, [path]))
+
+        return dict(sorted(folder.walk(is_wanted, is_skipped), key=lambda f: natural_key(f[0])))
+
+    def _maybe_data(self, top: Source, paths: Iterable[str]) -> list[str]:
+        kept = []
+        for path in paths:
+            if is_never_data(os.path.basename(path)):
+                self.passed_over.append(top.child(path).path)
+            else:
+                kept.append(path)
+        return kept
+
+    def _by_manifests(self, folder: Source, sizes: Sizes, passed: list[str]) -> list[str] | None:
+        """The shards, if the folder lists its own. Those that a subfolder's omits leave `sizes`."""
+        found = [os.path.split(path) for path in passed if os.path.basename(path) in _MANIFESTS]
+        for path in sorted({path for path, _ in found}) if self._named in (None, "arrow") else ():
+            inner = source_of(path)
+            names = {child.name for child in inner.children()}
+            listed = manifests.listed_shards(inner, names, self._excluded, self._options.partial)
+            if listed is not None and path == folder.path:
+                return listed
+            for name in () if listed is None else names.difference(listed):
+                sizes.pop(f"{path[len(folder.path) + 1 :]}/{name}", None)
+        return None
+
+    def _with_folder_shards(self, top: Source, sizes: Sizes) -> list[str]:
+        """A subfolder that is one shard, as an LMDB is, takes the place of its files."""
+        places = map(os.path.split, sizes)
+        shards = {
+            folder
+            for folder, name in places
+            if name in _FOLDER_FORMATS.values() and self._is_one_shard(top.child(folder))
         }
-        if len(former) > 1 or former == firsts.keys():
-            return firsts
-        (older,) = former
-        newer = next(name for name in firsts if name != older)
-        self.doubts.append(
-            f"{firsts[newer]} is read as {older}, like the files beside it, but alone it would"
-            f" be {newer}, with other records; choose with format={newer!r} or format={older!r}"
+        paths: dict[str, None] = {}
+        for path, nbytes in list(sizes.items()):
+            if (folder := os.path.dirname(path)) in shards:
+                path, sizes[folder] = folder, sizes.get(folder, 0) + nbytes
+            paths[path] = None
+        return list(paths)
+
+    def _data_among(self, top: Source, series: folders.Series, sizes: Sizes) -> folders.Series:
+        kept = series
+        # In a store, what is sniffed next comes together with what the first shards open by.
+        first = (paths[:_AT_ONCE] for paths in itertools.islice(series.values(), 8))
+        bulk.prepare([top.child(path).path for path in itertools.chain(*first)])
+        if self._named is not None:
+            kept = folders.of_format(top, series, self._named, self._options)
+        kept = folders.without_notes(top, kept, sizes, self._options)
+        dropped = set(itertools.chain(*series.values())).difference(*kept.values())
+        self.passed_over += [top.child(path).path for path in dropped]
+        return kept
+
+    def _matched(self, entry: Entry) -> list[Group]:
+        top, paths = entry.source, entry.outermost()
+        inner = {path for path in paths if top.child(path).is_folder()}
+        files = [path for path in paths if path not in inner]
+        if _leaves_suffix_open(entry):  # Then it matches what lies beside the shards too.
+            inner = set(self._maybe_data(top, inner))
+            sizes = {path: top.child(path).size() for path in self._maybe_data(top, files)}
+            series = by_series(self._with_folder_shards(top, sizes))
+            files = list(itertools.chain(*self._data_among(top, series, sizes).values()))
+            if inner and all(is_note(path) for path in files):
+                files = self._unless_notes(top, files)
+        bulk.prepare([top.child(path).path for path in files[:_AT_ONCE]])
+        self._note_formats(top, by_suffix(files))
+        groups = []
+        ordered = sorted([*files, *inner], key=natural_key)
+        for is_folder, run in itertools.groupby(ordered, inner.__contains__):
+            if is_folder:
+                for path in run:
+                    self.partition_names.update(dict.fromkeys(values_in(f"{path}/")))
+                    groups += self._at(top.child(path))
+            else:
+                groups += self._grouped(top, list(run), is_glob=True)
+        return groups
+
+    def _unless_notes(self, top: Source, paths: list[str]) -> list[str]:
+        """Of text that lies beside matched folders, only JSON lines are records."""
+        kept = [p for p in paths if folders.sniff(top.child(p), self._options) == "jsonl"]
+        self.passed_over += [top.child(path).path for path in paths if path not in kept]
+        return kept
+
+    def _grouped(self, top: Source, paths: list[str], is_glob: bool) -> list[Group]:
+        """The shards by their folders, each of which is checked for missing ones."""
+        groups = []
+        kept = folders.without_twins(top, paths)
+        self.passed_over += [top.child(path).path for path in set(paths).difference(kept)]
+        for within, run in itertools.groupby(kept, os.path.dirname):
+            folder, names = top.child(within) if within else top, list(map(os.path.basename, run))
+            self.partition_names.update(dict.fromkeys(values_in(f"{within}/")))
+            whole = not is_glob or self._is_whole(folder, names)
+            if whole and not self._options.partial:
+                manifests.check_counts(folder, names, self._excluded)
+            groups.append(Group([folder.child(name).path for name in names], whole))
+        return groups
+
+    def _is_whole(self, folder: Source, names: list[str]) -> bool:
+        """Whether a glob has matched every file that the folder has of a counted series."""
+        keys = {series_of(name) for name in names if manifests.counted(name)}
+        stems = set(map(split_suffix, names))
+        return bool(keys) and all(
+            split_suffix(child.name) in stems or self._excluded(child.path)
+            for child in folder.children()
+            if series_of(child.name) in keys
         )
-        return {older: firsts[newer]}
+
+    def _note_formats(self, top: Source, series: folders.Series, is_searched: bool = False) -> None:
+        for paths in series.values():
+            name = self._named or folders.format_of(top, paths, self._options)
+            if name is None:
+                raise _unknown(top.child(paths[0]), top if is_searched else None)
+            self._formats.setdefault(name, top.child(paths[0]).path)
+
+    def _nothing_in(self, where: str) -> FormatError:
+        wanted = f"the format {self._named}" if self._named else "a known format"
+        cause = f"there are no shards here in {wanted}"
+        if self.passed_over:
+            cause += f"; {some_of(self.passed_over)} can be read only by name, or as its own format"
+        return unsupported(where, cause)
+
+
+def _unknown(source: Source, searched: Source | None = None) -> FormatError:
+    cause = diagnose(probe_of(source, {})) or (
+        f"it may be damaged at its start; fastio reads {', '.join(_formats.NAMES)}"
+    )
+    if searched is None:
+        return unsupported(source.path, f"unknown format: {cause}")
+    return unsupported(
+        searched.path,
+        f"there are no shards here in a known format ({source.path}: {cause});"
+        " format='files' reads any folder's files as bytes",
+    )
+
+
+def _leaves_suffix_open(entry: Entry) -> bool:
+    return entry.pattern is None or entry.pattern.endswith(("*", "?", "]", "/"))

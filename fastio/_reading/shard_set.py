@@ -36,7 +36,6 @@ class ShardSet:
         options: Options,
         shards: Sequence[Shard],
         passed_over: Sequence[str] = (),
-        doubts: Sequence[str] = (),
     ) -> None:
         self.format = format
         self.options = options
@@ -49,14 +48,14 @@ class ShardSet:
         self.native = self.located and all(shard.gil_free for shard in shards)
         self.closed = False
         self._begin(shards)
-        self._findings = list(passed_over), list(doubts)
+        self._passed_over = list(passed_over)
 
     def _begin(self, shards: Sequence[Shard] | None) -> None:
         self._open: tuple[Sequence[Shard], dict[Selection, Catalog]] | None
         self._open = None if shards is None else (shards, {})
         self._opening = ProcessLock()
         self._metadata: bytes | None = None
-        self._findings = [], []
+        self._passed_over = []
         self._borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,9 +98,9 @@ class ShardSet:
             raise replaced(self.paths[k])
         return shard
 
-    def findings(self) -> tuple[list[str], list[str]]:
-        """What `fastio.open` passed over, and what it warned of."""
-        return self._findings
+    def passed_over(self) -> list[str]:
+        """The files that `fastio.open` found and left out."""
+        return self._passed_over
 
     def metadata(self) -> dict[str, Any]:
         """The caller's own copy. It is decoded at the first call."""

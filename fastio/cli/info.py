@@ -18,7 +18,7 @@ from fastio._storage.remote.urls import shown
 from fastio.cli._preview import preview
 from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._survey import Summary, Survey
-from fastio.cli._terminal import counted, escape, in_units, say, to_json, with_flags
+from fastio.cli._terminal import counted, escape, in_units, say, to_json
 from fastio.samplers import BucketSampler
 
 _BINS = 10
@@ -70,8 +70,7 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
-            "passed_over": files.findings()[0],
-            "warnings": list(map(with_flags, files.findings()[1])),
+            "passed_over": files.passed_over(),
             "sampled": survey.sampled,
             "fields": fields,
         }

@@ -94,26 +94,22 @@ def test_an_empty_or_unfinished_file(run, tmp_path):
     assert (report["records"], report["fields"], report["complete"]) == (0, {}, True)
 
 
-def test_it_says_what_it_passed_over_and_warns_in_flags(run, make):
-    make({"d/p0.jsonl": "1\n2\n", "d/stats.json": "{}", "d/p1.jsonl.7z": b"\1\2"})
-    result = run("info", "d")
-    assert "passed over p1.jsonl.7z, stats.json" in result.out
-    assert "p1.jsonl.7z may be data" in result.err and result.err.endswith("with --exclude\n")
-    report = run("info", "d", "--json").json
-    assert len(report["passed_over"]) == 2 and "p1.jsonl.7z" in report["warnings"][0]
+def test_it_says_what_it_passed_over(run, make):
+    make({"d/p0.jsonl": "1\n2\n", "d/stats.json": "{}", "d/README.md": ""})
+    assert "passed over README.md, stats.json" in run("info", "d").out
+    assert len(run("info", "d", "--json").json["passed_over"]) == 2
 
 
 def test_the_flags_that_say_what_a_record_is(run, make, refused):
-    make({"d/2/a": "", "d/10/b": "", "n/.keep": "", "notes/stats.json": "{}"})
-    assert "--classes gives" in run("info", "d", "--format", "files").err
+    make({"d/2/a": "", "d/10/b": "", "n/.keep": "", "notes/stats.json": '{"data": [{"a": 1}]}'})
     result = run("info", "d", "--format", "files", "--classes", "2,10", "--json")
     assert result.json["metadata"] == {"classes": ["2", "10"]} and not result.err
     for k in range(3):
         np.savez(f"n/{k}", x=[k, k], label=k)
-    assert "--record file or --record row" in run("verify", "n").err
     run("convert", "n", "n.fio", "--record", "file")
     assert run("head", "n.fio", "--json").json[2] == {"x": [2, 2], "label": 2}
-    assert "looks like a note" in refused("verify", "notes", status=1)
+    assert "--key" in refused("verify", "notes", status=1)
+    assert run("head", "notes", "--key", "data", "--json").json == [{"a": 1}]
 
 
 def test_the_total_of_tokens(run, save, tmp_path):

@@ -34,12 +34,13 @@ def open_files(folder, **options):
 def test_files_are_sorted_and_labelled_by_their_top_folder(tmp_path, io):
     odd = os.fsdecode(b"good/caf\xe9")
     write(tmp_path, {"good/z": b"1", odd: b"2", "bad/deep/er": b"", "loose": b"3", "bad/.h": b"4"})
+    write(tmp_path, {".cache/x/y": b"", "__MACOSX/good/z": b"", "README.md": b""})
     (tmp_path / "empty").mkdir()
     os.mkfifo(tmp_path / "bad/pipe")
     ds = open_files(tmp_path, io=io)
-    assert list(ds.keys) == ["bad/.h", "bad/deep/er", odd, "good/z", "loose"]
+    assert list(ds.keys) == ["bad/deep/er", odd, "good/z"]
     assert ds.metadata["classes"] == ["bad", "empty", "good"]
-    assert_reads(ds, [record(b"4"), record(b""), record(b"2", 2), record(b"1", 2), record(b"3")])
+    assert_reads(ds, [record(b""), record(b"2", 2), record(b"1", 2)])
     assert ds[0][0].flags.writeable
 
 
@@ -54,15 +55,14 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "keys"),
     [
-        ("*.exe", ["a/b/y.exe", "a/x.exe", "x.exe"]),
-        ("**/*.exe", ["a/b/y.exe", "a/x.exe", "x.exe"]),
-        ("x*", ["a/x.exe", "c/x.txt", "x.exe"]),
+        ("*.exe", ["a/b/y.exe", "a/x.exe"]),
+        ("**/*.exe", ["a/b/y.exe", "a/x.exe"]),
+        ("x*", ["a/x.exe", "c/x.txt"]),
         ("c/*", ["c/x.txt"]),
-        ("*.none", []),
     ],
 )
 def test_a_pattern_chooses_files_and_keeps_the_classes(tmp_path, pattern, keys):
-    write(tmp_path, dict.fromkeys(["x.exe", "a/x.exe", "a/b/y.exe", "c/x.txt"], b""))
+    write(tmp_path, dict.fromkeys(["a/x.exe", "a/b/y.exe", "c/x.txt"], b""))
     ds = open_files(tmp_path, pattern=pattern)
     assert list(ds.keys) == keys
     assert ds.metadata["classes"] == ["a", "c"]
@@ -189,16 +189,16 @@ def test_names_sort_as_whole_paths_do(tmp_path):
     pieces = ["a", "a-b", "a.b", "a0", "\xe9", "\U0001f600", os.fsdecode(b"\xff"), "a b"]
     names = {"/".join(rng.choices(pieces, k=rng.randint(1, 4))) + ".x" for _ in range(150)}
     write(tmp_path, {name: os.fsencode(name) for name in names})
-    ds = open_files(tmp_path)
+    ds = open_files(tmp_path, classes=False)
     assert list(ds.keys) == sorted(names)
-    assert [content.tobytes() for content, _ in ds] == list(map(os.fsencode, sorted(names)))
+    assert [content.tobytes() for (content,) in ds] == list(map(os.fsencode, sorted(names)))
 
 
 def test_large_folders_are_listed_ahead_and_stay_in_order(tmp_path):
     names = [f"{k:02}/{n}" for k in range(14) for n in range(1 if k in (0, 5) else 70)]
     write(tmp_path, dict.fromkeys([*names, "03.x", "03/in/a"], b""))
     threads = threading.active_count()
-    assert list(open_files(tmp_path).keys) == sorted([*names, "03.x", "03/in/a"])
+    assert list(open_files(tmp_path, classes=False).keys) == sorted([*names, "03.x", "03/in/a"])
     assert threading.active_count() == threads
 
 

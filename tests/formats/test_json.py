@@ -8,7 +8,6 @@ import pytest
 import zstandard
 
 import fastio
-from fastio import LayoutWarning
 from fastio._formats import json as json_format
 from tests.codecs.support import random_json
 from tests.formats.support import assert_reads, count_refusals
@@ -44,28 +43,67 @@ def test_files_as_people_save_them(make, pack, encoding, shape):
         assert list(fastio.open(source)) == ROWS
 
 
-def test_an_indented_array_may_be_named_jsonl_and_one_line_so_named_stays_a_record(make):
+def test_one_line_with_an_array_that_is_named_jsonl_needs_a_format(make):
     make({"a.jsonl": json.dumps(ROWS, indent=1), "b.jsonl": json.dumps(ROWS)})
     assert list(fastio.open("a.jsonl")) == list(fastio.open("b.jsonl", "json")) == ROWS
-    with pytest.warns(LayoutWarning, match="format='json'"):
-        assert list(fastio.open("b.jsonl")) == [ROWS]
+    with pytest.raises(fastio.FormatError, match="format='json'"):
+        fastio.open("b.jsonl")
     assert list(fastio.open("b.jsonl", "jsonl")) == [ROWS]
 
 
-def test_several_arrays_of_one_line_stay_a_record_each(make):
+def test_arrays_give_their_elements_whether_or_not_they_are_indented(make):
     make({"d/0.json": json.dumps(ROWS), "d/1.json": json.dumps(ROWS * 2000) + "\n"})
-    with pytest.warns(LayoutWarning, match="format='json'") as caught:
-        assert list(fastio.open("d")) == [ROWS, ROWS * 2000]
-    assert len(caught) == 1
-    assert len(fastio.open("d", "jsonl")) == 2 and len(fastio.open("d", "json")) == 6003
-    make({"d/2.json": json.dumps(ROWS, indent=1)})
-    assert len(fastio.open("d")) == 6006
+    make({"d/2.json": json.dumps(ROWS, indent=1), "a.json": "[[1, 2], [3]]"})
+    assert list(fastio.open("d")) == ROWS * 2002
+    assert list(fastio.open("a.json")) == [[1, 2], [3]]
 
 
-def test_lines_that_are_arrays_and_an_array_of_numbers_are_as_they_were(make):
-    make({"a.json": (json.dumps(ROWS * 500) + "\n") * 2, "b.json": "[1, 2]"})
-    assert list(fastio.open("a.json")) == [ROWS * 500] * 2
-    assert list(fastio.open("b.json")) == [[1, 2]] and list(fastio.open("b.json", "json")) == [1, 2]
+def test_one_line_among_shards_of_lines_is_a_record(make):
+    make({"d/0.json": json.dumps(ROWS[0]), "d/1.json": (json.dumps(ROWS[1]) + "\n") * 2})
+    assert (
+        list(fastio.open("d"))
+        == list(fastio.open(["d/0.json", "d/1.json"]))
+        == [*ROWS[:2], ROWS[1]]
+    )
+    make({"e/0.json": (json.dumps(ROWS * 500) + "\n") * 2, "e/1.json": json.dumps(ROWS)})
+    assert list(fastio.open("e")) == [ROWS * 500, ROWS * 500, ROWS]
+
+
+def test_files_of_plain_arrays_may_be_records_or_shards(make):
+    make({"d/0.json": "[1, 2]", "d/1.json": "[3]"})
+    with pytest.raises(fastio.FormatError, match=r"record='file'.*format='json'"):
+        fastio.open("d")
+    assert list(fastio.open("d", record="file")) == [[1, 2], [3]]
+    assert list(fastio.open("d", "json")) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_an_object_lists_its_arrays_for_a_key(make, indent, pack):
+    whole = {"info": {"a": [0]}, 'l"ö': [1], "images": ROWS * 200, "text": '"x": [', "none": []}
+    make({"a.json": pack(json.dumps(whole, indent=indent).encode("utf-8-sig"))})
+    with pytest.raises(fastio.FormatError, match=r"""key='images'.*'l"ö', 'images', 'none'\)"""):
+        fastio.open("a.json")
+    for key in ('l"ö', "images", "none"):
+        assert_reads(fastio.open("a.json", key=key), whole[key])
+    with pytest.raises(fastio.FormatError, match="no array under 'info'"):
+        fastio.open("a.json", key="info")
+    assert list(fastio.open("a.json", record="file")) == [whole]
+
+
+def test_a_record_in_each_file(make):
+    make({f"d/{k}.json": json.dumps(row, indent=k or None) for k, row in enumerate(ROWS)})
+    with pytest.raises(fastio.FormatError, match="record='file'"):
+        fastio.open("d")
+    assert_reads(fastio.open("d", record="file"), ROWS)
+    make({"d/3.json": '{"a": '})
+    with pytest.raises(fastio.CorruptDataError, match=r"3\.json, record 3: bad JSON"):
+        fastio.open("d", record="file")[3]
+
+
+def test_a_damaged_object_is_refused_or_harmless(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"v": "1", "data": ROWS, "z": [{}]}, indent=1))
+    assert count_refusals(tmp_path / "a.json", format="json", key="data") > 100
 
 
 @pytest.mark.parametrize("indent", [None, 1])

@@ -98,15 +98,15 @@ def test_a_pair_that_disagrees(make, name, change, message):
 
 
 def test_half_a_pair_is_never_passed_over(make):
-    make(pair(stem="d/a") | pair(stem="d/b"))
-    Path("d/b.bin").rename("b.bin")
-    with pytest.raises(FileNotFoundError, match=r"b\.bin"):
-        fastio.open("d/b")
-    with pytest.warns(fastio.LayoutWarning, match=r"b\.idx"):
+    make(pair([[1] * 999], stem="d/0") | pair(stem="d/1"))
+    Path("d/1.bin").rename("1.bin")
+    with pytest.raises(FileNotFoundError, match=r"1\.bin"):
+        fastio.open("d/1")
+    with pytest.raises(fastio.FormatError, match=r"1\.idx"):
         fastio.open("d")
-    Path("b.bin").rename("d/b.bin")
-    Path("d/b.idx").unlink()
-    with pytest.raises(FileNotFoundError, match=r"b\.idx"):
+    Path("1.bin").rename("d/1.bin")
+    Path("d/1.idx").unlink()
+    with pytest.raises(FileNotFoundError, match=r"1\.idx"):
         fastio.open("d")
 
 

@@ -1,0 +1,92 @@
+"""What `fastio.open` was given, as the paths that it names and that its globs match."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fastio._base.names import is_hidden, natural_key
+from fastio._formats.megatron import index_for_prefix
+from fastio._storage import bulk
+from fastio._storage.local import source_of, sources_matching
+from fastio._storage.paths import common_folder
+from fastio._storage.patterns import Exclusion, expand_braces, fixed_folder
+from fastio._storage.remote.urls import is_url, is_web
+from fastio._storage.source import Source
+
+
+class Entry(NamedTuple):
+    """A path that was named, or a glob."""
+
+    source: Source  # for a glob, the folder above its first wildcard
+    pattern: str | None = None
+    matches: Sequence[str] = ()  # relative to `source`, in natural order
+
+    def outermost(self) -> list[str]:
+        """The matches, but for folders that hold other matches, as those of `**` do."""
+        above: set[str] = set()
+        for folder in map(os.path.dirname, self.matches):
+            while folder and folder not in above:
+                above.add(folder)
+                folder = os.path.dirname(folder)
+        return [path for path in self.matches if path not in above]
+
+
+def spelled_out(source: Any) -> list[str]:
+    """A path, a glob or a list of them, as a list with no braces and no secrets."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        if not isinstance(source, Iterable) or hasattr(source, "read"):
+            raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
+        return [text for entry in source for text in spelled_out(os.fspath(entry))]
+    text = os.fsdecode(source)
+    is_plain = "{" not in text or (not is_web(text) and source_of(text).exists())
+    texts = [text] if is_plain else expand_braces(text)
+    return [source_of(text).path if is_url(text) else text for text in texts]
+
+
+def entries_of(
+    texts: list[str], exclude: list[str], takes_prefixes: bool
+) -> tuple[list[Entry], Exclusion]:
+    """Those that are not excluded, and what tells that of the files below them."""
+    bulk.prepare(texts)
+    entries = [_entry(text, takes_prefixes) for text in texts]
+    is_one_folder = len(entries) == 1 and entries[0].source.is_folder()
+    tops = [e.source if e.pattern or is_one_folder else e.source.parent for e in entries]
+    excluded = Exclusion(exclude, common_folder([top.path for top in tops]))
+    kept = []
+    for text, (source, pattern, matches) in zip(texts, entries, strict=True):
+        if excluded(source.path):
+            continue
+        if not (matches if pattern else source.exists()):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), text)
+        if excluded:
+            matches = [path for path in matches if not excluded(source.child(path).path)]
+        if matches or not pattern:
+            kept.append(Entry(source, pattern, matches))
+    return kept, excluded
+
+
+def _entry(text: str, takes_prefixes: bool) -> Entry:
+    if not text:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), text)
+    source = source_of(text)
+    if source.is_file():
+        return Entry(source)
+    if source.exists() or not glob.has_magic(text):
+        # Megatron makes a folder with its prefix's own name, for a cache. In a store, to look for
+        # the index of every folder would take another round trip.
+        is_plain = source.is_remote and source.is_folder() and "cache" not in source.subfolders()
+        return Entry((takes_prefixes and not is_plain and index_for_prefix(source)) or source)
+    found = [match.path for match in sources_matching(text)]
+    top = common_folder([fixed_folder(text), *found])
+    start, written = len(os.path.join(top, "")), text.split("/")
+
+    def is_skipped(name: str) -> bool:  # A glob gives dot names only where it asks for them.
+        return name[0] != "." and is_hidden(name) and name not in written
+
+    matches = [path[start:] for path in found if path[start:]]
+    matches = [path for path in matches if not any(map(is_skipped, path.split("/")))]
+    return Entry(source_of(top), text, sorted(matches, key=natural_key))
