@@ -158,7 +158,7 @@ class Agreement:
         self._checksum = getattr(first.position, "checksum", None)  # of a user's sampler
         self._checks_data = checks_data
         self._board = _board_of(process_group())
-        self._collectives = _count_collectives()
+        self._collectives, self._steps = _count_collectives(), 0
         self.is_settled = not self._board.is_usable
 
     @functools.cached_property
@@ -190,6 +190,9 @@ class Agreement:
 
     def check_step(self) -> None:
         """After a step of the user's loop, until `is_settled`."""
+        self._steps += 1
+        if self._steps.bit_count() > 1:  # Asking at every step would slow a loop with none.
+            return
         collectives = _count_collectives()
         if collectives <= self._collectives:
             return

@@ -34,15 +34,16 @@ def read(loader):
     return [int(k) for batch in loader for k in batch]
 
 
-def train(loader):
-    """With a collective in each step. A rank that fails still takes part, so that both end."""
+def train(loader, every=1):
+    """With collectives in its loop. A rank that fails still takes part, so that both end."""
     records, batches = [], iter(loader)
-    for _ in range(len(loader)):
+    for step in range(1, len(loader) + 1):
         try:
             records += read(islice(batches, 1))
         except ValueError as error:
             failures.append(str(error))
-        dist.barrier()
+        if step % every == 0:
+            dist.barrier()
     return records + read(batches)
 
 
@@ -156,6 +157,13 @@ def only_rank_0_loads_the_state(rank):
     if rank == 0:
         loader.load_state_dict({**loader.state_dict(), "position": 2})
     return train(loader)
+
+
+@program
+def an_epoch_for_each_while_gradients_accumulate(rank):
+    loader = Loader(RECORDS, 1)
+    loader.set_epoch(rank)
+    return train(loader, every=5)
 
 
 @program

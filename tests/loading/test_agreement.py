@@ -18,6 +18,7 @@ REFUSED = {
     "a_generator_for_each": "another order.*one seed for all",
     "a_batch_size_for_each": "same batch_size=",
     "rank_0_peeks": "epoch=.*set_epoch",
+    "an_epoch_for_each_while_gradients_accumulate": "epoch=.*set_epoch",
     "only_rank_0_loads_the_state": "position=.*load_state_dict",
     "files_for_each": "other files.*world_size=1",
     "a_split_for_each": "another subset.*seed any split",
