@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fastio._loading.epochs import other_state
+from fastio._loading.released_samples import released_marks
 from fastio._reading.reader import Marks, digest
 from fastio.dataset import Dataset, reader_of
 
@@ -24,14 +25,14 @@ _DIFFERENCES = {
 
 def digests_of(dataset: Any) -> dict[str, str]:
     marks = reader_of(dataset).marks()
-    digests = {
-        "shards": digest(*sorted(marks.shards)),
-        "shard_order": digest(*marks.shards),
-        "choices": digest(*marks.choices),
-    }
+    digests = {**_digests_of_shards(marks.shards), "choices": digest(*marks.choices)}
     if wrapped := _inside_wrapper(dataset, digests_of):
         digests["wrapped"] = digest(wrapped)
     return digests
+
+
+def _digests_of_shards(marks: list[str]) -> dict[str, str]:
+    return {"shards": digest(*sorted(marks)), "shard_order": digest(*marks)}
 
 
 def choices_of(dataset: Any) -> str:
@@ -52,7 +53,14 @@ def _inside_wrapper(dataset: Any, describe: Callable[[Any], Any]) -> list[Any]:
 
 
 def check(state: Mapping[str, Any], dataset: Any) -> None:
-    for name, value in digests_of(dataset).items():
+    if state.get("records") != len(dataset):  # The cursor says so, with both counts.
+        return
+    here = digests_of(dataset)
+    if state.get("shard_order", here["shard_order"]) != here["shard_order"]:
+        released = _digests_of_shards(released_marks(reader_of(dataset)))
+        if released["shards"] == state.get("shards"):
+            here.update(released)
+    for name, value in here.items():
         if state.get(name, value) != value:
             raise other_state("dataset", f"it was saved on {_DIFFERENCES[name]}")
 
