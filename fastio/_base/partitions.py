@@ -30,4 +30,5 @@ def partitions_of(names: Iterable[str], paths: Sequence[str]) -> Partitions:
 
 
 def _is_int32(text: str) -> bool:
-    return bool(re.fullmatch(r"-?[0-9]{1,10}", text)) and -(2**31) <= int(text) < 2**31
+    """Only as an integer is written, so that `007` keeps its zeros and stays apart from `7`."""
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,9}", text)) and -(2**31) <= int(text) < 2**31

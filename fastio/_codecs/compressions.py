@@ -50,6 +50,16 @@ def contents(file: File, compression: str | None) -> Iterator[bytes]:
     return _members(io.BufferedReader(stored, 2**16), compression)
 
 
+def decompressed(data: bytes) -> bytes:
+    """What a compressed file that is in memory holds."""
+    compression = compression_of(data[:16])
+    if compression is None:
+        raise CorruptDataError("it is not compressed with gzip, zstd, bzip2 or xz")
+    if compression == "gzip":
+        return inflate.gunzip(data)
+    return b"".join(inflate.within_limit(_members(io.BytesIO(data), compression)))
+
+
 def peek(file: File, compression: str | None, nbytes: int) -> bytes:
     """As much of the contents' first `nbytes` as can be had, for telling formats apart."""
     if compression is None:

@@ -9,7 +9,8 @@ from typing import Any
 from fastio._base.failures import errors_in, refused
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File, scan_row_groups
-from fastio._formats.base import Options, Probe, Shard
+from fastio._formats.base import Option, Options, Probe, Shard
+from fastio._formats.tables.joined import require_one_file
 from fastio._formats.tables.library import Stream, decoding, pyarrow
 from fastio._formats.tables.shard import TableFormat, TableShard
 from fastio._formats.tables.types import types_in
@@ -25,8 +26,8 @@ class _Footer:
     the thousands of a large dataset, or parses a file's again for each block.
     """
 
-    def __init__(self, file: File, verify: bool) -> None:
-        self._file, self._verify = file, verify
+    def __init__(self, file: File, verify: bool, int96: str | None) -> None:
+        self._file, self._verify, self._int96 = file, verify, int96
         ends = file.read(max(file.size - 8, 0), min(file.size, 8))
         if ends.endswith(_ENCRYPTED):
             raise refused(file.name, "is encrypted")
@@ -38,9 +39,21 @@ class _Footer:
         self._start, self._stop = file.size - 8 - nbytes, file.size - 8
         with decoding("its footer"):
             *self._list, groups, chunks = scan_row_groups(file.read(self._start, nbytes))
-            self.schema = self._table(Stream(file), self._with([])).schema_arrow
+            table = self._table(Stream(file), self._with([]), int96)
+            self.schema = table.schema_arrow
             # Each column's flat ones, which are what Parquet stores.
-            widths = [sum(not one.num_fields for one in types_in(f.type)) for f in self.schema]
+            flats = [[one for one in types_in(f.type) if not one.num_fields] for f in self.schema]
+            widths = list(map(len, flats))
+            # Nanoseconds wrap round outside the years 1677 to 2262, which INT96 does not.
+            self._wrapping = {
+                leaf
+                for leaf, type_ in enumerate(itertools.chain.from_iterable(flats))
+                if getattr(type_, "unit", "") == "ns"
+                and table.schema.column(leaf).physical_type == "INT96"
+            }
+            if self._wrapping and _is_sparks(self.schema):  # which has only microseconds
+                self._int96, self._wrapping = "us", set()
+                self.schema = self._table(Stream(file), self._with([]), "us").schema_arrow
             bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))
             self._leaves = dict(
                 zip(self.schema.names, itertools.starmap(range, bounds), strict=True)
@@ -50,6 +63,7 @@ class _Footer:
                 raise ValueError("a row group has an impossible number of rows or columns")
         sizes = chunks[:, 0].reshape(len(groups), sum(widths))
         self.nbytes = sizes.sum(1)
+        require_one_file(file, _MAGIC, int(chunks[:, 1:].sum(1).max(initial=0)), self._start)
         self.shares = {name: int(sizes[:, own].sum()) for name, own in self._leaves.items()}
 
     def _with(self, groups: list[int]) -> bytes:
@@ -66,13 +80,14 @@ class _Footer:
             [read(self._start, start - self._start), header, *listed, read(stop, self._stop - stop)]
         )
 
-    def _table(self, stream: Stream, footer: bytes) -> Any:
+    def _table(self, stream: Stream, footer: bytes, int96: str | None) -> Any:
         parquet = pyarrow("parquet")
         alone = pyarrow().BufferReader(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
         return parquet.ParquetFile(
             stream,
             metadata=parquet.read_metadata(alone),
             pre_buffer=False,
+            coerce_int96_timestamp_unit=int96,
             page_checksum_verification=self._verify,
         )
 
@@ -89,17 +104,40 @@ class _Footer:
             chunks = scan_row_groups(footer)[3].reshape(len(groups), -1, 3)[:, leaves]
             if (nbytes := int(chunks[..., 0].sum())) > UNPACKED_BYTES.get():
                 raise FormatError(UNPACKED_BYTES.refusal(f"its row group, of {nbytes:,} bytes,"))
-            # By number, since a name with a dot would be taken for a member of a struct.
-            reader = self._table(stream, footer).reader
-            yield from reader.iter_batches(
-                _ROWS_AT_ONCE, range(len(groups)), leaves, use_threads=False
-            )
+            if wrapping := [n for n in names if self._wrapping.intersection(self._leaves[n])]:
+                for batch in self._batches(stream, footer, len(groups), wrapping, "us"):
+                    self._require_nanoseconds(batch)
+            yield from self._batches(stream, footer, len(groups), names, self._int96)
+
+    def _batches(
+        self, stream: Stream, footer: bytes, n_groups: int, names: list[str], int96: str | None
+    ) -> Iterator[Any]:
+        # By number, since a name with a dot would be taken for a member of a struct.
+        leaves = [k for name in names for k in self._leaves[name]]
+        reader = self._table(stream, footer, int96).reader
+        yield from reader.iter_batches(_ROWS_AT_ONCE, range(n_groups), leaves, use_threads=False)
+
+    def _require_nanoseconds(self, batch: Any) -> None:
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            try:
+                array.cast(self.schema.field(name).type)
+            except pyarrow().ArrowInvalid:
+                raise FormatError(
+                    f"its column {name!r} has a time outside the years 1677 to 2262, which"
+                    " nanoseconds can't hold; int96='us' reads it in microseconds"
+                ) from None
+
+
+def _is_sparks(schema: Any) -> bool:
+    return any(key.startswith(b"org.apache.spark.") for key in schema.metadata or ())
 
 
 class ParquetShard(TableShard):
     def __init__(self, source: Source, options: Options) -> None:
         pyarrow("parquet", source.path)
-        footer = _Footer(file := source.open(options.io), options.verify)
+        if (int96 := options.extra.get("int96")) not in (None, "us"):
+            raise ValueError(f"int96 must be 'us', not {int96!r}")
+        footer = _Footer(file := source.open(options.io), options.verify, int96)
         super().__init__(
             source,
             file,
@@ -110,10 +148,15 @@ class ParquetShard(TableShard):
             footer.places,
         )
         self.shares = footer.shares
-        self.begin()
+        self.begin(options.schema)
 
 
 class Parquet(TableFormat):
+    options = (
+        *TableFormat.options,
+        Option("int96", "us reads INT96 times in microseconds.", metavar="UNIT"),
+    )
+
     def sniff(self, probe: Probe) -> bool:
         # Spark's _metadata and _common_metadata are footers without their data.
         is_summary = probe.source.name in ("_metadata", "_common_metadata")

@@ -6,12 +6,26 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from fastio._base.failures import unsupported
 from fastio._base.names import template
 from fastio._formats.base import Options, Shard
 
-_LABELS = re.compile(r"(?i)(.*[/_])?(labels?|targets?|class|y)").fullmatch
-_ROLES = re.compile(
-    r"(?i)(?<![a-z])(x|y|inputs?|targets?|labels?|images?|masks?|features?)(?![a-z])"
+
+def _words(text: str) -> set[str]:
+    """In lower case and without a plural's s. `trainX_labels` has train, x and label."""
+    found = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)
+    return {word.lower().removesuffix("s") for word in found}
+
+
+_LABELS = _words("label target class y category caption transcript text")
+_ROLES = _LABELS | _words(
+    "x input output feature data image img mask seg depth audio noisy clean source src tgt"
+    " lr hr gt truth embedding token question answer observation obs action reward state"
+)
+# What a shard says of itself, in a single value beside its rows.
+_BOOKKEEPING = _words(
+    "shard part chunk rank offset start stop end first last seed mean std min max scale sum total"
+    " n num count size length version time timestamp created date ignore pad"
 )
 
 
@@ -20,25 +34,34 @@ class ArraysShard(Shard):
 
     shapes: dict[Any, tuple[int, ...]]  # of a row
     kinds: dict[Any, str]  # of the dtypes
-    single_values: dict[str, Any]  # that are numbers, and are in no record
+    single_values: dict[str, Any]  # that are in no record; None stands for all but a number
 
 
-def doubts_of(shards: Sequence[Shard], options: Options) -> list[str]:
+def is_label(name: str) -> bool:
+    words = _words(name.rpartition("/")[2])
+    return bool(words & _LABELS) and not words & _BOOKKEEPING
+
+
+def require_rows(shards: Sequence[Shard], options: Options) -> None:
+    """Raises unless these are plainly shards of rows, or `record=` says that they are."""
     filled = [shard for shard in shards if shard.count and isinstance(shard, ArraysShard)]
-    if len(filled) < 2 or options.extra.get("record") is not None:
-        return []
-    if other := next((shard for shard in filled if _is_other_role(filled[0], shard)), None):
-        return [
-            f"{filled[0].path} and {other.path} are read end to end, as shards, but look like"
-            " fields of the same records; fastio.merge puts them side by side, and record='row'"
-            " keeps them as shards"
-        ]
+    if not filled or options.extra.get("record") is not None:
+        return
+    first = filled[0]
+    for other in filled[1:]:
+        if _is_other_role(first, other):
+            raise unsupported(
+                other.path,
+                f"it and {first.path} look like fields of the same records, not like shards;"
+                " open each, and fastio.merge puts them side by side, or pass record='row' to"
+                " read them end to end",
+            )
     if sign := _sign_of_samples(filled):
-        return [
-            f"{filled[0].path} and {len(filled) - 1:,} more are cut into rows, but look like a"
-            f" sample each: {sign}; choose with record='file' or record='row'"
-        ]
-    return []
+        raise unsupported(
+            first.path,
+            f"it looks like one sample, not like rows of samples: {sign}; record='file' reads a"
+            " record from each file, and record='row' cuts the files into rows",
+        )
 
 
 def _is_other_role(one: ArraysShard, other: ArraysShard) -> bool:
@@ -47,33 +70,39 @@ def _is_other_role(one: ArraysShard, other: ArraysShard) -> bool:
             name: (len(shape), shard.kinds[name] in "fc") for name, shape in shard.shapes.items()
         }
 
-    if template(one.source.name) == template(other.source.name):
+    if template(one.path) == template(other.path):
         return False
     if one.shapes.keys() != other.shapes.keys() or (0 in one.shapes and types(one) != types(other)):
         return True
-    roles = [{role.lower() for role in _ROLES.findall(s.source.name)} for s in (one, other)]
-    return 0 in one.shapes and one.count == other.count and all(roles) and roles[0] != roles[1]
+    if one.count != other.count:
+        return False
+    steps = [set(shard.path.split("/")) for shard in (one, other)]
+    ours, theirs = (_words(" ".join(own - (steps[0] & steps[1]))) & _ROLES for own in steps)
+    return bool(ours - theirs and theirs - ours)
 
 
 def _sign_of_samples(shards: list[ArraysShard]) -> str | None:
     for name, first in shards[0].single_values.items():
         values = [shard.single_values.get(name) for shard in shards]
-        is_bookkeeping = re.search(
-            r"(?i)shard|part|chunk|offset|start|seed|mean|std|count|size|version|time", name
-        )
         differs = any(value != first for value in values) and values != [s.count for s in shards]
-        if _LABELS(name) or (differs and not is_bookkeeping):
-            return f"the single value {name!r} is in no record"
+        if is_label(name) or (differs and not _words(name) & _BOOKKEEPING):
+            return f"its single value {name!r} would be in no row"
     for name, shape in shards[0].shapes.items():
-        shapes = [(shard.count, *shard.shapes.get(name, ())) for shard in shards]
-        if len(shards) >= 3 and len(shape) == 2 and all(map(_is_image, shapes)):
-            return f"the shape {shapes[0]} is that of an image"
+        shapes = [(shard.count, *shard.shapes.get(name, shape)) for shard in shards]
+        subject = "its shape" if name == 0 else f"the shape of its {name!r}"
+        for shard, other in zip(shards, shapes, strict=True):
+            if other[1:] != shape:
+                return f"{subject} is {shapes[0]}, but in {shard.path} it is {other}"
+        if _are_images(shapes):
+            return f"{subject}, {shapes[0]}, is that of an image"
     return None
 
 
-def _is_image(shape: tuple[int, ...]) -> bool:
-    if len(shape) != 3:
+def _are_images(shapes: list[tuple[int, ...]]) -> bool:
+    """They differ only in their first axis. Two short shards are not yet channels."""
+    if len(shapes) < 2 or len(shapes[0]) != 3:
         return False
-    first, middle, last = shape
-    channels_last = last in (1, 3) and min(first, middle) >= 8 and 0.5 <= first / middle <= 2
-    return channels_last or (first in (1, 3) and min(middle, last) >= 8)
+    firsts, (_, middle, last) = [shape[0] for shape in shapes], shapes[0]
+    if last in (1, 3):
+        return middle >= 8 and all(max(8, middle / 2) <= first <= 2 * middle for first in firsts)
+    return len(shapes) >= 3 and min(middle, last) >= 8 and set(firsts) <= {1, 3}

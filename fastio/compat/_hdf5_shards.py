@@ -59,7 +59,7 @@ def get_num_in_shard(
     file = opener(shard_p)
     with library.errors_of(os.fspath(shard_p)):
         return contents.numbered_count(file) or contents.row_count(
-            contents.with_rows(contents.all_datasets(file))
+            contents.with_rows(contents.stored_datasets(file))
         )
 
 
@@ -156,7 +156,7 @@ class HDF5Dataset(TorchDataset):
 
 
 def _open_faces(path: Path, rows: int) -> Stored:
-    options = Options(fields=_FACE_FIELDS)
+    options = Options(fields=_FACE_FIELDS, extra={"decode": False})
     shard = hdf5.FORMAT.open(source_of(path), options)
     if shard.count < rows:
         raise ValueError(f"{path} has {shard.count:,} rows, but files_and_shards says {rows:,}")

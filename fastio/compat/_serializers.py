@@ -212,5 +212,12 @@ class HDF5Serializer:
         path: Path, data_paths: Sequence[str], shuffle: bool = True, *, allow_pickle: bool = False
     ) -> DataFlow:
         names = [data_paths] if isinstance(data_paths, str) else list(data_paths)
-        dataset = fastio.open(path, "hdf5", fields=dict.fromkeys(names), allow_pickle=allow_pickle)
+        dataset = fastio.open(
+            path,
+            "hdf5",
+            fields=dict.fromkeys(names),
+            allow_pickle=allow_pickle,
+            record="row",
+            decode=False,
+        )
         return DataFlow(dataset, shuffle, components=names)

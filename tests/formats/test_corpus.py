@@ -2,12 +2,9 @@
 
 import json
 import runpy
-import warnings
 from pathlib import Path
 
 import pytest
-
-import fastio
 
 CORPUS = Path(__file__).resolve().parents[3] / "shared" / "corpus"
 
@@ -24,7 +21,4 @@ def mismatch():
 
 @pytest.mark.parametrize("case", CASES, ids=[case["path"] for case in CASES])
 def test_a_sample_file_reads_as_its_own_tools_read_it(mismatch, case):
-    with warnings.catch_warnings():
-        if "mmocr" in case["path"]:  # Its keys come in pairs. No other file deserves a warning.
-            warnings.simplefilter("ignore", fastio.LayoutWarning)
-        assert mismatch(CORPUS, case) is None, case["about"]
+    assert mismatch(CORPUS, case) is None, case["about"]

@@ -6,7 +6,6 @@ import os
 import pickle
 import random
 import struct
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import fastio
-from fastio import CorruptDataError, FormatError, LayoutWarning, Pad
+from fastio import CorruptDataError, FormatError, Pad
 from fastio.cli import main
 from tests.faults.effort import effort
 from tests.formats.tables import check, is_same, random_table, read_back, records_of, written
@@ -169,9 +168,6 @@ def test_what_datasets_saves(make, program):
         assert [records[0][name].dtype for name in ("grid", "cube")] == [np.int16, bool]
     with pytest.raises(FormatError, match="holds the indices of a shuffle"):
         [fastio.open(path) for path in Path("set").glob("cache-*")]
-    Path("set/state.json").unlink()
-    with pytest.warns(LayoutWarning, match="exclude='cache-"):
-        assert len(fastio.open("set")) == 5000
 
 
 def test_state_json_gives_the_order_and_misses_no_shard(make):
@@ -211,53 +207,52 @@ def test_hive_folders_give_fields(make, kind):
     assert fastio.open("run=1/set/n=10")[0] == {"x": 1, "city": 7}
 
 
-def test_a_delta_table_warns(make):
-    saved("parquet", name="t/part-0.parquet"), make({"t/_delta_log/0.json": "{}"})
-    with pytest.warns(LayoutWarning, match="Delta table"):
-        fastio.open("t")
-    assert len(fastio.open("t", "parquet")) == 12
-
-
-def test_splits_in_one_folder_warn(make):
-    for split in ("train", "test"):
-        saved("parquet", name=f"data/{split}-00000-of-00001.parquet")
-    with pytest.warns(LayoutWarning, match="splits test, train"):
-        fastio.open("data")
-    assert len(fastio.open("data/train*")) == len(fastio.open("data", exclude="test*")) == 12
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["007", "07", "7"], ["007", "07", "7"]),
+        (["01"], ["01"]),
+        (["-0", "0"], ["-0", "0"]),
+        (["-1", "0"], [-1, 0]),
+    ],
+)
+def test_a_hive_value_is_an_integer_only_if_it_is_written_as_one(make, texts, values):
+    for text in texts:
+        saved("parquet", pa.table({"x": [text]}), f"set/code={text}/0.parquet")
+    found = {record["x"]: record["code"] for record in fastio.open("set")}
+    assert found == dict(zip(texts, values, strict=True))
 
 
 @pytest.mark.parametrize("kind", ["stream", "parquet"])
 def test_shards_must_agree_on_the_chosen_columns(make, kind):
-    saved(kind, name="set/a")
+    saved(kind, name="set/0")
     for other, cause in [
-        (PLAIN.set_column(2, "label", [[0.5] * 12]), "'label' is double, but in .*a it is int64"),
+        (PLAIN.set_column(2, "label", [["x"] * 12]), "'label' is str, but in .*0 it is int64"),
         (PLAIN.drop_columns("label"), "'label' is absent"),
         (PLAIN.append_column("more", [range(12)]), "'more' is int64"),
     ]:
-        saved(kind, other, "set/b")
-        with pytest.raises(FormatError, match=f"set/b: its column {cause}"):
+        saved(kind, other, "set/1")
+        with pytest.raises(FormatError, match=f"set/1: its column {cause}"):
             fastio.open("set")
         assert fastio.open("set", fields=["text", "tokens"]).batch([0, 23])["text"] == ["é0", "é11"]
     with pytest.raises(
-        ValueError, match="set/a: there is no field 'more'; the fields are 'tokens'"
+        ValueError, match="set/0: there is no field 'more'; the fields are 'tokens'"
     ):
         fastio.open("set", fields="more")
-    saved(kind, PLAIN.select([2, 1, 0]), "set/b")
+    saved(kind, PLAIN.select([2, 1, 0]), "set/1")
     assert fastio.open("set").batch([1, 13])["label"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("kind", ["file", "stream", "lz4", "parquet"])
-def test_a_cut_file_never_passes_for_whole(make, kind, recwarn):
-    warnings.simplefilter("always")
+def test_a_cut_file_never_passes_for_whole(make, kind):
     whole, ends = written(kind, PLAIN, 5), []
     for size in range(1, len(whole)):
         Path("a").write_bytes(whole[:size])
-        try:
-            ds = fastio.open("a", "parquet" if kind == "parquet" else "arrow")
-        except fastio.FastioError as error:
-            assert error.path == os.path.abspath("a")
-        else:
-            assert recwarn.pop().category is fastio.IncompleteFileWarning
+        with pytest.raises(fastio.FastioError) as caught:
+            fastio.open("a", "parquet" if kind == "parquet" else "arrow")
+        assert caught.value.path == os.path.abspath("a")
+        if "partial=True" in str(caught.value):
+            ds = fastio.open("a", "arrow", partial=True)
             assert is_same(list(ds), records_of(PLAIN)[: len(ds)])
             ends.append(len(ds))
     assert ends == ([0, 5, 5, 10, 12] if kind == "stream" else [])
@@ -338,14 +333,41 @@ def test_a_missing_extra_is_named(make, program):
         assert os.path.abspath(name) in line and "pip install pyarrow" in line
 
 
-def test_two_columns_of_one_name_and_two_streams_in_one_file(make):
+def test_two_columns_of_one_name(make):
     table = pa.table([[1], [2], [3]], names=["x", "x", "y"])
     with pytest.raises(FormatError, match="2 columns named 'x'"):
         fastio.open(saved("stream", table))
     assert fastio.open("a.arrow", fields="y")[0] == {"y": 3}
-    make({"b": 2 * written("stream", PLAIN, 5)})
-    with pytest.warns(LayoutWarning, match="bytes after the end of its stream"):
-        fastio.open("b")
+
+
+@pytest.mark.parametrize("kind", ["stream", "legacy", "zstd"])
+def test_streams_of_one_schema_are_read_end_to_end(make, kind):
+    tables = [
+        PLAIN.append_column("word", pa.array([word] * 12).dictionary_encode()) for word in "ab"
+    ]
+    streams = [written(kind, table, 5) for table in tables]
+    make({"a.arrow": b"".join(streams) + bytes(64)})
+    check(fastio.open("a.arrow"), pa.concat_tables(tables))
+    for k, (rest, cause) in enumerate(
+        [(written(kind, PLAIN, 5), "second stream"), (b"x", "other bytes")]
+    ):
+        make({f"{k}.arrow": streams[0] + rest})
+        with pytest.raises(FormatError, match=f"{k}.arrow: .*{cause}.*partial=True"):
+            fastio.open(f"{k}.arrow")
+        check(fastio.open(f"{k}.arrow", partial=True), tables[0])
+
+
+@pytest.mark.parametrize("kind", ["file", "parquet"])
+def test_files_that_were_joined_do_not_pass_for_one_of_them(make, kind):
+    make(
+        {
+            "a": b"".join(
+                written(kind, pa.table({"x": [k]}), 5, write_page_index=True) for k in (1, 2)
+            )
+        }
+    )
+    with pytest.raises(FormatError, match="several files joined"):
+        fastio.open("a")
 
 
 def test_a_file_that_shrinks_is_an_error(make):

@@ -1,5 +1,8 @@
+import bz2
+import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import random
@@ -12,7 +15,7 @@ import pytest
 import zstandard
 
 import fastio
-from fastio import CorruptDataError, FormatError, LayoutWarning
+from fastio import CorruptDataError, FormatError
 from fastio.cli import main
 from tests.codecs.support import assert_same
 from tests.formats.support import assert_reads
@@ -56,10 +59,10 @@ THREE = {f"v1.0/{k}.{name}": data for k in range(3) for name, data in SAMPLE.ite
 
 def check_beside_webdataset(path):
     reader = pytest.importorskip("webdataset.tariterators")
-    with open(path, "rb") as stream:
-        samples = list(
-            reader.group_by_keys(reader.tar_file_expander([{"url": "", "stream": stream}]))
-        )
+    with tarfile.open(path) as tar:  # webdataset drops links, so it is given their contents.
+        files = [(one.name, tar.extractfile(one).read()) for one in tar if not one.isdir()]
+    streams = [{"url": "", "stream": io.BytesIO(archive(files))}]
+    samples = list(reader.group_by_keys(reader.tar_file_expander(streams)))
     ds = fastio.open(path, "tar", decode=False)
     assert ds.keys == [sample["__key__"] for sample in samples]
     assert_reads(ds, [{k: v for k, v in s.items() if not k.startswith("__")} for s in samples])
@@ -129,9 +132,14 @@ def test_a_folder_as_people_pack_it(make):
             ["d/._1.txt", "d/.DS_Store", "d/Thumbs.db", "d/README", "d/sub.dir/.hidden"], "x"
         )
     )
+    make(dict.fromkeys(["d/README.md", "d/.git/a.pack", "d/.ipynb_checkpoints/1.txt"], "x"))
+    make({"d/__MACOSX/d/1.txt": "x"})
     os.symlink("1.txt", "d/2.txt")
+    os.link("d/1.cls", "d/2.cls")
+    os.symlink("sub.dir", "d/link.dir")
     subprocess.run(["tar", "--sort=name", "-czf", "a.tgz", "d"], check=True)
-    assert_reads(fastio.open("a.tgz"), [{"cls": 1, "npy": fortran.copy(), "txt": "one"}])
+    second = {"cls": 1, "txt": "one"}
+    assert_reads(fastio.open("a.tgz"), [{"cls": 1, "npy": fortran.copy(), "txt": "one"}, second])
 
 
 def test_a_second_open_reads_the_index_and_a_pickle_keeps_the_option(make, monkeypatch):
@@ -181,12 +189,137 @@ def test_a_member_that_does_not_decode_is_named(make, name, data):
     assert ds[0] == {"jpg": b""}
 
 
-def test_what_is_ambiguous_is_said(make):
+def test_members_in_any_order_make_the_same_records(make):
+    for seed in range(10):
+        members = list(THREE.items())
+        random.Random(seed).shuffle(members)
+        Path("a.tar").unlink(missing_ok=True)
+        ds = fastio.open(write("a.tar", members))
+        assert list(ds.keys) == list(dict.fromkeys(name[:6] for name, _ in members))
+        assert_same([{name: record[name] for name in RECORD} for record in ds], [RECORD] * 3)
+
+
+def test_archives_that_were_joined(make):
+    images, labels = (
+        archive({"0.jpg": b"a", "1.jpg": b"b"}),
+        archive({"1.cls": b"1", "0.cls": b"0"}),
+    )
+    make({"a.tar": images + labels, "b.tar": 2 * archive(THREE), "c.tar": archive({})})
+    assert_reads(fastio.open("a.tar"), [{"jpg": b"a", "cls": 0}, {"jpg": b"b", "cls": 1}])
+    assert_reads(fastio.open(["b.tar", "c.tar"]), [RECORD] * 6)
+
+
+def test_halves_of_records_in_two_archives_are_no_shards(make):
+    paths = [
+        write("a.tar", {"0.jpg": b"a", "1.jpg": b"b"}),
+        write("b.tar", {"1.cls": b"1", "0.cls": b"0"}),
+    ]
+    with pytest.raises(FormatError, match=r"b\.tar: .*a\.tar.*fastio.merge.*record='row'"):
+        fastio.open(paths)
+    assert fastio.merge(map(fastio.open, paths), by="key")[1] == {"jpg": b"b", "cls": 1}
+    assert len(fastio.open(paths, record="row")) == 4
+    assert len(fastio.open([paths[0], write("c.tar", {"2.png": b"c"})])) == 3
+
+
+def test_a_record_that_lacks_a_field_names_those_that_it_has(make):
+    ds = fastio.open(write("a.tar", {"0.jpg": b"a", "1.png": b"b"}), fields="jpg")
+    assert ds[0] == {"jpg": b"a"}
+    with pytest.raises(ValueError, match=r"record 1: there is no field 'jpg'.*'png'"):
+        ds.batch([0, 1])
+
+
+def test_a_name_that_comes_twice(make):
     with pytest.raises(FormatError, match=r"a\.tar, record 1: '1\.a' comes twice"):
         fastio.open(write("a.tar", [("0.a", b""), ("1.a", b""), ("1.A", b"")]))
-    with pytest.warns(LayoutWarning, match="not neighbours"):
-        assert len(fastio.open(write("b.tar", {"0.a": b"", "1.a": b"", "0.b": b""}))) == 3
-    make({"c.tar": 2 * archive(THREE), "d.tar": archive({})})
-    with pytest.warns(LayoutWarning, match="several archives"):
-        assert len(fastio.open("c.tar")) == 6
-    assert len(fastio.open(["b.tar", "c.tar"], "tar")) == 9 and not len(fastio.open("d.tar"))
+    write("b.tar", [("0.a", b"x"), ("0.b", b"y"), ("1.a", b""), ("0.b", b"z")])
+    with pytest.raises(FormatError, match=r"b\.tar: '0\.b' comes twice.*record='row'"):
+        fastio.open("b.tar")
+    assert list(fastio.open("b.tar", record="row")) == [
+        {"a": b"x", "b": b"y"},
+        {"a": b""},
+        {"b": b"z"},
+    ]
+
+
+def with_links(members, format=tarfile.PAX_FORMAT):
+    """A member's value is its bytes, or a kind of link and its target."""
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w", format=format) as tar:
+        for name, value in members.items():
+            info = tarfile.TarInfo(name)
+            if isinstance(value, tuple):
+                (info.type, info.linkname), value = value, b""
+            info.size = len(value)
+            tar.addfile(info, io.BytesIO(value))
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_link_has_its_targets_bytes(make, format):
+    blob, hard, soft = "x" * 200, tarfile.LNKTYPE, tarfile.SYMTYPE
+
+    def members(data):
+        links = {"d/0.a": (soft, "1.a"), "d/1.a": (soft, f"../{blob}"), f"./{blob}": data}
+        return with_links(links | {"d/2.a": (hard, blob)}, format)
+
+    make({"a.tar": members(b"one") + members(b"two")})
+    assert_reads(fastio.open("a.tar"), [{"a": b"one"}] * 3 + [{"a": b"two"}] * 3)
+
+
+@pytest.mark.parametrize("target", ["gone.a", "/data/0.a", "2.a"])
+def test_a_link_that_leads_to_no_file_raises(make, target):
+    make(
+        {
+            "a.tar": with_links(
+                {"0.a": b"", "1.a": (tarfile.SYMTYPE, target), "2.a": (tarfile.SYMTYPE, "1.a")}
+            )
+        }
+    )
+    with pytest.raises(FormatError, match=r"a\.tar: '1\.a' is a link.*--dereference"):
+        fastio.open("a.tar")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        ("gz", gzip.compress),
+        ("zst", zstandard.compress),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+    ],
+)
+def test_a_compressed_member_is_unpacked_and_decoded(make, suffix, compress, monkeypatch):
+    members = {f"0.{name}.{suffix}": compress(data) for name, data in SAMPLE.items()}
+    ds = fastio.open(write("a.tar", members | {f"1.txt.{suffix}": compress(b"x" * 9999)[:-1]}))
+    assert_same(ds[0], {f"{name}.{suffix}": value for name, value in RECORD.items()})
+    assert list(fastio.open("a.tar", decode=False)[0].values()) == list(members.values())
+    with pytest.raises(CorruptDataError, match=r"record 1: its 'txt.*decode=False"):
+        ds[1]
+    monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "100")
+    with pytest.raises(FormatError, match="FASTIO_MAX_UNPACKED_BYTES"):
+        ds[0]
+
+
+@pytest.mark.parametrize(
+    "stem", ["cat.{}", "v1.2.{:03}", "a_jpg.rf.f{:08x}", "by.{:c}x"], ids=lambda stem: stem[:4]
+)
+def test_names_with_dots_need_the_dot_that_ends_a_stem(make, stem):
+    stems = [stem.format(k) for k in range(ord("a"), ord("z"))]
+    write(
+        "a.tar",
+        {f"{s}.{n}": d for s in stems for n, d in [("jpg", b"x"), ("cls.gz", gzip.compress(b"1"))]},
+    )
+    with pytest.raises(FormatError, match=r"a\.tar.*dot='last'"):
+        fastio.open("a.tar")
+    ds = fastio.open("a.tar", dot="last")
+    assert_reads(ds, [{"jpg": b"x", "cls.gz": 1}] * 25)
+    assert list(ds.keys) == stems and len(fastio.open("a.tar", dot="first")) == 1
+
+
+def test_files_with_no_dot_are_not_lost_in_silence(make):
+    write("a.tar", dict.fromkeys(["batch_1", "batch_2", "batches.meta"], b""))
+    with pytest.raises(FormatError, match=r"'batch_1'.*format='files'"):
+        fastio.open("a.tar")
+    assert list(fastio.open(write("b.tar", {"license.txt": b"", "license.3gp": b""}))[0]) == [
+        "txt",
+        "3gp",
+    ]

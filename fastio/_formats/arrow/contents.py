@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastio._base.failures import errors_in, refused
+from fastio._base.failures import errors_in, refused, unsupported
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File
+from fastio._formats.tables.annotations import class_names
+from fastio._formats.tables.joined import require_one_file
 from fastio._formats.tables.library import decoding, pyarrow
 from fastio._formats.tables.messages import (
     CONTINUATION,
@@ -27,6 +30,7 @@ from fastio._storage import bulk
 from fastio.errors import CorruptDataError, FormatError
 
 MAGIC = b"ARROW1"
+_MOST_PADDING = 2**16
 _CUT = "it is cut short, in the middle of a record batch"
 
 
@@ -66,9 +70,8 @@ def _message_at(file: File, start: int, is_modern: bool | None = None) -> Messag
 class Contents:
     """`places` has, for each record batch, its start, its body's start and its body's size."""
 
-    def __init__(self, file: File) -> None:
-        self.file = file
-        self.has_end, self.trailing_nbytes = True, 0
+    def __init__(self, file: File, partial: bool) -> None:
+        self.file, self._partial = file, partial
         self.batches: list[Batch] = []
         self.is_old = False  # Before version 5, a union had one more buffer.
         self._places: list[tuple[int, int, int]] = []
@@ -113,6 +116,8 @@ class Contents:
             raise CorruptDataError("it has no footer, so it is cut short or still being written")
         footer = Flat(file.read(file.size - 10 - nbytes, nbytes))
         self._begin(schema_message(footer), footer.table(1))
+        blocks = struct.iter_unpack("<QI4xQ", footer.structs(3, 24))
+        require_one_file(file, MAGIC, max(map(sum, blocks), default=0), file.size - 10 - nbytes)
         for member, kind in ((2, DICTIONARY), (3, RECORD_BATCH)):
             listed = list(struct.iter_unpack("<QI4xQ", footer.structs(member, 24)))
             bulk.prepare_reads({file: [(start, start + size) for start, size, _ in listed]})
@@ -138,12 +143,45 @@ class Contents:
         if message is None or message.kind != SCHEMA:
             raise refused(file.name, "is not an Arrow file or stream")
         self._begin(file.read(0, message.body), message.header)
-        while (start := message.body + message.body_nbytes) < file.size:
+        start = message.body + message.body_nbytes
+        while start < file.size:
             if (message := _message_at(file, start, is_modern)) is None:
-                self.trailing_nbytes = file.size - start - (8 if is_modern else 4)
-                return
-            yield message
-        self.has_end = False
+                if (
+                    message := self._next_stream(start + (8 if is_modern else 4), is_modern)
+                ) is None:
+                    return
+            else:
+                yield message
+            start = message.body + message.body_nbytes
+        if not self._partial:
+            raise unsupported(
+                file.name,
+                "the stream has no end marker, so its writer is running or did not finish;"
+                " partial=True reads the records that are there",
+            )
+
+    def _next_stream(self, start: int, is_modern: bool) -> Message | None:
+        """The schema of a stream that follows another. Their records are read end to end."""
+        file, left = self.file, self.file.size - start
+        if left <= _MOST_PADDING and not any(file.read(start, left)):
+            return None
+        message = None
+        with contextlib.suppress(CorruptDataError), decoding("its schema"):
+            message = _message_at(file, start, is_modern)
+            if message is not None and message.kind == SCHEMA:
+                schema = pyarrow().ipc.open_stream(file.read(start, message.body - start)).schema
+                # The metadata says what the numbers of a ClassLabel mean.
+                if schema.equals(self.schema) and class_names(schema) == class_names(self.schema):
+                    return message
+        if self._partial:
+            return None
+        is_stream = message is not None and message.kind == SCHEMA
+        what = "a second stream, with other columns, follows" if is_stream else "other bytes follow"
+        raise unsupported(
+            file.name,
+            f"{what} the end of its stream, at byte {start:,}; partial=True reads the records"
+            " before that",
+        )
 
     def places_of(self, batch: int, wanted: set[int] | None) -> list[tuple[int, int]]:
         """Where the buffers of this record batch that `as_stream` reads start and stop."""

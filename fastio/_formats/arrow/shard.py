@@ -29,7 +29,7 @@ _USUAL_RATIO = 2  # of a compressed batch; no header gives its real size
 class ArrowShard(TableShard):
     def __init__(self, source: Source, options: Options) -> None:
         pyarrow(path=source.path)
-        contents = Contents(source.open(options.io))
+        contents = Contents(source.open(options.io), options.partial)
         batches, schema = contents.batches, contents.schema
         with decoding("its schema"):
             extents, totals = _extents_of(contents)
@@ -41,16 +41,6 @@ class ArrowShard(TableShard):
         decode = functools.partial(_decode, contents, extents)
         places = functools.partial(_places, contents, extents)
         super().__init__(source, contents.file, options, schema, (counts, nbytes), decode, places)
-        if not contents.has_end:
-            self.incomplete = (
-                "the stream has no end marker, so its writer is running or did not finish;"
-                f" it has {self.count:,} records"
-            )
-        if contents.trailing_nbytes and not options.is_format_named:
-            self.doubts.append(
-                f"{self.path} has {contents.trailing_nbytes:,} bytes after the end of its stream,"
-                " which are not read; format='arrow' accepts that"
-            )
         self._nodes: dict[str, Any] = {}
         if extents is not None:
             arrays, buffers = (table[self._groups] for table in tables_of(batches, *totals))
@@ -67,7 +57,7 @@ class ArrowShard(TableShard):
                         raise corrupt(self.path, f"{cause}, so the file is damaged", first)
                     self._nodes[name] = nodes
         contents.batches = []
-        self.begin()
+        self.begin(options.schema)
 
     def in_place(self, columns: list[Column]) -> Segment | None:
         if not all(column.name in self._nodes for column in columns):

@@ -8,13 +8,13 @@ from typing import Any
 from fastio._base.failures import refused
 from fastio._base.layouts import Name
 from fastio._core import File
-from fastio._formats.base import RECORD, Format, Options, Probe, Shard
+from fastio._formats.base import DECODE, RECORD, Format, Option, Options, Probe, Shard
 from fastio._formats.hdf5 import contents, library
 from fastio._formats.hdf5.groups import GroupsShard
 from fastio._formats.hdf5.numbered import NumberedShard
 from fastio._formats.hdf5.rows import RowsShard
 from fastio._formats.hdf5.through_h5py import read_group
-from fastio._formats.samples import doubts_of
+from fastio._formats.samples import require_rows
 from fastio._storage.source import Source
 from fastio.errors import FormatError
 
@@ -33,8 +33,25 @@ def _has_magic(stored: File) -> bool:
     return False
 
 
+def _shard(
+    source: Source, stored: File, file: Any, access: contents.Access, options: Options
+) -> Shard:
+    root = access.root(file)
+    if options.extra.get("record") == "group":
+        return GroupsShard(source, stored, root, access, options.fields)
+    by_name = any(isinstance(name, str) for name in options.fields or ())
+    if not by_name and (count := contents.numbered_count(root)):
+        return NumberedShard(source, stored, file, access, count, options.verify)
+    return RowsShard(source, stored, file, access, options)
+
+
 class Hdf5(Format):
-    options = (RECORD,)
+    options = (
+        RECORD,
+        DECODE,
+        Option("group", "the group to take for the root.", metavar="PATH"),
+        Option("external", "read data that a file keeps outside its folder.", "switch"),
+    )
     records = ("row", "file", "group")
     has_even_records = True
 
@@ -57,15 +74,13 @@ class Hdf5(Format):
                     library.flush_writers(file)
                     stored = source.open(options.io)
                 library.require_same(file, source, stored.identity)
-                if options.extra.get("record") == "group":
-                    return GroupsShard(source, stored, file)
-                by_name = any(isinstance(name, str) for name in options.fields or ())
-                count = 0 if by_name else contents.numbered_count(file)
-                if count:
-                    return NumberedShard(source, stored, file, count, options.verify)
-                return RowsShard(source, stored, file, options)
+                access = contents.Access.of(file, options)
+                shard = _shard(source, stored, file, access, options)
+        if access.group != "/":  # Two groups may have as many records.
+            shard.sample += f" {access.group}"
+        return shard
 
-    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
+    def compare(self, shards: Sequence[Any], options: Options) -> None:
         filled = [shard for shard in shards if shard.count]
         for shard in filled[1:]:
             here, there = shard.field_names() or [], filled[0].field_names() or []
@@ -73,14 +88,16 @@ class Hdf5(Format):
                 raise refused(
                     shard.path,
                     f"has the fields {here!s:.300} but {filled[0].path} has {there!s:.300};"
-                    " choose some with fields=, or leave a shard out with exclude=",
+                    " choose some with fields=, or leave a shard out with exclude=. If they are"
+                    " fields of the same records, fastio.merge puts them side by side",
                 )
-        return doubts_of(shards, options)
+        require_rows(shards, options)
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
         source = source.whole()
         with library.errors_of(source.path), library.open_source(source) as file:
-            return read_group(file.id, fields)
+            access = contents.Access.of(file, options)
+            return read_group(access.root(file).id, fields or options.fields, access)
 
 
 FORMAT = Hdf5()

@@ -2,65 +2,103 @@
 
 from __future__ import annotations
 
+import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastio._base.failures import some_of
-from fastio._base.names import are_numbered
+from fastio._base.names import template
+from fastio._formats.samples import is_label
+
+_is_file_name = re.compile(r"(?i).+\.(jpe?g|png|tiff?|wav|flac|mp[34]|np[yz]|nii|dcm)").fullmatch
+# So many datasets of one type and rank are no table's columns. Columns of one axis come in more.
+_MOST_ARRAYS, _MOST_COLUMNS = 15, 63
 
 
-def other_convention(file: Any, datasets: Mapping[str, Any]) -> list[str]:
+def other_convention(root: Any, datasets: Mapping[str, Any]) -> str | None:
     """What wrote the file and what to do, if fastio can't read it as its writer meant."""
-    if "#refs#" in file:
-        return [
+    if "#refs#" in root:
+        return (
             "it holds MATLAB cells or struct arrays, which are references; name its plain arrays"
             " with fields=, or save them by themselves"
-        ]
+        )
     groups = _members_by_group(datasets)
     for group in list(groups)[:16]:
-        if group and "pandas_type" in file[group.encode("utf-8", "surrogateescape")].attrs:
-            return [
+        if group and "pandas_type" in root[group.encode("utf-8", "surrogateescape")].attrs:
+            return (
                 f"{group!r} is a pandas table, stored in pandas' own blocks; read it with"
                 " pandas.read_hdf, and save its columns with np.savez or fastio.Saver"
-            ]
+            )
     for group, names in groups.items():
         if {"data", "indices", "indptr"} <= names or {"data", "ir", "jc"} <= names:
-            return [
+            return (
                 f"{group or '/'!r} is a sparse matrix, whose datasets are not rows; make it dense,"
                 " or save each row's indices and values with fastio.Saver"
-            ]
-    return []
+            )
+    return None
 
 
-def sign_of_samples(datasets: Mapping[str, Any]) -> str | None:
-    """Why each child of the root looks like a sample."""
-    children: dict[str, set[str]] = {}
+def sign_of_samples(datasets: Mapping[str, Any], root: str) -> str | None:
+    """Why the children of some group look like a sample each, and how to read them."""
+    # For each group, its children, each with the paths of the datasets below it.
+    groups: dict[str, dict[str, set[str]]] = {}
     for path in datasets:
-        child, _, inner = path.partition("/")
-        children.setdefault(child, set()).add(inner)
-    if not children:
-        return None
-    inside, _ = Counter(map(frozenset, children.values())).most_common(1)[0]
-    names = [child for child, inner in children.items() if inner == inside]
-    if inside == {""}:
-        ranks = {len(datasets[name].shape or ()) for name in names}
-        # Many of one axis are a wide table, unless there is nothing but their numbered series.
-        is_series = are_numbered(names) and (min(ranks) > 1 or len(names) >= 8)
-        is_alike = len({datasets[name].id.get_type().get_size() for name in names}) == 1
-        likely = (
-            is_alike and len(names) >= 3 and (is_series or (len(names) >= 16 and min(ranks) > 1))
+        steps = path.split("/")
+        for depth, child in enumerate(steps):
+            children = groups.setdefault("/".join(steps[:depth]), {})
+            children.setdefault(child, set()).add("/".join(steps[depth + 1 :]))
+    for group, children in sorted(groups.items(), key=lambda item: len(item[0])):
+        arrays = {name: datasets.get(posixpath.join(group, name)) for name in children}
+        subgroups = {name: children[name] for name, array in arrays.items() if array is None}
+        if names := _twins(subgroups):
+            sign = f"its groups {some_of(names)} have the same members"
+        elif names := _series({n: a for n, a in arrays.items() if a is not None and a.shape}):
+            sign = f"its datasets {some_of(names)} look like a sample each"
+        else:
+            continue
+        where = f" with group={posixpath.join(root, group).lstrip('/')!r}" if group else ""
+        return (
+            f"{sign}; record='group'{where} reads a record from each, fields= reads the rows of"
+            " the datasets that it names, and record='row' those of all"
         )
-        return f"its datasets ({some_of(names)}) look like a sample each" if likely else None
-    has_single_values = any(not datasets[f"{names[0]}/{name}"].shape for name in inside if name)
-    least = (
-        2
-        if has_single_values and are_numbered(names)
-        else 3
-        if has_single_values or are_numbered(names)
-        else 8
-    )
-    return f"its groups ({some_of(names)}) look like a sample each" if len(names) >= least else None
+    return None
+
+
+def _twins(groups: Mapping[str, set[str]]) -> list[str]:
+    """Sibling groups with the same members, though some may lack a few."""
+    if len(groups) < 2:
+        return []
+    members, count = Counter(map(frozenset, groups.values())).most_common(1)[0]
+    if count == 1:
+        members = max(map(frozenset, groups.values()), key=len)
+    names = [name for name, own in groups.items() if own <= members]
+    return names if len(names) > 1 else []
+
+
+def _series(arrays: Mapping[str, Any]) -> list[str]:
+    """Sibling datasets that are alike, and are numbered, named as files or very many."""
+    alike: dict[tuple[int, int, int], list[str]] = {}
+    for name, array in arrays.items() if len(arrays) > 1 else ():
+        kind = array.id.get_type()
+        alike.setdefault((kind.get_class(), kind.get_size(), len(array.shape)), []).append(name)
+    for (_, _, rank), names in alike.items():
+        files = list(filter(_is_file_name, names))
+        if len(files) > 1:
+            return files
+        # A label for each row makes them a table, unless it may be one for each of them.
+        others = [array for name, array in arrays.items() if is_label(name) and name not in names]
+        if any(array.shape[0] == arrays[names[0]].shape[0] != len(names) for array in others):
+            continue
+        is_all = len(names) == len(arrays)
+        if len(names) > (_MOST_ARRAYS if rank > 1 else _MOST_COLUMNS) and (is_all or rank > 1):
+            return names
+        pattern, count = Counter(map(template, names)).most_common(1)[0]
+        is_alone = count == len(arrays)
+        if (count >= 2 and is_alone and rank > 1) or (count >= 3 and (is_alone or rank > 1)):
+            return [name for name in names if template(name) == pattern]
+    return []
 
 
 def _members_by_group(datasets: Iterable[str]) -> dict[str, set[str]]:

@@ -13,7 +13,7 @@ from typing import Any
 from fastio._base.extras import require
 from fastio._base.failures import corrupt, placed, replaced
 from fastio._storage.source import Source
-from fastio.errors import FastioError, FormatError
+from fastio.errors import FastioError
 
 _MAX_OPEN = 128
 _H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, IndexError)
@@ -43,14 +43,42 @@ def open_source(source: Source) -> Any:
     return h5py().File(source.stream(), "r") if source.is_remote else open_file(source.local_path())
 
 
-def require_one_file(file: Any, dataset: Any) -> None:
-    """Through a Python file object, libhdf5 takes every other file for the same one."""
-    if file.driver == "fileobj" and (
-        dataset.is_virtual or dataset.external or dataset.id.fileno != file.id.fileno
-    ):
-        raise FormatError(
-            "its data in other files can't be read from a URL, or until its writer has closed it"
-        )
+def file_of(object_id: Any) -> str:
+    return os.path.join(os.getcwd(), os.fsdecode(h5py().h5f.get_name(object_id)))
+
+
+def lies_with(path: str, other: str) -> bool:
+    """Whether `other` is in or below the folder of `path`, once links are followed.
+
+    Where `path` is a link itself, as in the Hub's cache, its target's folder counts too.
+    """
+    folders = os.path.realpath(os.path.dirname(path)), os.path.dirname(os.path.realpath(path))
+    return os.path.realpath(other).startswith(tuple(os.path.join(one, "") for one in folders))
+
+
+def find_source(written: str, own: str) -> str | None:
+    """The file that libhdf5 takes for a source of a virtual dataset in the file `own`."""
+    if os.path.isabs(written) and os.path.exists(written):
+        return written
+    name = os.path.basename(written) if os.path.isabs(written) else written
+    folders = os.path.dirname(own), "", os.path.dirname(os.path.realpath(own))
+    return _first(name, *_prefixes("HDF5_VDS_PREFIX", own), *folders)
+
+
+def find_raw(written: str, own: str) -> str:
+    """A file of external storage: beside the file `own`, or else where libhdf5 would look."""
+    found = _first(written, *_prefixes("HDF5_EXTFILE_PREFIX", own), os.path.dirname(own), "")
+    return found or os.path.join(os.path.dirname(own), written)
+
+
+def _prefixes(variable: str, own: str) -> list[str]:
+    listed = filter(None, os.environ.get(variable, "").split(os.pathsep))
+    return [prefix.replace("${ORIGIN}", os.path.dirname(own)) for prefix in listed]
+
+
+def _first(name: str, *folders: str) -> str | None:
+    paths = (os.path.join(os.getcwd(), folder, name) for folder in folders)
+    return next(filter(os.path.exists, paths), None)
 
 
 def flush_writers(file: Any) -> None:

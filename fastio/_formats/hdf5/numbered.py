@@ -16,6 +16,9 @@ from fastio._formats.base import Shard
 from fastio._formats.columns import array_field
 from fastio._formats.hdf5 import library
 from fastio._formats.hdf5.chunks import read_whole
+from fastio._formats.hdf5.contents import Access
+from fastio._formats.hdf5.elsewhere import readable, require_link
+from fastio._formats.hdf5.packing import packing_of
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
 from fastio._formats.hdf5.through_h5py import (
     handle_for,
@@ -26,19 +29,26 @@ from fastio.errors import FormatError
 
 
 class NumberedShard(Shard):
-    def __init__(self, source: Source, stored: File, file: Any, count: int, verify: bool) -> None:
+    def __init__(
+        self, source: Source, stored: File, file: Any, access: Access, count: int, verify: bool
+    ) -> None:
         super().__init__(source, count, stored.identity)
         self._stored = stored
         self._verify = verify
         self.watch(stored)
-        self._handle = handle_for(source, self.sample)
+        self._handle = handle_for(source, self.sample, access)
         # Where each record is, pickled, so as to keep no object for it.
         self._places = bytearray()
         self._bounds = np.zeros(count + 1, np.int64)
         self._lengths = np.full(count, -1, np.int64)
-        native = []
+        native, root = [], access.root(file)
         for number in range(count):
-            where = locate(file, file[str(number)], stored)
+            dataset = root[name := str(number)]
+            is_packed = packing_of(dataset.id, name, access.decode) is not None
+            where = None if is_packed else locate(file, dataset, stored)
+            if where is None:
+                require_link(root.id, dataset.id, access.reach, name)
+                readable(dataset, access.reach, name)
             self._places += pickle.dumps(where, 5)
             self._bounds[number + 1] = len(self._places)
             if where is not None and where.shape:
@@ -67,7 +77,9 @@ class NumberedShard(Shard):
             if where is None:
                 self._stored.check(number)
                 opened = self._handle.get()
-                value = read_dataset(opened.file[str(number)].id)
+                dataset = opened.root[name := str(number)]
+                require_link(opened.root.id, dataset.id, opened.access.reach, name)
+                value = read_dataset(dataset.id, name, opened.access)
                 opened.require_uncut()
                 return value
             if math.prod(where.shape) * where.dtype.itemsize > UNPACKED_BYTES.get():

@@ -15,7 +15,7 @@ from fastio._base.dtypes import dtype_from_json, dtype_to_json
 from fastio._base.limits import MAX_RANK, UNPACKED_BYTES
 from fastio._core import File
 from fastio._formats.hdf5 import filters
-from fastio._formats.hdf5.library import h5py, require_one_file
+from fastio._formats.hdf5.library import h5py
 from fastio.errors import CorruptDataError, FormatError
 
 
@@ -42,7 +42,6 @@ def grid_of(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> list[int]:
 
 def locate(file: Any, dataset: Any, stored: File) -> Contiguous | Chunked | None:
     """None for a dataset that only h5py can read."""
-    require_one_file(file, dataset)
     dtype = _plain_dtype(dataset)
     if dtype is None or dataset.shape is None or dataset.id.fileno != file.id.fileno:
         return None

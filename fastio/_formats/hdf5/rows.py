@@ -30,7 +30,9 @@ from fastio._formats.hdf5.cached import (
 )
 from fastio._formats.hdf5.chunks import ChunkedColumn
 from fastio._formats.hdf5.conventions import other_convention, sign_of_samples
+from fastio._formats.hdf5.elsewhere import readable
 from fastio._formats.hdf5.library import errors_of
+from fastio._formats.hdf5.packing import packing_of
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
 from fastio._formats.hdf5.through_h5py import LibraryColumn, handle_for
 from fastio._formats.samples import ArraysShard
@@ -46,23 +48,26 @@ _KEPT_SEGMENTS = 16
 
 
 class RowsShard(ArraysShard):
-    def __init__(self, source: Source, stored: File, file: Any, options: Options) -> None:
-        found = contents.all_datasets(file) if options.fields is None else {}
+    def __init__(
+        self, source: Source, stored: File, file: Any, access: contents.Access, options: Options
+    ) -> None:
+        root, self._access = access.root(file), access
+        found = contents.all_datasets(root, access) if options.fields is None else {}
+        is_unasked = found and options.extra.get("record") is None
+        if is_unasked and (
+            cause := other_convention(root, found) or sign_of_samples(found, access.group)
+        ):
+            raise FormatError(cause)
         datasets = (
-            contents.named_datasets(file, options.fields)
+            contents.named_datasets(root, options.fields, access)
             if options.fields
             else contents.with_rows(found)
         )
-        try:
-            count = contents.row_count(datasets)
-        except FormatError as error:
-            raise FormatError(next(iter(other_convention(file, found)), error.cause)) from None
+        count = contents.row_count(datasets)
         super().__init__(source, count, stored.identity)
         self.watch(stored)
         self._stored = stored
-        self.kinds, self.single_values = {}, {}
-        if found and options.extra.get("record") is None:
-            self._look_for_samples(file, found)
+        self.kinds, self.single_values = {}, _single_values(found) if is_unasked else {}
         self._columns: dict[Any, Callable[[NDArray[np.int64]], list[Any]]] = {}
         self._row_nbytes: dict[str, int] = {}  # in memory
         self._located: dict[str, Column] = {}
@@ -70,12 +75,13 @@ class RowsShard(ArraysShard):
         self._slow: set[str] = set()  # those that are better read from there
         self._contiguous: set[str] = set()
         self._segments: dict[tuple[str, ...], Segment | None] = {}
-        self._handle, self._verify = handle_for(source, self.sample), options.verify
+        self._handle, self._verify = handle_for(source, self.sample, access), options.verify
         self.shapes = {}
         heap_nbytes = stored.size - sum(data.id.get_storage_size() for data in datasets.values())
         for name, dataset in datasets.items():
             self._add(name, file, dataset, heap_nbytes // max(count, 1))
-        self._version = (stamp_of(stored), options.verify) if self._slow else None
+        version = options.verify, access.decode, access.group
+        self._version = (stamp_of(stored), *version) if self._slow else None
         self.segment = self._segment_for(tuple(datasets))
         self.gil_free = all(map(is_regular, self._runs.values())) and (
             isinstance(self.segment, Decoded)
@@ -88,7 +94,8 @@ class RowsShard(ArraysShard):
 
     def _add(self, name: str, file: Any, dataset: Any, heap_nbytes: int) -> None:
         """`heap_nbytes` is the most that values of variable length can take, in the mean row."""
-        stored, where = self._stored, locate(file, dataset, self._stored)
+        stored, packing = self._stored, packing_of(dataset.id, name, self._access.decode)
+        where = locate(file, dataset, stored) if packing is None else None
         self.shapes[name] = (*dataset.shape, *dataset.dtype.shape)[1:]
         self.kinds[name] = dataset.dtype.base.kind
         if isinstance(where, Contiguous):
@@ -101,7 +108,8 @@ class RowsShard(ArraysShard):
             return
         reader: ChunkedColumn | LibraryColumn
         if where is None:
-            reader = LibraryColumn(stored, self._handle, name, file, dataset, heap_nbytes)
+            readable(dataset, self._access.reach, name)
+            reader = LibraryColumn(stored, self._handle, name, file, dataset, packing, heap_nbytes)
         else:
             reader = ChunkedColumn(stored, name, where, self._verify)
             if (located := reader.located()) is not None:
@@ -150,7 +158,7 @@ class RowsShard(ArraysShard):
         """Whole bands of the largest chunks, among all datasets that have a row for each record."""
         found = []
         with errors_of(self.path), contextlib.suppress(FormatError):
-            for dataset in contents.all_datasets(self._handle.get().file).values():
+            for dataset in contents.stored_datasets(self._handle.get().file).values():
                 if dataset.shape and dataset.shape[0] == self.count and not dataset.dtype.hasobject:
                     nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
                     found.append(((dataset.chunks or (1,))[0], nbytes))
@@ -162,20 +170,6 @@ class RowsShard(ArraysShard):
             return super().blocks()
         counts = np.diff(np.append(np.arange(0, self.count, rows), self.count))
         return blocks_of(counts, counts * row_nbytes)
-
-    def _look_for_samples(self, file: Any, found: dict[str, Any]) -> None:
-        for name, dataset in itertools.islice(found.items(), 64):
-            if dataset.shape == ():
-                with contextlib.suppress(OSError, TypeError, ValueError):  # It is in no record.
-                    if dataset.dtype.kind in "biuf":
-                        self.single_values[name] = dataset[()].item()
-        if causes := other_convention(file, found):
-            self.doubts.append(f"{self.path}: {causes[0]}; record='row' reads it as it is")
-        elif sign := sign_of_samples(found):
-            self.doubts.append(
-                f"{self.path} is cut into rows, but {sign};"
-                " choose with record='group' or record='row'"
-            )
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         self._stored.check(numbers[0] if len(numbers) else None)  # h5py would not.
@@ -196,6 +190,15 @@ class RowsShard(ArraysShard):
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         shape = self.shapes.get(name) if isinstance(name, str) else None
         return np.full(self.count, shape[0], np.int64) if shape else None
+
+
+def _single_values(datasets: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, dataset in itertools.islice(datasets.items(), 64):
+        if dataset.shape == ():
+            with contextlib.suppress(OSError, TypeError, ValueError):  # It is in no record.
+                values[name] = dataset[()].item() if dataset.dtype.kind in "biuf" else None
+    return values
 
 
 def _is_slow(runs: Runs, located: Column | None, count: int) -> bool:

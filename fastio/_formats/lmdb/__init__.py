@@ -13,8 +13,8 @@ from fastio._codecs import decode_all
 from fastio._formats.base import RECORD, Format, Option, Options, Probe, Shard
 from fastio._formats.lmdb.btree import is_lmdb
 from fastio._formats.lmdb.database import Database, open_tree
-from fastio._formats.lmdb.groups import GroupsShard, paired_keys
-from fastio._formats.lmdb.order import cached_records, misordered_keys
+from fastio._formats.lmdb.groups import GroupsShard
+from fastio._formats.lmdb.order import cached_records
 from fastio._formats.opaque import CODEC
 from fastio._formats.ranges import in_groups
 from fastio._storage.source import Source
@@ -32,18 +32,6 @@ class ValuesShard(Database):
         self._decode = self._decoder(range(self.count), options)
         if options.extra.get("order") == "numeric":
             self.sample += " numeric"
-        if options.extra.get("record") is None and (pair := paired_keys(self.keys)):
-            self.doubts.append(
-                f"{self.path}: {pair[0]!r} and {pair[1]!r} are a record each, but look like fields"
-                " of one; choose with record='group' or record='row'"
-            )
-        elif options.extra.get("order") is None and (
-            pair := misordered_keys(self._keys, entries.key_sizes)
-        ):
-            self.doubts.append(
-                f"{self.path}: its keys are numbered, but come in the order of their bytes, with"
-                f" {pair[0]!r} before {pair[1]!r}; choose with order='numeric' or order='key'"
-            )
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         stored = in_groups(self._values.read, numbers, self._sizes)

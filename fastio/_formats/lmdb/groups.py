@@ -1,16 +1,14 @@
-"""record="group": the entries image-000000001, label-000000001, ... of one number are a record."""
+"""record="group": the entries of one sample, such as image-001 and label-001, are a record."""
 
 from __future__ import annotations
 
-import bisect
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.failures import some_of, unsupported
+from fastio._base.failures import unsupported
 from fastio._base.layouts import Name
 from fastio._base.limits import FIELDS
 from fastio._base.sequences import LazySequence
@@ -19,83 +17,56 @@ from fastio._core import File
 from fastio._formats.base import Options
 from fastio._formats.lmdb.btree import Entries, Tree
 from fastio._formats.lmdb.database import Database, open_tree
-from fastio._formats.lmdb.order import keys_of, spread
+from fastio._formats.lmdb.keys import SPLITS, Parts, Split, by_number, pairing
+from fastio._formats.lmdb.order import COUNT_KEYS, KEYS_KEY, Values, keys_of
 from fastio._storage import cache
 from fastio._storage.source import Source
 
-_NUMBERED = re.compile(
-    rb"([^0-9]*)([0-9]{1,18})([^0-9]*)|(.*[^0-9])([0-9]{1,18})()", re.DOTALL
-).fullmatch
-_COUNTS = (b"num-samples", b"length", b"__len__", b"__keys__")
+_MOST_STRAYS = 16
 
 
-def _split(key: bytes) -> tuple[bytes, ...] | None:
-    """What comes before the key's number, the number, and what comes after."""
-    match = _NUMBERED(key)
-    return None if match is None else match.group(1, 2, 3) if match[2] else match.group(4, 5, 6)
-
-
-def _field_of(key: bytes) -> str:
-    before, _, after = _split(key) or (key, b"", b"")
-    return (before + after).strip(b"-_./: ").decode("utf-8", "surrogateescape")
-
-
-def paired_keys(keys: Sequence[bytes]) -> tuple[bytes, bytes] | None:
-    """Two keys of one number, if a sample of the numbers each have keys of both their kinds."""
-    sample = [split for row in spread(len(keys)).tolist() if (split := _split(keys[row]))]
-    kinds = list(dict.fromkeys((before, after) for before, _, after in sample))[:2]
-    if len(kinds) < 2:
-        return None
-    pairs = [[before + number + after for before, after in kinds] for _, number, _ in sample]
-    if all(
-        keys[bisect.bisect_left(keys, key) % len(keys)] == key for pair in pairs for key in pair
-    ):
-        return pairs[0][0], pairs[0][1]
-    return None
-
-
-def grouped(file: File, tree: Tree) -> tuple[Entries, NDArray[np.int64], NDArray[np.int64]]:
-    """The entries by number, with each one's number and field. Those of no group have -1."""
+def grouped(file: File, tree: Tree) -> tuple[Entries, Split, NDArray[np.int64], NDArray[np.int64]]:
+    """The entries by group, how keys split, and each one's number and field: -1 for a stray."""
 
     def scan() -> cache.Arrays:
         entries = tree.entries()
-        numbers, fields = np.full((2, len(entries.sizes)), -1, np.int64)
+        keys, rows = keys_of(file, tree, entries), np.arange(len(entries.sizes))
+        found = pairing(keys.some(rows))
+        split = found[0] if found else by_number
+        numbers, fields = np.full((2, len(rows)), -1, np.int64)
+        ids: dict[bytes, int] = {}
         known: dict[str, int] = {}
-        for row, key in enumerate(keys_of(file, tree, entries).each(np.arange(len(numbers)))):
-            if (split := _split(key)) is not None:
-                numbers[row], fields[row] = (
-                    int(split[1]),
-                    known.setdefault(_field_of(key), len(known)),
-                )
+        for row, key in enumerate(keys.each(rows)):
+            if key not in COUNT_KEYS and (parts := split(key)) is not None:
+                is_number = split is by_number
+                numbers[row] = int(parts.id) if is_number else ids.setdefault(parts.id, len(ids))
+                fields[row] = known.setdefault(parts.field, len(known))
         order = np.lexsort((fields, numbers))
-        return [*entries.take(order), numbers[order], fields[order]]
+        splits = np.full(len(rows), SPLITS.index(split))
+        return [*entries.take(order), splits, numbers[order], fields[order]]
 
-    *columns, numbers, fields = cache.index(file, "lmdb groups", scan, tree.metas)
-    return Entries(*columns), numbers, fields
+    *columns, splits, numbers, fields = cache.index(file, "lmdb samples", scan, tree.metas)
+    return Entries(*columns), SPLITS[int(splits.max(initial=0))], numbers, fields
+
+
+def _parts(split: Split, keys: Values, rows: NDArray[np.int64]) -> list[Parts]:
+    return [split(key) or Parts(key, b"", b"") for key in keys.read(rows)]
 
 
 class GroupsShard(Database):
     def __init__(self, source: Source, options: Options) -> None:
         file, tree = open_tree(source, options)
-        entries, numbers, self._fields = grouped(file, tree)
+        entries, split, numbers, self._fields = grouped(file, tree)
         self._bounds = np.append(np.flatnonzero(np.diff(numbers, prepend=-1)), len(numbers))
         super().__init__(source, len(self._bounds) - 1, file, tree, entries)
-        self.keys = LazySequence(self.count, lambda rows: numbers[self._bounds[rows]].tolist())
-        self._group_sizes = np.add.reduceat(entries.sizes, self._bounds[:-1])
-        others = [
-            key
-            for key in self._keys.read(np.arange(min(self._bounds[0], 100)))
-            if key not in _COUNTS
-        ]
-        if others and not self.count:
-            raise unsupported(
-                self.path,
-                f"record='group' needs keys such as image-000000001, not {others[0][:80]!r}",
+        firsts, keys = self._bounds[:-1], self._keys
+        if split is by_number:
+            self.keys = LazySequence(self.count, lambda rows: numbers[firsts[rows]].tolist())
+        else:
+            self.keys = LazySequence(
+                self.count, lambda rows: [part.id for part in _parts(split, keys, firsts[rows])]
             )
-        if others:
-            self.doubts.append(
-                f"{self.path}: {some_of(others)} has no number, and so is in no group"
-            )
+        self._group_sizes = np.add.reduceat(entries.sizes, firsts)
         for row in np.flatnonzero(
             (np.diff(numbers) == 0) & (np.diff(self._fields) == 0) & (numbers[1:] >= 0)
         )[:1]:
@@ -112,8 +83,25 @@ class GroupsShard(Database):
         self._names, self._decoders = [], []
         for field in range(count):
             rows = np.flatnonzero(self._fields == field)
-            self._names.append(_field_of(self._keys.read(rows[:1])[0]))
+            self._names.append(_parts(split, keys, rows[:1])[0].field)
             self._decoders.append(self._decoder(rows, options))
+        self._keep_strays()
+
+    def _keep_strays(self) -> None:
+        """A few entries of no group describe the database. Any that may be data raises."""
+        rows = np.arange(min(self._bounds[0], _MOST_STRAYS + len(COUNT_KEYS) + 2))
+        for row, key in zip(rows, self._keys.read(rows), strict=True):
+            if key in (*COUNT_KEYS, KEYS_KEY):
+                continue
+            name = key.decode("utf-8", "surrogateescape")
+            is_field = any(field in re.split("[-_./: ]", name) for field in self._names if field)
+            if is_field or len(self.metadata) >= min(self.count, _MOST_STRAYS):
+                raise unsupported(
+                    self.path,
+                    f"record='group' needs keys such as image-000000001, not {key[:80]!r};"
+                    " record='row' reads a record from each entry",
+                )
+            (self.metadata[name],) = self._values.read(np.array([row]))
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         starts = self._bounds[numbers]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,17 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.failures import corrupt
-from fastio._base.names import natural_key, template
+from fastio._base.failures import corrupt, unsupported
+from fastio._base.names import natural_key
+from fastio._base.sequences import LazySequence
 from fastio._codecs import values
 from fastio._core import File
 from fastio._formats.base import Options
 from fastio._formats.lmdb.btree import Entries, Tree
+from fastio._formats.lmdb.keys import misordered, pairing, spread
 from fastio._formats.ranges import ByteRanges
 from fastio._storage import cache
 
 KEYS_KEY = b"__keys__"
-_COUNT_KEYS = (b"length", b"__len__")
+COUNT_KEYS = (b"__len__", b"num-samples", b"num_samples", b"n_samples", b"nSamples")
+# These describe the database where the other keys are numbered. Among words they are words.
+_NOTE_KEYS = (b"length", b"len", b"count", b"size", b"total", b"keys", b"meta", b"metadata")
+_KEYS_AT_ONCE = 4096
 
 
 class Values:
@@ -38,28 +42,35 @@ class Values:
         self._tree.check_unchanged()
         return stored
 
+    def some(self, numbers: NDArray[np.int64]) -> LazySequence[bytes]:
+        return LazySequence(len(numbers), lambda places: self.read(numbers[places]))
+
     def each(self, numbers: NDArray[np.int64]) -> Iterator[bytes]:
-        for start in range(0, len(numbers), 4096):
-            yield from self.read(numbers[start : start + 4096])
+        for start in range(0, len(numbers), _KEYS_AT_ONCE):
+            yield from self.read(numbers[start : start + _KEYS_AT_ONCE])
 
 
 def cached_records(file: File, tree: Tree, options: Options) -> Entries:
-    codec, is_numeric = options.extra.get("codec"), options.extra.get("order") == "numeric"
+    codec, order, record = map(options.extra.get, ("codec", "order", "record"))
 
     def choose(entries: Entries, codec: Any) -> Entries:
-        entries = _records(file, tree, entries, codec)
-        if not options.as_released:
-            entries = _without_count(keys_of(file, tree, entries), entries)
-        if is_numeric:
-            keys = keys_of(file, tree, entries).each(np.arange(len(entries.sizes)))
-            ranked = [natural_key(key.decode("latin1")) for key in keys]
-            entries = entries.take(sorted(range(len(ranked)), key=ranked.__getitem__))
-        return entries
+        keys = keys_of(file, tree, entries)
+        special = _special_rows(keys, entries.key_sizes)
+        rows = _listed_rows(file, tree, entries, special.pop(KEYS_KEY, None), codec)
+        rows = _without_notes(keys, rows, special)
+        if record is None:
+            _require_no_pairs(file.name, keys.some(np.sort(rows)))
+        if order is None and (np.diff(rows) > 0).all():  # Otherwise `__keys__` gives the order.
+            _require_order(file.name, keys.some(rows), entries.key_sizes[rows])
+        if order == "numeric":
+            ranked = [natural_key(key.decode("latin1")) for key in keys.each(rows)]
+            rows = rows[sorted(range(len(ranked)), key=ranked.__getitem__)]
+        return entries.take(rows)
 
     # A writer that uses its mapping may leave the file's time alone, so the commit is the version.
     if callable(codec):  # which may decode `__keys__`, and can't be part of a key
         return choose(Entries(*cache.index(file, "lmdb entries", tree.entries, tree.metas)), codec)
-    kind = f"lmdb records {is_numeric} {options.as_released}"
+    kind = f"lmdb records {order} {record}"
     return Entries(*cache.index(file, kind, lambda: choose(tree.entries(), None), tree.metas))
 
 
@@ -67,45 +78,55 @@ def keys_of(file: File, tree: Tree, entries: Entries) -> Values:
     return Values(file, tree, entries.key_offsets, entries.key_sizes)
 
 
-def spread(count: int) -> NDArray[np.int64]:
-    """A few numbers from all over range(count), the first and the last among them."""
-    return np.unique(np.linspace(0, count - 1, min(count, 64)).astype(np.int64))
+def _special_rows(keys: Values, sizes: NDArray[np.int64]) -> dict[bytes, int]:
+    """Where the keys are that may be no records."""
+    names = {KEYS_KEY, *COUNT_KEYS, *_NOTE_KEYS}
+    found: dict[bytes, int] = {}
+    alike = np.flatnonzero(np.isin(sizes, list(map(len, names))))
+    for start in range(0, len(alike), _KEYS_AT_ONCE):
+        stored = keys.read(alike[start : start + _KEYS_AT_ONCE])
+        found |= {key: alike[start + stored.index(key)] for key in names.intersection(stored)}
+    return found
 
 
-def _without_count(keys: Values, entries: Entries) -> Entries:
-    alike = np.flatnonzero(np.isin(entries.key_sizes, list(map(len, _COUNT_KEYS))))
-    counts = [alike[k] for k, key in enumerate(keys.each(alike)) if key in _COUNT_KEYS]
-    others = np.delete(np.arange(len(entries.sizes)), counts)
-    sample = [key for key in keys.read(others[spread(len(others))]) if key != b"num-samples"]
-    numbered = sum(re.search(rb"[0-9]", key) is not None for key in sample)
-    return entries.take(others) if counts and 2 * numbered > len(sample) else entries
+def _without_notes(
+    keys: Values, rows: NDArray[np.int64], notes: dict[bytes, int]
+) -> NDArray[np.int64]:
+    if not notes:
+        return rows
+    others = rows[~np.isin(rows, list(notes.values()))]
+    sample = keys.read(others[spread(len(others))])
+    if 2 * sum(re.search(rb"[0-9]", key) is not None for key in sample) > len(sample):
+        return others
+    return rows[~np.isin(rows, [row for key, row in notes.items() if key in COUNT_KEYS])]
 
 
-def misordered_keys(keys: Values, sizes: NDArray[np.int64]) -> tuple[bytes, bytes] | None:
-    """Two keys whose numbers have no leading zeros, and so come in the wrong order."""
-    if not len(sizes) or sizes.min() == sizes.max():
-        return None
-    rows = spread(len(sizes))
-    for size in {*sizes[rows].tolist(), int(sizes.min())}:
-        rows = np.union1d(rows, np.flatnonzero(sizes == size)[-1:])
-    sample = keys.read(rows)
-    if sample != sorted(sample):  # `__keys__` has given the order.
-        return None
-    for pair in itertools.pairwise(sample):
-        first, second = (key.decode("latin1") for key in pair)
-        if template(first) == template(second) and natural_key(first) > natural_key(second):
-            is_hash = len(re.findall("[0-9]+", first)) > 3
-            return None if is_hash else pair
-    return None
+def _require_no_pairs(path: str, keys: LazySequence[bytes]) -> None:
+    if found := pairing(keys):
+        raise unsupported(
+            path,
+            f"{found[1]!r} and {found[2]!r} look like fields of one record; record='group' reads"
+            " them so, and record='row' reads a record from each entry",
+        )
 
 
-def _records(file: File, tree: Tree, entries: Entries, codec: Any) -> Entries:
-    """The entries that are records, in their order."""
+def _require_order(path: str, keys: LazySequence[bytes], sizes: NDArray[np.int64]) -> None:
+    if pair := misordered(keys, sizes):
+        raise unsupported(
+            path,
+            f"its keys are numbered, but are stored in the order of their bytes, with {pair[0]!r}"
+            f" before {pair[1]!r}; order='numeric' sorts them by their numbers, and order='key'"
+            " keeps them so",
+        )
+
+
+def _listed_rows(
+    file: File, tree: Tree, entries: Entries, row: int | None, codec: Any
+) -> NDArray[np.int64]:
+    """The entries that `__keys__`, at `row`, lists, in its order, or else all the others."""
     keys = keys_of(file, tree, entries)
-    alike = np.flatnonzero(entries.key_sizes == len(KEYS_KEY))
-    row = next((alike[k] for k, key in enumerate(keys.each(alike)) if key == KEYS_KEY), None)
     if row is None or entries.sizes[row] < 0:
-        return entries
+        return np.arange(len(entries.sizes))
     stored = file.read(int(entries.offsets[row]), int(entries.sizes[row]))
     tree.check_unchanged()
     rows = np.delete(np.arange(len(entries.sizes)), row)
@@ -116,7 +137,7 @@ def _records(file: File, tree: Tree, entries: Entries, codec: Any) -> Entries:
             rows = rows[: len(listed)]
         else:
             rows = _look_up(file.name, listed, dict(zip(found, rows.tolist(), strict=True)))
-    return entries.take(rows)
+    return rows
 
 
 def _listed_keys(stored: bytes, codec: Any) -> list[Any] | None:

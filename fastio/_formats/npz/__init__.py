@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from fastio._codecs import npy
 from fastio._codecs.arrays import from_bytes
 from fastio._core import File, Span
 from fastio._formats.base import RECORD, Format, Options, Probe, Shard
+from fastio._formats.npz.appended import whole_array
 from fastio._formats.npz.archive import (
     LOCAL_HEADER,
     StoredArray,
@@ -22,18 +22,15 @@ from fastio._formats.npz.archive import (
     member_array,
     member_data,
     members_of,
-    sized,
     zip_errors,
 )
 from fastio._formats.npz.objects import load_objects
 from fastio._formats.npz.rows import NpzShard
-from fastio._formats.samples import doubts_of
+from fastio._formats.samples import require_rows
 from fastio._storage.source import Source
-from fastio._storage.streams import FileStream
 from fastio.errors import FormatError
 
 _MEMBER_MAGIC = b"PK\x03\x04"
-_USUAL_HEADER_NBYTES = 256
 _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
@@ -51,50 +48,44 @@ class Npz(Format):
 
     def open(self, source: Source, options: Options) -> Shard:
         stored = source.open(options.io)
-        is_chosen = options.extra.get("record") is not None
-        with _opened(source, stored) as found:
-            if isinstance(found, StoredArray):
-                shard = NpzShard(source, stored, options, "single", {0: found})
-                if not is_chosen and (extra := stored.size - found.offset - found.nbytes):
-                    shard.doubts.append(
-                        f"{source.path}: {extra:,} bytes follow its array, and are not read, as"
-                        " when np.save is called twice on one file; record='row' accepts that"
-                    )
-                return shard
-            form, arrays = arrays_of(stored, found, options.fields)
+        with _archive(source, stored) as archive:
+            if archive is None:
+                data, array = whole_array(stored, options)
+                return NpzShard(source, stored, data, options, "single", {0: array})
+            form, arrays = arrays_of(stored, archive, options.fields)
             with_rows = {name: array for name, array in arrays.items() if array.header.shape}
             kept = with_rows if options.fields is None and with_rows else arrays
-            shard = NpzShard(source, stored, options, form, kept)
+            shard = NpzShard(source, stored, stored, options, form, kept)
             for name, array in arrays.items():
-                if name not in kept and array.header.dtype.kind in "biuf" and not is_chosen:
-                    shard.single_values[str(name)] = _whole(stored, array, options).item()
+                if name not in kept and options.extra.get("record") is None:
+                    is_number = array.header.dtype.kind in "biuf"
+                    value = _whole(stored, array, options).item() if is_number else None
+                    shard.single_values[str(name)] = value
             return shard
 
-    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
-        return doubts_of(shards, options)
+    def compare(self, shards: Sequence[Any], options: Options) -> None:
+        require_rows(shards, options)
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
         stored = source.open("pread" if options.io == "auto" else options.io)
-        with _opened(source, stored) as found:
-            if isinstance(found, StoredArray):
-                return _whole(stored, found, options)
-            arrays = members_of(found)
+        with _archive(source, stored) as archive:
+            if archive is None:
+                return _whole(*whole_array(stored, options), options)
+            arrays = members_of(archive)
             wanted = fields if fields and arrays.keys() >= set(fields) else arrays
             return {
-                name: _whole(stored, member_array(stored, found, arrays[name]), options)
+                name: _whole(stored, member_array(stored, archive, arrays[name]), options)
                 for name in wanted
             }
 
 
 @contextlib.contextmanager
-def _opened(source: Source, stored: File) -> Iterator[StoredArray | zipfile.ZipFile]:
-    """The one array of a .npy file, or the archive of a .npz."""
+def _archive(source: Source, stored: File) -> Iterator[zipfile.ZipFile | None]:
+    """None for a .npy file."""
     with errors_in(source.path):
-        start = io.BufferedReader(FileStream(stored), _USUAL_HEADER_NBYTES)
-        magic = start.peek()
-        if magic.startswith(npy.MAGIC):
-            header = npy.read_header(start.read)
-            yield sized(StoredArray(header, header.nbytes, stored.size - header.nbytes))
+        magic = stored.read(0, min(stored.size, len(npy.MAGIC)))
+        if magic == npy.MAGIC:
+            yield None
         elif magic.startswith(b"PK"):
             with source.stream() as file, zip_errors(), zipfile.ZipFile(file) as archive:
                 yield archive

@@ -46,6 +46,12 @@ def members_of(archive: zipfile.ZipFile) -> dict[Name, zipfile.ZipInfo]:
     listed = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     if archive.infolist() and not listed:
         raise FormatError("the zip archive holds no .npy array")
+    # A zip is read from its end, so the archives before the last would be lost.
+    if listed and all(member.header_offset for member in archive.infolist()):
+        raise FormatError(
+            "it holds a second zip archive after the first, as when np.savez is called twice on"
+            " one file; save each to a file of its own"
+        )
     return {member.filename[:-4]: member for member in listed}
 
 
@@ -94,7 +100,6 @@ def sized(array: StoredArray) -> StoredArray:
     if array.header.dtype.hasobject:
         return array
     needed = array.header.data_nbytes
-    # Like np.load, pass over what follows the array in a .npy file.
     if array.nbytes < needed or (array.member and array.nbytes > needed):
         raise CorruptDataError(
             f"the array needs {needed:,} bytes but has {array.nbytes:,}; it is cut short or damaged"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._codecs import pickles
 from fastio._core import File, decode_object, encode_exactly
+from fastio._formats.npz.appended import require_one_pickle
 from fastio._formats.npz.archive import StoredArray, member_data
 from fastio.errors import CorruptDataError, FormatError
 
@@ -23,6 +24,7 @@ def load_objects(stored: File, array: StoredArray, allow_pickle: bool) -> np.nda
         if array.member
         else stored.read(array.offset, array.nbytes)
     )
+    require_one_pickle(data)
     objects = pickles.loads(data, allow_pickle)
     if not isinstance(objects, np.ndarray) or objects.shape != array.header.shape:
         raise CorruptDataError(

@@ -30,10 +30,12 @@ class NpzShard(ArraysShard):
         self,
         source: Source,
         stored: File,
+        data: File,
         options: Options,
         form: str,
         arrays: dict[Name, StoredArray],
     ) -> None:
+        """The `arrays` lie in `data`, which is `stored` or was made of it."""
         count = common_rows({name: array.header.shape for name, array in arrays.items()}, "array")
         super().__init__(source, count, stored.identity)
         self.watch(stored)
@@ -42,7 +44,7 @@ class NpzShard(ArraysShard):
         self.single_values = {}
         self.shapes = {name: array.header.shape[1:] for name, array in arrays.items()}
         raw = {name: array for name, array in arrays.items() if not array.header.dtype.hasobject}
-        file, offsets = _in_one_file(stored, options.io, raw)
+        file, offsets = _in_one_file(data, options.io, raw)
         self._raw_nbytes = sum(array.nbytes for array in raw.values()) // max(count, 1)
         self._columns: dict[Name, ReadRows] = {}
         located: dict[Name, Column] = {}

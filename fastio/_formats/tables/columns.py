@@ -26,6 +26,7 @@ from fastio.errors import FormatError
 class Column:
     def __init__(self, field: Any) -> None:
         self.name: str = field.name
+        self.declared = field
         self.is_encoded = is_encoded(field.type)
         self.plain_type = plain_type(field.type)
         self.tree = tree = tree_of(self.plain_type)

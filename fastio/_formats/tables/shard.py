@@ -1,9 +1,9 @@
-"""A file of columns, and the rules for several of them."""
+"""A file of columns, and the format of such files."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, blocks_of, merged_groups
-from fastio._base.failures import some_of, unsupported
-from fastio._base.layouts import Name, missing_field
+from fastio._base.failures import some_of
+from fastio._base.layouts import Name
 from fastio._base.limits import FIELDS, UNPACKED_BYTES
 from fastio._base.partitions import values_in
 from fastio._core import Catalog, File, Request, Segment
-from fastio._formats.base import Format, Options, Shard
+from fastio._formats.base import CLASSES, Format, Option, Options, Shard
 from fastio._formats.tables import messages
+from fastio._formats.tables.agreement import common_class_names, common_schema
+from fastio._formats.tables.annotations import class_names, renumbered
 from fastio._formats.tables.columns import Column, nesting_of
 from fastio._formats.tables.library import decoding, pyarrow
+from fastio._formats.tables.promotion import Path, converted
 from fastio._storage.cache.entries import stamp_of
 from fastio._storage.cache.pieces import Decoded, Strip
 from fastio._storage.source import Source
@@ -33,7 +36,6 @@ Places = Callable[[list[int], list[str]], list[tuple[int, int]]]
 
 _LENGTHS_AT_ONCE = 16384
 _KEPT_SEGMENTS = 16
-_split_of = re.compile(r"(?:.*-)?(train|test|validation)(?:-\d{5}-of-\d{5}.*|\.arrow)").fullmatch
 
 
 class TableShard(Shard):
@@ -53,7 +55,7 @@ class TableShard(Shard):
         super().__init__(source, int(counts.sum()), file.identity)
         self.watch(file)
         self._file, self._decode, self._version = file, decode, (stamp_of(file), options.verify)
-        self._places = places
+        self._places, self.schema = places, schema
         self._groups = np.flatnonzero(counts)
         self._starts = np.append(0, counts[self._groups].cumsum())
         self._nbytes = nbytes[self._groups]
@@ -74,16 +76,49 @@ class TableShard(Shard):
             if len(fields) > FIELDS.get():
                 raise FormatError(FIELDS.refusal(f"a table of {len(fields):,} columns"))
             chosen = [f for f in fields if options.fields is None or f.name in options.fields]
-            self.columns = {field.name: Column(field) for field in chosen}
+            self._stored = {field.name: Column(field) for field in chosen}
+        self.columns = self._stored  # as they are read, which `begin` may change
         for name, count in Counter(field.name for field in chosen).items():
             if count > 1:
                 raise FormatError(
                     f"it has {count} columns named {name!r}; fields= can leave them out"
                 )
         self.sample += "".join(f" {value}" for value in self._constants.values())
+        self.class_names = {p: n for p, n in class_names(schema).items() if p[0] in self.columns}
+        self._labels: dict[Path, list[int]] = {}  # the new number of each, where they change
+        if (classes := options.extra.get("classes")) is not None:
+            self._renumber(classes)
 
-    def begin(self) -> None:
-        """Once a subclass is ready for `in_place`."""
+    def _renumber(self, classes: Any) -> None:
+        """Each ClassLabel whose names are all among `classes` takes their order."""
+        if not isinstance(classes, list | tuple) or len(set(classes)) < len(classes):
+            raise ValueError(f"classes must be a list of names, each once, not {classes!r:.80}")
+        numbers = {name: number for number, name in enumerate(classes)}
+        unlisted = {
+            path: [name for name in names if name not in numbers]
+            for path, names in self.class_names.items()
+        }
+        if self.count and all(unlisted.values()):
+            lacking = min(unlisted.values(), key=len, default=None)
+            raise FormatError(
+                f"classes= does not list {some_of(list(map(repr, lacking)))}"
+                if lacking
+                else "classes= renumbers a ClassLabel of Hugging Face's datasets, but it has none"
+            )
+        for path in (path for path, names in unlisted.items() if not names):
+            labels = [numbers[name] for name in self.class_names[path]]
+            self.class_names[path] = list(classes)
+            if labels != list(range(len(labels))):
+                self._labels[path] = labels
+
+    def begin(self, schema: bytes | None) -> None:
+        """Once a subclass is ready for `in_place`. `schema` is as in `Options`."""
+        if schema is not None:
+            self.columns = dict(_columns_of(schema))
+            for name, column in self._stored.items():
+                if name in self.columns and column.description == self.columns[name].description:
+                    self.columns[name] = column
+        self._segments.clear()
         self.segment = self.segment_of(tuple(self.columns))
 
     def in_place(self, columns: list[Column]) -> Segment | None:
@@ -101,13 +136,17 @@ class TableShard(Shard):
 
     def _new_segment(self, columns: list[Column]) -> Segment:
         constants = {c.name: self._constants[c.name] for c in columns if c.name in self._constants}
-        if not constants and (segment := self.in_place(columns)) is not None:
+        labels = {p: n for p, n in self._labels.items() if any(c.name == p[0] for c in columns)}
+        is_as_stored = not labels and all(self._stored.get(c.name) is c for c in columns)
+        if is_as_stored and not constants and (segment := self.in_place(columns)) is not None:
             return segment
         groups = self._groups, np.diff(self._starts)
-        decode = functools.partial(_strips, self._decode, groups, columns, constants)
+        finish = functools.partial(_finished, self._stored, labels)
+        decode = functools.partial(_strips, self._decode, groups, columns, constants, finish)
         # Another pyarrow may give a column another type.
         types = [(c.name, t.kind, t.offset_nbytes, t.size) for c in columns for t in c.tree.walk()]
-        version = self._version, types, list(map(str, constants.values()))
+        described = [column.description for column in columns]
+        version = self._version, types, described, list(map(str, constants.values())), labels
         names = [column.name for column in columns if column.name not in constants]
         ranges = functools.partial(_ranges, self._places, self._groups, names)
         return Decoded(
@@ -146,6 +185,28 @@ class TableShard(Shard):
         return sum(self.shares.get(name, 0) for name in names) / total if total else 1
 
 
+@functools.lru_cache(maxsize=4)
+def _columns_of(schema: bytes) -> dict[str, Column]:
+    pa = pyarrow()
+    return {field.name: Column(field) for field in pa.ipc.read_schema(pa.py_buffer(schema))}
+
+
+def _finished(
+    stored: dict[str, Column], labels: dict[Path, list[int]], column: Column, array: Any
+) -> Any:
+    """A decoded array, as `column` is to be read."""
+    own = stored[column.name]
+    changes = {
+        path: functools.partial(renumbered, numbers)
+        for path, numbers in labels.items()
+        if path[0] == column.name
+    }
+    array = own.plain(array)
+    if own is column and not changes:
+        return array
+    return converted(array, column.plain_type, (column.name,), changes)
+
+
 def _ranges(places: Places, groups: Any, names: list[str], runs: range) -> list[tuple[int, int]]:
     return places(groups[runs.start : runs.stop].tolist(), names) if names else []
 
@@ -155,6 +216,7 @@ def _strips(
     groups: tuple[Any, Any],
     columns: list[Column],
     constants: dict[str, Any],
+    finish: Callable[[Column, Any], Any],
     runs: range,
 ) -> Iterator[Strip]:
     pa, nbytes = pyarrow(), 0
@@ -164,9 +226,9 @@ def _strips(
     for batch in batches:
         with decoding("its block of rows"):
             arrays = [
-                column.plain(batch.column(column.name))
+                finish(column, batch.column(column.name))
                 if column.name in names
-                else _repeated(constants[column.name], len(batch))
+                else finish(column, _repeated(constants[column.name], len(batch)))
                 for column in columns
             ]
             nbytes += sum(array.get_total_buffer_size() for array in arrays)
@@ -196,34 +258,19 @@ def _nodes_in(message: Any, count: int, columns: list[Column]) -> NDArray[np.int
 
 
 class TableFormat(Format):
-    generation = 1
+    options: tuple[Option, ...] = (CLASSES,)
     takes_partitions = opens_by_headers = True
 
-    def arrange(
-        self, shards: list[Any], options: Options, excluded: Callable[[str], bool]
-    ) -> list[Any]:
-        splits = {m[1]: s for s in shards if (m := _split_of(s.source.name))}
-        if len(splits) > 1:
-            shards[0].doubts.append(
-                f"the splits {some_of(list(splits))} of {shards[0].source.parent.path} are read as"
-                " one dataset; choose one with a glob such as '*train*', or with exclude="
-            )
-        return shards
-
-    def compare(self, shards: Sequence[Any], options: Options) -> list[str]:
+    def unify(self, shards: Sequence[Any], options: Options) -> Options:
+        if (schema := common_schema(shards, options.fields)) is None:
+            return options
         for shard in shards:
-            for name in set(options.fields or ()).difference(shard.names):
-                raise unsupported(shard.path, str(missing_field(name, shard.names)))
-            first = shards[0]
-            for name in {**first.columns, **shard.columns}:
-                here, there = (
-                    one.columns[name].description if name in one.columns else "absent"
-                    for one in (shard, first)
-                )
-                if here != there:
-                    raise unsupported(
-                        shard.path,
-                        f"its column {name!r} is {here}, but in {first.path} it is {there};"
-                        " fields= can choose the columns that all shards agree on",
-                    )
-        return []
+            shard.begin(schema)
+        return dataclasses.replace(options, schema=schema)
+
+    def compare(self, shards: Sequence[Any], options: Options) -> None:
+        common_class_names(shards)
+
+    def metadata(self, shards: Sequence[Any]) -> dict[str, Any]:
+        names = {".".join(path): list(own) for path, own in common_class_names(shards).items()}
+        return {"class_names": names} if names else {}

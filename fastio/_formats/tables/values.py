@@ -37,7 +37,24 @@ def reader_of(tree: Tree, numbers: Iterator[int]) -> Values:
 
 
 def _fixed(pa: Any, type_: Any, data: bytes, _: File, __: Any, start: int, stop: int) -> Any:
-    return pa.Array.from_buffers(type_, stop - start, [None, pa.py_buffer(data)]).to_pylist()
+    array = pa.Array.from_buffers(type_, stop - start, [None, pa.py_buffer(data)])
+    try:
+        return array.to_pylist()
+    except (ValueError, ArithmeticError):
+        return [_sound_value(pa, array[k : k + 1]) for k in range(len(array))]
+
+
+def _sound_value(pa: Any, array: Any) -> Any:
+    """A time that Python can't hold, such as one after the year 9999, is given as NumPy's."""
+    try:
+        return array[0].as_py()
+    except pa.ArrowException as error:  # such as a time zone that this machine lacks
+        raise FormatError(f"pyarrow can't give its {array.type}: {error}") from error
+    except (ValueError, ArithmeticError) as error:
+        is_ = pa.types
+        if is_.is_timestamp(array.type) or is_.is_date(array.type) or is_.is_duration(array.type):
+            return array.to_numpy(zero_copy_only=False)[0]
+        raise FormatError(f"Python can't hold its {array.type}: {error}") from error
 
 
 def _unions(

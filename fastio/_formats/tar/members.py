@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import zlib
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ BLOCK = 512
 
 _ZEROS = bytes(BLOCK)
 _REGULAR, _EMPTY, _EXTENDING = b"0\x007", b"123456", b"xXLKg"
+_LINKS, _SYMBOLIC = b"12", ord("2")
 _MOST_EXTENDED_NBYTES = 2**20
 _pax_entry = re.compile(rb"(\d{1,9}) ([^=]*)=").match
 _CUT = "the archive is cut short"
@@ -28,9 +30,12 @@ class Member(NamedTuple):
     is_file: bool
     offset: int
     nbytes: int
+    target: bytes | None = None  # for a link, the path in the archive that it leads to
 
 
 def _number(field: bytes) -> int:
+    if (digits := field.rstrip(b"\0 ")).isdigit():
+        return int(digits, 8)
     if field[0] == 0x80:
         return int.from_bytes(field[1:], "big")
     text = field.partition(b"\0")[0].strip()
@@ -91,8 +96,9 @@ def member_at(file: File, start: int) -> Member | None:
                 raise CorruptDataError(_CUT)
             if kind in b"xX":
                 extended.update(_pax(file.read(at, nbytes)))
-            elif kind in b"L":
-                extended[b"path"] = file.read(at, nbytes).partition(b"\0")[0]
+            elif kind in b"LK":
+                key = b"path" if kind in b"L" else b"linkpath"
+                extended[key] = file.read(at, nbytes).partition(b"\0")[0]
             elif kind in b"g":  # It belongs to no member.
                 return Member(start, b"", False, at, nbytes)
             at += nbytes + -nbytes % BLOCK
@@ -113,6 +119,11 @@ def member_at(file: File, start: int) -> Member | None:
     nbytes = 0 if kind in _EMPTY else nbytes
     if at + nbytes > file.size:
         raise CorruptDataError(f"{_CUT}, in {name.decode(errors='replace')!r}")
+    if kind in _LINKS:
+        target = extended.get(b"linkpath") or header[157:257].partition(b"\0")[0]
+        if kind == _SYMBOLIC:
+            target = posixpath.join(posixpath.dirname(name), target)
+        return Member(start, name, False, at, 0, posixpath.normpath(target))
     return Member(start, name, kind in _REGULAR and not name.endswith(b"/"), at, nbytes)
 
 

@@ -292,7 +292,7 @@ def test_data_in_other_files_and_behind_links(tmp_path):
         file.create_dataset("scaled", data=np.arange(4) + 100, scaleoffset=0)
         file["soft"], file["loop"] = h5py.SoftLink("/raw"), file
     assert_as_h5py(tmp_path / "a.h5", ["linked", "virtual", "raw", "scaled", "soft"])
-    assert fastio.open(tmp_path / "a.h5").fields == ["raw", "scaled", "virtual"]
+    assert fastio.open(tmp_path / "a.h5").fields == ["linked", "raw", "scaled", "soft", "virtual"]
 
 
 def test_shards_of_different_layouts_batch_together(tmp_path):

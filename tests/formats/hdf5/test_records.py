@@ -104,15 +104,15 @@ def test_shards_are_filtered_by_name_and_by_size(tmp_path, layout):
 
 
 def test_shards_that_disagree_are_named(tmp_path):
-    paths = [write(tmp_path / "a.h5"), tmp_path / "b.h5"]
+    paths = [write(tmp_path / "0.h5"), tmp_path / "1.h5"]
     with h5py.File(paths[1], "w") as file:
         file["x"] = np.ones((2, 3), "f4")
     for source in (tmp_path, paths):
-        with pytest.raises(fastio.FormatError, match=r"b\.h5 has the fields \['x'\] but .*a\.h5"):
+        with pytest.raises(fastio.FormatError, match=r"1\.h5 has the fields \['x'\] but .*0\.h5"):
             fastio.open(source)
-    with pytest.raises(ValueError, match=r"b\.h5: there is no field 'y'"):
+    with pytest.raises(ValueError, match=r"1\.h5: there is no field 'y'"):
         fastio.open(tmp_path, fields=["y"])
-    with pytest.raises(ValueError, match=r"(?s)b\.h5, record 1.*float32|float32.*b\.h5, record 1"):
+    with pytest.raises(ValueError, match=r"(?s)1\.h5, record 1.*float32|float32.*1\.h5, record 1"):
         fastio.open(tmp_path, fields=["x"]).batch([0, 5])
 
 
@@ -178,26 +178,22 @@ import sys, h5py
 file = h5py.File(sys.argv[1], "w", libver=sys.argv[2])
 file["x"] = [[1], [2]]
 file.create_dataset("y", data=[3, 4], compression="lzf")
-file["far"] = h5py.ExternalLink("b.h5", "x")
+file["far"] = h5py.ExternalLink("b.h5", "y")
 file.flush()
 print(flush=True)
 sys.stdin.read()
 """
     command = [sys.executable, "-c", code, tmp_path / "a.h5", libver]
+    write(tmp_path / "b.h5", 2)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        batch = fastio.open(tmp_path / "a.h5").batch([1, 0])
-        assert (
-            run("import sys, fastio; ds = fastio.open(sys.argv[1]); print(ds[0]['y'])", command[3])
-            == "3"
-        )
-        if libver == "latest":  # and never this file's own x
-            write(tmp_path / "b.h5", 2)
-            # libhdf5 1.14 does not follow the link at all.
-            with pytest.raises(
-                fastio.FormatError, match=r"until its writer has closed|no field .far"
-            ):
-                fastio.open(tmp_path / "a.h5", fields=["far"])
+        batch = fastio.open(tmp_path / "a.h5", fields=["x", "y"]).batch([1, 0])
+        code = "import sys, fastio; ds = fastio.open(sys.argv[1], fields='y'); print(ds[0]['y'])"
+        assert run(code, command[3]) == "3"
+        if libver == "latest":  # and never this file's own y
+            for fields in (None, "far"):
+                with pytest.raises(fastio.FormatError, match=r"'far' .*its writer has closed"):
+                    fastio.open(tmp_path / "a.h5", fields=fields)
     assert (batch["x"].tolist(), batch["y"].tolist()) == ([[2], [1]], [4, 3])
 
 

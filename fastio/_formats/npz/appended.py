@@ -1,0 +1,89 @@
+"""What follows the first array of a .npy file, as when `np.save` is called twice on one file."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterator
+
+from fastio._base.extras import imported
+from fastio._codecs import npy
+from fastio._core import File
+from fastio._formats.base import Options
+from fastio._formats.npz.archive import StoredArray, sized
+from fastio._storage import cache
+from fastio.errors import CorruptDataError, FormatError
+
+_USUAL_HEADER_NBYTES = 256
+_PIECE_NBYTES = 2**20
+_SAVE_APART = "read them with np.load, one call for each, and save them with np.savez"
+
+
+def array_at(stored: File, start: int) -> StoredArray:
+    head, at = stored.read(start, min(_USUAL_HEADER_NBYTES, stored.size - start)), 0
+
+    def read(nbytes: int) -> bytes:
+        nonlocal at
+        first, at = at, min(at + nbytes, stored.size - start)
+        return head[first:at] if at <= len(head) else stored.read(start + first, at - first)
+
+    header = npy.read_header(read)
+    offset = start + header.nbytes
+    return sized(StoredArray(header, offset, stored.size - offset))
+
+
+def whole_array(stored: File, options: Options) -> tuple[File, StoredArray]:
+    """The file's array, and the file that it lies in. Under record="row", several become one."""
+    arrays = [array_at(stored, 0)]
+    while (end := arrays[-1].offset + arrays[-1].nbytes) < stored.size:
+        left = stored.size - end
+        if stored.read(end, min(left, len(npy.MAGIC))) == npy.MAGIC:
+            if options.extra.get("record") != "row":
+                raise FormatError(
+                    "a second array follows its first, as when np.save is called twice on one"
+                    f" file; record='row' reads the rows of all, end to end, or else {_SAVE_APART}"
+                )
+            arrays.append(array_at(stored, end))
+        elif options.partial or (left <= _PIECE_NBYTES and not any(stored.read(end, left))):
+            break
+        else:
+            raise CorruptDataError(
+                f"{left:,} bytes follow its array, as when rows were added but not counted in its"
+                " header; partial=True reads the array without them"
+            )
+    return (stored, arrays[0]) if len(arrays) == 1 else _joined(stored, arrays, options.io)
+
+
+def _joined(stored: File, arrays: list[StoredArray], io: str) -> tuple[File, StoredArray]:
+    first = arrays[0].header
+    for header in (array.header for array in arrays):
+        is_alike = (header.dtype, header.shape[1:]) == (first.dtype, first.shape[1:])
+        if not (is_alike and header.shape) or header.fortran:
+            raise FormatError(
+                f"its arrays, of {first.dtype} {first.shape} and {header.dtype} {header.shape},"
+                f" are not rows of one kind in C order; {_SAVE_APART}"
+            )
+
+    def pieces() -> Iterator[bytes]:
+        for array in arrays:
+            end = array.offset + array.nbytes
+            for at in range(array.offset, end, _PIECE_NBYTES):
+                yield stored.read(at, min(_PIECE_NBYTES, end - at))
+
+    count = sum(array.header.shape[0] for array in arrays)
+    header = first._replace(shape=(count, *first.shape[1:]))
+    return cache.unpacked(stored, io, pieces, "joined"), StoredArray(header, 0, header.data_nbytes)
+
+
+def require_one_pickle(data: bytes) -> None:
+    """An object array's header does not say where it ends, and a loader ignores what follows."""
+    if pickle.STOP + npy.MAGIC not in data:
+        return
+    stream = io.BytesIO(data)
+    try:
+        for _ in imported("pickletools").genops(stream):
+            pass
+    except ValueError:  # The loader says what is wrong, if anything is.
+        return
+    if stream.tell() < len(data):
+        raise FormatError(f"a second array follows its array of objects; {_SAVE_APART}")

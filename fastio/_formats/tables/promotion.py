@@ -1,0 +1,73 @@
+"""One type for a column whose type was inferred shard by shard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fastio._formats.tables.columns import Column
+from fastio._formats.tables.library import pyarrow
+from fastio._formats.tables.types import declared_shape
+from fastio.errors import FormatError
+
+Path = tuple[str, ...]  # a column's name, then those of the members of structs in it
+
+
+def promoted(columns: Sequence[Column]) -> Any | None:
+    """The field that holds the values of all these, or None if there is none."""
+    pa = pyarrow()
+    typed = [column for column in columns if column.tree.kind != "null"] or columns
+    if len({column.description for column in typed}) == 1:
+        return typed[0].declared
+    if any(declared_shape(column.declared) for column in typed):
+        return None
+    schemas = [pa.schema([(column.name, column.plain_type)]) for column in typed]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0)
+    except pa.ArrowException:
+        return None
+
+
+def converted(
+    array: Any, type_: Any, path: Path, changes: Mapping[Path, Callable[[Any], Any]]
+) -> Any:
+    """An array of a plain type in a wider one, with each of `changes` made at its path.
+
+    pyarrow's own casts of structs go by position or by name, depending on its version.
+    """
+    pa = pyarrow()
+    is_ = pa.types
+    if is_.is_null(array.type):
+        return pa.nulls(len(array), type_)
+    if is_.is_struct(type_) and type_.num_fields:
+        own = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        members = [
+            converted(own.get(f.name, pa.nulls(len(array))), f.type, (*path, f.name), changes)
+            for f in type_
+        ]
+        mask = array.is_null() if array.null_count else None
+        return pa.StructArray.from_arrays(members, fields=list(type_), mask=mask)
+    if type_.num_fields == 1 and not is_.is_union(type_):
+        items = converted(array.values, type_.field(0).type, path, changes)
+        outer = _like(array.type, type_.field(0))
+        buffers = array.buffers()[: outer.num_buffers]
+        array = pa.Array.from_buffers(outer, len(array), buffers, -1, array.offset, [items])
+    elif path in changes:
+        array = changes[path](array)
+    try:
+        return array.cast(type_)
+    except pa.ArrowInvalid as error:
+        raise FormatError(
+            f"its column {path[0]!r} is read as {type_}, as the other shards need, which can't"
+            f" hold a value ({error}); fields= can leave the column out"
+        ) from None
+
+
+def _like(type_: Any, item: Any) -> Any:
+    """The same kind of list, of other items."""
+    pa = pyarrow()
+    if pa.types.is_map(type_):
+        return pa.map_(*item.type)
+    if pa.types.is_fixed_size_list(type_):
+        return pa.list_(item, type_.list_size)
+    return pa.large_list(item) if pa.types.is_large_list(type_) else pa.list_(item)
