@@ -652,9 +652,11 @@ typedef enum {
 
 typedef struct {
     fio_role role;
-    uint32_t output;         /* of the runs' recipe, which joins them with FIO_PACK */
-    const uint8_t *fill;     /* the item, as that output has them, that pads FIO_JOIN_VALUES */
-    fio_conversion widening; /* of that output's items to int64, or a plain copy; it never fails */
+    uint32_t output;     /* of the runs' recipe, which joins them with FIO_PACK */
+    const uint8_t *fill; /* the item, as that output has them, that pads FIO_JOIN_VALUES */
+    /* Of that output's items to int64, or a plain copy; it never fails. Positions are counted in
+     * uint16 if this converts, and else in int64. */
+    fio_conversion widening;
 } fio_joined_field;
 
 /* An element is -100 among labels and targets wherever this output has this item. */

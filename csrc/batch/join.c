@@ -15,21 +15,28 @@ typedef struct {
     int64_t count; /* of its elements, which may be one more than the row's length */
 } share;
 
-static void count_up(int64_t *out, int64_t count)
+/* Sets out[at] and on to 0, 1, 2, ... */
+static void count_up(void *out, bool is_narrow, int64_t at, int64_t count)
 {
-    for (int64_t k = 0; k < count; k++)
-        out[k] = k;
+    if (is_narrow) {
+        uint16_t position = 0;
+        for (int64_t k = 0; k < count; k++)
+            ((uint16_t *)out)[at + k] = position++;
+    } else {
+        for (int64_t k = 0; k < count; k++)
+            ((int64_t *)out)[at + k] = k;
+    }
 }
 
-static void fill_positions(int64_t *out, int64_t length, share runs)
+static void fill_positions(void *out, bool is_narrow, int64_t length, share runs)
 {
     int64_t at = 0;
     for (const fio_slice *run = runs.first; run < runs.end && at < length; run++) {
         int64_t count = run->stop - run->start < length - at ? run->stop - run->start : length - at;
-        count_up(out + at, count);
+        count_up(out, is_narrow, at, count);
         at += count;
     }
-    count_up(out + at, length - at);
+    count_up(out, is_narrow, at, length - at);
 }
 
 #define IGNORE_EQUAL(Item) \
@@ -80,7 +87,7 @@ static void fill_labels(int64_t *out, const fio_join *join, const fio_joined_fie
     }
 }
 
-/* Gives a span a row of the runs' items. The gather can widen them straight into the batch, which
+/* Gives a span a row of items. The gather can widen them straight into the batch, which
  * saves a copy of them. */
 static fio_status take_items(fio_request *request, const fio_joined_field *field,
                              const uint8_t *items, uint64_t item_nbytes, bool for_gather,
@@ -125,9 +132,16 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
         || span->nbytes > request->limit_nbytes)
         return FIO_NO_MEMORY;
 
-    const uint8_t *values = field->role == FIO_JOIN_POSITIONS
-                              ? NULL
-                              : packed->arrays[FIO_VALUES].data + (uint64_t)runs.start * step;
+    if (field->role == FIO_JOIN_POSITIONS) {
+        bool is_narrow = field->widening.convert;
+        item_nbytes = is_narrow ? sizeof(uint16_t) : sizeof(int64_t);
+        void *positions = fio_allocate(request, (uint64_t)join->length * item_nbytes);
+        if (!positions)
+            return FIO_NO_MEMORY;
+        fill_positions(positions, is_narrow, join->length, runs);
+        return take_items(request, field, positions, item_nbytes, for_gather, span);
+    }
+    const uint8_t *values = packed->arrays[FIO_VALUES].data + (uint64_t)runs.start * step;
     if (field->role == FIO_JOIN_VALUES && runs.count >= join->length)
         return take_items(request, field, values, item_nbytes, for_gather, span);
     if (field->role == FIO_JOIN_NEXT && runs.count > join->length && !join->n_masks)
@@ -137,9 +151,7 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
     void *made = fio_allocate(request, made_nbytes);
     if (!(span->data = made))
         return FIO_NO_MEMORY;
-    if (field->role == FIO_JOIN_POSITIONS) {
-        fill_positions(made, join->length, runs);
-    } else if (field->role != FIO_JOIN_VALUES) {
+    if (field->role != FIO_JOIN_VALUES) {
         fill_labels(made, join, field, runs, values, step);
     } else if (made_nbytes) {
         uint64_t nbytes = (uint64_t)runs.count * step;

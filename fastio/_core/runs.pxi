@@ -96,20 +96,19 @@ def run_starts(cnp.ndarray flat_positions, Py_ssize_t width, int64_t first):
 
 cdef inline Py_ssize_t next_equal(const int64_t *numbers, Py_ssize_t at, Py_ssize_t end,
                                   int64_t wanted) noexcept:
-    cdef uint64_t signs, k
-    while end - at >= 16:
+    cdef uint64_t signs
+    cdef Py_ssize_t stop, k
+    while at < end:
+        stop, signs = min(at + 64, end), 0
         # An equal number sets the sign bit. With no comparison, this is vector code everywhere.
-        signs = 0
-        for k in range(16):
-            signs |= <uint64_t>numbers[at + k] - <uint64_t>wanted - 1
+        for k in range(at, stop):
+            signs |= <uint64_t>numbers[k] - <uint64_t>wanted - 1
         if signs >> 63:
-            for k in range(16):
-                if numbers[at + k] == wanted:
-                    return at + k
-        at += 16
-    while at < end and numbers[at] != wanted:
-        at += 1
-    return at
+            for k in range(at, stop):
+                if numbers[k] == wanted:
+                    return k
+        at = stop
+    return end
 
 
 cdef struct OpenRow:

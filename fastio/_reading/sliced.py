@@ -257,7 +257,10 @@ class Sliced(Reader):
         roles = []
         for role, source, (dtype, _) in fields.values():
             widening = Conversion()
-            if role != "positions":
+            if role == "positions":
+                if self.length <= 2**16:  # Fewer bytes are then written, and read again.
+                    widening = conversion(np.dtype(np.uint16), dtype, 0)
+            else:
                 if not np.can_cast(dtypes[source], dtype) and dtype == _INT64:
                     dtypes[source] = dtype  # A uint64 is checked then, and has the same bits.
                 if dtypes[source].itemsize != dtype.itemsize:

@@ -49,6 +49,12 @@ def test_packed_rows_by_hand(ds):
     assert "with 2 records dropped" in repr(ds.packed(2, too_long="drop"))
 
 
+@pytest.mark.parametrize("length", [2**16, 2**16 + 1])
+def test_positions_count_to_the_end_of_a_long_row(save, length):
+    rows = fastio.open(save([np.ones(length, "u1")])).packed(length, positions="at")
+    assert_same([rows[0]["at"], rows.batch([0])["at"][0]], [np.arange(length)] * 2)
+
+
 def test_offsets_are_where_runs_start(ds):
     rows = ds.packed(5, positions="at")
     batch = rows.batch([0, 1], {"cu": Offsets("at", longest="most")})
