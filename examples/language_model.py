@@ -23,7 +23,7 @@ from fastio.torch import Collate
 padded = Collate(
     {
         "input_ids": Pad(dtype="int64", mask="attention_mask"),
-        "labels": Pad(source="input_ids", dtype="int64", value=-100),
+        "labels": Pad(source="input_ids", dtype="int64"),
     }
 )
 flat = Collate(

@@ -93,6 +93,23 @@ def jpegs(bench: Bench) -> None:
     section = _section(bench, "one core", 1, 768)
     for name in list(ON_ONE_CORE)[1:]:
         section.ratio(OURS, name, None if name == "Pillow" else 1.8)
+    if OURS in section.rows:
+        _sideways(bench)
+
+
+def _sideways(bench: Bench) -> None:
+    section = bench.section("the same JPEGs, stored on their sides with an EXIF orientation")
+    passes, firsts = {}, []
+    for name in ("sideways", "upright"):
+        folder = bench.folder(name)
+        write_jpegs(folder, 8 * BATCH_SIZE, sideways=name == "sideways")
+        warm(folder)
+        passes[name] = pipelines.loader(Job(folder, 1))
+        firsts.append(next(iter(passes[name]()))[0].astype(np.int16))
+    if np.abs(firsts[0] - firsts[1]).mean() > 3:  # Each was compressed by itself.
+        raise SystemExit("the sideways JPEGs do not give the upright ones' crops")
+    section.race(passes, same=False)
+    section.ratio(*passes, 0.9)
 
 
 def _opening(folder: str, by_fastio: bool) -> dict[str, float]:

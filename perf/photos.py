@@ -31,9 +31,14 @@ def photographs() -> list[Path]:
     ]
 
 
-def write_jpegs(folder: Path, count: int, sizes: list[tuple[int, int]] = SIZES) -> None:
-    """Parts of the photographs, at quality 90, in a folder for each."""
-    from PIL import Image
+def write_jpegs(
+    folder: Path, count: int, sizes: list[tuple[int, int]] = SIZES, sideways: bool = False
+) -> None:
+    """Parts of the photographs, at quality 90, in a folder for each.
+
+    With `sideways` they are stored as phones store portraits: turned, with EXIF that says so.
+    """
+    from PIL import ExifTags, Image
 
     rng, originals = random.Random(0), [Image.open(path).convert("RGB") for path in photographs()]
     encoded = []
@@ -43,9 +48,11 @@ def write_jpegs(folder: Path, count: int, sizes: list[tuple[int, int]] = SIZES) 
         left = rng.uniform(0, image.width - zoom * width)
         top = rng.uniform(0, image.height - zoom * height)
         box = (left, top, left + zoom * width, top + zoom * height)
-        image.resize((width, height), Image.LANCZOS, box).save(
-            file := io.BytesIO(), "JPEG", quality=90
-        )
+        image, options = image.resize((width, height), Image.LANCZOS, box), {}
+        if sideways:
+            image, options["exif"] = image.transpose(Image.Transpose.ROTATE_90), Image.Exif()
+            options["exif"][ExifTags.Base.Orientation] = 6
+        image.save(file := io.BytesIO(), "JPEG", quality=90, **options)
         encoded.append(file.getvalue())
     for number in range(count):
         path = folder / f"class{number % _DISTINCT % len(originals)}" / f"{number:06}.jpg"

@@ -26,8 +26,9 @@ def whole(data, height, width, **options):
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
 def test_every_orientation_is_applied(route, left_to_pillow, format, orientation):
     data = encoded(picture(83, 50), format, exif=exif_of(orientation))
-    stored = np.asarray(Image.open(io.BytesIO(encoded(picture(83, 50), format))))
-    turned = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    stored = Image.open(io.BytesIO(encoded(picture(83, 50), format)))
+    twin = encoded(stored, "PNG", exif=exif_of(orientation))  # Pillow 10.0 turns a TIFF twice.
+    turned = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(twin))))
     assert np.array_equal(whole(data, *turned.shape[:2]), turned)
     assert np.array_equal(whole(data, 50, 83, exif=False), stored)
     assert np.array_equal(upright(data), turned)
