@@ -15,6 +15,7 @@ from fastio._storage.remote.serving.failures import translated
 Listed = dict[str, Stat | None]  # by relative path; None for a folder
 
 _PAGE = 1000
+_HADOOPS_MARK = "_$folder$"
 _looking = asyncio.Semaphore(256)
 
 
@@ -23,11 +24,12 @@ async def pin(call: Call, address: Address) -> str:
 
 
 async def listed(call: Call, address: Address, is_recursive: bool) -> Listed:
-    """A recursive listing has no folders."""
+    """A recursive listing has no folders but the empty ones."""
     try:
         if address.url.startswith("hf://"):
             return await call.retried(address, lambda: hub.listed(address, is_recursive))
-        return await (_below if is_recursive else _children)(call, address)
+        found = await (_below if is_recursive else _children)(call, address)
+        return {name: stat for name, stat in found.items() if not name.endswith(_HADOOPS_MARK)}
     except FileNotFoundError:
         return {}
 
@@ -67,7 +69,27 @@ async def _below(call: Call, address: Address) -> Listed:
 
     await call.retried(address, attempt)
     found.pop("", None)
+    await _find_empty_folders(call, address, found)
     return found
+
+
+async def _find_empty_folders(call: Call, address: Address, found: Listed) -> None:
+    """obstore drops the slash of a folder's marker, which then passes for an empty file.
+
+    Only a listing of its parent tells the two apart.
+    """
+    empty = {name for name, stat in found.items() if stat is not None and not stat.size}
+    empty.difference_update(name.rpartition("/")[0] for name in found)
+
+    async def look_in(parent: str) -> None:
+        async with _looking:
+            url = f"{address.url}/{parent}".rstrip("/")
+            children = await _children(call, address._replace(url=url))
+        for name, stat in children.items():
+            if stat is None and (path := f"{parent}/{name}".lstrip("/")) in empty:
+                found[path] = None
+
+    await all_of(map(look_in, {name.rpartition("/")[0] for name in empty}))
 
 
 async def look(call: Call, addresses: list[Address]) -> list[tuple[Stat | None, Listed | None]]:
