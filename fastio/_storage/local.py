@@ -11,7 +11,7 @@ from fastio._core import File
 from fastio._storage.paths import absolute
 from fastio._storage.remote import session
 from fastio._storage.remote.source import RemoteSource
-from fastio._storage.remote.urls import is_url
+from fastio._storage.remote.urls import is_url, spelled
 from fastio._storage.source import Run, Source
 from fastio._storage.walking import local_runs
 
@@ -67,9 +67,9 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def source_of(path: str | bytes | os.PathLike[str]) -> Source:
     """What a user's path or URL names, now and after any change of the working folder."""
-    if isinstance(path, str) and is_url(path):
-        return RemoteSource((known := session.current()).adopt(path), known)
-    return LocalSource(absolute(os.fsdecode(path)))
+    if is_url(text := spelled(path)):
+        return RemoteSource((known := session.current()).adopt(text), known)
+    return LocalSource(absolute(text))
 
 
 def sources_matching(pattern: str) -> list[Source]:

@@ -12,6 +12,7 @@ import click
 
 import fastio
 from fastio._core import instruction_set
+from fastio._storage.remote.urls import shown
 from fastio.cli import bench, cache, convert, head, info, repair, verify
 from fastio.cli._images import describe_decoder
 from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, explain, tell
@@ -64,12 +65,21 @@ def command(context: click.Context) -> None:
         context.exit(BAD_USAGE)
 
 
+def _without_secrets(message: str, arguments: Sequence[str] | None) -> str:
+    """A URL may have been given where none is taken, and the complaint repeats it."""
+    for word in sorted(sys.argv[1:] if arguments is None else arguments, key=len, reverse=True):
+        value = word.partition("=")[2] if word.startswith("--") else word
+        if (name := shown(value)) != value.rstrip("/"):
+            message = message.replace(value, name).replace(repr(value)[1:-1], name)
+    return message
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
             warnings.simplefilter("always", fastio.IncompleteFileWarning)
-            warnings.simplefilter("default", fastio.LayoutWarning)
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
             return command.main(arguments, "fastio", standalone_mode=False) or 0
     except ClosedPipe:
@@ -80,8 +90,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tell("fastio: interrupted")
         return 128 + signal.SIGINT
     except click.UsageError as error:
-        complain(error.format_message())
+        complain(_without_secrets(error.format_message(), arguments))
         return BAD_USAGE
     except (ValueError, TypeError, OSError, ImportError, MemoryError, RecursionError) as error:
-        complain(explain(error))
+        complain(_without_secrets(explain(error), arguments))
         return BAD_DATA

@@ -41,7 +41,7 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
     _destination.check_name(dest, sharded=shard_size is not None)
     session = Session(None)
     click.get_current_context().with_resource(session.opening())
-    source = session.adopt_all(source)
+    [source] = session.adopt_all([source])
     is_folder = source_of(source).is_folder()
     paths = {(0, 1, 0): source}
     if is_folder:

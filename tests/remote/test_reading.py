@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import threading
+from multiprocessing.reduction import ForkingPickler
 
 import h5py
 import numpy as np
@@ -292,7 +293,7 @@ def test_a_record_file_takes_a_url(npy, proxy, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")
     offsets = 128 + 4 * WIDTH * np.arange(COUNT)
     file = fastio.RecordFile(npy, offsets, np.full(COUNT, 4 * WIDTH), storage_options=options)
-    for one in (file, pickle.loads(pickle.dumps(file))):
+    for one in (file, pickle.loads(ForkingPickler.dumps(file))):
         assert one.fetch([900, 3])[0].tobytes() == rows([900, 3]).tobytes()
 
 

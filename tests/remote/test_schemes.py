@@ -1,6 +1,7 @@
 """gs://, az://, http(s):// and hf://, each on a mock or an emulator, and their secrets."""
 
 import base64
+import copy
 import functools
 import http.server
 import os
@@ -69,7 +70,7 @@ def test_a_url_on_the_web_keeps_its_query_and_password_to_itself(web):
     )
     url = web.url.replace("//", "//me:open%2Fsesame@") + "/rows.npy?Signature=hush%2Bhush"
     ds = fastio.open(url)
-    assert (pickle.loads(pickle.dumps(ds))[400] == rows([400])).all()
+    assert (copy.deepcopy(ds)[400] == rows([400])).all()
     web.allows = lambda request: False
     errors = []
     for attempt in (lambda: ds[500], lambda: fastio.open(url), lambda: fastio.open([url, 7])):
@@ -152,7 +153,7 @@ def test_hf_reads_one_commit_however_its_branch_moves(hub):
     top = "hf://datasets/owner/name"
     ds = fastio.open(f"{top}/data/train")
     read_all(f"{top}/small.npy", 10)
-    read_all(top, 10)
+    assert len(fastio.open(top, "npz")) == 10
     assert fastio.open(f"{top}@next/**/*.fio")[0]["x"].tolist() == rows([0], 1)[0].tolist()
     hub.branches["main"], hub.signature = "b" * 40, "second-signature"
     check_epoch(fastio.Loader(pickle.loads(pickle.dumps(ds)), 100, index=1), COUNT)

@@ -6,12 +6,11 @@ import contextlib
 import errno
 import os
 import pickle
-import re
 import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fastio._base import exits
@@ -20,6 +19,7 @@ from fastio._base.locks import ProcessLock
 from fastio._base.machine import count_cores
 from fastio._storage.cache import folder
 from fastio._storage.remote.messages import HEARTBEAT_SECONDS, RETRY_SECONDS, SIZE, framed
+from fastio._storage.remote.settings import is_setting, settings_under
 
 _STARTS = 3  # for one call
 _LEAST_SILENCE_SECONDS = 5
@@ -45,10 +45,6 @@ _TUNING = {
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
     "MALLOC_ARENA_MAX": "1",
 }
-
-_is_setting = re.compile(
-    r"(?i)(AWS|GOOGLE|AZURE|HF|SSL|FASTIO)_|SERVICE_ACCOUNT|IDENTITY_ENDPOINT|HOME$|.*_proxy$"
-).match
 
 
 class _HelperLostError(Exception):
@@ -191,7 +187,7 @@ class Helper:
         with self._starting.get():
             process = self._process
             if process is None or not process.is_running:
-                others = {name: v for name, v in os.environ.items() if not _is_setting(name)}
+                others = {name: v for name, v in os.environ.items() if not is_setting(name)}
                 process = self._process = _Process({**_TUNING, **others, **self.settings})
                 exits.call_at_exit(self)
             return process
@@ -232,9 +228,9 @@ _helpers: weakref.WeakValueDictionary[Any, Helper] = weakref.WeakValueDictionary
 _latest: list[Helper] = []  # kept, so that opening again need not start another
 
 
-def current_helper() -> Helper:
+def current_helper(options: Mapping[str, Any]) -> Helper:
     """The one for the environment as it is now. It ends when nothing uses it or the latest."""
-    settings = {name: value for name, value in os.environ.items() if _is_setting(name)}
+    settings = settings_under(options)
     settings["FASTIO_CACHE_DIR"] = folder()
     RETRY_SECONDS.get()  # which raises here if it is no number
     _latest[:] = [helper := _helpers.setdefault(frozenset(settings.items()), Helper(settings))]

@@ -32,6 +32,9 @@ class Address(NamedTuple):
     url: str  # with its secrets; one of hf:// has its commit
     options: bytes  # storage_options, pickled
 
+    def __repr__(self) -> str:  # Some tracebacks show each frame's variables.
+        return f"Address({self.name!r})"
+
 
 class Wanted(NamedTuple):
     address: Address

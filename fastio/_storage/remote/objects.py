@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import os
 from collections.abc import Iterator, Sequence
+from urllib.parse import urlsplit
 
 from fastio._core import File
 from fastio._storage import cache
@@ -15,6 +16,7 @@ from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._storage.remote import urls
 from fastio._storage.remote.messages import IgnoresRangeError, Ranges, Wanted
 from fastio._storage.remote.session import Session
+from fastio._storage.remote.settings import flattened
 
 _STREAK = 3  # fetches in a row, each from the end of the last, before more is fetched than is asked
 _MOST_AHEAD_NBYTES = 2**25
@@ -51,15 +53,7 @@ class RemoteObject:
         self.size = stat.size
         version = digest(stat.etag.strip('"') if stat.etag else stat.modified)
         self.identity = stat.size, int(version[:15], 16)
-        settings = {
-            **session.helper.settings,
-            **session.options,
-            **session.options.get("config", {}),
-        }
-        servers = sorted(
-            str(value) for key, value in settings.items() if _names_server(str(key).lower())
-        )
-        where = digest(urls.name_of(name), urls.lasting_query(self.address.url), servers)
+        where = digest(urls.name_of(name), *_choices(session, self.address.url))
         self.entry = os.path.join(
             session.helper.settings["FASTIO_CACHE_DIR"], f"{os.path.basename(name)[-48:]}-{where}"
         )
@@ -127,6 +121,19 @@ class RemoteObject:
         for last in list(self._runs)[:-_FOLLOWED_RUNS]:
             self._runs.pop(last, None)
         return wider
+
+
+def _choices(session: Session, url: str) -> list[object]:
+    """What decides, beside its name, which object a request gets."""
+    settings = {**session.helper.settings, **flattened(session.options)}
+    servers = sorted(
+        str(value) for key, value in settings.items() if _names_server(str(key).lower())
+    )
+    choices: list[object] = [urls.lasting_query(url), servers]
+    if urls.is_web(url):  # A server may answer each user, or each header, with other bytes.
+        headers = (session.options.get("client_options") or {}).get("default_headers") or {}
+        choices += filter(None, [urlsplit(url).username, sorted(headers.items())])
+    return choices
 
 
 def _names_server(setting: str) -> bool:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
 import errno
+import functools
 import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from fastio._storage.remote import urls
+from fastio._base.extras import imported
+from fastio._storage.remote import secrets, urls
 from fastio._storage.remote.helper import Helper, current_helper
 from fastio._storage.remote.messages import Address, Stat
 
@@ -26,14 +29,20 @@ def current() -> Session:
 class Session:
     """Everything here is by an object's name, which holds no secret.
 
-    Pickled, it keeps the versions of what was opened, so that a worker reads the same ones.
+    Pickled, it keeps the versions of what was opened, so that a worker reads the same ones. With
+    secrets, it pickles only for another process, unless `pickle_secrets` is true.
     """
 
-    def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
+    _pickle_secrets = False  # Pickles from release 0.1 lack it.
+
+    def __init__(
+        self, storage_options: Mapping[str, Any] | None, pickle_secrets: bool = False
+    ) -> None:
         if not isinstance(storage_options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
         self.options = dict(storage_options or {})
-        self._urls: dict[str, str] = {}  # of those on the web that have secrets
+        self._pickle_secrets = bool(pickle_secrets)
+        self._urls: dict[str, str] = {}  # of those on the web that have a login or a query
         self._commits: dict[str, str] = {}  # each repository on the Hub, with its commit
         self._opened: dict[str, Stat] = {}
         self._forget()
@@ -48,12 +57,36 @@ class Session:
         self._is_opening = False
         self._outage: OSError | None = None
 
-    def __getstate__(self) -> Any:
-        return self.options, self._urls, self._commits, self._opened
+    def _reduced(self) -> tuple[Any, ...]:
+        state = self.options, self._urls, self._commits, self._opened
+        return Session, (None, self._pickle_secrets), state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not (self._pickle_secrets or secrets.is_sending.get()) and (held := self._secret()):
+            raise pickle.PicklingError(
+                f"{held}, which a pickle would give away; put the keys in the environment instead,"
+                " or open it with pickle_secrets=True. A checkpoint needs only loader.state_dict()"
+            )
+        return self._reduced()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Session:
+        twin = Session(None, self._pickle_secrets)
+        twin.__setstate__(copy.deepcopy(self._reduced()[2], memo))
+        return twin
 
     def __setstate__(self, state: Any) -> None:
         self.options, self._urls, self._commits, self._opened = state
         self._forget()
+        _let_workers_have_secrets()
+
+    def _secret(self) -> str | None:
+        """Where it has one, for a message."""
+        for name, url in self._urls.items():
+            if list(secrets.secrets_in_url(url)):
+                return f"the URL of {name} has a login or a key in it"
+        if list(secrets.secrets_in(self.options)):
+            return f"the storage_options of {next(iter(self._opened), 'a dataset')} have a secret"
+        return None
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
@@ -78,6 +111,7 @@ class Session:
     def adopt(self, url: str) -> str:
         """The name that stands for it from now on."""
         self.is_used = True
+        _let_workers_have_secrets()
         if url in self._urls:
             return url
         name = first = urls.name_of(url)
@@ -88,18 +122,18 @@ class Session:
             name = f"{first}#{(count := count + 1)}"
         return name
 
-    def adopt_all(self, source: Any) -> Any:
-        """What `fastio.open` was given, with names for its URLs."""
-        if isinstance(source, str):
-            return self.adopt(source) if urls.is_url(source) else source
-        if isinstance(source, bytes | os.PathLike) or hasattr(source, "read"):
-            return source
-        return list(map(self.adopt_all, source)) if isinstance(source, Iterable) else source
+    def adopt_all(self, texts: list[str]) -> list[str]:
+        """The paths as they are, and names for the URLs."""
+        on_web = set(filter(urls.is_web, texts))
+        # A plain URL keeps its own name, which another would take that only adds a query to it.
+        for name in on_web & {name for url in on_web if (name := urls.name_of(url)) != url}:
+            self._urls.setdefault(name, name)
+        return [self.adopt(text) if urls.is_url(text) else text for text in texts]
 
     @property
     def helper(self) -> Helper:
         if self._helper is None:
-            self._helper = current_helper()
+            self._helper = current_helper(self.options)
         return self._helper
 
     def call(self, function: str, name: str, *arguments: Any, is_quiet: bool = False) -> Any:
@@ -109,7 +143,7 @@ class Session:
             try:
                 return self.helper.call(function, name, *arguments, is_quiet=is_quiet)
             except PermissionError:
-                if self.helper is current_helper():
+                if self.helper is current_helper(self.options):
                     raise
                 self._helper = None  # The environment may have newer keys.
                 return self.helper.call(function, name, *arguments, is_quiet=is_quiet)
@@ -172,6 +206,8 @@ class Session:
         """Lists every folder below this one, in one pass."""
         if urls.is_web(name) or any(f"{name}/".startswith(f"{top}/") for top in self._walked):
             return
+        if name in self._folders and None not in self._folders[name].values():
+            return  # It has been listed, and holds no folder.
         folders: dict[str, Folder] = {name: {}}
         for path, stat in self.call("list", name, self.address(name), True).items():
             parent, _, last = f"{name}/{path}".rpartition("/")
@@ -194,6 +230,11 @@ class Session:
         if self._is_opening:
             self._opened[name] = stat
         return stat
+
+
+@functools.cache
+def _let_workers_have_secrets() -> None:
+    imported("multiprocessing.reduction").ForkingPickler.register(Session, Session._reduced)
 
 
 def _repository(name: str) -> str:

@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import os
 import re
 from urllib.parse import urlsplit
 
-is_url = re.compile(r"(s3|gs|az|hf|https?)://").match
+from fastio._storage.remote.secrets import is_secret_name
+
+_SCHEMES = r"(s3|gs|az|hf|https?)"
+
+is_url = re.compile(rf"{_SCHEMES}://").match
 is_web = re.compile(r"https?://").match
 
-# What differs between two signed URLs of one object.
-_is_signature = re.compile(
-    r"(?i)(x-(amz|goog)-[^=]*|signature|expires|awsaccesskeyid|googleaccessid|policy|key-pair-id"
-    r"|sig|se|st|sk[a-z]+)="
-).match
+_MISSPELT_START = re.compile(rf"(?i)\s*{_SCHEMES}://?")
+# Of what may be a URL of any scheme or of none, anywhere in a text: where its login would begin.
+_ANY_START = re.compile(r"(?i)[a-z][a-z0-9+.-]+:/+|^(?=[^/:@]+:[^/@]+@[^/]+/)")
+
+# For each way of signing a URL: the parts that show it, and those that change with each signing.
+_SIGNATURES = [
+    ({"x-amz-signature"}, r"x-amz-(algorithm|credential|date|expires|sign.*|security-token)"),
+    ({"x-goog-signature"}, r"x-goog-(algorithm|credential|date|expires|sign.*)"),
+    ({"signature", "awsaccesskeyid"}, r"signature|awsaccesskeyid|expires|x-amz-security-token"),
+    ({"signature", "googleaccessid"}, r"signature|googleaccessid|expires"),
+    ({"signature", "key-pair-id"}, r"signature|key-pair-id|expires|policy"),  # CloudFront
+    ({"signature", "keyname"}, r"signature|keyname|expires"),  # Google's CDN
+    ({"sig", "sv"}, r"sig|s[etpv]|spr|sip|sk([etsv]|[ot]id)"),  # Azure
+]
 
 
 def split(url: str) -> tuple[str, str]:
@@ -22,31 +38,78 @@ def split(url: str) -> tuple[str, str]:
     return f"{scheme}://{place}", path
 
 
+def spelled(path: str | bytes | os.PathLike[str]) -> str:
+    """A user's path as text, or their URL with its scheme in lower case and both its slashes.
+
+    `Path(url)` drops a slash. What is no URL of ours, but may hold a login, raises without it.
+    """
+    text = os.fsdecode(path)
+    if ":" not in text or is_url(text) or _is_on_disk(text):
+        return text
+    if start := _MISSPELT_START.match(text):
+        return f"{start[1].lower()}://{text[start.end() :]}"
+    if (name := shown(text)) != text:
+        cause = "No such file, and no URL that starts with s3://, gs://, az://, hf:// or http(s)://"
+        raise FileNotFoundError(errno.ENOENT, cause, name)
+    return text
+
+
+def _is_on_disk(text: str) -> bool:
+    """Whether what looks like the start of a URL is a folder's name."""
+    start = _ANY_START.search(text)
+    if start is None:
+        return False
+    return os.path.lexists(text[: start.end()] or text.partition("/")[0])
+
+
 def name_of(url: str) -> str:
     """With no password, query or last slash."""
     if is_web(url):
-        parts = urlsplit(url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
-    place, path = split(url)
-    scheme, _, bucket = place.partition("://")
-    if "@" in bucket or ":" in bucket or re.search(r"\?(.*&)?(sig|X-Amz-Signature)=", path):
+        with contextlib.suppress(ValueError):  # Its message repeats the login.
+            parts = urlsplit(url)
+            _ = parts.port  # The start of a password that has a slash in it passes for one.
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        raise ValueError(
+            f"{_without_login(url)}: its host or port is malformed; in a login, percent-encode"
+            " characters such as / ? # [ and ], as urllib.parse.quote(password, safe='') does"
+        )
+    scheme, _, bucket = split(url)[0].partition("://")
+    query = re.findall(r"[?&]([\w-]+)=", url[url.find("?") :]) if "?" in url else ()
+    if "@" in bucket or ":" in bucket or any(map(is_secret_name, query)):
         raise ValueError(f"a URL that starts with {scheme}:// takes its keys in storage_options")
     if not bucket:
         raise ValueError(f"{url} names no bucket")
     return url.rstrip("/")
 
 
-def shown(path: str) -> str:
-    """A path or a URL, for a message."""
-    return name_of(path) if is_url(path) else path
+def shown(text: str) -> str:
+    """A path, a URL or any other text of the user's, for a message."""
+    if is_url(text):
+        with contextlib.suppress(ValueError):
+            return name_of(text)
+    return _without_login(text)
+
+
+def _without_login(text: str) -> str:
+    start = _ANY_START.search(text)
+    if start is None or (not is_url(text) and _is_on_disk(text)):
+        return text
+    head, rest = text[: start.end()], text[start.end() :]
+    login, _, rest = rest.rpartition("@")
+    # That @ may lie in a query, whose later parts would be taken for the host.
+    return head + ("..." if "?" in login else rest.partition("?")[0])
 
 
 def lasting_query(url: str) -> list[str]:
     """The parts of a query that may choose the object, and do not only sign for it."""
     query = urlsplit(url).query if is_web(url) else ""
-    return [part for part in query.split("&") if part and not _is_signature(part)]
+    parts = [(part.partition("=")[0].lower(), part) for part in query.split("&") if part]
+    for signs, changing in _SIGNATURES:
+        if signs <= {name for name, _ in parts}:
+            parts = [(name, part) for name, part in parts if not re.fullmatch(changing, name)]
+    return [part for _, part in parts]
 
 
-def refuse_url(path: str) -> None:
-    if is_url(path):
-        raise ValueError(f"{name_of(path)}: saving is local; save to a disk, and upload that")
+def refuse_url(path: str | os.PathLike[str]) -> None:
+    if is_url(text := spelled(path)):
+        raise ValueError(f"{shown(text)}: saving is local; save to a disk, and upload that")

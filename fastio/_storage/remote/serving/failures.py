@@ -11,12 +11,11 @@ import http
 import os
 import pickle
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from fastio._base.failures import corrupt
 from fastio._storage.remote.messages import Address, IgnoresRangeError, OptionsError
+from fastio._storage.remote.secrets import secrets_in, secrets_in_url
 from fastio.errors import FastioError
 
 _STATUS = re.compile(r"status code: (\d{3})|status: (\d{3})")
@@ -33,7 +32,6 @@ _LASTING = re.compile(
     r"|BadSegment|BareRedirect|BadScheme|builder error"
 )
 _ASKS_FOR_KEYS = re.compile(r"latest/api/token|computeMetadata|metadata/identity|TokenRequest")
-_is_secret = re.compile(r"(?i)key|token|secret|password|sas|credential|header|proxy").search
 _EXPIRED = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 
 
@@ -89,19 +87,12 @@ def _said(status: int) -> str:
 
 def scrubbed(text: str, address: Address) -> str:
     """The first line, with no URL and no secret that we know of."""
-    text = re.sub(r"\w+://\S+", "...", text.partition("\n")[0])
-    parts = urlsplit(address.url)
-    secrets = [parts.password or "", *(part.partition("=")[2] for part in parts.query.split("&"))]
-    secrets += [*_secrets(pickle.loads(address.options)), *_secrets(os.environ)]
+    found = [*secrets_in(pickle.loads(address.options)), *secrets_in(os.environ)]
+    found += secrets_in_url(address.url)
+    secrets = {os.fsdecode(secret) for secret in found if isinstance(secret, str | bytes)}
+    # A library may quote a secret with its line breaks and quotes escaped, so its words go too.
+    secrets |= {word for secret in secrets for word in re.findall(r"[\w+/=.-]{8,}", secret)}
+    text = re.sub(r"\w+://\S+", "...", text)
     for secret in sorted({*secrets, *map(unquote, secrets)}, key=len, reverse=True):
         text = text.replace(secret, "...") if len(secret) > 3 else text
-    return text[:300]
-
-
-def _secrets(settings: Mapping[Any, Any], all_are: bool = False) -> Iterator[str]:
-    for name, value in settings.items():
-        is_secret = all_are or bool(_is_secret(str(name)))
-        if isinstance(value, Mapping):
-            yield from _secrets(value, is_secret)
-        elif is_secret and isinstance(value, str):
-            yield value
+    return text.partition("\n")[0][:300]

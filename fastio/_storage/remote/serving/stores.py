@@ -16,6 +16,7 @@ from fastio._storage.remote import urls
 from fastio._storage.remote.messages import RETRY_SECONDS, Address, OptionsError, Stat
 from fastio._storage.remote.serving import hub
 from fastio._storage.remote.serving.failures import changed, scrubbed
+from fastio._storage.remote.settings import flattened
 
 _LONGEST_STALL_SECONDS = 30
 
@@ -72,7 +73,7 @@ def _client(root: str, pickled_options: bytes, login: str | None) -> Any:
 
 
 def _has_plain_endpoint(options: Mapping[str, Any]) -> bool:
-    settings = {**os.environ, **options, **options.get("config", {})}
+    settings = {**os.environ, **flattened(options)}
     return any(
         "emulator" in name.lower()
         or (("endpoint" in name.lower() or "base_url" in name.lower()) and "http://" in str(value))
