@@ -15,14 +15,22 @@ from typing import Any
 import numpy as np
 
 from fastio._base import exits
+from fastio._base.failures import warn
 from fastio._base.layouts import Layout
 from fastio._core import Gate, encode_object
 from fastio._formats.fio.part_writer import PartWriter
 from fastio._formats.fio.structs import CLOSED
 from fastio._formats.fio.writer import FileWriter, Settings, open_file
 from fastio._storage.remote.urls import refuse_url
+from fastio.errors import IncompleteFileWarning
 
 _Writer = FileWriter | PartWriter
+
+_OTHER_SUFFIX = re.compile(
+    r"(?i)\.(parquet|pq|arrow|feather|ipc|orc|avro|h5|hdf5?|he5|nc|mat|np[yz]|jsonl?|ndjson|[ct]sv"
+    r"|txt|tfrecords?|l?mdb|sqlite3?|pkl|pickle|pth?|safetensors|msgpack|zarr"
+    r"|tar|tgz|zip|gz|bz2|xz|lz4|zstd?)$"
+)
 
 _savers: weakref.WeakSet[Saver] = weakref.WeakSet()
 
@@ -45,6 +53,15 @@ def parse_size(size: int | str) -> int:
     raise ValueError(f"shard_size must be a number of bytes or a size such as '1GB', not {size!r}")
 
 
+def check_suffix(path: str) -> None:
+    """Refuses a name that promises another format."""
+    if match := _OTHER_SUFFIX.search(path.rstrip(os.sep)):
+        raise ValueError(
+            f"{path} would hold the .fio format, which its suffix {match[0]} denies;"
+            " end the path of a file in .fio, and give a folder no suffix"
+        )
+
+
 def _checked_part(part: Any) -> tuple[int, int]:
     with contextlib.suppress(TypeError, ValueError):
         number, parts = map(operator.index, part)
@@ -64,20 +81,46 @@ def _as_json(state: Any) -> Any:
 def _abandon(writer: _Writer) -> None:
     """Keeps what may be kept, and leaves the file marked as incomplete."""
     try:
-        if writer.settings.auto_commit:
+        if writer.settings.auto_commit and not writer.is_hidden:
             writer.commit()
     finally:
         writer.close()
 
 
+def _drop(writer: _Writer, path: str) -> None:
+    """Abandons a saver that nothing has closed, and so with no error that would tell the user."""
+    _abandon(writer)
+    if writer.is_hidden and writer.count:
+        warn(
+            f"{path} keeps its old data and not the {writer.count:,} new records, since their saver"
+            " ended before any flush() or close()",
+            IncompleteFileWarning,
+        )
+
+
 class Saver:
     """Writes records to a .fio file, or with `shard_size` or `part` to a folder of them.
 
-    `mode` "x" refuses an existing path, "w" replaces it and "a" appends or creates. With a first
-    `state`, records count only from each `flush(state=...)`, so that a restart repeats nothing.
+    Args:
+        path: The file or folder. It may not have another format's suffix.
+        mode: "x" refuses an existing path, and "a" appends or creates. "w" replaces the old data at
+            the first `flush()` or at a clean close; with `part`, it refuses a finished part.
+        compression: None or "zstd", for each field alone.
+        metadata: Any values that a field can hold. An append updates what the file has.
+        state: A first JSON value. Records then count only from each `flush(state=...)`, so that a
+            restart repeats nothing.
+        shard_size: Bytes, or text such as "1GB", after which a new shard begins.
+        part: `(i, n)`, for one of n savers that fill one folder.
+
+    With `state` or `part` it is a job, whose output does not open until it is closed.
+
+    Example:
+        with fastio.Saver("train.fio") as saver:
+            saver.save({"tokens": [5, 6, 7], "label": 1})
     """
 
-    _live = False
+    _live = False  # for compat.DataSaver, which takes any name
+    _is_job = False
 
     def __init__(
         self,
@@ -102,11 +145,17 @@ class Saver:
             raise TypeError(f"metadata: {error}") from None
         state = _as_json(state)
         settings = Settings(
-            compression is not None, dict(metadata or {}), state is None, self._live
+            compress=compression is not None,
+            metadata=dict(metadata or {}),
+            auto_commit=state is None,
+            live=self._live,
+            is_job=self._is_job or state is not None or part is not None,
         )
 
         self._path = os.fsdecode(path)
         refuse_url(self._path)
+        if not (self._live or (mode == "a" and os.path.exists(self._path))):
+            check_suffix(self._path)
         writer: _Writer
         if shard_size is None and part is None:
             writer = open_file(self._path, mode, settings)
@@ -127,8 +176,9 @@ class Saver:
         self._state = state if writer.state is None else writer.state
         self._stated_count = writer.count
         self._auto_commit = settings.auto_commit
+        self._writer = weakref.proxy(writer)  # Its buffers go at the close.
         self._gate = Gate(writer, self._path, self._live)
-        self._finalizer = weakref.finalize(self, _abandon, writer)
+        self._finalizer = weakref.finalize(self, _drop, writer, self._path)
         self._finalizer.atexit = False  # It would close the file under an exit hook that saves.
         _savers.add(self)
         exits.call_at_exit(self)
@@ -145,7 +195,13 @@ class Saver:
         return True
 
     def save(self, record: Any, key: Any = None, *, properties: Any = None) -> None:
-        """Add a record, with a str, bytes or int `key` and a list of str `properties` if wanted."""
+        """Add a record.
+
+        Args:
+            record: A dict, a list, a tuple or a single value.
+            key: A str, bytes or an int, by which `index_of` finds it.
+            properties: A list of str to keep beside it.
+        """
         if key is not None and type(key) is not str:
             key = key.item() if isinstance(key, np.generic) else key
             if type(key) not in (str, bytes, int):
@@ -155,12 +211,17 @@ class Saver:
                 raise TypeError(f"properties must be a list of str, not {properties!r}")
             properties = list(properties)
         self._gate.save(record, key, properties)
-        if exits.has_begun:  # Nothing else will run that could commit it.
-            self._at_exit()
+        if exits.has_begun and self._auto_commit:  # Nothing else will run that could commit it.
+            self._commit()
 
     def _at_exit(self) -> None:
-        if self._auto_commit and self._finalizer.peek() is not None:
-            self.flush()
+        if self._finalizer.peek() is None:
+            return
+        if self._writer.is_hidden:
+            self._finalizer.detach()
+            self._gate.close(_drop, self._path)
+        elif self._auto_commit:
+            self._commit()
 
     def _splice(self, frames: bytes, layouts: Sequence[Layout]) -> None:
         """Adds records that are already frames, as `fastio convert` and `fastio repair` have."""
@@ -174,10 +235,22 @@ class Saver:
         self._gate.call(splice, 0)
 
     def flush(self, state: Any = None) -> None:
-        """Put all that is saved on disk, where a new reader sees it, together with `state`."""
+        """Put all that is saved on disk. Under mode "w", the first flush replaces the old data.
+
+        Args:
+            state: The JSON value to commit with the records, if the saver has a state.
+        """
         self._gate.call(self._flush, state)
 
     def _flush(self, writer: _Writer, state: Any) -> None:
+        self._commit_to(writer, state)
+        writer.publish()
+
+    def _commit(self, state: Any = None) -> None:
+        """A flush that leaves the old data in place."""
+        self._gate.call(self._commit_to, state)
+
+    def _commit_to(self, writer: _Writer, state: Any) -> None:
         if writer.settings.auto_commit and state is not None:
             raise ValueError("flush(state=...) needs a saver that was given a first state=")
         if not writer.settings.auto_commit and state is None:
@@ -200,6 +273,7 @@ class Saver:
             # Said again, because the last shard may be newer than the last state.
             stated = not writer.settings.auto_commit and self._stated_count == writer.count
             writer.commit(self._state if stated else None, CLOSED)
+            writer.publish()
 
     def _disown(self) -> None:
         self._finalizer.detach()

@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import shutil
+import tempfile
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
@@ -80,12 +81,12 @@ def _bad_lines(folder: Path, count: int) -> Job:
 
 def _save_parts(folder: Path, count: int) -> None:
     for part in range(count):
-        with fastio.Saver(folder, "w", part=(part, count)) as saver:
+        with fastio.Saver(folder, part=(part, count)) as saver:
             saver.save({"x": part})
 
 
 def _saving_parts(folder: Path, count: int) -> Job:
-    return functools.partial(_save_parts, folder, count)
+    return lambda: _save_parts(Path(tempfile.mkdtemp(dir=folder)), count)
 
 
 def _opening_parts(folder: Path, count: int) -> Job:

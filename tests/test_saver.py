@@ -143,6 +143,26 @@ def test_mode_x_refuses_and_mode_w_leaves_open_readers_alone(save, io):
     assert os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.parametrize(
+    "name", ["x.parquet", "x.H5", "x.npy", "x.jsonl", "x.csv", "x.tar", "x.fio.gz", "x.arrow/"]
+)
+@pytest.mark.parametrize("options", [{}, {"mode": "w"}, {"mode": "a"}, {"part": (0, 2)}], ids=str)
+def test_another_formats_suffix_is_refused(tmp_path, name, options):
+    with pytest.raises(ValueError, match=r"x\..* would hold the \.fio format"):
+        fastio.Saver(f"{tmp_path}/{name}", **options)
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("name", ["x", "x.bin", "x.dat", "x.parquet.fio", "v1.5", "json"])
+def test_a_suffix_that_promises_nothing_is_taken(save, name):
+    assert list(fastio.open(save([1], name))) == [1]
+
+
+def test_fio_data_under_another_suffix_is_still_appended_to(save, tmp_path):
+    save([1]).rename(tmp_path / "x.npy")
+    assert list(fastio.open(save([2], "x.npy", mode="a"))) == [1, 2]
+
+
 def test_appending_merges_metadata_and_refuses_other_files(save, tmp_path):
     save([1], metadata={"a": 1, "b": np.arange(2)})
     ds = fastio.open(save([2], mode="a", metadata={"a": 2}))
@@ -218,7 +238,9 @@ def test_a_job_with_a_state_restarts_without_repeats(tmp_path):
     for stop_at in (0, 5, 8):
         with pytest.raises(InterruptedError):
             job(stop_at)
-    assert read_unfinished(path) == list(range(7))
+    with pytest.raises(fastio.CorruptDataError, match=r"a\.fio: the job .*partial=True"):
+        fastio.open(path)
+    assert list(fastio.open(path, partial=True)) == list(range(7))
     job(None)
     job(None)
     assert list(fastio.open(path)) == list(range(10))

@@ -16,6 +16,7 @@ from typing import Any
 from fastio._base.failures import unsupported
 from fastio._core import start_writeback
 from fastio._storage.paths import resolved
+from fastio._storage.remote.urls import refuse_url
 
 _ENOTSUPP = 524  # The kernel's own code, which Cray's DVS lets out.
 _NO_SUPPORT = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, _ENOTSUPP)
@@ -134,7 +135,7 @@ class LockedFile:
             for _ in range(50):  # A saver that is refused holds the lock for a moment.
                 if _try_lock(fd, fcntl.LOCK_EX):
                     self.fd, fd = fd, self.fd
-                    if os.fstat(self.fd).st_size == size and self.is_at_path():
+                    if os.fstat(self.fd).st_size == size and self.is_at(self.path):
                         return
                     break
                 # If the lock in the way is our own, it can be shared. No saver gets in meanwhile.
@@ -147,9 +148,9 @@ class LockedFile:
         finally:
             os.close(fd)
 
-    def is_at_path(self) -> bool:
+    def is_at(self, path: str) -> bool:
         try:
-            return os.path.samestat(os.fstat(self.fd), os.stat(self.path))
+            return os.path.samestat(os.fstat(self.fd), os.stat(path))
         except FileNotFoundError:
             return False
 
@@ -220,7 +221,7 @@ def open_existing(path: str, to_write: bool = True) -> LockedFile | None:
             flags = os.O_RDONLY
             continue
         try:
-            if file.is_at_path():  # If not, another saver replaced it before the lock was ours.
+            if file.is_at(path):  # If not, another saver replaced it before the lock was ours.
                 file.admit_readers()
                 return file
         except BaseException:
@@ -260,6 +261,12 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def rename(source: str, path: str) -> None:
+    """Readers of a file that this replaces keep the old one."""
+    with _naming(path):
+        os.rename(source, path)
+
+
 class Draft:
     """A hidden name to write a file under, so that it appears under its own whole or not at all.
 
@@ -271,11 +278,10 @@ class Draft:
         self._published = False
 
     def publish(self, path: str, replace: bool = True) -> None:
-        """Readers of a file that this replaces keep the old one."""
-        with _naming(path):
-            if replace:
-                os.rename(self.path, path)
-            else:
+        if replace:
+            rename(self.path, path)
+        else:
+            with _naming(path):
                 self._link(path)
         self._published = True
 
@@ -300,8 +306,11 @@ class Draft:
                 os.unlink(self.path)
 
 
-def create(path: str, content: bytes, replace: bool) -> LockedFile:
-    """A new file that appears at `path` whole, synced and locked, or not at all."""
+def create(path: str, content: bytes, replace: bool, hidden: str | None = None) -> LockedFile:
+    """A new file that appears at `path` whole, synced and locked, or not at all.
+
+    With `hidden` it appears there instead, and the caller renames it to `path` later.
+    """
     folder = os.path.dirname(path)
     with Draft(folder) as draft:
         file = LockedFile(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, draft.path)
@@ -311,10 +320,11 @@ def create(path: str, content: bytes, replace: bool) -> LockedFile:
             if replace:
                 with _naming(path), contextlib.suppress(FileNotFoundError, PermissionError):
                     os.fchmod(file.fd, stat.S_IMODE(os.stat(path).st_mode))
-            draft.publish(path, replace)
+            draft.publish(hidden or path, replace)
             if not replace:
                 file.follow_link()
-            file.admit_readers()
+            if hidden is None:
+                file.admit_readers()
             sync_folder(folder)
         except BaseException:
             file.close()
@@ -322,13 +332,23 @@ def create(path: str, content: bytes, replace: bool) -> LockedFile:
     return file
 
 
+def new_draft(path: str | os.PathLike[str]) -> Draft:
+    """An empty file beside the one that `path` leads to, with that one's permissions."""
+    refuse_url(path)
+    target = resolved(os.fspath(path))
+    draft = Draft(os.path.dirname(target))
+    with _naming(os.fspath(path)):
+        os.close(os.open(draft.path, os.O_CREAT | os.O_EXCL, 0o666))
+    with contextlib.suppress(OSError):
+        os.chmod(draft.path, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IRUSR | stat.S_IWUSR)
+    return draft
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
     """The path of an empty file to fill, which is synced and replaces `path` at the end."""
     target = resolved(os.fspath(path))
-    with Draft(os.path.dirname(target)) as draft:
-        with _naming(os.fspath(path)):
-            os.close(os.open(draft.path, os.O_CREAT | os.O_EXCL, 0o666))
+    with new_draft(path) as draft:
         yield draft.path
         with open(draft.path, "rb") as file:
             os.fsync(file.fileno())

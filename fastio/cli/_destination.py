@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -13,11 +15,13 @@ from fastio._formats.fio.chain import is_shard_name
 from fastio._formats.fio.structs import MAGIC
 from fastio._reading.folders import is_beside_shards
 from fastio._storage import disk
+from fastio._storage.paths import resolved
 from fastio._storage.remote.urls import is_url, shown
-from fastio.cli._terminal import complain
-from fastio.saver import parse_size
+from fastio.saver import Saver, check_suffix, parse_size
 
-_OTHER_FORMATS = (".h5", ".hdf5", ".npz", ".npy", ".jsonl", ".tfrecord", ".lmdb", ".parquet")
+
+class _JobSaver(Saver):
+    _is_job = True
 
 
 def _size(context: Any, parameter: Any, text: str | None) -> int | None:
@@ -41,8 +45,15 @@ def check_name(dest: str, sharded: bool) -> None:
         raise click.UsageError(f"{shown(dest)}: saving is local; save to a disk, and upload that")
     if dest.endswith(os.sep) and not sharded:
         raise click.UsageError(f"{dest} names a folder; add --shard-size, or name a .fio file")
-    if dest.lower().endswith(_OTHER_FORMATS) and not os.path.lexists(dest):
-        complain(f"warning: {dest} will be in the .fio format, whatever its name says")
+    if not os.path.lexists(dest):  # Of one that exists there may be more to say.
+        _check_suffix(dest)
+
+
+def _check_suffix(dest: str) -> None:
+    try:
+        check_suffix(dest)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -92,25 +103,50 @@ def check_only_shards(folder: str, notes: bool = True) -> None:
             )
 
 
-def make_way(dest: str, sharded: bool) -> None:
-    """For --overwrite. A saver replaces what is of its own kind, so this removes the other kind."""
-    if os.path.isdir(dest):
-        check_only_shards(dest, notes=sharded)
-        if not sharded:
-            _remove_folder(os.path.realpath(dest))
-    elif os.path.exists(dest):
-        check_is_fio(dest)
-        if sharded:
-            disk.require_unlocked(dest)
-            os.unlink(dest)
+@contextlib.contextmanager
+def saving(dest: str, mode: str, shard_size: int | None, **options: Any) -> Iterator[Saver]:
+    """What it saves opens, and under mode "w" replaces the old data, once the block has ended well.
+
+    The block must not flush.
+    """
+    sharded = shard_size is not None
+    with contextlib.ExitStack() as stack:
+        if mode == "w" and os.path.exists(dest):
+            if os.path.isdir(dest):
+                check_only_shards(dest, notes=sharded)
+            check_is_fio(dest)
+            _check_suffix(dest)
+            if os.path.isdir(dest) != sharded:  # A saver replaces only its own kind.
+                dest = stack.enter_context(_swapping(resolved(dest)))
+        yield stack.enter_context(_JobSaver(dest, mode, shard_size=shard_size, **options))
 
 
-def _remove_folder(folder: str) -> None:
-    # Last shard first, so that what a kill leaves is never a whole, shorter dataset.
-    paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder), reverse=True)]
-    for path in paths:
-        if path.endswith(".lock"):
-            disk.require_unlocked(path)
-    for path in paths:
-        os.unlink(path)
-    os.rmdir(folder)
+@contextlib.contextmanager
+def _swapping(dest: str) -> Iterator[str]:
+    """A path for a file that is to replace the folder at `dest`, or the reverse."""
+    _require_unlocked(dest)
+    folder = os.path.dirname(dest)
+    aside = disk.Draft(folder).path
+    new, old = os.path.join(aside, "new"), os.path.join(aside, "old")
+    disk.make_folder(aside)
+    try:
+        yield new
+        _require_unlocked(dest)
+        if os.path.isdir(dest):  # Something may have been put there meanwhile.
+            check_only_shards(dest, notes=False)
+        disk.rename(dest, old)
+        disk.rename(new, dest)
+        disk.sync_folder(folder)
+    finally:
+        if os.path.exists(old) and not os.path.exists(dest):
+            disk.rename(old, dest)
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _require_unlocked(dest: str) -> None:
+    if not os.path.isdir(dest):
+        disk.require_unlocked(dest)
+        return
+    for name in os.listdir(dest):
+        if name.endswith(".lock"):
+            disk.require_unlocked(os.path.join(dest, name))

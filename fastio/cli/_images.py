@@ -22,9 +22,8 @@ from fastio._core import permute
 from fastio._formats.files import FilesShard
 from fastio._reading.reader import Reader
 from fastio._reading.shard_set import ShardSet
-from fastio.cli._terminal import complain
 from fastio.collate import DecodeImage, collation
-from fastio.errors import CorruptDataError
+from fastio.errors import CorruptDataError, FastioError
 
 _starts_as_image = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftypavi[fs]"
@@ -42,13 +41,12 @@ def describe_decoder() -> str:
         return "none; pip install pillow"
 
 
-def warn_without_pillow() -> bool:
+def why_not_decoded() -> str | None:
     try:
         pillow.pillow()
     except ModuleNotFoundError as error:
-        complain(f"warning: its images were not looked into, since {error}")
-        return True
-    return False
+        return f"its images were not looked into, since {error}"
+    return None
 
 
 def image_in(value: Any) -> bytes | None:
@@ -140,5 +138,5 @@ def _faults(value: Any) -> Iterator[str]:
     try:
         pillow.check_size(len(data))
         pillow.decoded(data)
-    except CorruptDataError as error:
+    except FastioError as error:
         yield error.cause

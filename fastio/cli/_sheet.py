@@ -11,7 +11,7 @@ import fastio
 from fastio._base.extras import imported
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
-from fastio._batching.images.pillow import decoded, pillow
+from fastio._batching.images.pillow import pillow, upright
 from fastio._batching.images.values import encoded_in
 from fastio.cli._images import image_fields
 from fastio.cli._preview import preview
@@ -62,8 +62,8 @@ def _tile(data: bytes, lines: list[str]) -> Any:
     tile = pillow().new("RGB", (_SIDE, _SIDE + _LINES * _LINE_HEIGHT), "white")
     pen = imported("PIL.ImageDraw").Draw(tile)
     try:
-        image = decoded(data)
-    except fastio.CorruptDataError as error:
+        image = upright(data)
+    except fastio.FastioError as error:
         pen.rectangle((0, 0, _SIDE - 1, _SIDE - 1), "mistyrose", "red")
         pen.text((_GAP, _GAP), textwrap.fill(_drawable(error.cause), 30), "darkred")
     else:

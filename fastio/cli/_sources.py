@@ -14,9 +14,16 @@ from fastio import _formats
 from fastio._formats.base import Option
 from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
+from fastio._storage.remote.urls import spelled
 from fastio.dataset import reader_of
 
-PATH = click.Path(readable=False)  # for completion; opening says better what is wrong
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        return spelled(value)
+
+
+PATH = _Path()  # for completion; opening says better what is wrong
 
 _OWN = "format_option_"
 _OPTIONS = [
@@ -29,7 +36,10 @@ _OPTIONS = [
     ),
     click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave out these shards."),
     click.option("--allow-pickle", is_flag=True, help="Let pickles in the data run their code."),
+    click.option("--partial", is_flag=True, help="Read what is there of unfinished data."),
 ]
+
+_NO_CLASSES = click.Option(["--no-classes"], is_flag=True, help="files: records have no labels.")
 
 
 def _flag(option: Option, formats: list[str]) -> click.Option:
@@ -57,7 +67,7 @@ class OpeningCommand(click.Command):
         flags = {word.partition("=")[0] for word in args if word.startswith("-")}
         if flags - known or ctx.resilient_parsing:  # The latter is a shell's completion.
             declared = _formats.declared_options()
-            added = map(_flag, declared, declared.values())
+            added = [*map(_flag, declared, declared.values()), _NO_CLASSES]
             self.params += [flag for flag in added if flag.opts[0] not in known]
         return super().parse_args(ctx, args)
 
@@ -81,6 +91,7 @@ class Opener:
     format: str | None
     exclude: list[str]
     allow_pickle: bool
+    partial: bool
     extra: dict[str, Any]
 
     def __call__(self, source: str | Sequence[str], io: str = "auto") -> fastio.Dataset:
@@ -114,6 +125,7 @@ class Opener:
             io=io,
             allow_pickle=self.allow_pickle,
             exclude=self.exclude,
+            partial=self.partial,
             **self.extra,
         )
 
@@ -123,14 +135,22 @@ def opening(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def run(
-        fields: list[str], format: str | None, exclude: list[str], allow_pickle: bool, **rest: Any
+        fields: list[str],
+        format: str | None,
+        exclude: list[str],
+        allow_pickle: bool,
+        partial: bool,
+        **rest: Any,
     ) -> Any:
         given = {
             name.removeprefix(_OWN): rest.pop(name) for name in list(rest) if name.startswith(_OWN)
         }
         extra = {name: value for name, value in given.items() if value is not None}
+        if rest.pop("no_classes", False) and extra.setdefault("classes", False):
+            raise click.UsageError("give --classes or --no-classes, not both")
         names = [name for listed in fields for name in listed.split(",")] or None
-        return function(opener=Opener(names, format, list(exclude), allow_pickle, extra), **rest)
+        opener = Opener(names, format, list(exclude), allow_pickle, partial, extra)
+        return function(opener=opener, **rest)
 
     for option in reversed(_OPTIONS):
         run = option(run)

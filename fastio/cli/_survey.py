@@ -17,10 +17,10 @@ from fastio._base.layouts import Field, Hidden, Name
 from fastio._base.records import split_record
 from fastio._core import permute
 from fastio._formats.fio import FioShard
-from fastio.cli._images import ImageSummary, image_fields, warn_without_pillow
+from fastio.cli._images import ImageSummary, image_fields, why_not_decoded
 from fastio.cli._sizes import Pace, weigh
 from fastio.cli._sources import files_of, holds_whole_lists, is_number_list
-from fastio.cli._terminal import progress
+from fastio.cli._terminal import complain, progress
 from fastio.dataset import reader_of
 
 SAMPLE_RECORDS = 10_000
@@ -160,7 +160,8 @@ class Survey:
         names = [name for name, summary in self.fields.items() if summary.may_hold_images]
         reader = reader_of(self._dataset)
         found = image_fields(reader, self._files) if names else []
-        if found and warn_without_pillow():
+        if found and (cause := why_not_decoded()):
+            complain(cause)
             return {}
         summaries = {name: ImageSummary() for name in found if name in names}
         wanted = reader.count if everything else min(reader.count, SAMPLE_IMAGES)

@@ -20,6 +20,8 @@ BAD_DATA, BAD_USAGE = 1, 2
 # The library's messages give advice in its own keywords.
 _FLAGS = {
     "allow_pickle=True": "--allow-pickle",
+    "partial=True": "--partial",
+    "classes=False": "--no-classes",
     "fields=": "--fields",
     "or join them with fastio.concat": "or join them with fastio convert",
 }
@@ -68,6 +70,11 @@ def complain(message: str) -> None:
 def with_flags(message: str) -> str:
     for keyword, flag in _FLAGS.items():
         message = message.replace(keyword, flag)
+    for option in _formats.declared_options():
+        if option.kind == "switch":
+            flag = option.name.replace("_", "-")
+            message = re.sub(rf"(?<=[ (]){option.name}=True\b", f"--{flag}", message)
+            message = re.sub(rf"(?<=[ (]){option.name}=False\b", f"--no-{flag}", message)
     for name in ("format", "exclude", *(option.name for option in _formats.declared_options())):
         flag = "--" + name.replace("_", "-")
         # Only as a word of its own: "index=3" may be a folder's name.

@@ -85,7 +85,7 @@ def bench(
                 _evict(files.paths)
             # As one nested value, a record is never padded or compared with another.
             source = dataset.map(lambda record: [{"record": record}]) if whole else dataset
-            loader = fastio.Loader(source, batch_size, shuffle=shuffle, threads=count)
+            loader = fastio.Loader(source, batch_size, shuffle=shuffle, threads=count, world_size=1)
             return _time(loader, seconds, again=not cold)
 
     settings, whole = list(itertools.product(_MODES, threads)), False

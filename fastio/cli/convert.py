@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,10 @@ import numpy as np
 
 import fastio
 from fastio import _formats
-from fastio._base.records import merged
+from fastio._base.failures import corrupt
 from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards
 from fastio._formats.fio.contents import Contents
-from fastio._formats.fio.structs import CLOSED
+from fastio._formats.fio.structs import CLOSED, REPLACING
 from fastio._formats.fio.writer import COMMIT_BYTES
 from fastio._reading.reader import digest
 from fastio._storage.local import source_of
@@ -75,8 +76,8 @@ def convert(
 ) -> None:
     """Copy datasets of any format into .fio.
 
-    Order, keys, properties and metadata are kept. Until it is finished, DEST opens with a warning
-    and fails `fastio verify`; the same command with --resume then finishes it.
+    Order, keys, properties and metadata are kept. Until it is finished, DEST does not open; the
+    same command with --resume finishes it. --overwrite keeps the old data until it has succeeded.
 
     \b
     Examples:
@@ -90,7 +91,11 @@ def convert(
     if resume and overwrite:
         raise click.UsageError("give --resume or --overwrite, not both")
     compression = None if compression == "none" else compression
-    datasets = _open_all(opener, sources)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fastio.IncompleteFileWarning)  # It is an error instead.
+        datasets = _open_all(opener, sources)
+    if not opener.partial:
+        _check_finished(datasets)
     _check_apart(dest, sources, datasets)
     total = sum(map(len, datasets))
     job = {
@@ -110,18 +115,16 @@ def convert(
             return
 
     encoder = Encoder(datasets, compression is not None, arrays)
-    # A mistake in the options shows at the first record, and must not cost the data at DEST.
+    # A mistake in the options shows at the first record, and should leave nothing at DEST.
     list(encoder(0, min(total, 1)))
-    if overwrite:
-        _destination.make_way(dest, sharded=shard_size is not None)
     state = {"convert": job}
-    with fastio.Saver(
+    with _destination.saving(
         dest,
         "w" if overwrite else "a" if resume else "x",
+        shard_size,
         compression=compression,
-        metadata=merged([dataset.metadata for dataset in datasets]),
+        metadata=fastio.concat(datasets).metadata,
         state=state,
-        shard_size=shard_size,
     ) as saver:
         start = len(saver)
         _copy(encoder, saver, total, jobs, state)
@@ -141,6 +144,13 @@ def _open_all(opener: Opener, sources: Sequence[str]) -> list[fastio.Dataset]:
         if len(sources) == 1:
             raise
     return [opener(source, "pread") for source in sources]  # They may be of several formats.
+
+
+def _check_finished(datasets: list[fastio.Dataset]) -> None:
+    for shard in (shard for dataset in datasets for shard in files_of(dataset).shards()):
+        if shard.incomplete is not None:
+            cause = "a copy would pass for whole; --partial copies what is there"
+            raise corrupt(shard.path, f"{shard.incomplete}, and {cause}")
 
 
 def _check_apart(dest: str, sources: Sequence[str], datasets: list[fastio.Dataset]) -> None:
@@ -194,7 +204,7 @@ def _is_finished(dest: str, job: dict[str, Any]) -> bool:
             if name == "sources":
                 what = "other sources, or they have changed since"
             raise click.UsageError(f"{dest} was begun with {what}; --overwrite starts afresh")
-    return closed
+    return closed and not chain[-1].slot.flags & REPLACING  # A saver would tidy up after that.
 
 
 def _copy(encode: Encoder, saver: fastio.Saver, total: int, jobs: int, state: Any) -> None:
@@ -208,6 +218,6 @@ def _copy(encode: Encoder, saver: fastio.Saver, total: int, jobs: int, state: An
             advance(piece.records)
             unsaved_bytes += len(piece.frames)
             if unsaved_bytes >= COMMIT_BYTES or time.monotonic() - saved_at >= _COMMIT_SECONDS:
-                saver.flush(state)
+                saver._commit(state)
                 unsaved_bytes, saved_at = 0, time.monotonic()
-    saver.flush(state)
+    saver._commit(state)

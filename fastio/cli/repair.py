@@ -10,7 +10,7 @@ import click
 import fastio
 from fastio._base.failures import corrupt, unsupported
 from fastio._base.records import merged
-from fastio._formats.fio.chain import list_shards, shard_name
+from fastio._formats.fio.chain import Key, list_shards, shard_name
 from fastio._formats.fio.salvage import Salvage
 from fastio._formats.fio.structs import CONTINUED
 from fastio._storage.local import source_of
@@ -18,8 +18,6 @@ from fastio._storage.remote.session import Session
 from fastio.cli import _destination
 from fastio.cli._sources import PATH
 from fastio.cli._terminal import counted, progress, say
-
-Key = tuple[int, int, int]  # part, parts, shard
 
 
 @click.command()
@@ -60,12 +58,10 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
         salvages and all(salvage.is_closed and not salvage.count for salvage in salvages)
     ):
         raise corrupt(source, "no sound record was found in it")
-    if overwrite:
-        _destination.make_way(dest, sharded=shard_size is not None)
     by_member = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
     metadata, mode = merged(list(by_member.values())), "w" if overwrite else "x"
     with (
-        fastio.Saver(dest, mode, metadata=metadata, shard_size=shard_size) as saver,
+        _destination.saving(dest, mode, shard_size, metadata=metadata) as saver,
         progress("Copying", sum(sizes), "B") as advance,
     ):
         for salvage in salvages:

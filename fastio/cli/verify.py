@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import warnings
@@ -14,7 +15,7 @@ import numpy as np
 
 import fastio
 from fastio import _formats
-from fastio._base.failures import corrupt
+from fastio._base.failures import corrupt, unsupported
 from fastio._base.layouts import Hidden
 from fastio._base.machine import count_cores
 from fastio._formats.base import Shard
@@ -25,7 +26,7 @@ from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
 from fastio._storage.remote.urls import shown
 from fastio._storage.streams import FileStream, pieces_of
-from fastio.cli._images import bad_images, image_fields, warn_without_pillow
+from fastio.cli._images import bad_images, image_fields, why_not_decoded
 from fastio.cli._sizes import reading_pace, weigh
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
 from fastio.cli._terminal import (
@@ -72,7 +73,7 @@ def verify(path: str, as_json: bool, images: bool, opener: Opener) -> int:
 
     listed, count = [], 0
     with progress("Verifying", total) as advance:
-        problems = _problems(opened, unopened, advance)
+        problems = _problems(opened, unopened, opener.partial, advance)
         for problem in itertools.chain(problems, *map(_check_images, opened if images else [])):
             count += 1
             message = with_flags(explain(problem))
@@ -98,6 +99,13 @@ def _open_what_opens(opener: Opener, path: str) -> tuple[list[ShardSet], list[Ex
         return [files_of(opener(path))], []
     except _TROUBLES as error:
         problems: dict[str, Exception] = {str(error): error}
+        refused = getattr(error, "path", None)
+    opener = dataclasses.replace(opener, partial=True)
+    with contextlib.suppress(*_TROUBLES):
+        files = files_of(opener(path))
+        # An unfinished job is named with its shard.
+        is_named = any(shard.incomplete and shard.path == refused for shard in files.shards())
+        return [files], [] if is_named else list(problems.values())
     try:
         name, paths = list_paths(path, opener.format, opener.extra, opener.exclude)
     except _TROUBLES:
@@ -112,12 +120,12 @@ def _open_what_opens(opener: Opener, path: str) -> tuple[list[ShardSet], list[Ex
 
 
 def _problems(
-    opened: list[ShardSet], unopened: list[Exception], advance: Advance
+    opened: list[ShardSet], unopened: list[Exception], partial: bool, advance: Advance
 ) -> Iterator[Exception]:
     yield from unopened
     for files in opened:
         for shard in files.shards():
-            if shard.incomplete is not None:
+            if shard.incomplete is not None and not partial:
                 yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
             if files.format == "fio":
                 yield from _check_fio(Audit(cast(FioShard, shard).contents), advance)
@@ -156,7 +164,10 @@ def _check_images(files: ShardSet) -> Iterator[Exception]:
     fields = files.options.fields
     reader = Stored(files, () if fields is None else (fields,))
     names = image_fields(reader, files)
-    if not names or warn_without_pillow():
+    if not names:
+        return
+    if cause := why_not_decoded():
+        yield unsupported(files.paths[0], f"{cause}; --no-images verifies the rest")
         return
 
     def check(start: int) -> list[Exception]:

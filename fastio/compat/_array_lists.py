@@ -17,6 +17,7 @@ from fastio._base.failures import refused
 from fastio._core import decode_object, encode_object, permute
 from fastio._reading.reader import AHEAD_NBYTES, AHEAD_RECORDS
 from fastio._reading.stored import Stored
+from fastio._storage.remote.urls import shown
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._datasaver_writer import DatasaverWriter
 from fastio.dataset import reader_of
@@ -25,12 +26,16 @@ from fastio.dataset import reader_of
 class _LiveSaver(fastio.Saver):
     _live = True
 
+    def replace_old(self) -> None:
+        self._gate.call(lambda writer, _: writer.publish(), None)
+
 
 class DataSaver:
     """Saves lists of arrays, replacing any file at `save_path`.
 
     Each record is readable as soon as `save` returns. `format="datasaver"` writes the old layout
-    for old readers instead, which is readable after `flush()`, `close()` or exit.
+    for old readers instead, which is readable after `flush()`, `close()` or exit. An old file stays
+    until there is something readable to take its place.
     """
 
     def __init__(self, save_path: Path, comment: Any = None, *, format: str = "fio") -> None:
@@ -42,11 +47,12 @@ class DataSaver:
             raise TypeError(f"comment: {error}") from None
         self._path = os.fsdecode(save_path)
         self._writer: _LiveSaver | DatasaverWriter
+        self._awaits_first = format == "fio"
         if format == "fio":
             self._writer = _LiveSaver(self._path, "w", metadata={"comment": comment})
         else:
             self._writer = DatasaverWriter(self._path, comment)
-            weakref.finalize(self, self._writer.close).atexit = False
+            weakref.finalize(self, self._writer.abandon).atexit = False
 
     def save(self, list_of_arrays: Iterable[np.ndarray]) -> None:
         arrays = list(list_of_arrays)
@@ -58,6 +64,9 @@ class DataSaver:
                 raise TypeError(f"{self._path}: element {position} is a {kind}, not a plain array")
             arrays[position] = np.asarray(array)
         self._writer.save(arrays)
+        if self._awaits_first:
+            cast(_LiveSaver, self._writer).replace_old()
+            self._awaits_first = False
 
     def flush(self) -> None:
         """Put all that is saved on disk."""
@@ -70,10 +79,7 @@ class DataSaver:
         return self
 
     def __exit__(self, *exc_info: Any) -> None:
-        if isinstance(self._writer, _LiveSaver):
-            self._writer.__exit__(*exc_info)
-        else:
-            self._writer.close()
+        self._writer.__exit__(*exc_info)
 
 
 class DataLoader:
@@ -91,7 +97,7 @@ class DataLoader:
         max_items: int | None = None,
         random_seed: bool = False,
     ) -> None:
-        self._path = os.fsdecode(path)
+        self._path = shown(os.fsdecode(path))
         self._dataset = fastio.open(path)
         found = cast(Stored, reader_of(self._dataset)).files.format
         if found not in ("fio", "datasaver"):

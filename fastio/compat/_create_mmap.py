@@ -6,13 +6,16 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fastio._base.checks import whole
 from fastio._base.extras import require
 from fastio._codecs.json_values import compress
 from fastio._formats.gzjson import DATA_NAME, INDEX_NAME
+from fastio._storage import disk
+from fastio._storage.paths import absolute
+from fastio._storage.remote.urls import refuse_url
 from fastio.compat._common import Path
 
 _UNFIT = re.compile("[\t\n\r\ud800-\udfff]").search
@@ -27,20 +30,18 @@ def create_mmap(
     """Write `(id, value, properties, entry_idx)` items to `data.bin` and `index.txt` in `out_dir`.
 
     The progress bar counts `entry_idx`, which may be left out, against `total_len`. Both files are
-    put on disk every `commit_batch` records, and when an exception ends the call.
+    put on disk every `commit_batch` records, and when an exception ends the call. An old set in
+    `out_dir` stays until the new one is whole.
     """
     commit_batch = whole("commit_batch", commit_batch, 1)
-    items = iter(iterator)  # If that fails, the old set is still there.
+    items = iter(iterator)  # If that fails, nothing is made.
     progress = require("tqdm", "the progress bar").tqdm
+    refuse_url(out_dir)
     os.makedirs(out_dir, exist_ok=True)
-    paths = os.path.join(out_dir, INDEX_NAME), os.path.join(out_dir, DATA_NAME)
-    for path in paths:  # New files, so that readers of the old ones are not disturbed.
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-
     with (
-        open(paths[1], "xb") as data,
-        open(paths[0], "xb") as index,
+        _places(absolute(os.fsdecode(out_dir))) as (data_path, index_path),
+        open(data_path, "wb") as data,
+        open(index_path, "wb") as index,
         progress(total=total_len) as bar,
     ):
         lines: list[bytes] = []  # held back, so that none is on disk before its data
@@ -74,6 +75,22 @@ def create_mmap(
                     commit()
         finally:
             commit()
+
+
+@contextlib.contextmanager
+def _places(folder: str) -> Iterator[tuple[str, str]]:
+    """Where to write the data and the index. They replace old ones if the block ends well."""
+    data, index = os.path.join(folder, DATA_NAME), os.path.join(folder, INDEX_NAME)
+    if not (os.path.lexists(data) or os.path.lexists(index)):
+        yield data, index
+        return
+    with disk.Draft(folder) as new_data, disk.Draft(folder) as new_index:
+        yield new_data.path, new_index.path
+        # In this order a crash leaves no index, rather than the old one beside the new data.
+        disk.remove(index)
+        for draft, path in ((new_data, data), (new_index, index)):
+            disk.sync_folder(folder)
+            draft.publish(path)
 
 
 def _as_json(value: Any) -> Any:

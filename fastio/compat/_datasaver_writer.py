@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
 from typing import Any
 
@@ -9,7 +11,8 @@ import numpy as np
 
 from fastio._base import exits
 from fastio._base.dtypes import dtype_to_json
-from fastio._storage.disk import replacing, write_at
+from fastio._storage import disk
+from fastio._storage.paths import resolved
 from fastio.compat import _old_pickles
 
 _HEADER_NBYTES = 8
@@ -32,9 +35,19 @@ class DatasaverWriter:
         self._footer_at = _HEADER_NBYTES
         self._footer = b""
         self._flushed = -1
-        with replacing(path) as partial:
-            self._file = open(partial, "r+b", buffering=0)  # noqa: SIM115
-            self.flush()
+        self._target = resolved(path)
+        if os.path.isdir(self._target):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        # Where it is written, until its first flush replaces an old file.
+        self._hidden: str | None = disk.new_draft(path).path
+        self._file = open(self._hidden, "r+b", buffering=0)  # noqa: SIM115
+        try:
+            self._commit()
+            if not os.path.exists(self._target):
+                self.flush()
+        except BaseException:
+            self._release()
+            raise
         exits.call_at_exit(self)
 
     @property
@@ -60,23 +73,49 @@ class DatasaverWriter:
             self.flush()
 
     def _at_exit(self) -> None:
-        if not self._file.closed:
+        if self._hidden and not self._records:
+            self._release()
+        elif not self._file.closed:
             self.flush()
 
-    def flush(self) -> None:
-        self._require_open()
+    def _commit(self) -> None:
         count = len(self._records)
         if count != self._flushed:
             offsets, descriptions = ([record[k] for record in self._records] for k in (0, 2))
             self._publish(_old_pickles.dumps((offsets, descriptions, self._comment), 2), self._end)
             self._flushed = count
 
+    def flush(self) -> None:
+        self._require_open()
+        self._commit()
+        if self._hidden:
+            disk.rename(self._hidden, self._target)
+            self._hidden = None
+            disk.sync_folder(os.path.dirname(self._target))
+
     def close(self) -> None:
         try:
             if not self._file.closed and os.getpid() == self._pid:
                 self.flush()
         finally:
-            self._file.close()
+            self._release()
+
+    def abandon(self) -> None:
+        """Callers never close it, so this does, unless that would replace a file by no record."""
+        if self._records:
+            self.close()
+        self._release()
+
+    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        if kind is None or not self._hidden:
+            self.close()
+        self._release()
+
+    def _release(self) -> None:
+        self._file.close()
+        if self._hidden and os.getpid() == self._pid:
+            with contextlib.suppress(OSError):
+                os.unlink(self._hidden)
 
     def _require_open(self) -> None:
         if self._file.closed:
@@ -96,4 +135,4 @@ class DatasaverWriter:
         self._file.truncate(offset + len(footer))
 
     def _write(self, data: bytes, offset: int) -> None:
-        write_at(self._file.fileno(), offset, data, self._path)
+        disk.write_at(self._file.fileno(), offset, data, self._path)

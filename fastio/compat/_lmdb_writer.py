@@ -11,6 +11,7 @@ from typing import Any
 from fastio._base.extras import require
 from fastio._formats.lmdb import DATA_NAME
 from fastio._formats.lmdb.order import KEYS_KEY
+from fastio._storage.remote.urls import refuse_url
 
 FIRST_MAP_NBYTES = 2**24
 
@@ -20,6 +21,7 @@ def write_lmdb(
 ) -> None:
     """`dumps` encodes the list of keys."""
     lmdb = require("lmdb", "writing LMDB")
+    refuse_url(path)
     in_folder = os.path.isdir(path)
     file = os.path.join(path, DATA_NAME) if in_folder else path
     if os.path.lexists(file):

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import lmdb
@@ -15,7 +14,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio.cli import convert
+from fastio.cli import convert, main
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 SHAPES = pytest.mark.parametrize("shape", [[], ["--shard-size", "40kB"]], ids=["file", "folder"])
@@ -29,12 +28,10 @@ def documents(count):
 
 
 def passes_for_complete(path):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", fastio.IncompleteFileWarning)
-        try:
-            fastio.open(path).close()
-        except (fastio.IncompleteFileWarning, fastio.FastioError, FileNotFoundError):
-            return False
+    try:
+        fastio.open(path).close()
+    except (fastio.FastioError, FileNotFoundError):
+        return False
     return True
 
 
@@ -200,6 +197,22 @@ def test_format_options_reach_the_reader(run, tmp_path):
     assert (ds.keys, ds.metadata) == (["cats/a.jpg", "dogs/b.jpg"], {"classes": ["cats", "dogs"]})
 
 
+def test_one_class_keeps_one_label(run, make, jsonl):
+    for name, classes in {"a": ["cat"], "b": ["cat", "dog"], "c": ["dog", "emu"]}.items():
+        make({f"{name}/{one}/0.txt": one for one in classes})
+        run("convert", name, f"{name}.fio", "--format", "files")
+    assert fastio.open(["a.fio", "b.fio"]).metadata == {"classes": ["cat", "dog"]}
+    with pytest.raises(ValueError, match=r"b\.fio has the classes cat, dog, but .*c\.fio"):
+        fastio.open(["b.fio", "c.fio"])
+    for more in ([], [jsonl([1])]):
+        run("convert", "a.fio", "b.fio", *more, "ab.fio", "--overwrite")
+        assert fastio.open("ab.fio").metadata == {"classes": ["cat", "dog"]}
+        assert main(["convert", "b.fio", "c.fio", *map(str, more), "bc.fio"])
+        assert not os.path.exists("bc.fio")
+    run("convert", "c", "bare.fio", "--format", "files", "--no-classes")
+    assert [list(map(bytes, record)) for record in fastio.open("bare.fio")] == [[b"dog"], [b"emu"]]
+
+
 @pytest.mark.skipif(not CORPUS.exists(), reason="the sample files are not here")
 def test_every_command_takes_the_sample_files(run, tmp_path):
     samples = json.loads((CORPUS / "expected.json").read_text())
@@ -243,8 +256,75 @@ def test_a_mistake_that_the_first_record_shows_costs_no_data(refused, run, jsonl
     assert snapshot(tmp_path) == before
 
 
-def test_a_destination_named_like_another_format_gets_a_warning(run, jsonl, tmp_path):
-    assert ".fio format" in run("convert", jsonl([1]), tmp_path / "a.h5").err
+@SHAPES
+@pytest.mark.parametrize("command", ["convert", "repair"])
+def test_a_destination_named_like_another_format_is_refused(
+    refused, save, tmp_path, shape, command
+):
+    assert ".fio format" in refused(command, save([1]), tmp_path / "a.h5", *shape, status=2)
+    assert not (tmp_path / "a.h5").exists()
+
+
+@SHAPES
+@pytest.mark.parametrize("old_size", [None, 40_000])
+def test_an_overwrite_that_fails_keeps_the_old_data(
+    refused, save, jsonl, tmp_path, monkeypatch, shape, old_size
+):
+    monkeypatch.setattr(convert, "COMMIT_BYTES", 1)
+    dest, source = save(documents(900), "dest", shard_size=old_size), jsonl(documents(3000))
+    source.write_text(source.read_text() + "{bad\n")
+    before = snapshot(tmp_path)
+    assert "record 3000" in refused("convert", source, dest, "--overwrite", *shape, status=1)
+    assert snapshot(tmp_path) == before and len(os.listdir(tmp_path)) == 2
+
+
+@SHAPES
+@pytest.mark.parametrize("old_size", [None, 40_000])
+@pytest.mark.parametrize("command", ["convert", "repair"])
+def test_an_overwrite_that_is_interrupted_leaves_the_old_data_or_the_new(
+    run, save, fsyncs, shape, old_size, command
+):
+    old, new = ([bytes([k]) * 30_000] * count for k, count in enumerate((4, 3)))
+    source, dest = save(new), save(old, "dest", shard_size=old_size)
+    fsyncs.left = 0
+    run(command, source, dest, "--overwrite", *shape)
+    found = []
+    for k in range(1, 1 - fsyncs.left):
+        fsyncs.left = 0
+        dest = save(old, f"dest-{k}", shard_size=old_size)
+        fsyncs.left = k
+        run(command, source, dest, "--overwrite", *shape, status=130)
+        found.append(list(fastio.open(dest)))
+    assert found == [old] * found.count(old) + [new] * found.count(new)
+    assert old in found and new in found
+
+
+@pytest.mark.parametrize("options", [{}, {"shard_size": 1}, {"part": (0, 1)}], ids=str)
+def test_unfinished_data_is_copied_only_with_partial(run, refused, tmp_path, options):
+    source, dest = tmp_path / "source", tmp_path / "dest.fio"
+    with pytest.raises(KeyError), fastio.Saver(source, **options) as saver:
+        saver.save(1)
+        saver.save(2)
+        raise KeyError
+    line = refused("convert", source, dest, status=1)
+    assert "did not finish" in line and "--partial" in line and not dest.exists()
+    assert run("verify", source, status=1).err.endswith("1 problem in 2 records\n")
+    assert run("verify", source, "--partial").out.endswith("ok, 2 records\n")
+    assert run("convert", source, dest, "--partial").err == ""
+    assert list(fastio.open(dest)) == [1, 2]
+
+
+@SHAPES
+def test_a_repair_that_is_interrupted_does_not_open(run, save, tmp_path, monkeypatch, shape):
+    def interrupt(*arguments):
+        splice(*arguments)
+        raise KeyboardInterrupt
+
+    splice = fastio.Saver._splice
+    monkeypatch.setattr(fastio.Saver, "_splice", interrupt)
+    run("repair", save(documents(900)), tmp_path / "dest", *shape, status=130)
+    with pytest.raises(fastio.CorruptDataError, match="did not finish"):
+        fastio.open(tmp_path / "dest")
 
 
 def test_a_pickle_that_holds_itself_stops_only_what_would_copy_it(run, refused, tmp_path):

@@ -86,6 +86,17 @@ def test_a_sheet_has_each_image_and_its_label(run, tmp_path):
     assert changed.min() > 0.85 * len(sheet)  # only the text below the second row
 
 
+def test_a_sheet_turns_a_photo_upright_and_passes_an_image_of_floats(run, save, tmp_path):
+    stored, exif = Image.new("RGB", (192, 192), "blue"), Image.Exif()
+    stored.paste("red", (0, 0, 192, 96))
+    exif[0x0112] = 3  # to be turned by 180 degrees
+    images = encoded(stored, "PNG", exif=exif), encoded(Image.new("F", (9, 9)), "TIFF")
+    path = save([{"image": data} for data in images])
+    assert "2 images" in run("head", path, "--sheet", tmp_path / "out.png").out
+    assert Image.open(tmp_path / "out.png").getpixel((100, 20)) == (0, 0, 255)
+    assert "record 1" in run("verify", path, status=1).out
+
+
 def test_a_sheet_of_no_images_is_refused(refused, save, tmp_path):
     path, out = save([{"x": b"text"}]), tmp_path / "out.png"
     assert "nothing to draw" in refused("head", path, "--sheet", out, status=1)
@@ -98,7 +109,12 @@ def test_without_pillow_the_rest_is_still_done(run, save, monkeypatch, command):
     path = save([{"image": data} for data in SOURCES])
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     monkeypatch.setattr(pillow, "pillow", pillow.pillow.__wrapped__)
-    assert "pip install pillow" in run(command, path).err
+    if command == "info":
+        assert "pip install pillow" in run(command, path).err
+    else:
+        said = run(command, path, status=1).out
+        assert "pip install pillow" in said and "--no-images" in said
+        assert "ok" in run(command, path, "--no-images").out
 
 
 def test_the_version_names_the_decoder(run, monkeypatch):

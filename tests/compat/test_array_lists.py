@@ -89,6 +89,24 @@ def test_a_file_is_replaced_even_while_its_saver_is_open(tmp_path, format):
     assert os.listdir(tmp_path) == ["a"]
 
 
+def test_a_failure_before_anything_is_readable_keeps_the_old_file(counted, format):
+    with pytest.raises(KeyError), DataSaver(counted, format=format) as saver:
+        if format == "datasaver":
+            saver.save([np.array([7])])
+        raise KeyError
+    DataSaver(counted, format=format)
+    assert len(DataLoader(counted)) == 20 and os.listdir(counted.parent) == [counted.name]
+
+
+def test_a_saver_that_is_never_closed_replaces_the_old_file(counted, format):
+    counted.chmod(0o600)
+    saver = DataSaver(counted, format=format)
+    saver.save([np.array([7])])
+    assert len(DataLoader(counted)) == (1 if format == "fio" else 20)
+    del saver
+    assert take(DataLoader(counted), 2) == [7, 7] and counted.stat().st_mode & 0o777 == 0o600
+
+
 def test_exit_closes_the_file_and_a_forked_child_does_not(tmp_path, format):
     code = """
 import os, sys, numpy as np

@@ -108,6 +108,13 @@ def test_an_item_that_cannot_be_written_is_named(tmp_path, item):
         create_mmap([item], tmp_path)
 
 
+def test_a_rewrite_that_fails_keeps_the_old_set(folder):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(TypeError):
+        create_mmap([*items(5), ("bad", {1}, [])], folder, commit_batch=2)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
 def test_what_is_not_iterable_leaves_the_old_set(folder):
     with pytest.raises(TypeError):
         create_mmap(items, folder)

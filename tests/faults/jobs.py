@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Job:
     shard_size: int | None = None
     stateful: bool = False
     live: bool = False
+    part: bool = False
 
     def __str__(self):
         return "-".join(name for name, value in vars(self).items() if value) or "plain"
@@ -48,6 +49,7 @@ class Job:
             mode,
             compression=self.compression,
             shard_size=self.shard_size,
+            part=(0, 1) if self.part else None,
             state=0 if self.stateful else None,
             metadata={"job": str(self)},
         )
@@ -64,6 +66,7 @@ JOBS = [
     Job(stateful=True),
     Job(live=True),
     Job(shard_size=16_000),
+    Job(shard_size=16_000, part=True),
     Job(shard_size=16_000, stateful=True, compression="zstd"),
 ]
 
@@ -76,12 +79,13 @@ class Ledger:
     flushed: int = 0
     opened: bool = False
     whole: int | None = None  # the count, if the last run to open the file got as far as `close`
+    flushing: int = 0  # the count when `flush` was first called
 
     def copy(self):
-        return Ledger(list(self.runs), self.flushed, self.opened, self.whole)
+        return replace(self, runs=list(self.runs))
 
 
-def work(job, path, run, ledger, rng, count, mode="a", survives=()):
+def work(job, path, run, ledger, rng, count, mode="a", survives=(), flushes=0.06):
     """Saves `count` more records, with flushes. A call that raises `survives` is given up."""
     with job.open(path, mode) as saver:
         assert ledger.flushed <= len(saver) <= len(ledger.runs)
@@ -92,10 +96,12 @@ def work(job, path, run, ledger, rng, count, mode="a", survives=()):
             ledger.runs[number:] = [run]
             with contextlib.suppress(*survives):
                 saver.save(record(number, run), key=f"key-{number}")
-            if rng.random() < 0.06 or step == count - 1:
+            if rng.random() < flushes or (flushes and step == count - 1):
+                ledger.flushing = ledger.flushing or len(saver)
                 with contextlib.suppress(*survives):
                     job.flush(saver)
                     ledger.flushed = len(saver)
+        ledger.flushing = ledger.flushing or len(saver)
         # A clean close would commit records that have no state, and so end the job for good.
         if job.stateful and saver.state != len(saver):
             job.flush(saver)
@@ -110,10 +116,16 @@ def is_absent(path):
 
 
 def read_runs(job, path, io="auto"):
-    """The run of each record, once all are found to be whole, and whether there was a warning."""
+    """The run of each record, once all are found to be whole, and whether it is unfinished."""
+    is_refused = False
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fastio.IncompleteFileWarning)
-        dataset = fastio.open(path, io=io)
+        try:
+            dataset = fastio.open(path, io=io)
+        except fastio.CorruptDataError as error:
+            if not (job.stateful or job.part) or "did not finish" not in str(error):
+                raise
+            dataset, is_refused = fastio.open(path, io=io, partial=True), True
     with dataset:
         records = dataset.read(range(len(dataset)))
         for number, found in enumerate(records):
@@ -125,7 +137,8 @@ def read_runs(job, path, io="auto"):
             assert list(dataset.keys) == [f"key-{number}" for number in range(len(records))]
         assert dataset.metadata == {"job": str(job)}
     warned = any(w.category is fastio.IncompleteFileWarning for w in caught)
-    return [found["run"] for found in records], warned
+    assert not (warned and (job.stateful or job.part)), "an unfinished job has opened"
+    return [found["run"] for found in records], warned or is_refused
 
 
 def check(job, path, ledger, io="auto"):
@@ -133,11 +146,30 @@ def check(job, path, ledger, io="auto"):
     if is_absent(path):
         assert not ledger.opened, "the file is gone"
         return []
-    runs, warned = read_runs(job, path, io)
+    runs, is_unfinished = read_runs(job, path, io)
     assert len(runs) >= ledger.flushed, "flushed records are lost"
     assert runs == ledger.runs[: len(runs)], "there are records that this run did not save"
-    if not (warned or job.live):
+    if not (is_unfinished or job.live):
         assert len(runs) == ledger.whole, "a silent short read"
+    return runs
+
+
+def make_old(job, path, rng, count):
+    """What mode "w" is to replace, as `read_runs` gives it. A finished part would be refused."""
+    work(job, path, 0, Ledger(), rng, count)
+    if job.part:
+        with contextlib.suppress(KeyError), job.open(path):
+            raise KeyError
+    return [0] * count, job.part
+
+
+def check_replacing(job, path, old, ledger):
+    """The old records, whole, until a flush has been asked for. Returns the records' runs."""
+    if not ledger.flushed and read_runs(job, path) == old:
+        return old[0]
+    assert ledger.flushing, "the old records went before the first flush"
+    runs = check(job, path, ledger)
+    assert len(runs) >= ledger.flushing, "neither the old records are there nor the new"
     return runs
 
 
@@ -148,3 +180,5 @@ def check_appending(job, path, runs):
             saver.save(record(number, 999), key=f"key-{number}")
         job.flush(saver)
     assert read_runs(job, path) == ([*runs, 999, 999, 999], False)
+    beside = [*os.listdir(os.path.dirname(path)), *(os.listdir(path) if job.shard_size else ())]
+    assert not [name for name in beside if name.endswith(".new")], "a replacement was left behind"

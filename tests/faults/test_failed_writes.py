@@ -1,5 +1,6 @@
 """Each system call of a saver fails in turn, and Ctrl-C comes at each step."""
 
+import contextlib
 import errno
 import gc
 import inspect
@@ -12,7 +13,16 @@ import pytest
 
 import fastio
 from tests.faults.effort import effort, tally
-from tests.faults.jobs import LARGE, Ledger, check, check_appending, record, work
+from tests.faults.jobs import (
+    LARGE,
+    Ledger,
+    check,
+    check_appending,
+    check_replacing,
+    make_old,
+    record,
+    work,
+)
 from tests.faults.simulated_disk import leave_behind
 
 INTERRUPT = (KeyboardInterrupt,)
@@ -142,3 +152,22 @@ def test_ctrl_c_loses_no_flushed_record(job, new_disk, tmp_path, no_collector):
             assert "A change of shards did not finish" in str(error)
         check_cache_and_disk(job, disk, ledger, tmp_path)
     tally(len(trials), "interrupts")
+
+
+def test_ctrl_c_while_replacing_leaves_the_old_records_or_the_new(job, new_disk, no_collector):
+    def replace(nth, survives):
+        disk, ledger = new_disk(random.Random(0)), Ledger()
+        old = make_old(job, path := disk.root / "data", disk.rng, 70)
+        with contextlib.suppress(KeyboardInterrupt), Interrupter(nth) as interrupter:
+            work(job, path, 1, ledger, disk.rng, 60, "w", survives, flushes=0.03)
+        check_appending(job, path, check_replacing(job, path, old, ledger))
+        return interrupter.places
+
+    rng, firsts = random.Random(0), {}
+    for nth, place in enumerate(replace(None, ())):
+        firsts.setdefault(place, nth)
+    trials = [(nth, survives) for nth in firsts.values() for survives in ((), INTERRUPT)]
+    trials = effort(rng.sample(trials, 10), trials)
+    for trial in trials:
+        replace(*trial)
+    tally(len(trials), "interrupts while replacing")

@@ -13,7 +13,18 @@ import pytest
 
 import fastio
 from tests.faults.effort import effort, tally
-from tests.faults.jobs import LARGE, Job, Ledger, LiveSaver, check, check_appending, read_runs, work
+from tests.faults.jobs import (
+    LARGE,
+    Job,
+    Ledger,
+    LiveSaver,
+    check,
+    check_appending,
+    make_old,
+    read_runs,
+    record,
+    work,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -79,6 +90,28 @@ def test_a_kill_loses_no_flushed_record(job, tmp_path):
         check_appending(job, path, runs)
     tally(kills, "kills")
     tally(in_mid_run, "of them with the run partly saved")
+
+
+def test_a_kill_before_the_first_flush_keeps_the_old_records(job, tmp_path):
+    rng, path, memory = random.Random(0), tmp_path / "data", mmap.mmap(-1, 8)
+    old, kills = make_old(job, path, rng, 70), effort(3, 60)
+
+    def replace():
+        with job.open(path, "w") as saver:
+            while True:
+                saver.save(record(len(saver), 1))
+                memory[0] = len(saver) > 60
+
+    for number in range(kills):
+        memory[0], deadline = 0, time.monotonic() + 30
+        pid = start(replace)
+        while number % 3 and not memory[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+        time.sleep(rng.random() * 0.01)
+        kill(pid)
+        assert read_runs(job, path) == old
+    check_appending(job, path, old[0])
+    tally(kills, "kills while replacing")
 
 
 def test_a_reader_beside_a_running_saver_sees_whole_records(job, tmp_path):
@@ -147,6 +180,6 @@ def test_appending_carries_on_wherever_a_live_saver_was_cut_off(tmp_path):
     for length in range(flushed, len(data), effort(7, 1)):
         path.write_bytes(data[:length])
         with LiveSaver(path, "a") as saver:
-            for record in records[len(saver) :]:
-                saver.save(record)
+            for rest in records[len(saver) :]:
+                saver.save(rest)
         assert list(fastio.open(path)) == records, length

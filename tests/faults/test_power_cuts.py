@@ -1,5 +1,6 @@
 """The power fails between any two system calls, in a job that has been through other mishaps."""
 
+import contextlib
 import errno
 import random
 import re
@@ -10,7 +11,7 @@ import pytest
 
 from fastio import FastioError
 from tests.faults.effort import effort, tally
-from tests.faults.jobs import JOBS, Ledger, check, check_appending, read_runs, work
+from tests.faults.jobs import JOBS, Ledger, check, check_appending, check_replacing, make_old, work
 from tests.faults.simulated_disk import Killed, leave_behind
 
 
@@ -86,21 +87,53 @@ def test_a_torn_header_does_not_fall_back_on_one_that_a_failed_sync_lost(new_dis
         cut_power(job, moments * 3, rng, tmp_path / "after")
 
 
-def test_replacing_leaves_the_old_records_or_the_new(job, new_disk, tmp_path):
-    cuts = 0
+@pytest.mark.parametrize(("count", "flushes"), [(3, 0.06), (45, 0), (90, 0.02)])
+def test_replacing_leaves_the_old_records_until_a_flush(job, new_disk, tmp_path, count, flushes):
+    cuts, path = 0, tmp_path / "after" / "data"
     for seed in range(effort(1, 10)):
         rng, ledger = random.Random(seed), Ledger()
         disk = new_disk(rng)
-        work(job, disk.root / "data", 0, Ledger(), rng, 60)
+        old = make_old(job, disk.root / "data", rng, 70)
         moments = watch(disk, ledger)
-        work(job, disk.root / "data", 1, ledger, rng, 3, mode="w")
-        for nodes, then in moments * 2:
-            leave_behind(nodes, rng, tmp_path / "after")
-            if then.opened or read_runs(job, tmp_path / "after" / "data") != ([0] * 60, False):
-                runs = check(job, tmp_path / "after" / "data", then)
-                check_appending(job, tmp_path / "after" / "data", runs)
+        work(job, disk.root / "data", 1, ledger, rng, count, mode="w", flushes=flushes)
+        disk.before_call()
+        swapping = [moment for moment in moments if moment[1].flushing and not moment[1].flushed]
+        for nodes, then in effort([*rng.sample(moments, 8), *swapping[-16:]], moments * 2):
+            leave_behind(nodes, rng, path.parent)
+            check_appending(job, path, check_replacing(job, path, old, then))
             cuts += 1
     tally(cuts, "power cuts while replacing")
+
+
+@pytest.mark.parametrize("mishap", [Killed, errno.EIO], ids=["kill", "EIO"])
+def test_replacing_again_makes_safe_what_a_mishap_has_left(job, mishap, new_disk, tmp_path):
+    """The second saver replaces too, and must keep what the first left until its own flush."""
+
+    def replace_until(call):
+        disk, ledger = new_disk(random.Random(0)), Ledger()
+        old = make_old(job, disk.root / "data", disk.rng, 70)
+        first = len(disk.calls)
+        disk.failures[first + call] = mishap
+        with contextlib.suppress(Killed, OSError):
+            work(job, disk.root / "data", 1, ledger, disk.rng, 45, mode="w", flushes=0)
+        disk.dead = False
+        disk.failures.clear()
+        return disk, old, ledger, disk.calls[first:]
+
+    cuts, rng, after = 0, random.Random(0), tmp_path / "after" / "data"
+    calls = [k for k, name in enumerate(replace_until(10**6)[3]) if name != "write"]
+    for call in effort(rng.sample(calls[-14:], 4), calls):
+        disk, old, ledger, _ = replace_until(call)
+        check_replacing(job, disk.root / "data", old, ledger)
+        moments = watch(disk, ledger)
+        with contextlib.suppress(KeyError, FileExistsError), job.open(disk.root / "data", "w"):
+            raise KeyError
+        disk.before_call()
+        for nodes, _ in effort(rng.sample(moments, min(len(moments), 4)), moments * 2):
+            leave_behind(nodes, rng, after.parent)
+            check_appending(job, after, check_replacing(job, after, old, ledger))
+            cuts += 1
+    tally(cuts, "power cuts after a failed replacement")
 
 
 def _caller():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, even_blocks
+from fastio._base.classes import joint_classes
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Hidden, Name
 from fastio._base.records import merged
@@ -21,6 +23,7 @@ from fastio._formats.fio.chain import follow_chain, shard_name
 from fastio._formats.fio.contents import Contents, looks_like_fio
 from fastio._storage import bulk
 from fastio._storage.source import Source
+from fastio.errors import FastioError
 
 
 class FioShard(Shard):
@@ -112,16 +115,25 @@ class Fio(Format):
 
         opened = {shard.path: shard for shard in shards}
         ordered = []
-        for part in range(parts):
+        for part in sorted(by_member) if options.partial else range(parts):
             if part not in by_member and excluded(folder.child(shard_name(part, parts, 0)).path):
                 continue
             found = by_member.get(part, {})
-            chain = [
-                opened.get(contents.path) or FioShard(contents, options.verify)
-                for contents in follow_chain(folder, part, parts, found, options.io, excluded)
-            ]
-            ordered += chain
+            chain = follow_chain(folder, part, parts, found, options.io, excluded, options.partial)
+            ordered += [opened.get(one.path) or FioShard(one, options.verify) for one in chain]
         return ordered
+
+    def compare(self, shards: Sequence[FioShard], options: Options) -> None:
+        # Not in `open`: a worker opens the files again, perhaps while a later job appends to them.
+        for shard in shards:
+            if shard.contents.is_unfinished_job and not options.partial:
+                raise corrupt(
+                    shard.path,
+                    "the job that saves it is running or did not finish; run that to its end, or"
+                    " give partial=True to read what it has committed",
+                )
+        with contextlib.suppress(FastioError):  # Damaged metadata raises when it is asked for.
+            _joint_classes(shards)
 
     def metadata(self, shards: Sequence[FioShard]) -> dict[str, Any]:
         """A saver gives each shard all of it, so equal blocks are decoded once."""
@@ -132,7 +144,22 @@ class Fio(Format):
         for shard in shards:  # An append can change the metadata only from the last shard on.
             for contents in (last[_saver_of(shard)].contents, shard.contents):
                 distinct.setdefault(contents.metadata_checksum(), contents)
-        return merged(contents.metadata() for contents in distinct.values())
+        return merged(contents.metadata() for contents in distinct.values()) | _joint_classes(
+            shards
+        )
+
+
+def _joint_classes(shards: Sequence[FioShard]) -> dict[str, Any]:
+    """Raises if two savers number their classes differently."""
+    last = {_saver_of(shard): shard.contents for shard in shards if shard.contents.slot.metadata}
+    if len(last) < 2:
+        return {}
+    places = {contents.file: contents.slot.metadata for contents in last.values()}
+    bulk.prepare_reads({file: [(at, at + structs.BLOCK_BYTES)] for file, at in places.items()})
+    distinct = {contents.metadata_checksum(): contents for contents in last.values()}
+    if len(distinct) < 2:
+        return {}
+    return joint_classes((contents.path, contents.metadata()) for contents in distinct.values())
 
 
 def _saver_of(shard: FioShard) -> Hashable:

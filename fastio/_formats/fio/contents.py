@@ -112,6 +112,13 @@ class Contents:
         self.file.watch(0, structs.PREAMBLE_BYTES)  # By this it is known, if it is opened again.
         self.frames = self._frames(np.concatenate(self.tail))
 
+    @property
+    def is_unfinished_job(self) -> bool:
+        if self.slot.flags & (structs.CLOSED | structs.LIVE | structs.PLAIN):
+            return False
+        # Release 0.1 sets neither JOB nor PLAIN.
+        return bool(self.slot.flags & structs.JOB or self.slot.state or self.preamble.parts > 1)
+
     def _newest_slot(self) -> Slot:
         for _ in range(3):  # Both could be caught half written by a saver that is very quick.
             self.slots = read_slots(self.file, self.preamble.salt)

@@ -3,6 +3,9 @@
 A shard counts once the one before it is committed as continued. So a commit that spans several
 shards ends with the oldest, and they all appear at once or not at all. As in a FileWriter, any
 step may be cut off and a commit may still follow.
+
+Shards that are to replace others wait under hidden names. Renaming shard 0 replaces them all at
+once, since readers look under its hidden name for a shard that does not follow the one before.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from typing import Any
 from fastio._formats.fio import structs
 from fastio._formats.fio.chain import (
     follow_chain,
+    hidden_name,
     is_shard_name,
     shard_name,
     shards_among,
@@ -27,6 +31,7 @@ from fastio._formats.fio.writer import FileWriter, Settings, settle
 from fastio._storage import disk
 from fastio._storage.local import source_of
 from fastio._storage.paths import absolute
+from fastio.errors import FastioError
 
 _FULL = structs.CLOSED | structs.CONTINUED
 
@@ -67,6 +72,8 @@ class PartWriter:
         self._before = 0  # records in the shards before the current one
         self._full: list[FileWriter] = []  # shards that await their last commit, oldest first
         self._stale: set[int] = set()  # numbers of shards that may be there without counting
+        self._others: list[str] = []  # old shards of another number of parts
+        self.is_hidden = False
         if os.path.exists(self.folder) and not os.path.isdir(self.folder):
             cause = "Is a file, but shard_size= and part= need a folder"
             raise OSError(errno.EEXIST if mode == "x" else errno.ENOTDIR, cause, self.folder)
@@ -77,16 +84,26 @@ class PartWriter:
         except BaseException:
             self._lock.close()
             raise
+        self._first = self._current.preamble
         self.frames, self.due, self.state = self._current.frames, 0, self._current.state
 
     def _open(self, mode: str, whole: bool) -> FileWriter:
         folder = source_of(self.folder)
         names = os.listdir(self.folder)
+        if self._settle_hidden(names):
+            names = os.listdir(self.folder)
         names = names if whole else without_other_parts(names, self.part, self.parts)
         listed = {key: shard.path for key, shard in shards_among(folder, names).items()}
         visible = sorted(name for name in names if not name.startswith("."))
         mine = {key[2]: path for key, path in listed.items() if key[:2] == (self.part, self.parts)}
-        if mode == "x" and (mine or (whole and visible)):
+        if mine and not whole and (mode == "x" or (mode == "w" and not self._is_unfinished(mine))):
+            pattern = shard_name(self.part, self.parts, 0).replace("-000000.", "-*.")
+            cause = (
+                "This part exists, and a new one could mix with the other parts of its run;"
+                f" remove the folder to start afresh, or {pattern} to save this part again"
+            )
+            raise FileExistsError(errno.EEXIST, cause, mine[min(mine)])
+        if mode == "x" and whole and visible:
             cause = "File exists; mode='w' would replace it"
             raise FileExistsError(errno.EEXIST, cause, mine[min(mine)] if mine else self.folder)
         for name in visible:
@@ -97,18 +114,15 @@ class PartWriter:
             if parts != self.parts and mode != "w":
                 raise ValueError(f"{path} is one of {parts} parts, not of {self.parts}")
             if parts != self.parts:
-                disk.remove(path)
+                self._others.append(path)
         self._stale = set(mine)
+        if mode == "w" and (mine or self._others):
+            self.is_hidden = True
+            disk.sync_folder(self.folder)  # A killed saver's renames must not come undone later.
         if mode == "w" or not mine:
-            # The new first shard ends the chain, so the old ones go at once or not at all.
             return self._create(0, NO_ID)
 
-        chain = follow_chain(
-            folder,
-            self.part,
-            self.parts,
-            {n: Contents(source_of(path)) for n, path in mine.items()},
-        )
+        chain = self._chain(mine)
         for contents in chain[:-1]:
             self._before += contents.count
             if contents.slots[0] != contents.slots[1]:  # Later shards hang on its last commit.
@@ -122,14 +136,76 @@ class PartWriter:
             disk.LockedFile(chain[-1].path, os.O_RDWR), self.settings, sharded=True
         )
 
+    def _chain(self, paths: dict[int, str]) -> list[Contents]:
+        found = {shard: Contents(source_of(path)) for shard, path in paths.items()}
+        return follow_chain(source_of(self.folder), self.part, self.parts, found)
+
+    def _is_unfinished(self, paths: dict[int, str]) -> bool:
+        try:
+            return not self._chain(paths)[-1].slot.flags & structs.CLOSED
+        except FastioError:
+            return False
+
     def _path(self, shard: int) -> str:
         return os.path.join(self.folder, shard_name(self.part, self.parts, shard))
 
+    def _hidden_path(self, shard: int) -> str:
+        return os.path.join(self.folder, hidden_name(self.part, self.parts, shard))
+
     def _create(self, shard: int, previous_id: bytes) -> FileWriter:
         preamble = Preamble(os.urandom(16), self.part, self.parts, shard, previous_id)
+        hidden = self._hidden_path(shard) if self.is_hidden else None
         self._stale.add(shard)
         # It replaces any that an earlier, failed try left.
-        return FileWriter.create(self._path(shard), preamble, self.settings, replace=True)
+        return FileWriter.create(self._path(shard), preamble, self.settings, True, hidden)
+
+    def _settle_hidden(self, names: list[str]) -> bool:
+        """Gives hidden shards their names if shard 0 has taken its own, and else removes them.
+
+        Returns whether there were any.
+        """
+        keys = shards_among(source_of(self.folder), (n for n in names if n[0] == "."), hidden=True)
+        shards = sorted(key[2] for key in keys if key[:2] == (self.part, self.parts))
+        if not shards:
+            return False
+        # What becomes of the others depends on shard 0, so the disk must see it change apart.
+        if shards[0] and os.path.exists(self._path(0)):
+            disk.sync_folder(self.folder)
+            for shard in shards:
+                disk.rename(self._hidden_path(shard), self._path(shard))
+            disk.sync_folder(self.folder)
+        else:
+            for shard in filter(None, shards):
+                disk.remove(self._hidden_path(shard))
+            disk.sync_folder(self.folder)
+            disk.remove(self._hidden_path(0))
+        return True
+
+    def _has_replaced(self) -> bool:
+        """Whether an interrupted `publish` got as far as renaming shard 0."""
+        with contextlib.suppress(FileNotFoundError), open(self._path(0), "rb") as file:
+            return Preamble.from_bytes(file.read(structs.PREAMBLE_BYTES)) == self._first
+        return False
+
+    def publish(self) -> None:
+        if not self.is_hidden:
+            return
+        current = self._current
+        with current.file.critical():
+            if not self._has_replaced():
+                for shard in range(current.preamble.shard + 1):
+                    if not os.path.exists(hidden := self._hidden_path(shard)):
+                        raise FileNotFoundError(errno.ENOENT, f"{hidden} was removed")
+                disk.rename(self._hidden_path(0), self._path(0))
+            self._settle_hidden(os.listdir(self.folder))
+            for path in self._others:
+                disk.remove(path)
+            disk.sync_folder(self.folder)
+        current.file.admit_readers()
+        self._remove_stale()
+        self.is_hidden = False
+        if current.slot.flags & structs.REPLACING:
+            current.commit(flags=structs.CLOSED)
 
     def _remove_stale(self) -> None:
         beyond = [shard for shard in self._stale if shard > self._current.preamble.shard]
@@ -140,7 +216,8 @@ class PartWriter:
         self._stale.clear()
 
     def begin(self, state: Any) -> None:
-        self._remove_stale()
+        if not self.is_hidden:
+            self._remove_stale()
         self._current.begin(state)
 
     @property
@@ -180,7 +257,9 @@ class PartWriter:
             self._full.pop().close()
 
     def commit(self, state: Any = None, flags: int = 0) -> None:
-        if flags & structs.CLOSED:  # A shard after the last one would be damage.
+        if flags & structs.CLOSED and self.is_hidden:
+            flags |= structs.REPLACING
+        elif flags & structs.CLOSED:  # A shard after the last one would be damage.
             self._remove_stale()
         self._current.commit(state, flags)
         self._seal()
@@ -190,3 +269,6 @@ class PartWriter:
         with contextlib.closing(self._lock), contextlib.closing(self._current):
             for writer in self._full:
                 writer.close()
+            if self.is_hidden:
+                with contextlib.suppress(OSError):  # The next saver tries again.
+                    self._settle_hidden(os.listdir(self.folder))

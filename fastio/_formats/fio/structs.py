@@ -19,6 +19,9 @@ NO_ID = bytes(16)
 CLOSED = 1
 LIVE = 2  # readers look for frames past the commit
 CONTINUED = 4  # the next shard counts
+JOB = 8  # it does not open until it is closed
+PLAIN = 16  # it opens before it is closed, even if an earlier saver has left a state in it
+REPLACING = 32  # shards after this closed one are old ones, which are being removed
 
 # Bytes 4 to 7, where a frame has the size of its header, are more than any header may have.
 BLOCK_MAGIC = b"\xfbFIOBLK\n"

@@ -6,12 +6,14 @@ writer consistent: at worst a block has been written that nothing points to.
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import hashlib
 import os
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from fastio._base.layouts import Hidden, Layout, layout_from_text
 from fastio._codecs import zstd
@@ -31,6 +33,8 @@ from fastio._storage import disk
 from fastio._storage.local import source_of
 from fastio._storage.paths import resolved
 
+Writer = TypeVar("Writer", bound="FileWriter")
+
 COMMIT_BYTES = 64 << 20
 TEND_BYTES = 256 << 10
 INDEX_ENTRIES = 1 << 15  # held in memory before they are written
@@ -46,6 +50,12 @@ class Settings:
     auto_commit: bool = True
     # For compat.DataSaver: readers see each record at once, and an open file may be replaced.
     live: bool = False
+    is_job: bool = False
+
+    @property
+    def flags(self) -> int:
+        """Those of a commit that does not close the file."""
+        return structs.LIVE if self.live else structs.JOB if self.is_job else structs.PLAIN
 
 
 def _block(file_id: bytes, kind: bytes, offset: int, records: int, payload: bytes, n: int) -> bytes:
@@ -87,13 +97,19 @@ def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
             if not settings.live:
                 raise
             return FileWriter.create(path, Preamble(os.urandom(16)), settings, replace=True)
-        # An empty file is a name that someone has claimed, as `create` does without hard links.
-        if old is not None and mode == "a" and os.fstat(old.fd).st_size:
-            return FileWriter.reopen(old, settings)
         try:
             if old is not None and mode == "x":
                 raise FileExistsError(errno.EEXIST, "File exists; mode='w' would replace it", path)
-            return FileWriter.create(path, Preamble(os.urandom(16)), settings, old is not None)
+            if os.path.lexists(left := _hidden_path(path)):  # by a saver that was killed
+                disk.remove(left)
+            # An empty file is a name that someone has claimed, as `create` does without hard links.
+            if old is None or not os.fstat(old.fd).st_size:
+                return FileWriter.create(path, Preamble(os.urandom(16)), settings, old is not None)
+            writer = (
+                FileWriter.reopen(old, settings) if mode == "a" else _Replacer.of(old, settings)
+            )
+            old = None  # The writer closes it.
+            return writer
         except FileExistsError:
             if mode == "x":
                 raise
@@ -102,7 +118,15 @@ def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
                 old.close()
 
 
+def _hidden_path(path: str) -> str:
+    folder, name = os.path.split(path)
+    digest = hashlib.blake2b(os.fsencode(name), digest_size=8).hexdigest()
+    return os.path.join(folder, f".fastio-{digest}.new")
+
+
 class FileWriter:
+    is_hidden = False  # whether readers see other data at its path until `publish`
+
     def __init__(
         self,
         file: disk.LockedFile,
@@ -141,8 +165,13 @@ class FileWriter:
 
     @classmethod
     def create(
-        cls, path: str, preamble: Preamble, settings: Settings, replace: bool = False
-    ) -> FileWriter:
+        cls: type[Writer],
+        path: str,
+        preamble: Preamble,
+        settings: Settings,
+        replace: bool = False,
+        hidden: str | None = None,
+    ) -> Writer:
         body = b""
         if settings.metadata:
             payload = encode_object(settings.metadata)
@@ -150,11 +179,11 @@ class FileWriter:
         slot = Slot(
             end=BODY_OFFSET + len(body),
             metadata=BODY_OFFSET if body else 0,
-            flags=structs.LIVE if settings.live else 0,
+            flags=settings.flags,
         )
         pages = (preamble.to_bytes(), *[slot.to_bytes(preamble.salt)] * 2)
         content = b"".join(page.ljust(SLOT_OFFSETS[0], b"\0") for page in pages) + body
-        file = disk.create(path, content, replace)
+        file = disk.create(path, content, replace, hidden)
         return cls(file, preamble, slot, Directory(), settings, slot.end)
 
     @classmethod
@@ -165,6 +194,7 @@ class FileWriter:
             contents = Contents(source_of(file.path))
             if contents.preamble.parts and not sharded:
                 raise ValueError(f"{file.path} is a shard; append to its folder, with shard_size=")
+            settings.is_job |= contents.is_unfinished_job  # Only a clean close ends a job.
             disk.sync_folder(os.path.dirname(file.path))
             slot, directory = settle(file, contents), contents.directory
             self = cls(file, contents.preamble, slot, directory, settings, contents.end)
@@ -275,7 +305,7 @@ class FileWriter:
             records=frames.count,
             directory=directory,
             metadata=self._metadata,
-            flags=flags or (structs.LIVE if self.settings.live else 0),
+            flags=flags or self.settings.flags,
             column_crcs=tuple(frames.column_crcs),
         )
         if state is not None:
@@ -300,8 +330,47 @@ class FileWriter:
                 self.file.sync()
         self._is_committed = True
 
+    def publish(self) -> None:
+        """Has what is committed replace the old data, if that has not happened yet."""
+
     def close(self) -> None:
         self.file.close()
+
+
+class _Replacer(FileWriter):
+    """Writes under a hidden name, while the old file's lock keeps other savers out."""
+
+    is_hidden = True
+    _old: disk.LockedFile
+
+    @classmethod
+    def of(cls, old: disk.LockedFile, settings: Settings) -> _Replacer:
+        self = cls.create(
+            old.path, Preamble(os.urandom(16)), settings, True, _hidden_path(old.path)
+        )
+        self._old = old
+        return self
+
+    def publish(self) -> None:
+        if not self.is_hidden:
+            return
+        file, hidden = self.file, _hidden_path(self.file.path)
+        with file.critical():
+            if file.is_at(hidden):
+                disk.rename(hidden, file.path)
+            elif not file.is_at(file.path):  # It is there if an earlier call was interrupted.
+                raise FileNotFoundError(errno.ENOENT, f"The new data was removed from {hidden}")
+            disk.sync_folder(os.path.dirname(file.path))
+        file.admit_readers()
+        self.is_hidden = False
+        self._old.close()
+
+    def close(self) -> None:
+        with contextlib.closing(self._old), contextlib.closing(self.file):
+            hidden = _hidden_path(self.file.path)
+            with contextlib.suppress(OSError):
+                if self.file.is_at(hidden):
+                    disk.remove(hidden)
 
 
 def _hidden_names(layouts: list[Layout]) -> set[Any]:

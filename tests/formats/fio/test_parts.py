@@ -36,9 +36,13 @@ def numbers_in(source, **options):
         return [found["n"] for found in ds]
 
 
-def unfinished(folder):
-    with pytest.warns(IncompleteFileWarning):
-        return numbers_in(folder)
+def unfinished(folder, is_job=True):
+    if not is_job:
+        with pytest.warns(IncompleteFileWarning):
+            return numbers_in(folder)
+    with pytest.raises(CorruptDataError, match=r"did not finish.*partial=True"):
+        fastio.open(folder)
+    return numbers_in(folder, partial=True)
 
 
 @pytest.fixture
@@ -124,6 +128,8 @@ def test_parts_read_in_order_whatever_order_they_were_saved_in(folder, parts):
 def test_mode_len_and_lock_concern_one_part(folder, parts):
     with pytest.raises(FileExistsError):
         fill_part(folder, 1, 3)
+    for shard in folder.glob("part-00001-*"):
+        shard.unlink()
     with Saver(folder, "a", part=(0, 3)) as first, Saver(folder, "w", part=(1, 3)) as second:
         assert (len(first), len(second)) == (20, 0)
         for mode in "xwa":
@@ -132,6 +138,27 @@ def test_mode_len_and_lock_concern_one_part(folder, parts):
         first.save(record(20))
         second.save(record(111))
     assert numbers_in(folder) == [*range(21), 111, *parts[40:]]
+
+
+@pytest.mark.parametrize("mode", "xw")
+def test_a_finished_part_is_replaced_only_once_its_files_are_removed(folder, parts, mode):
+    with pytest.raises(FileExistsError, match=r"remove the folder.*part-00001-of-00003-\*\.fio"):
+        Saver(folder, mode, part=(1, 3))
+    assert numbers_in(folder) == parts and len(os.listdir(folder)) == 9
+    for shard in folder.glob("part-00001-of-00003-*.fio"):
+        shard.unlink()
+    fill(folder, [7], mode, part=(1, 3))
+    assert numbers_in(folder) == [*parts[:20], 7, *parts[40:]]
+
+
+def test_mode_w_replaces_a_part_that_failed(folder):
+    fill_part(folder, 1, 2)
+    with pytest.raises(KeyError), Saver(folder, part=(0, 2), shard_size=1) as saver:
+        saver.save(record(0))
+        saver.save(record(1))
+        raise KeyError
+    fill(folder, [7], "w", part=(0, 2))
+    assert numbers_in(folder) == [7, *range(100, 120)]
 
 
 def test_another_number_of_parts_needs_mode_w(folder, parts):
@@ -177,11 +204,13 @@ def test_torchrun_ranks_fill_one_folder(folder, tmp_path):
 
 def test_any_missing_shard_is_named(folder, parts, tmp_path):
     for shard in list(folder.iterdir()):
+        rest = sorted(set(parts) - set(numbers_in(shard)))
         shard.rename(tmp_path / "aside")
         for source in (folder, folder / "*.fio", folder / "*", folder / "**", [folder]):
             with pytest.raises(CorruptDataError, match="is missing") as caught:
                 fastio.open(source)
-            assert caught.value.path == str(shard)
+            assert caught.value.path == str(shard) and "partial=True" in str(caught.value)
+            assert numbers_in(source, partial=True) == rest
         with pytest.raises(CorruptDataError, match="is missing"):
             Saver(folder, "a", part=(int(shard.name[5:10]), 3))
         (tmp_path / "aside").rename(shard)
@@ -196,7 +225,7 @@ def test_a_missing_part_is_named_unless_it_is_excluded(folder, parts, part):
             fastio.open(source)
     rest = [n for n in parts if n // 100 != part]
     assert numbers_in(folder, exclude=f"part-0000{part}-*") == rest
-    assert numbers_in(sorted(folder.iterdir())) == rest
+    assert numbers_in(sorted(folder.iterdir())) == numbers_in(folder, partial=True) == rest
 
 
 def test_globs_and_exclude_choose_shards(folder, parts):
@@ -212,12 +241,13 @@ def test_shards_of_another_run_and_copies_are_refused(folder, parts, tmp_path):
     name = "part-00001-of-00003-000001.fio"
     shutil.copy(folder / name, folder / "copy.fio")
     with pytest.raises(CorruptDataError, match="same shard"):
-        fastio.open(folder)
+        fastio.open(folder / "*.fio")
     (folder / "copy.fio").unlink()
     fill_part(tmp_path / "other", 1, 3)
     shutil.copy(tmp_path / "other" / name, folder)
-    with pytest.raises(CorruptDataError, match="two runs"):
-        fastio.open(folder)
+    for partial in (False, True):
+        with pytest.raises(CorruptDataError, match="two runs"):
+            fastio.open(folder, partial=partial)
 
 
 def test_renamed_shards_keep_their_order(folder, parts):
@@ -288,7 +318,8 @@ def test_ctrl_c_in_a_change_of_shards_loses_nothing(tmp_path, fsyncs, then, stat
             saver.save(record(len(saver)))
         if then == "leave":
             saver.__exit__(KeyboardInterrupt)
-            assert unfinished(folder) == list(range(len(saver) if state is None else 0))
+            kept = len(saver) if state is None else 0
+            assert unfinished(folder, is_job=state is not None) == list(range(kept))
         else:
             saver.close()
             assert numbers_in(folder) == list(range(len(saver)))
