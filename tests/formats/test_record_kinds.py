@@ -236,7 +236,9 @@ def test_a_split_is_chosen_by_its_fields_or_its_group(make, options):
     write_h5(
         "a.h5", {"train/x": [1, 2], "test/x": [3, 4], "few/0": [5], "few/1": [6, 7]}, **options
     )
-    with pytest.raises(FormatError, match=r"test, train have the same members.*fields="):
+    with pytest.raises(
+        FormatError, match=r"test, train have the same members.*group=.train.*fields="
+    ):
         fastio.open("a.h5")
     assert fastio.open("a.h5", fields="train/x").column("train/x").tolist() == [1, 2]
     for group, values in {"train": [1, 2], "test": [3, 4]}.items():

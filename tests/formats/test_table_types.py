@@ -169,9 +169,9 @@ def write_int96(table, metadata=None):
 
 
 @pytest.mark.parametrize("wrap", [lambda time: time, lambda time: [{"at": time}]])
-@pytest.mark.parametrize("year", [1, 9999])
-def test_int96_times_do_not_wrap_round(make, year, wrap):
-    value = wrap(datetime.datetime(year, 12, 31, microsecond=7))
+@pytest.mark.parametrize("time", [datetime.datetime.min, datetime.datetime.max])
+def test_int96_times_do_not_wrap_round(make, time, wrap):
+    value = wrap(time)
     write_int96(column([value]))
     with pytest.raises(FormatError, match=r"record 0: its column 'v' .*int96='us'"):
         fastio.open("a.parquet")[0]

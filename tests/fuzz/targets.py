@@ -27,7 +27,7 @@ from tests.codecs import test_json_lists
 from tests.codecs.support import assert_same, random_array, random_json
 from tests.codecs.test_examples import random_example
 from tests.formats.tables import random_table, written
-from tests.formats.test_tar import SAMPLE, archive
+from tests.formats.test_tar import SAMPLE, archive, with_links
 from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
 from tests.fuzz.images import image, image_seeds
@@ -227,13 +227,26 @@ def table_seeds(*kinds):
     return [written(kind, random_table(rng, 9, 4, kind), 4) for kind in kinds for _ in range(3)]
 
 
+def arrow_seeds(folder):
+    return [*table_seeds("file", "stream", "lz4"), 2 * table_seeds("stream")[0]]
+
+
+def appended_seeds(folder):
+    for count in (1, 3):
+        np.save(file := io.BytesIO(), np.arange(6).reshape(3, 2))
+        yield count * file.getvalue()
+
+
 def tar_seeds(folder):
     members = {f"{'é' * 30 * k}{k}.{name}": data for k in range(3) for name, data in SAMPLE.items()}
-    return [archive(members, format=format) for format in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
+    links = {"0.a.gz": gzip.compress(b"x"), "1.a.gz": (tarfile.SYMTYPE, "0.a.gz")}
+    links["0.b"] = tarfile.LNKTYPE, "1.a.gz"
+    formats = tarfile.GNU_FORMAT, tarfile.PAX_FORMAT
+    return [with_links(links), *(archive(members, format=format) for format in formats)]
 
 
 TARGETS = {
-    "arrow": (in_format("arrow"), lambda folder: table_seeds("file", "stream", "lz4")),
+    "arrow": (in_format("arrow"), arrow_seeds),
     "parquet": (in_format("parquet"), lambda folder: table_seeds("parquet")),
     "tar": (in_format("tar"), tar_seeds),
     "fio": (fio, fio_seeds),
@@ -259,6 +272,8 @@ TARGETS = {
         lambda folder: map(msgpack_values.dumps, values(random.Random(0))),
     ),
     "npz": (in_format("npz"), npz_seeds),
+    "npy-appended": (in_format("npz", record="row"), appended_seeds),
+    "lmdb-groups": (in_format("lmdb", codec="raw", record="group"), lmdb_seeds),
     "lmdb": (in_format("lmdb", codec="raw"), lmdb_seeds),
     "megatron": (
         megatron,

@@ -149,29 +149,28 @@ def all_datasets(root: Any, access: Access) -> dict[str, Any]:
 
 def datasets_below(group_id: Any, access: Access) -> Iterator[tuple[str, Any]]:
     """Each dataset's id, under every path that leads to it, but for paths that loop."""
-    library, left = h5py(), FIELDS.get()
-
-    def below(prefix: str, groups: list[Any]) -> Iterator[tuple[str, Any]]:
-        nonlocal left
-        links = links_in(groups[-1])
-        if (left := left - len(links)) < 0:
+    library, links = h5py(), links_in(group_id)
+    left, root = FIELDS.get() - len(links), None
+    pending = [("", group_id, iter(links.items()))]  # the groups above the next link
+    while pending:
+        if left < 0:
             raise _too_many()
-        for name, is_hard in links.items():
-            if is_hard:
-                found = library.h5o.open(groups[-1], encoded(name))
-            else:
-                found = access.open(groups[-1], name)
+        prefix, group, rest = pending[-1]
+        for name, is_hard in rest:
+            found = library.h5o.open(group, encoded(name)) if is_hard else access.open(group, name)
             if isinstance(found, library.h5d.DatasetID):
                 yield prefix + name, found
             elif isinstance(found, library.h5g.GroupID):
-                if len(groups) == 1:  # A link back to the root is a loop too.
-                    groups = [library.h5g.open(group_id, b"/"), group_id]
-                if len(groups) > DEPTH.get():
+                root = library.h5g.open(group_id, b"/") if root is None else root
+                if found == root or any(found == above for _, above, _ in pending):
+                    continue
+                if len(pending) > DEPTH.get():
                     raise FormatError(DEPTH.refusal("the nesting of its groups"))
-                if found not in groups:
-                    yield from below(f"{prefix}{name}/", [*groups, found])
-
-    return below("", [group_id])
+                left -= len(links := links_in(found))
+                pending.append((f"{prefix}{name}/", found, iter(links.items())))
+                break
+        else:
+            pending.pop()
 
 
 def stored_datasets(root: Any) -> dict[str, Any]:

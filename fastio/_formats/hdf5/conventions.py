@@ -52,16 +52,18 @@ def sign_of_samples(datasets: Mapping[str, Any], root: str) -> str | None:
     for group, children in sorted(groups.items(), key=lambda item: len(item[0])):
         arrays = {name: datasets.get(posixpath.join(group, name)) for name in children}
         subgroups = {name: children[name] for name, array in arrays.items() if array is None}
+        parent = posixpath.join(root, group).strip("/")
         if names := _twins(subgroups):
             sign = f"its groups {some_of(names)} have the same members"
+            one = f" group={posixpath.join(parent, names[-1])!r} reads one alone,"
         elif names := _series({n: a for n, a in arrays.items() if a is not None and a.shape}):
-            sign = f"its datasets {some_of(names)} look like a sample each"
+            sign, one = f"its datasets {some_of(names)} look like a sample each", ""
         else:
             continue
-        where = f" with group={posixpath.join(root, group).lstrip('/')!r}" if group else ""
+        where = f" with group={parent!r}" if group else ""
         return (
-            f"{sign}; record='group'{where} reads a record from each, fields= reads the rows of"
-            " the datasets that it names, and record='row' those of all"
+            f"{sign}; record='group'{where} reads a record from each,{one} fields= reads the rows"
+            " of the datasets that it names, and record='row' those of all"
         )
     return None
 

@@ -40,7 +40,7 @@ def _fixed(pa: Any, type_: Any, data: bytes, _: File, __: Any, start: int, stop:
     array = pa.Array.from_buffers(type_, stop - start, [None, pa.py_buffer(data)])
     try:
         return array.to_pylist()
-    except (ValueError, ArithmeticError):
+    except (ValueError, ArithmeticError, LookupError):
         return [_sound_value(pa, array[k : k + 1]) for k in range(len(array))]
 
 
@@ -48,7 +48,7 @@ def _sound_value(pa: Any, array: Any) -> Any:
     """A time that Python can't hold, such as one after the year 9999, is given as NumPy's."""
     try:
         return array[0].as_py()
-    except pa.ArrowException as error:  # such as a time zone that this machine lacks
+    except (pa.ArrowException, LookupError) as error:  # such as a time zone that this machine lacks
         raise FormatError(f"pyarrow can't give its {array.type}: {error}") from error
     except (ValueError, ArithmeticError) as error:
         is_ = pa.types

@@ -32,7 +32,8 @@ def test_packed_values_need_decode(make, layout, name, options, values):
     with pytest.raises(fastio.FormatError, match=r"a\.nc.*scale_factor.*decode=True.*decode=False"):
         values(fastio.open("a.nc", **options))
     meant = values(fastio.open("a.nc", decode=True, **options))
-    np.testing.assert_allclose(meant, np.float32(MEANT), strict=True)
+    np.testing.assert_allclose(meant, MEANT)
+    assert (meant.dtype, meant.shape) == (np.float32, (2, 2))
     stored = values(fastio.open("a.nc", decode=False, **options))
     np.testing.assert_array_equal(stored, STORED, strict=True)
 
