@@ -10,19 +10,13 @@ from fastio import _old_names  # noqa: F401
 from fastio._reading.opening import open
 from fastio.collate import DecodeImage, Offsets, Pack, Pad, pad
 from fastio.dataset import Dataset, concat, merge
-from fastio.errors import (
-    CorruptDataError,
-    FastioError,
-    FormatError,
-    IncompleteFileWarning,
-    LayoutWarning,
-)
+from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning
 from fastio.loader import Loader
 from fastio.record_file import RecordFile
 from fastio.samplers import BucketSampler, ChunkSampler, MixSampler, WeightedSampler
 from fastio.saver import Saver
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BucketSampler",
@@ -33,7 +27,6 @@ __all__ = [
     "FastioError",
     "FormatError",
     "IncompleteFileWarning",
-    "LayoutWarning",
     "Loader",
     "MixSampler",
     "Offsets",

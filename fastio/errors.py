@@ -58,12 +58,5 @@ class CorruptDataError(FastioError, ValueError):
         return type(self), (self.args[0], self.path, self.index), self.__dict__
 
 
-class LayoutWarning(UserWarning):
-    """Data was read by the documented rule, but looks as if another was meant.
-
-    The message names the option that chooses. Giving that option, either way, silences it.
-    """
-
-
 class IncompleteFileWarning(UserWarning):
     """The file's saver is still running, or never closed it cleanly."""

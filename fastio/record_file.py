@@ -42,12 +42,13 @@ class RecordFile:
         *,
         io: str = "auto",
         storage_options: Mapping[str, Any] | None = None,
+        pickle_secrets: bool = False,
     ) -> None:
         self._io = io
         self._offsets, self._sizes = _column("offsets", offsets), _column("sizes", sizes)
         if len(self._offsets) != len(self._sizes):
             raise ValueError(f"there are {len(self._offsets)} offsets but {len(self._sizes)} sizes")
-        session = Session(storage_options)
+        session = Session(storage_options, pickle_secrets)
         with session.opening():
             file = source_of(path).open(io)
         if session.is_used:

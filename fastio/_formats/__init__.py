@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastio._base.extras import imported
 from fastio._formats.base import Format, Option, Options, Shard
 from fastio._formats.whole_files import WholeFiles
+from fastio._storage.remote.urls import shown
 from fastio._storage.source import Source
 
 # In the order that they are asked to sniff: those with the surest signs first.
@@ -30,7 +31,8 @@ NAMES = (
 def load(name: str) -> Format:
     """Each is imported at its first use."""
     if name not in NAMES:
-        raise ValueError(f"unknown format {name!r}; the formats are {', '.join(sorted(NAMES))}")
+        given = shown(name) if isinstance(name, str) else name  # It may be a second URL.
+        raise ValueError(f"unknown format {given!r}; the formats are {', '.join(sorted(NAMES))}")
     return imported(f"{__name__}.{name}").FORMAT
 
 

@@ -65,8 +65,6 @@ class Options:
     partitions: Partitions = ()
     # For tables whose shards differ: Arrow's schema of the columns that all are read as.
     schema: bytes | None = None
-    # For a pickle from release 0.1, whose record numbers count what has since been left out.
-    as_released: bool = False
     # Where a URL was named: what `storage_options` gave, and the versions that were opened.
     session: Session | None = field(default=None, repr=False, compare=False)
 
@@ -128,9 +126,8 @@ class Format(ABC):
         """Makes shards whose types differ read alike. Returns the options that open each so."""
         return options
 
-    def compare(self, shards: Sequence[Any], options: Options) -> list[str] | None:
-        """Raises if these can't be one dataset, however they were found. Returns any doubts."""
-        return []
+    def compare(self, shards: Sequence[Any], options: Options) -> None:  # noqa: B027
+        """Raises if these can't be one dataset, however they were found."""
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
         """For record="file": the whole file, as a record of `Shard.read`."""
@@ -168,7 +165,6 @@ class Shard:
         self.metadata: dict[str, Any] = {}
         self.sample = ""  # of the content: the same for a copy, and not for other records
         self.watched: list[File] = []
-        self.doubts: list[str] = []  # each becomes a LayoutWarning
 
     def watch(self, file: File, start: int = 0, stop: int | None = None) -> None:
         """Adds these bytes to `sample`, and has reads raise if they are rewritten."""

@@ -27,7 +27,6 @@ class Found:
     options: Options
     shards: list[Shard]
     passed_over: list[str]
-    doubts: list[str]
 
 
 def list_paths(
@@ -111,10 +110,9 @@ def open_shards(texts: list[str], named: str | None, options: Options, exclude: 
     if format.takes_whole_folder:
         passed_over = check_classes(shards, options, has_classes)
     options = format.unify(shards, options)
-    doubts = list(next((shard.doubts for shard in shards if shard.doubts), []))
     if options.extra.get("record") != "file":
-        doubts += format.compare(shards, options) or []
+        format.compare(shards, options)
     if passed_over:
         companions = {file.path for shard in shards for file in shard.files()}
         passed_over = sorted(set(passed_over) - companions)
-    return Found(name, options, shards, passed_over, doubts)
+    return Found(name, options, shards, passed_over)

@@ -14,7 +14,8 @@ from fastio._storage import bulk
 from fastio._storage.local import source_of, sources_matching
 from fastio._storage.paths import common_folder
 from fastio._storage.patterns import Exclusion, expand_braces, fixed_folder
-from fastio._storage.remote.urls import is_url, is_web
+from fastio._storage.remote import session
+from fastio._storage.remote.urls import is_web, spelled
 from fastio._storage.source import Source
 
 
@@ -37,14 +38,17 @@ class Entry(NamedTuple):
 
 def spelled_out(source: Any) -> list[str]:
     """A path, a glob or a list of them, as a list with no braces and no secrets."""
+    return session.current().adopt_all(_texts_of(source))
+
+
+def _texts_of(source: Any) -> list[str]:
     if not isinstance(source, str | bytes | os.PathLike):
         if not isinstance(source, Iterable) or hasattr(source, "read"):
             raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
-        return [text for entry in source for text in spelled_out(os.fspath(entry))]
-    text = os.fsdecode(source)
+        return [text for entry in source for text in _texts_of(os.fspath(entry))]
+    text = spelled(source)
     is_plain = "{" not in text or (not is_web(text) and source_of(text).exists())
-    texts = [text] if is_plain else expand_braces(text)
-    return [source_of(text).path if is_url(text) else text for text in texts]
+    return [text] if is_plain else expand_braces(text)
 
 
 def entries_of(

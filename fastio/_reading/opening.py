@@ -10,7 +10,6 @@ from typing import Any
 
 from fastio import _formats
 from fastio._base.checks import field_names
-from fastio._base.failures import warn
 from fastio._formats.base import Options
 from fastio._reading.discovery import open_shards
 from fastio._reading.entries import spelled_out
@@ -18,9 +17,9 @@ from fastio._reading.shard_set import ShardSet, equal_shards
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
-from fastio._storage.remote.urls import is_url
+from fastio._storage.remote.urls import is_url, spelled
 from fastio.dataset import Dataset, over
-from fastio.errors import IncompleteFileWarning, LayoutWarning
+from fastio.errors import IncompleteFileWarning
 
 Path = str | bytes | os.PathLike[str]
 
@@ -37,6 +36,7 @@ def open(
     drop_short_shard: bool = False,
     partial: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    pickle_secrets: bool = False,
     **format_options: Any,
 ) -> Dataset:
     """Open a file, a folder of shards, a glob or a list of paths, in any format that fastio reads.
@@ -51,12 +51,12 @@ def open(
     names = None if fields is None else field_names(fields)
     declared = _formats.declared_options() if format_options else ()
     kinds = {option.name: option.kind for option in declared}
-    session = Session(storage_options)
+    session = Session(storage_options, pickle_secrets)
     with session.opening():
         texts, patterns = spelled_out(source), spelled_out(exclude or ())
     for name, value in format_options.items():
-        if kinds.get(name) == "path" and isinstance(value, str) and is_url(value):
-            format_options[name] = session.adopt(value)
+        if kinds.get(name) == "path" and value is not None and is_url(url := spelled(value)):
+            format_options[name] = session.adopt(url)
         elif isinstance(value, os.PathLike) or (kinds.get(name) == "path" and value is not None):
             format_options[name] = source_of(value).path
         elif kinds.get(name) == "names" and isinstance(value, Iterator | KeysView | list):
@@ -70,8 +70,6 @@ def open(
     with session.opening():
         found = open_shards(texts, format, options, patterns)
     shards = found.shards
-    for doubt in found.doubts:
-        warn(doubt, LayoutWarning)
     if drop_short_shard:
         shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
     for shard in shards:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import pickle
 import warnings
 import weakref
@@ -66,7 +65,7 @@ class ShardSet:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "samples" not in state:  # from release 0.1
-            self.samples, self.options = None, dataclasses.replace(self.options, as_released=True)
+            self.samples = None
         self._begin(None)
 
     def _opened(self) -> tuple[Sequence[Shard], dict[Selection, Catalog]]:

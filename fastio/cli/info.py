@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import os
 from typing import Any
@@ -66,7 +67,8 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             },
             "bytes": _size_on_disk(files),
             "shards": len(files.paths),
-            "complete": all(shard.incomplete is None for shard in files.shards()),
+            "complete": all(shard.incomplete is None for shard in files.shards())
+            and not (opener.partial and _lacks_shards(opener, path)),
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
@@ -78,6 +80,14 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
         say(to_json(report))
     else:
         _show(report)
+
+
+def _lacks_shards(opener: Opener, path: str) -> bool:
+    try:
+        dataclasses.replace(opener, partial=False)(path).close()
+    except (ValueError, OSError, click.UsageError):
+        return True
+    return False
 
 
 def _size_on_disk(files: ShardSet) -> int:

@@ -127,3 +127,12 @@ def test_only_a_few_blocks_of_large_parquet_are_decoded(run, tmp_path, monkeypat
     assert len(list(tmp_path.glob("cache/*/piece-*"))) <= 2 and not report["tokens"]
     assert report["sampled"] <= 2048 and report["fields"]["x"]["lengths"]["max"] == 256
     assert run("info", tmp_path / "a", "--json", "--all").json["tokens"] == {"x": 2**22}
+
+
+def test_data_that_lacks_a_shard_is_described_with_partial(run, refused, save):
+    folder = save([1, 2, 3], "shards", shard_size=1)
+    assert run("info", folder, "--partial", "--json").json["complete"]
+    min(folder.iterdir()).unlink()
+    assert "--partial" in refused("info", folder, status=1)
+    report = run("info", folder, "--partial", "--json").json
+    assert (report["records"], report["complete"]) == (2, False)
