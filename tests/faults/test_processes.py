@@ -89,7 +89,7 @@ def test_records_that_an_exit_hook_saves_are_kept(program, recwarn, early, close
         saver = {saver}
         saver.save([np.array(0)])
     """)
-    assert list(fastio.open("a")) == [[0], [1]]
+    assert list(fastio.open("a", partial=not closes)) == [[0], [1]]
 
 
 def test_a_saver_that_a_pools_worker_never_closes_keeps_its_records(program, recwarn):
