@@ -85,6 +85,11 @@ def read_with_h5py(dataset: Any, selection: Any) -> Any:
     return dataset[selection]
 
 
+@functools.lru_cache(maxsize=64)
+def _dtype_of(encoded_type: bytes) -> np.dtype[Any]:
+    return h5py().h5t.decode(encoded_type).dtype
+
+
 @functools.cache
 def _memory_type(dtype: np.dtype[Any]) -> Any:
     return h5py().h5t.py_create(dtype)
@@ -92,7 +97,7 @@ def _memory_type(dtype: np.dtype[Any]) -> Any:
 
 def read_dataset(dataset_id: Any, name: str, access: Access) -> Any:
     """All of it. h5py's own Dataset costs more to make than a small array does to read."""
-    dtype, shape, library = dataset_id.dtype, dataset_id.shape, h5py()
+    dtype, shape, library = _dtype_of(dataset_id.get_type().encode()), dataset_id.shape, h5py()
     if math.prod(shape or ()) * dtype.itemsize > unpacked_limit():
         raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
     packing = packing_of(dataset_id, name, access.decode)
