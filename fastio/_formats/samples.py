@@ -76,9 +76,12 @@ def _is_other_role(one: ArraysShard, other: ArraysShard) -> bool:
         return True
     if one.count != other.count:
         return False
-    steps = [set(shard.path.split("/")) for shard in (one, other)]
-    ours, theirs = (_words(" ".join(own - (steps[0] & steps[1]))) & _ROLES for own in steps)
-    return bool(ours - theirs and theirs - ours)
+    # The files' own names are compared, then those of their folders, as in X/train/0.npy.
+    for steps in zip(one.path.split("/")[:-4:-1], other.path.split("/")[:-4:-1], strict=False):
+        ours, theirs = (_words(step) & _ROLES for step in steps)
+        if ours - theirs and theirs - ours:
+            return True
+    return False
 
 
 def _sign_of_samples(shards: list[ArraysShard]) -> str | None:
