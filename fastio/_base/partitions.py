@@ -24,7 +24,8 @@ def partitions_of(names: Iterable[str], paths: Sequence[str]) -> Partitions:
 
     def kind_of(name: str) -> str:
         values = {value for values in found if (value := values.get(name)) is not None}
-        return "int32" if all(map(_is_int32, values)) else "string"
+        is_date_part = all(re.fullmatch("[0-9]{2}", value) for value in values)  # month=01
+        return "int32" if is_date_part or all(map(_is_int32, values)) else "string"
 
     return tuple((name, kind_of(name)) for name in names if any(name in one for one in found))
 
