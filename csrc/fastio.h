@@ -360,12 +360,6 @@ typedef struct {
     void *owner;
 } fio_shard;
 
-typedef struct {
-    const fio_shard *shards;
-    const int64_t *starts; /* the number of each shard's first record, ascending from 0 */
-    size_t n_shards;
-} fio_catalog;
-
 enum {
     FIO_SPAN_CHECK = 1,      /* its bytes have yet to be compared with `crc` */
     FIO_SPAN_COMPRESSED = 2, /* `nbytes` is the compressed size, and `dims` describe the contents */
@@ -750,11 +744,6 @@ void fio_request_free(fio_request *request);
 
 /* Memory that lasts as long as the request, for the spans of rows that the caller fills in. */
 void *fio_request_allocate(fio_request *request, size_t nbytes);
-
-/* Row rows[k], or k without rows, is record indices[k] of the catalog. The caller has checked both
- * numbers. Reads nothing. */
-void fio_request_add(fio_request *request, const fio_catalog *catalog, const int64_t *indices,
-                     const int64_t *rows, size_t count);
 
 /* The functions below describe a failure in request.problem, and then keep returning it. */
 

@@ -23,7 +23,7 @@ from fastio._reading.packed import Packed
 from fastio._reading.pairing import paired
 from fastio._reading.reader import Reader
 from fastio._reading.row_fields import Extras
-from fastio._reading.shard_set import CLOSED
+from fastio._reading.shard_set import CLOSED, ShardSet
 from fastio._reading.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
 from fastio._reading.subset import Subset
 from fastio._reading.unread import Records
@@ -56,11 +56,11 @@ class Dataset:
     _overridden = False
 
     def __init__(self, source: Dataset) -> None:
-        self._begin(reader_of(source), owner=False)
+        self._begin(reader_of(source), None)
 
-    def _begin(self, reader: Reader, owner: bool) -> None:
+    def _begin(self, reader: Reader, owns: ShardSet | None) -> None:
         self._open_reader: Reader | None = reader
-        self._owner = owner
+        self._files = owns  # which `close` releases; a view has none
         self._key_table: tuple[Indices, Indices] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -180,14 +180,14 @@ class Dataset:
         if isinstance(indices, range) and len(indices) > 1:
             ends = [indices[0], indices[-1]]
             if as_indices(ends, reader.count).tolist() == ends:
-                return over(Subset(reader, indices))
-        return over(Subset(reader, as_indices(indices, reader.count)))
+                return dataset_of(Subset(reader, indices))
+        return dataset_of(Subset(reader, as_indices(indices, reader.count)))
 
     def select(self, fields: Iterable[str | int] | str | int) -> Dataset:
         """A view of these fields alone. The others are not read."""
         reader, names = reader_of(self), field_names(fields)
         reader.check_fields(names)
-        return over(reader.select(names))
+        return dataset_of(reader.select(names))
 
     def map(self, function: Callable[..., Any], rng: bool = False) -> Dataset:
         """A view of `function(record)`, called each time that a record is read.
@@ -197,7 +197,7 @@ class Dataset:
         """
         if not callable(function):
             raise TypeError(f"map needs a function, not {function!r}")
-        return over((RandomlyMapped if rng else Mapped)(reader_of(self), function))
+        return dataset_of((RandomlyMapped if rng else Mapped)(reader_of(self), function))
 
     def column(self, field: str | int) -> Any:
         """A field in every record: one array if that holds them all exactly, else a list.
@@ -211,7 +211,7 @@ class Dataset:
         """A view of the records that a boolean mask keeps, or a function that is run now."""
         if callable(keep):
             keep = np.fromiter((bool(keep(record)) for record in Dataset.__iter__(self)), bool)
-        return over(filtered(reader_of(self), keep))
+        return dataset_of(filtered(reader_of(self), keep))
 
     def split(self, shares: Iterable[float], seed: int = 0) -> list[Dataset]:
         """Disjoint views that cover this one, chosen at random, each in stored order.
@@ -219,7 +219,7 @@ class Dataset:
         shares: how much of the records each one gets. They sum to 1, and one above 0 must get some.
         seed: the random seed that decides which.
         """
-        return [over(subset) for subset in splits_of(reader_of(self), shares, seed)]
+        return [dataset_of(subset) for subset in splits_of(reader_of(self), shares, seed)]
 
     def locate(self, index: int) -> list[tuple[str, int, int | None, int | None]]:
         """The stored records that a record comes from, as (path, record, start, stop)."""
@@ -254,7 +254,9 @@ class Dataset:
         targets: names an int64 field of each token's next.
         """
         extras = Extras(positions, labels, targets)
-        return over(Windows(reader_of(self), length, field, stride, across, tail, value, extras))
+        return dataset_of(
+            Windows(reader_of(self), length, field, stride, across, tail, value, extras)
+        )
 
     def packed(
         self,
@@ -281,13 +283,13 @@ class Dataset:
         targets: names an int64 field of each token's next in its record.
         """
         extras = Extras(positions, labels, targets)
-        return over(Packed(reader_of(self), length, field, too_long, value, extras))
+        return dataset_of(Packed(reader_of(self), length, field, too_long, value, extras))
 
     def close(self) -> None:
         """Release the files. Views of this dataset end with it; closing a view ends only that."""
-        reader, self._open_reader, self._key_table = self._open_reader, None, None
-        if reader is not None and self._owner:
-            reader.close()
+        self._open_reader = self._key_table = None
+        if self._files is not None:
+            self._files.close()
 
     def __enter__(self: Self) -> Self:
         return self
@@ -313,9 +315,9 @@ class Dataset:
         return f"<{name}: {summary}>"
 
 
-def over(reader: Reader, owner: bool = False) -> Dataset:
+def dataset_of(reader: Reader, owns: ShardSet | None = None) -> Dataset:
     dataset = Dataset.__new__(Dataset)
-    dataset._begin(reader, owner)
+    dataset._begin(reader, owns)
     return dataset
 
 
@@ -334,7 +336,7 @@ def reader_of(source: Any) -> Reader:
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """A view of the datasets end to end."""
-    return over(Concat([reader_of(dataset) for dataset in datasets]))
+    return dataset_of(Concat.of([reader_of(dataset) for dataset in datasets]))
 
 
 def merge(parts: Mapping[Any, Any] | Iterable[Any], by: str | None = None) -> Dataset:
@@ -355,7 +357,7 @@ def merge(parts: Mapping[Any, Any] | Iterable[Any], by: str | None = None) -> Da
         raise ValueError("merge needs at least one dataset or array")
     reader = Merged(paired(members, by))
     reader.check_names()
-    return over(reader)
+    return dataset_of(reader)
 
 
 def _member_of(data: Any) -> Reader:

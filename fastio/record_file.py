@@ -31,9 +31,6 @@ def _column(name: str, values: ArrayLike) -> NDArray[np.int64]:
 class RecordFile:
     """Record i is the `sizes[i]` bytes at `offsets[i]`. Safe across threads, fork and pickling."""
 
-    _sample: str | None = None  # Pickles from release 0.1 have none.
-    _session: Session | None = None  # for a URL
-
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -50,10 +47,9 @@ class RecordFile:
             raise ValueError(f"there are {len(self._offsets)} offsets but {len(self._sizes)} sizes")
         session = Session(storage_options, pickle_secrets)
         with session.opening():
-            file = source_of(path).open(io)
-        if session.is_used:
-            self._session = session
-        self._path, self._identity, self._sample = file.name, file.identity, file.watch()
+            file = source_of(path, session).open(io)
+        self._session = session if session.is_used else None
+        self._path, self._version = file.name, file.watch()
         for k in np.flatnonzero(self._sizes > file.size - self._offsets)[:1]:
             place = f"its {self._sizes[k]:,} bytes at {self._offsets[k]:,}"
             raise corrupt(file.name, f"{place} run past the file's end, at {file.size:,}", k)
@@ -78,10 +74,8 @@ class RecordFile:
         if self._closed:
             raise ValueError(f"{self._path} is closed")
         if catalog is None:
-            with (self._session or Session(None)).opening():
-                file = source_of(self._path).open(self._io)
-            sample = file.watch()
-            if not (sample == self._sample if self._sample else file.identity == self._identity):
+            file = source_of(self._path, self._session).open(self._io)
+            if file.watch() != self._version:
                 raise replaced(self._path)
             catalog = self._catalog = ByteRanges(file, self._offsets, self._sizes).catalog
         return catalog

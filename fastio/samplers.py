@@ -23,10 +23,10 @@ from fastio._core import permute
 from fastio._loading.lanes import IN_USE_NBYTES, Lanes
 from fastio._loading.mixing import Mix
 from fastio._loading.sampling import AT_ONCE, DrawSampler, Sampler, SamplerIterator
-from fastio._reading.drawn import Drawn
 from fastio._reading.numbering import Indices
 from fastio._reading.reader import digest
-from fastio.dataset import Dataset, concat, over, reader_of
+from fastio._reading.renumbered import Drawn
+from fastio.dataset import Dataset, concat, dataset_of, reader_of
 
 __all__ = ["BucketSampler", "ChunkSampler", "MixSampler", "WeightedSampler"]
 
@@ -128,7 +128,7 @@ class MixSampler(DrawSampler):
         """That epoch's draws as a view, for a trainer that takes no sampler."""
         draw = functools.partial(self._mix.take, self.seed, whole("epoch", epoch, 0) * self._size)
         identity = self._identity, self.seed, int(epoch)
-        return over(Drawn(reader_of(concat(self._parts)), self._size, draw, identity))  # type: ignore[arg-type]
+        return dataset_of(Drawn(reader_of(concat(self._parts)), self._size, draw, identity))  # type: ignore[arg-type]
 
 
 def _lanes_of(part: Sized, in_use_nbytes: int) -> Lanes:

@@ -1,17 +1,5 @@
-/* From record numbers to segments, and on to the locator of each. */
+/* Hands each row to the locator of its segment. */
 #include "internal.h"
-
-void fio_request_add(fio_request *request, const fio_catalog *catalog, const int64_t *indices,
-                     const int64_t *rows, size_t count)
-{
-    for (size_t k = 0; k < count; k++) {
-        size_t shard = fio_last_start(catalog->starts, catalog->n_shards, indices[k]);
-        fio_row *row = &request->rows[rows ? (size_t)rows[k] : k];
-        row->shard = &catalog->shards[shard];
-        row->segment = row->shard->segment;
-        row->number = (uint64_t)(indices[k] - catalog->starts[shard]);
-    }
-}
 
 fio_status fio_locate(fio_request *request)
 {

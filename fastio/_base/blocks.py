@@ -59,9 +59,10 @@ def blocks_of(counts: ArrayLike, nbytes: ArrayLike) -> Blocks:
     return Blocks(bounds, np.asarray(nbytes, np.int64)[counts > 0])
 
 
-def even_blocks(count: int, nbytes: int) -> Blocks:
-    """For records whose own sizes no header gives."""
-    return _cut(np.array([count]), np.array([nbytes]), np.array([nbytes // BLOCK_NBYTES]))
+def even_blocks(counts: ArrayLike, nbytes: ArrayLike) -> Blocks:
+    """Of one shard or several, whose records' own sizes no header gives."""
+    counts, nbytes = (np.array(values, np.int64, ndmin=1) for values in (counts, nbytes))
+    return _cut(counts, nbytes, nbytes // BLOCK_NBYTES)
 
 
 def _cut(counts: Int64s, nbytes: Int64s, parts: Int64s) -> Blocks:

@@ -148,10 +148,6 @@ cdef extern from "fastio.h" nogil:
         const fio_projection **projections
         bint verify
         void *owner
-    ctypedef struct fio_catalog:
-        const fio_shard *shards
-        const int64_t *starts
-        size_t n_shards
     ctypedef struct fio_span:
         const uint8_t *data
         fio_file *file
@@ -324,8 +320,6 @@ cdef extern from "fastio.h" nogil:
     fio_status fio_request_init(fio_request *request, size_t n_rows)
     void fio_request_free(fio_request *request)
     void *fio_request_allocate(fio_request *request, size_t nbytes)
-    void fio_request_add(fio_request *request, const fio_catalog *catalog, const int64_t *indices,
-                         const int64_t *rows, size_t count)
     fio_status fio_request_locate(fio_request *request)
     fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout,
                                    const fio_projection *projection)

@@ -303,14 +303,32 @@ class Frames(Segment):
     def scan(self, offset: int, number: int) -> tuple[NDArray[np.int64], int]:
         """The offsets of the sound frames that run on from record `number`, and where they end."""
 
+def next_use() -> int:
+    """A number above all before it, for telling which shard was used last."""
+
+class SelectedSegment:
+    """A segment with a selection of its fields, and whether to verify checksums."""
+
+    def __init__(self, segment: Segment, verify: bool, selection: Selection) -> None: ...
+
+class ShardHandle:
+    """A shard's place in any number of catalogs. `segment` is None while it is not open."""
+
+    segment: SelectedSegment | None
+    used: int
+
+def catalog_of(segment: Segment, verify: bool = True) -> Catalog: ...
+
 class Catalog:
-    """Segments end to end, numbered as one.
+    """Shards end to end. `open(places)` gives the segments that those handles lack."""
 
-    Each comes with its count, whether to verify checksums, and its selection of fields. A None
-    stands for a file that is decoded instead.
-    """
-
-    def __init__(self, listed: Iterable[tuple[Segment | None, int, bool, Selection]]) -> None: ...
+    count: int
+    def __init__(
+        self,
+        handles: Iterable[ShardHandle],
+        counts: Iterable[int],
+        open: Callable[[list[int]], list[SelectedSegment]] | None,
+    ) -> None: ...
     def read(self, indices: NDArray[np.int64]) -> list[Any]: ...
     def read_hidden(self, indices: NDArray[np.int64], name: Hidden) -> list[Any]:
         """Each record's key or properties, or None where it has none."""

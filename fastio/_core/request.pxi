@@ -44,12 +44,7 @@ cdef class Request:
         return checked(rows, count, self.c.n_rows)
 
     cpdef add(self, Catalog catalog, cnp.ndarray indices, cnp.ndarray rows=None):
-        cdef size_t count = len(indices)
-        self.owners.append(catalog)
-        cdef const int64_t *places = self.places(rows, count)
-        fio_request_add(&self.c, &catalog.c, checked(indices, count, catalog.count), places, count)
-        if catalog.has_pieces:
-            bind_pieces(self, places, count)
+        catalog.fill(self, indices, self.places(rows, len(indices)))
 
     def put(self, records, cnp.ndarray rows=None, path=None, numbers=None, reader=None):
         cdef const int64_t *places = self.places(rows, len(records))

@@ -6,16 +6,17 @@ fields, views, padding, threads, descriptors and pickling are common to all form
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, even_blocks
-from fastio._base.layouts import Name
+from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.partitions import Partitions
 from fastio._base.records import merged
 from fastio._core import Catalog, File, Segment
@@ -26,6 +27,7 @@ from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
 
 HEAD_BYTES = 4096
+_SHARD_NBYTES = 2**14  # about how much memory any open shard holds
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,12 @@ class Options:
     # Where a URL was named: what `storage_options` gave, and the versions that were opened.
     session: Session | None = field(default=None, repr=False, compare=False)
 
+    def source_of(self, path: str) -> Source:
+        return source_of(path, self.session)
+
     def source(self, name: str) -> Source | None:
         """What an option of the kind "path" names, if it was given."""
-        path = self.extra.get(name)
-        return source_of(path) if path else None
+        return self.source_of(path) if (path := self.extra.get(name)) else None
 
 
 @dataclass(frozen=True)
@@ -93,13 +97,14 @@ def probe_of(source: Source, extra: Mapping[str, Any]) -> Probe:
 
 
 class Format(ABC):
-    """A format's module has one, as `FORMAT`, and is listed in `NAMES`."""
+    """A format's module has one, as `FORMAT`, and is listed in `NAMES`.
+
+    It writes `sniff` and `open`. The rest is for formats with more to say.
+    """
 
     options: tuple[Option, ...] = ()
     records: tuple[str, ...] = ("row",)  # what record= may be
     takes_partitions = False  # as fields, from Hive's folders
-    # Whether any folder is one dataset of all that it holds, and never a set of shards.
-    takes_whole_folder = False
     # Whether a record that is a list of numbers is one value, as in JSON, and not that many fields.
     has_whole_lists = False
     # Whether a file's records are all of about one size.
@@ -116,18 +121,13 @@ class Format(ABC):
     @abstractmethod
     def open(self, source: Source, options: Options) -> Shard: ...
 
-    def arrange(
-        self, shards: list[Any], options: Options, excluded: Callable[[str], bool]
-    ) -> list[Any]:
+    def arrange(self, shards: list[Any], options: Options) -> list[Any]:
         """Checks and orders the shards, where they are all that their folder holds."""
         return shards
 
-    def unify(self, shards: Sequence[Any], options: Options) -> Options:
-        """Makes shards whose types differ read alike. Returns the options that open each so."""
-        return options
-
-    def compare(self, shards: Sequence[Any], options: Options) -> None:  # noqa: B027
-        """Raises if these can't be one dataset, however they were found."""
+    def check(self, shards: Sequence[Any], options: Options) -> Options | None:
+        """Raises if these can't be one dataset. May return other options to reopen them with."""
+        return None
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
         """For record="file": the whole file, as a record of `Shard.read`."""
@@ -137,11 +137,26 @@ class Format(ABC):
         return merged([shard.metadata for shard in shards])
 
 
+class Description(NamedTuple):
+    """What is known of a shard without opening it."""
+
+    path: str
+    count: int  # type: ignore[assignment]
+    version: str
+    nbytes: int
+    fields: tuple[Name, ...] | None  # None where only its records can tell
+    has_all_fields: bool
+    hidden: tuple[Hidden, ...]
+    has_segment: bool
+    is_native: bool
+    has_own_blocks: bool
+
+
 class Shard:
     """One file's records. Safe across threads and fork; released when the last reference goes.
 
     A native shard sets `segment`, and its batches then need no Python per record. Any other
-    overrides `read`.
+    overrides `read`. Both call `watch`. All else has a default, and adds speed or detail.
     """
 
     segment: Segment | None = None
@@ -152,23 +167,23 @@ class Shard:
     # False where a segment's batches need Python all the same, as compressed ones do.
     gil_free = True
     # False where `field_names` may leave some out, so that asking for another is no error yet.
-    fields_known = True
+    has_all_fields = True
+    # True where `blocks` gives other blocks than those that the count and `nbytes` imply.
+    has_own_blocks = False
     # Without a segment: a catalog of the bytes that `read` decodes, for fetching them ahead.
     encoded: Catalog | None = None
+    index_nbytes = 24  # about how much memory it holds for each record
 
-    def __init__(self, source: Source, count: int, identity: Hashable) -> None:
-        """`identity` is what can be had at no cost, such as the size and time. See `watch` too."""
-        self.source = source
-        self.path = source.path
-        self.count = count
-        self.identity = identity
+    def __init__(self, source: Source, count: int) -> None:
+        self.source, self.path, self.count = source, source.path, count
         self.metadata: dict[str, Any] = {}
-        self.sample = ""  # of the content: the same for a copy, and not for other records
+        # The same for a copy, and not for other records. Saved loader states hold it.
+        self.version = ""
         self.watched: list[File] = []
 
     def watch(self, file: File, start: int = 0, stop: int | None = None) -> None:
-        """Adds these bytes to `sample`, and has reads raise if they are rewritten."""
-        self.sample += file.watch(start, stop)
+        """Adds a sample of these bytes to `version`, and has reads raise if they are rewritten."""
+        self.version += file.watch(start, stop)
         self.watched.append(file)
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
@@ -192,21 +207,19 @@ class Shard:
         """For one in a store with no segment: fetches these records, or says where they are."""
         return None if self.encoded is None else (self.encoded, numbers)
 
-    def field_names(self) -> list[Name] | None:
-        """The fields, or None to have them found from the segment or the first record."""
-        return None
+    def field_names(self) -> Iterable[Name] | None:
+        """None to have them found from the first record."""
+        if self.segment is None:
+            return None
+        return {name: None for layout in self.segment.layouts for name in layout.field_numbers()}
 
-    def all_field_names(self) -> list[Name] | None:
-        """As `field_names`, even if that takes a look at every record."""
-        return self.field_names()
+    def all_field_names(self) -> tuple[Name, ...]:
+        """Without `has_all_fields`: those that a look at every record finds."""
+        raise NotImplementedError
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
         """Each record's first dimension (-1 if unknown), or None to have the records looked at."""
         return None
-
-    def fingerprint(self) -> str:
-        """What tells this data from other data of the same count, and survives a copy."""
-        return ""
 
     def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
         """A segment of only these fields of a dict, where that spares work; else None."""
@@ -214,7 +227,7 @@ class Shard:
 
     def blocks(self) -> Blocks:
         """From headers alone, and the same under any `fields`."""
-        return even_blocks(self.count, sum(file.size for file in self.watched) or self.disk_bytes())
+        return even_blocks(self.count, self.nbytes())
 
     def cached_nbytes(self, fields: tuple[Name, ...] | None) -> int:
         """About how much reading these fields of every record puts into the cache, by blocks."""
@@ -222,11 +235,47 @@ class Shard:
 
     def fetched_nbytes(self, fields: tuple[Name, ...] | None) -> int:
         """Likewise, of the file's own bytes, where it is in a store."""
-        return self.disk_bytes()
+        return self.nbytes()
 
     def files(self) -> list[Source]:
         """The files that it is read from: the source, or else what goes with it."""
         return [self.source]
 
-    def disk_bytes(self) -> int:
-        return sum(file.size() for file in self.files())
+    def nbytes(self) -> int:
+        """The size of its data. The order by blocks depends on it."""
+        return sum(file.size for file in self.watched) or sum(file.size() for file in self.files())
+
+    # Derived
+
+    def hidden(self, name: Hidden) -> Sequence[Any] | None:
+        return self.keys if name is Hidden.KEY else self.properties
+
+    def selected(self, selection: Selection) -> tuple[Segment, Selection]:
+        """The segment to read these fields from, and what is left to select in it."""
+        narrow = self.segment_of(selection[-1]) if selection else None
+        assert self.segment is not None
+        return (self.segment, selection) if narrow is None else (narrow, selection[-1:])
+
+    def held_nbytes(self) -> int:
+        return _SHARD_NBYTES + self.count * self.index_nbytes
+
+    def describe(self) -> Description:
+        names, has_segment = self.field_names(), self.segment is not None
+        return Description(
+            self.path,
+            self.count,
+            self.version,
+            self.nbytes(),
+            None if names is None else _shared(tuple(names)),
+            self.has_all_fields,
+            _shared(tuple(name for name in Hidden if self.hidden(name) is not None)),
+            has_segment,
+            has_segment and self.gil_free,
+            self.has_own_blocks,
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(names: tuple[Any, ...]) -> tuple[Any, ...]:
+    """One object for equal tuples, which a pickle then holds once."""
+    return names

@@ -131,7 +131,7 @@ class Datasaver(Format):
             offsets, descriptions, comment = [], [], None
         else:
             offsets, descriptions, comment = _read_footer(file, footer, options.allow_pickle)
-        shard = Shard(source, len(offsets), file.identity)
+        shard = Shard(source, len(offsets))
         shard.segment = _table(file, footer, offsets, descriptions)
         # A saver that goes on moves the footer, and rewrites the header.
         shard.watch(file, _HEADER_NBYTES, max(footer, _HEADER_NBYTES))

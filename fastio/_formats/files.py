@@ -94,7 +94,6 @@ def _runs_in(listing: Listing, wanted: Callable[[str], Any] | None) -> Iterator[
 
 class FilesShard(Shard):
     labelling: _Labelling
-    is_chosen = False  # whether a glob or a list named its files
 
     def __init__(
         self,
@@ -105,8 +104,8 @@ class FilesShard(Shard):
         io: str = "auto",
         has_labels: bool = True,
     ) -> None:
-        super().__init__(source, len(listing), listing.checksum())
-        self.sample = listing.sample()
+        super().__init__(source, len(listing))
+        self.version = listing.sample()
         self.listing = listing
         self.keys = LazySequence(len(listing), listing.names)
         self._max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
@@ -141,10 +140,11 @@ class FilesShard(Shard):
         return np.minimum(self.listing.sizes, self._max_length)
 
     def blocks(self) -> Blocks:
+        """Each file that a glob or a list names is a block."""
         ones = np.ones(self.count, np.int64)
-        return blocks_of(ones, self.listing.sizes) if self.is_chosen else super().blocks()
+        return blocks_of(ones, self.listing.sizes) if self.has_own_blocks else super().blocks()
 
-    def disk_bytes(self) -> int:
+    def nbytes(self) -> int:
         return int(self.listing.sizes.sum())
 
     def _content(self, name: str, number: int) -> Span | NDArray[np.uint8]:
@@ -192,7 +192,6 @@ class Files(Format):
         Option("gunzip", "unpack gzip (the default).", "switch"),
         CLASSES,
     )
-    takes_whole_folder = True
 
     def sniff(self, probe: Probe) -> bool:
         return False  # any folder would do, so the format must be named
@@ -201,9 +200,7 @@ class Files(Format):
         max_length = options.extra.get("max_length")
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must not be negative, not {max_length}")
-        wanted, classes = _matcher(options.extra.get("pattern")), options.extra.get("classes")
-        if classes is None:  # in a pickle of the release
-            classes = sorted(filter(lambda name: not is_hidden(name), source.subfolders()))
+        wanted, classes = _matcher(options.extra.get("pattern")), options.extra["classes"]
 
         def listed() -> tuple[_Labelling, Listing]:
             if options.listing is None:
@@ -219,7 +216,7 @@ class Files(Format):
             labelling, listing = listed()
         gunzip = options.extra.get("gunzip", True)
         shard = FilesShard(source, listing, max_length, gunzip, options.io, classes is not False)
-        shard.labelling, shard.is_chosen = labelling, options.listing is not None
+        shard.labelling, shard.has_own_blocks = labelling, options.listing is not None
         shard.metadata = {} if classes is False else {"classes": classes}
         _refuse_pointers(listing)
         return shard

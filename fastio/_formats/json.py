@@ -126,10 +126,10 @@ class Json(Format):
         key = options.extra.get("key")
         under = "" if key is None else f" {key!r}"
         shard = TextShard(source, options.io, f"json{under}", functools.partial(_scan, key=key))
-        shard.sample += under
+        shard.version += under
         return shard
 
-    def compare(self, shards: Sequence[Any], options: Options) -> None:
+    def check(self, shards: Sequence[Any], options: Options) -> None:
         if options.is_format_named or options.extra:
             return
         filled = [shard for shard in shards if shard.count]

@@ -69,7 +69,7 @@ class Jsonl(Format):
             raise unsupported(source.path, SEVERAL_LINES)
         return shard
 
-    def compare(self, shards: Sequence[TextShard], options: Options) -> None:
+    def check(self, shards: Sequence[TextShard], options: Options) -> None:
         """json.dump of a whole list gives one line, under whatever name."""
         lone = [s for s in shards if s.count == 1 and starts_array_of_objects(s.head())]
         if not lone or options.is_format_named:

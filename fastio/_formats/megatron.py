@@ -125,8 +125,8 @@ class Megatron(Format):
         else:
             dtype = np.dtype(_INTEGERS[code])
         _check_against(data, index, dtype.itemsize, lengths, offsets)
-        shard = _Pair(source, data, dtype, offsets, lengths, (data.identity, index.identity))
-        shard.sample += f" {index.watch()}"
+        shard = _Pair(source, data, dtype, offsets, lengths)
+        shard.version += f" {index.watch()}"
         return shard
 
 

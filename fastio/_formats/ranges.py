@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio._base.layouts import layout_of
-from fastio._core import Catalog, File, Request, Table
+from fastio._core import File, Request, Table, catalog_of
 from fastio._formats.columns import Column, segment_of
 
 _GROUP_NBYTES = 2**19
@@ -37,7 +37,7 @@ class Rows:
 
     def __init__(self, file: File, offset: int, nbytes: int, count: int) -> None:
         columns = {0: Column(np.dtype(np.uint8), (nbytes,), [offset])}
-        self._catalog = Catalog([(segment_of(file, "single", count, columns), count, False, ())])
+        self._catalog = catalog_of(segment_of(file, "single", count, columns), False)
 
     def fetch(self, numbers: NDArray[np.int64]) -> NDArray[np.uint8]:
         request = Request(len(numbers))
@@ -62,7 +62,7 @@ class ByteRanges:
         layout = layout_of("single", [(0, "bytes", None, 1)])
         self.sizes = sizes = np.asarray(sizes, np.int64)
         self.segment = Table(file, [layout], offsets, sizes, checksums=checksums)
-        self.catalog = Catalog([(self.segment, len(self.segment), verify, ())])
+        self.catalog = catalog_of(self.segment, verify)
 
     def read(self, numbers: NDArray[np.int64]) -> list[bytes]:
         return self.catalog.read(numbers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,8 @@ class TokensShard(Shard):
         dtype: np.dtype[Any],
         offsets: Any,
         lengths: Any,
-        identity: Hashable,
     ) -> None:
-        super().__init__(source, len(lengths), identity)
+        super().__init__(source, len(lengths))
         self.watch(file)
         self._lengths = np.asarray(lengths, np.int64)
         self.segment = Table(

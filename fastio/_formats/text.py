@@ -70,7 +70,7 @@ class TextShard(Shard):
         self.text = text = _as_utf8(stored, io)
         with errors_in(source.path):
             self._starts, sizes = cache.index(stored, kind, lambda: scan(text))
-        super().__init__(source, len(sizes), stored.identity)
+        super().__init__(source, len(sizes))
         self.watch(stored)
         self._ranges = ByteRanges(text, self._starts, sizes)
         self._lines = lines.Counter(text.read)

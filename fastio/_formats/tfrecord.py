@@ -54,7 +54,7 @@ class TFRecordShard(Shard):
         offsets, sizes, checksums = cache.index(
             stored, "tfrecord", lambda: scan_tfrecord(self._plain)
         )
-        super().__init__(source, len(offsets), stored.identity)
+        super().__init__(source, len(offsets))
         self.watch(stored)
         self._frames = ByteRanges(
             self._plain, offsets, sizes, checksums.astype(np.uint32), options.verify

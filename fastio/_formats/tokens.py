@@ -116,9 +116,8 @@ class Tokens(Format):
             dtype,
             start + bounds[:-1] * dtype.itemsize,
             np.diff(bounds),
-            file.identity,
         )
-        shard.sample += f" {dtype} {given}"
+        shard.version += f" {dtype} {given}"
         return shard
 
 

@@ -17,8 +17,8 @@ from fastio.errors import FastioError
 
 class WholeFiles(Shard):
     def __init__(self, format: Format, listing: Listing, options: Options) -> None:
-        super().__init__(listing.root, len(listing), listing.checksum())
-        self.sample = listing.sample()
+        super().__init__(listing.root, len(listing))
+        self.version = listing.sample()
         self.keys = LazySequence(len(listing), listing.names)
         self._format, self._listing, self._options = format, listing, options
 
@@ -36,5 +36,5 @@ class WholeFiles(Shard):
         if self._format.opens_by_headers:  # Any other is downloaded by itself.
             self.source.prepare(self._listing.names(numbers))
 
-    def disk_bytes(self) -> int:
+    def nbytes(self) -> int:
         return int(self._listing.sizes.sum())

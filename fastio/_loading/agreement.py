@@ -171,7 +171,7 @@ class Agreement:
         return Deal(
             rank=group_rank()[0],
             records=choices_of(self._dataset),
-            content=digest(*reader.marks().shards),
+            content=digest(*reader.signature().shards),
             file_names=digest(*map(os.path.basename, paths)),
             seed=seed,
             epoch=None if seed is None else self._pass.epoch,

@@ -25,8 +25,7 @@ def check_fit(reader: Reader, in_use_nbytes: int | None, world_size: int) -> Non
     needed = cached_nbytes(reader)
     if not needed or needed <= (bound := room.bound()):
         return
-    shards = [shard for files in dict(reader.shard_sets()) for shard in files.shards()]
-    per_byte = needed / max(sum(int(shard.blocks().nbytes.sum()) for shard in shards), 1)
+    per_byte = needed / max(sum(f.blocks().nbytes.sum() for f in dict(reader.shard_sets())), 1)
     if in_use_nbytes is None:
         needed = int(per_byte * reader.blocks().nbytes.sum())
         advice = "shuffle='blocks' needs far less at a time"

@@ -14,23 +14,23 @@ from fastio._reading.reader import Reader
 
 
 def released_marks(reader: Reader) -> list[str]:
-    """What stood for `reader.marks().shards`."""
+    """What stood for `reader.signature().shards`."""
     released = {}
     for files in dict(reader.shard_sets()):
-        for shard, count in zip(files.shards(), files.counts, strict=True):
-            mark = f"{count} {shard.sample}"
+        for shard, count in zip(files, files.counts, strict=True):
+            mark = f"{count} {shard.version}"
             if isinstance(shard, FilesShard):
                 released[mark] = _of_files(shard)
             elif files.options.partitions:
                 released[mark] = [_without_zeros(shard, count)]
-    return [old for mark in reader.marks().shards for old in released.get(mark, [mark])]
+    return [old for mark in reader.signature().shards for old in released.get(mark, [mark])]
 
 
 def _of_files(shard: FilesShard) -> list[str]:
     """A file that a glob or a list named was a shard, and each folder numbered its own classes."""
     root, sizes = shard.listing.root, shard.listing.sizes.tolist()
     files = list(zip(shard.listing.names(np.arange(len(sizes))), sizes, strict=True))
-    if shard.is_chosen:
+    if shard.has_own_blocks:
         sources = [(root.child(name), size) for name, size in files]
         listings = [Listing(file.parent, [(file.name, 0, size)]) for file, size in sources]
     else:
@@ -43,4 +43,4 @@ def _of_files(shard: FilesShard) -> list[str]:
 
 def _without_zeros(shard: Shard, count: int) -> str:
     """Hive's `month=01` was the number 1."""
-    return f"{count} " + re.sub(r" 0+(?=[0-9]+( |$))", " ", shard.sample)
+    return f"{count} " + re.sub(r" 0+(?=[0-9]+( |$))", " ", shard.version)

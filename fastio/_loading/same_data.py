@@ -12,7 +12,7 @@ from typing import Any
 
 from fastio._loading.epochs import other_state
 from fastio._loading.released_samples import released_marks
-from fastio._reading.reader import Marks, digest
+from fastio._reading.reader import Signature, digest
 from fastio.dataset import Dataset, reader_of
 
 _DIFFERENCES = {
@@ -24,7 +24,7 @@ _DIFFERENCES = {
 
 
 def digests_of(dataset: Any) -> dict[str, str]:
-    marks = reader_of(dataset).marks()
+    marks = reader_of(dataset).signature()
     digests = {**_digests_of_shards(marks.shards), "choices": digest(*marks.choices)}
     if wrapped := _inside_wrapper(dataset, digests_of):
         digests["wrapped"] = digest(wrapped)
@@ -38,7 +38,7 @@ def _digests_of_shards(marks: list[str]) -> dict[str, str]:
 def choices_of(dataset: Any) -> str:
     """A digest of its count and its subsets, which leaves the files' content out."""
     reader = reader_of(dataset)
-    return digest(len(reader), reader.marks().choices, _inside_wrapper(dataset, choices_of))
+    return digest(len(reader), reader.signature().choices, _inside_wrapper(dataset, choices_of))
 
 
 def _inside_wrapper(dataset: Any, describe: Callable[[Any], Any]) -> list[Any]:
@@ -67,11 +67,11 @@ def check(state: Mapping[str, Any], dataset: Any) -> None:
 
 def are_reordered(parts: Iterable[Any], dataset: Any) -> bool:
     """Whether `dataset` joins these very parts, but in another order."""
-    listed = [reader_of(part).marks() for part in parts if isinstance(part, Dataset)]
+    listed = [reader_of(part).signature() for part in parts if isinstance(part, Dataset)]
     shards = [shard for marks in listed for shard in marks.shards]
     choices = [choice for marks in listed for choice in marks.choices]
-    found = reader_of(dataset).marks()
+    found = reader_of(dataset).signature()
     has_same_parts = sorted(shards) == sorted(found.shards) and sorted(choices) == sorted(
         found.choices
     )
-    return has_same_parts and found != Marks(shards, choices)
+    return has_same_parts and found != Signature(shards, choices)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,8 @@ from fastio._base.keys import SPLIT, shuffle_key
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._core import permute
-from fastio._reading.concat import Concat
-from fastio._reading.items import Items
-from fastio._reading.merged import Merged
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader, View
-from fastio._reading.sliced import Sliced
+from fastio._reading.reader import Reader
 from fastio._reading.subset import Subset
 from fastio._reading.windows import Windows
 from fastio.collate import collation
@@ -117,28 +113,13 @@ def splits_of(reader: Reader, shares: Iterable[float], seed: int) -> list[Subset
 
 
 def _refuse_overlap(reader: Reader) -> None:
-    for view in _beneath(reader):
+    for view in reader.ancestry():
         if isinstance(view, Windows) and view.stride < view.length:
             raise ValueError(
                 f"{view.describe()} overlap, since stride={view.stride:,} is below their length, so"
                 " held-out rows would share tokens with the others; split before ds.windows, or for"
                 " a few long records split ds.windows(longer) and cut each part with across=False"
             )
-
-
-def _beneath(reader: Reader) -> Iterator[Reader]:
-    """The reader, and all that it is a view of."""
-    waiting = [reader]
-    while waiting:
-        yield (view := waiting.pop())
-        if isinstance(view, Concat):
-            waiting += view.members
-        elif isinstance(view, Merged):
-            waiting += [member for _, member in view.members]
-        elif isinstance(view, Items) and view.base is not None:
-            waiting.append(view.base)
-        elif isinstance(view, View | Sliced):
-            waiting.append(view.parent)
 
 
 def share_of(count: int, key: int, start: int, stop: int) -> Indices:

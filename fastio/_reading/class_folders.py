@@ -14,7 +14,6 @@ from fastio._formats.base import Options
 from fastio._formats.listing import Listing
 from fastio._reading.entries import Entry
 from fastio._reading.folders import is_beside_shards
-from fastio._storage.local import source_of
 from fastio._storage.paths import common_folder
 from fastio._storage.source import Source
 from fastio.errors import FormatError
@@ -22,7 +21,7 @@ from fastio.errors import FormatError
 _NO_LABELS = "classes=False reads the files with no labels"
 
 
-def plan_classes(entries: list[Entry], options: Options) -> tuple[list[str], Options]:
+def plan_classes(entries: list[Entry], options: Options) -> tuple[list[Source], Options]:
     """The folders that are the shards, and options that hold their classes and any chosen files."""
     folders = list(map(_folders_of, entries))
     if all(folders):
@@ -36,7 +35,7 @@ def plan_classes(entries: list[Entry], options: Options) -> tuple[list[str], Opt
     elif classes is not False:
         classes = _checked(classes)
     extra = {**options.extra, "classes": classes}
-    return [root.path for root in roots], dataclasses.replace(options, extra=extra, listing=listing)
+    return roots, dataclasses.replace(options, extra=extra, listing=listing)
 
 
 def _folders_of(entry: Entry) -> list[Source]:
@@ -72,7 +71,7 @@ def _listings(entries: list[Entry], options: Options) -> dict[str, Listing]:
                 if not options.exclusion(whole := source.child(path).path):
                     files.append((whole[start:], size))
     return {
-        root: Listing(source_of(root), ((path, 0, size) for path, size in files))
+        root: Listing(options.source_of(root), ((path, 0, size) for path, size in files))
         for root, files in found.items()
     }
 

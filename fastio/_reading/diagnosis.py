@@ -10,7 +10,7 @@ from fastio._base.names import LFS_ADVICE, LFS_POINTER
 from fastio._codecs.compressions import compression_of, peek
 from fastio._formats.base import HEAD_BYTES, Probe, probe_of
 from fastio._formats.text import SEVERAL_LINES, head_of, suffix_of
-from fastio._storage.local import source_of
+from fastio._storage.source import Source
 from fastio.errors import FastioError
 
 _SAVE = "and save its records with fastio.Saver"
@@ -45,10 +45,10 @@ _SIGNS = [
 ]
 
 
-def sure_cause(path: str) -> str | None:
+def sure_cause(source: Source) -> str | None:
     """For a file that its name or its neighbours have made a shard, and that would not open."""
     with contextlib.suppress(OSError, FastioError):
-        probe = probe_of(source_of(path), {})
+        probe = probe_of(source, {})
         if probe.head.startswith(LFS_POINTER) or probe.source.name.lower().endswith(".npy"):
             is_npy = probe.head.startswith((b"\x93NUMPY", b"PK")) or not probe.size
             return None if is_npy else diagnose(probe)

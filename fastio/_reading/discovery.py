@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from fastio import _formats
-from fastio._base.failures import some_of, unsupported
+from fastio._base.failures import some_of, unsupported, warn
 from fastio._base.partitions import partitions_of
 from fastio._formats.base import Options, Shard
 from fastio._reading.class_folders import check_classes, plan_classes
@@ -16,27 +15,15 @@ from fastio._reading.diagnosis import sure_cause
 from fastio._reading.entries import entries_of, spelled_out
 from fastio._reading.search import Group, Search
 from fastio._storage import bulk
-from fastio._storage.local import source_of
-from fastio._storage.remote.session import Session
+from fastio._storage.source import Source
 from fastio.errors import FastioError
 
 
-@dataclass
-class Found:
+class Found(NamedTuple):
     format: str
-    options: Options
-    shards: list[Shard]
+    options: Options  # that open each shard
+    groups: list[Group]
     passed_over: list[str]
-
-
-def list_paths(
-    source: Any, named: str | None, extra: Mapping[str, Any], exclude: Sequence[str]
-) -> tuple[str | None, list[str]]:
-    """The format and the files that `open_shards` would open, whether or not some are missing."""
-    with Session(None).opening():
-        options = Options(extra=extra, partial=True)
-        name, _, groups, _ = _find(spelled_out(source), named, options, spelled_out(exclude))
-    return name, [path for group in groups for path in group.paths]
 
 
 def _check_options(name: str, options: Options) -> None:
@@ -52,34 +39,21 @@ def _check_options(name: str, options: Options) -> None:
         )
 
 
-def _open(name: str, path: str, options: Options) -> Shard:
-    try:
-        shard = _formats.open_shard(name, source_of(path), options)
-    except FastioError as error:
-        if (cause := sure_cause(error.path or path)) and cause != error.cause:
-            raise unsupported(error.path or path, f"{error.cause}; {cause}") from None
-        raise
-    # Any text opens as JSON lines.
-    if name == "jsonl" and shard.count < 16 and (cause := sure_cause(path)):
-        raise unsupported(path, cause)
-    return shard
-
-
-def _find(
-    texts: list[str], named: str | None, options: Options, exclude: list[str]
-) -> tuple[str, Options, list[Group], list[str]]:
-    """The format, the options that open each shard, the shards, and what was passed over."""
+def find_shards(source: Any, named: str | None, options: Options, exclude: Any) -> Found:
+    """`source` and `exclude` are as the user gave them."""
+    assert options.session is not None
+    texts, patterns = (spelled_out(given, options.session) for given in (source, exclude or ()))
     if named is not None:
         _check_options(named, options)
-    entries, exclusion = entries_of(texts, exclude, named in (None, "megatron"))
+    entries, exclusion = entries_of(texts, patterns, options.session, named in (None, "megatron"))
     options = dataclasses.replace(options, exclusion=exclusion)
-    if entries and named is not None and _formats.load(named).takes_whole_folder:
-        paths, options = plan_classes(entries, options)
-        return named, options, [Group(paths, False)], []
+    if entries and named == "files":
+        roots, options = plan_classes(entries, options)
+        return Found(named, options, [Group(roots, False)], [])
     search = Search(named, options)
     if options.extra.get("record") == "file":
         listing = search.record_files(entries)
-        groups = [Group([listing.root.path], False)]
+        groups = [Group([listing.root], False)]
         options = dataclasses.replace(options, listing={listing.root.path: listing})
     else:
         groups = search.groups(entries)
@@ -88,31 +62,61 @@ def _find(
         raise ValueError(f"no shards are left to open in {some_of(texts) or 'an empty list'}")
     _check_options(name, options)
     if _formats.load(name).takes_partitions and search.partition_names:
-        paths = [path for group in groups for path in group.paths]
+        paths = [source.path for group in groups for source in group.sources]
         partitions = partitions_of(search.partition_names, paths)
         options = dataclasses.replace(options, partitions=partitions)
-    return name, options, groups, search.passed_over
+    return Found(name, options, groups, search.passed_over)
 
 
-def open_shards(texts: list[str], named: str | None, options: Options, exclude: list[str]) -> Found:
-    has_classes = options.extra.get("classes") is not None
-    name, options, groups, passed_over = _find(texts, named, options, exclude)
-    format = _formats.load(name)
-    shards: list[Shard] = []
-    listed = [path for group in groups for path in group.paths]
-    all_opened = iter(
-        bulk.for_each(lambda k: _open(name, listed[k], options), listed, format.opens_by_headers)
+def open_shard(name: str, source: Source, options: Options) -> Shard:
+    """An error says what the file is instead, where that is plain to see."""
+    try:
+        shard = _formats.open_shard(name, source, options)
+    except FastioError as error:
+        source = options.source_of(error.path) if error.path else source
+        if (cause := sure_cause(source)) and cause != error.cause:
+            raise unsupported(source.path, f"{error.cause}; {cause}") from None
+        raise
+    # Any text opens as JSON lines.
+    if name == "jsonl" and shard.count < 16 and (cause := sure_cause(source)):
+        raise unsupported(source.path, cause)
+    return shard
+
+
+def open_shards(found: Found, has_classes: bool) -> tuple[list[Shard], Found]:
+    """The shards in order, once they are seen to be one dataset."""
+    name, options, groups, passed_over = found
+    format, listed = _formats.load(name), [source for group in groups for source in group.sources]
+    opened = iter(
+        bulk.for_each(
+            lambda k: open_shard(name, listed[k], options), listed, format.opens_by_headers
+        )
     )
-    for paths, whole in groups:
-        opened = [next(all_opened) for _ in paths]
-        shards += format.arrange(opened, options, options.exclusion) if whole else opened
+    shards: list[Shard] = []
+    for sources, is_whole in groups:
+        own = [next(opened) for _ in sources]
+        shards += format.arrange(own, options) if is_whole else own
     options.exclusion.check_used()
-    if format.takes_whole_folder:
+    if name == "files":
         passed_over = check_classes(shards, options, has_classes)
-    options = format.unify(shards, options)
-    if options.extra.get("record") != "file":
-        format.compare(shards, options)
+    elif options.extra.get("record") != "file":
+        options = format.check(shards, options) or options
     if passed_over:
         companions = {file.path for shard in shards for file in shard.files()}
         passed_over = sorted(set(passed_over) - companions)
-    return Found(name, options, shards, passed_over)
+    return shards, Found(name, options, groups, passed_over)
+
+
+def equal_shards(paths: Sequence[str], counts: Sequence[int]) -> int:
+    """How many shards to keep so that all are as long as the first: all, or all but the last."""
+    for k, count in enumerate(counts):
+        if count == counts[0]:
+            continue
+        if k < len(counts) - 1 or count > counts[0]:
+            raise ValueError(
+                f"{paths[k]} has {count:,} rows but {paths[0]} has {counts[0]:,};"
+                " only the last shard may be shorter"
+            )
+        warn(f"dropping the last shard, {paths[k]}: it has {count} rows and the others {counts[0]}")
+        return k
+    return len(counts)

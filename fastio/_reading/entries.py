@@ -5,18 +5,21 @@ from __future__ import annotations
 import errno
 import glob
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fastio._base.names import is_hidden, natural_key
 from fastio._formats.megatron import index_for_prefix
 from fastio._storage import bulk
-from fastio._storage.local import source_of, sources_matching
+from fastio._storage.local import paths_matching, source_of
 from fastio._storage.paths import common_folder
-from fastio._storage.patterns import Exclusion, expand_braces, fixed_folder
-from fastio._storage.remote import session
+from fastio._storage.patterns import Exclusion, expand_braces
+from fastio._storage.remote.session import Session
 from fastio._storage.remote.urls import is_web, spelled
 from fastio._storage.source import Source
+
+Path = str | bytes | os.PathLike
 
 
 class Entry(NamedTuple):
@@ -36,27 +39,23 @@ class Entry(NamedTuple):
         return [path for path in self.matches if path not in above]
 
 
-def spelled_out(source: Any) -> list[str]:
+def spelled_out(source: Any, session: Session) -> list[str]:
     """A path, a glob or a list of them, as a list with no braces and no secrets."""
-    return session.current().adopt_all(_texts_of(source))
-
-
-def _texts_of(source: Any) -> list[str]:
-    if not isinstance(source, str | bytes | os.PathLike):
-        if not isinstance(source, Iterable) or hasattr(source, "read"):
-            raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
-        return [text for entry in source for text in _texts_of(os.fspath(entry))]
-    text = spelled(source)
-    is_plain = "{" not in text or (not is_web(text) and source_of(text).exists())
-    return [text] if is_plain else expand_braces(text)
+    if not isinstance(source, Iterable | os.PathLike) or hasattr(source, "read"):
+        raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
+    texts = []
+    for text in map(spelled, [source] if isinstance(source, Path) else map(os.fspath, source)):
+        is_plain = "{" not in text or (not is_web(text) and source_of(text, session).exists())
+        texts += [text] if is_plain else expand_braces(text)
+    return session.adopt_all(texts)
 
 
 def entries_of(
-    texts: list[str], exclude: list[str], takes_prefixes: bool
+    texts: list[str], exclude: list[str], session: Session, takes_prefixes: bool
 ) -> tuple[list[Entry], Exclusion]:
     """Those that are not excluded, and what tells that of the files below them."""
-    bulk.prepare(texts)
-    entries = [_entry(text, takes_prefixes) for text in texts]
+    bulk.prepare(source_of(text, session) for text in texts)
+    entries = [_entry(text, session, takes_prefixes) for text in texts]
     is_one_folder = len(entries) == 1 and entries[0].source.is_folder()
     tops = [e.source if e.pattern or is_one_folder else e.source.parent for e in entries]
     excluded = Exclusion(exclude, common_folder([top.path for top in tops]))
@@ -73,10 +72,10 @@ def entries_of(
     return kept, excluded
 
 
-def _entry(text: str, takes_prefixes: bool) -> Entry:
+def _entry(text: str, session: Session, takes_prefixes: bool) -> Entry:
     if not text:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), text)
-    source = source_of(text)
+    source = source_of(text, session)
     if source.is_file():
         return Entry(source)
     if source.exists() or not glob.has_magic(text):
@@ -84,8 +83,9 @@ def _entry(text: str, takes_prefixes: bool) -> Entry:
         # the index of every folder would take another round trip.
         is_plain = source.is_remote and source.is_folder() and "cache" not in source.subfolders()
         return Entry((takes_prefixes and not is_plain and index_for_prefix(source)) or source)
-    found = [match.path for match in sources_matching(text)]
-    top = common_folder([fixed_folder(text), *found])
+    found = paths_matching(text, session)
+    fixed = source_of(re.split(r"[*?[]", text)[0] + "_", session).parent
+    top = common_folder([fixed.path, *found])
     start, written = len(os.path.join(top, "")), text.split("/")
 
     def is_skipped(name: str) -> bool:  # A glob gives dot names only where it asks for them.
@@ -93,4 +93,4 @@ def _entry(text: str, takes_prefixes: bool) -> Entry:
 
     matches = [path[start:] for path in found if path[start:]]
     matches = [path for path in matches if not any(map(is_skipped, path.split("/")))]
-    return Entry(source_of(top), text, sorted(matches, key=natural_key))
+    return Entry(source_of(top, session), text, sorted(matches, key=natural_key))

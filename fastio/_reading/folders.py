@@ -42,7 +42,7 @@ def format_of(folder: Source, paths: list[str], options: Options) -> str | None:
     found = (sniff(folder.child(path), options) for path in paths[:_SNIFFED])
     name = next(filter(None, found), None)
     if name == "json" and not options.extra:  # Among shards of lines, one line is a record.
-        bulk.prepare([folder.child(path).path for path in paths])
+        bulk.prepare(map(folder.child, paths))
         if any(sniff(folder.child(path), options) == "jsonl" for path in paths[1:]):
             return "jsonl"
     return name

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from fastio._base.blocks import Blocks
+from fastio._base.blocks import Blocks, even_blocks
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Marks, Reader, View, digest
+from fastio._reading.reader import Origin, Reader, digest
 from fastio._reading.subclasses import overrides_only_getitem
 
 
-class Items(View):
+class Items(Reader):
     """Any object with `__len__` and `__getitem__`, such as a subclass that overrides them."""
 
     def __init__(self, items: Any, base: Reader | None) -> None:
+        super().__init__(len(items), *([] if base is None else [base]))
         self.items = items
-        self.count = len(items)
-        # Keys follow the records only if the subclass has not renumbered them.
-        self.parent = base if base is not None and base.count == self.count else Reader()
-        self.base = base
+        # A subclass of another length has renumbered the records.
+        self.keeps_keys = base is not None and base.count == self.count
+
+    def origins(self, indices: Indices) -> Iterable[Origin]:
+        return super().origins(indices) if self.keeps_keys else []
 
     def read(self, indices: Indices) -> list[Any]:
         if hasattr(type(self.items), "iloc"):  # pandas, whose [] goes by label or by column
@@ -29,17 +32,11 @@ class Items(View):
             return list(fetch(self.items, indices.tolist()))
         return [self.items[index] for index in indices.tolist()]
 
-    def metadata(self) -> dict[str, Any]:
-        return {} if self.base is None else self.base.metadata()
-
     def fingerprint(self) -> str:
-        return digest(self.count, "" if self.base is None else self.base.fingerprint())
-
-    def marks(self) -> Marks:
-        return Marks([], []) if self.base is None else self.base.marks()
+        return digest(self.count, "".join(parent.fingerprint() for parent in self.parents))
 
     def blocks(self) -> Blocks:
-        return self.parent.blocks() if self.parent is self.base else Reader.blocks(self)
+        return super().blocks() if self.keeps_keys else even_blocks(self.count, 0)
 
     def describe(self) -> str:
         return f"a {type(self.items).__name__}"

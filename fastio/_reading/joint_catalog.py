@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._core import Catalog
-from fastio._reading.numbering import Indices
+from fastio._base.layouts import Selection
+from fastio._core import Catalog, SelectedSegment
+from fastio._reading.numbering import Indices, gather, starts_of
 from fastio._reading.reader import Route
+from fastio._reading.shard_set import ShardSet
 
 
 class JointCatalog:
@@ -21,19 +24,19 @@ class JointCatalog:
     """
 
     def __init__(self, routes: Sequence[Route | None], starts: Indices) -> None:
-        self.released = False
         self._starts = starts
         self._firsts, self._steps = np.zeros(len(routes), np.int64), np.ones(len(routes), np.int64)
         left_out, tabled = np.ones(len(routes), bool), np.zeros(len(routes), bool)
-        self._listed: list[Any] = []
-        self._count = tabled_count = 0
-        offsets: dict[Any, int | None] = {}  # Many members may be subsets of one dataset.
+        # Many members may be subsets of one dataset.
+        stored = dict.fromkeys(route.stored for route in routes if route is not None)
+        counts = [sum(sum(files.counts) for files, _ in sets) for sets in stored]
+        offsets = dict(zip(stored, starts_of(counts).tolist(), strict=True))
+        tabled_count = 0
         tables = []
         for m, route in enumerate(routes):
-            if route is not None and route.stored not in offsets:
-                offsets[route.stored] = self._add(route)
-            if route is None or (offset := offsets[route.stored]) is None:
+            if route is None:
                 continue
+            offset = offsets[route.stored]
             left_out[m] = False
             if route.chosen is None:
                 self._firsts[m] = offset
@@ -48,28 +51,15 @@ class JointCatalog:
         self._is_plain = not (
             left_out | tabled | (self._steps != 1) | (self._firsts != starts)
         ).any()
-        self._catalog = None if left_out.all() else Catalog(self._listed)
-        self._listed = []
-        if self.released:  # by another thread, meanwhile
-            self._catalog = None
-
-    def _add(self, route: Route) -> int | None:
-        """Where its records start in the catalog."""
-        try:
-            listed = []
-            for files, selection in route.stored:
-                files.lend_to(self)
-                listed += files.listed(selection)
-        except (ValueError, OSError, ImportError):  # It is raised again when one of them is read.
-            return None
-        offset = self._count
-        self._listed += listed
-        self._count += sum(count for _, count, _, _ in listed)
-        return offset
-
-    def release(self) -> None:
-        """A member has been closed, and the catalog must not keep its files open."""
-        self.released, self._catalog = True, None
+        sets = [one for sets in stored for one in sets]
+        self._handles = [files.handles(selection) for files, selection in sets]
+        self._catalog = None
+        if sets:
+            self._catalog = Catalog(
+                itertools.chain(*self._handles),
+                itertools.chain(*(files.counts for files, _ in sets)),
+                functools.partial(_segments, sets, starts_of(list(map(len, self._handles)))),
+            )
 
     def split(self, indices: Indices) -> tuple[Catalog | None, Indices, NDArray[np.bool_] | None]:
         """The catalog, the records' numbers in it, and a mask of those that it lacks, if any."""
@@ -82,3 +72,13 @@ class JointCatalog:
             tabled = self._tabled[members]
             numbers[tabled] = self._table[numbers[tabled]]
         return catalog, numbers, None if self._left_out is None else self._left_out[members]
+
+
+def _segments(
+    sets: list[tuple[ShardSet, Selection]], starts: Indices, places: list[int]
+) -> list[SelectedSegment]:
+    def of_set(k: int, numbers: Indices) -> list[SelectedSegment]:
+        files, selection = sets[k]
+        return files.segments(selection, numbers.tolist())
+
+    return gather(starts, np.array(places, np.int64), of_set)

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastio._base.layouts import Name
 from fastio._base.randomness import check_seeded, generator_for
-from fastio._base.records import select_record
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader, View
+from fastio._reading.reader import Reader
 
 
-class Mapped(View):
+class Mapped(Reader):
     def __init__(self, parent: Reader, function: Callable[..., Any]) -> None:
-        super().__init__(parent)
-        self.function = function
+        super().__init__(parent.count, parent)
+        self.parent, self.function = parent, function
 
     def read(self, indices: Indices) -> list[Any]:
         return [self.function(record) for record in self.parent.read(indices)]
@@ -35,11 +33,3 @@ class RandomlyMapped(Mapped):
 
     def iterate(self, indices: Indices) -> Iterator[Any]:
         return Reader.iterate(self, indices)
-
-
-class Selector:
-    def __init__(self, names: tuple[Name, ...]) -> None:
-        self.names = names
-
-    def __call__(self, record: Any) -> Any:
-        return select_record(record, (self.names,))

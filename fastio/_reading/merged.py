@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.blocks import Blocks
-from fastio._base.layouts import Field, Hidden, Layout, Name, Selection, layout_of, missing_field
-from fastio._base.records import merged, select_record
+from fastio._base.layouts import Field, Layout, Name, Selection, layout_of, missing_field
+from fastio._base.records import select_record
 from fastio._core import Merging, Request, add_array
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Marks, Place, Reader, digest
-from fastio._reading.shard_set import ShardSet
+from fastio._reading.reader import Reader, Signature, digest, joined_signatures
 
 _NAME_IT = "name it, as in merge({'x': ds})"
 
@@ -27,8 +25,8 @@ class ArrayRows(Reader):
     native = True
 
     def __init__(self, array: NDArray[Any]) -> None:
+        super().__init__(len(array))
         self.array = np.require(array, requirements=["C", "A"])
-        self.count = len(array)
 
     def read(self, indices: Indices) -> list[Any]:
         return list(self.array[indices])
@@ -46,8 +44,8 @@ class Merged(Reader):
     def __init__(
         self, members: Sequence[tuple[Name | None, Reader]], selection: Selection = ()
     ) -> None:
+        super().__init__(members[0][1].count, *(reader for _, reader in members))
         self.members, self.selection = list(members), selection
-        self.count = members[0][1].count
         self.native = all(reader.native for _, reader in members)
         self._merging = Merging(
             functools.partial(_merged_layout, [name for name, _ in members]), selection
@@ -98,9 +96,7 @@ class Merged(Reader):
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if self.native:
-            members = [Request(len(indices)) for _ in self.members]
-            for member, (_, reader) in zip(members, self.members, strict=True):
-                reader.fill(member, indices, None)
+            members = [reader.filled(indices) for reader in self.parents]
             if self._merging.merge(request, members, indices, rows):
                 return
         super().fill(request, indices, rows)
@@ -134,33 +130,12 @@ class Merged(Reader):
                 return reader.lengths(name)
         return super().lengths(name)
 
-    def locate(self, index: int) -> list[Place]:
-        return [place for _, reader in self.members for place in reader.locate(index)]
-
-    def has(self, name: Hidden) -> bool:
-        return any(reader.has(name) for _, reader in self.members)
-
-    def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
-        first = next((reader for _, reader in self.members if reader.has(name)), Reader())
-        return first.hidden(name, indices)
-
-    def metadata(self) -> dict[str, Any]:
-        return merged(reader.metadata() for _, reader in self.members)
-
     def fingerprint(self) -> str:
         return digest("merge", *(reader.fingerprint() for _, reader in self.members))
 
-    def marks(self) -> Marks:
+    def signature(self) -> Signature:
         """Side by side, the members' order does not matter."""
-        marks = sorted(reader.marks() for _, reader in self.members)
-        return Marks([s for m in marks for s in m.shards], [c for m in marks for c in m.choices])
-
-    def blocks(self) -> Blocks:
-        """The largest member's."""
-        return max((r.blocks() for _, r in self.members), key=lambda blocks: blocks.nbytes.sum())
-
-    def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
-        return [files for _, reader in self.members for files in reader.shard_sets()]
+        return joined_signatures(sorted(reader.signature() for reader in self.parents))
 
     def describe(self) -> str:
         return f"{len(self.members):,} datasets merged"

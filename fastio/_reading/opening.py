@@ -11,14 +11,12 @@ from typing import Any
 from fastio import _formats
 from fastio._base.checks import field_names
 from fastio._formats.base import Options
-from fastio._reading.discovery import open_shards
-from fastio._reading.entries import spelled_out
-from fastio._reading.shard_set import ShardSet, equal_shards
+from fastio._reading.discovery import equal_shards, find_shards, open_shards
+from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
-from fastio._storage.remote.urls import is_url, spelled
-from fastio.dataset import Dataset, over
+from fastio.dataset import Dataset, dataset_of
 from fastio.errors import IncompleteFileWarning
 
 Path = str | bytes | os.PathLike[str]
@@ -39,43 +37,63 @@ def open(
     pickle_secrets: bool = False,
     **format_options: Any,
 ) -> Dataset:
-    """Open a file, a folder of shards, a glob or a list of paths, in any format that fastio reads.
+    """Open data in any format that fastio reads, in place.
 
-    `format` is found from the content unless given. `fields` keeps only those. `io` is "mmap",
-    "pread" or "auto". `verify=False` skips the checksums of the data. `exclude` drops shards by
-    name pattern, and `drop_short_shard` requires equal shards, but drops a shorter last one.
-    A path may be a URL: s3://, gs://, az://, http(s):// or hf://. `storage_options` are obstore's.
+        ds = fastio.open("data/train-*.parquet", fields=["input_ids", "label"])
+        batch = ds.batch([3, 1, 4])
+
+    Args:
+        source: A file, a folder of shards, a glob, or a list of those. Each may have braces, and
+            may be a URL: s3://, gs://, az://, http(s):// or hf://.
+        format: The format's name. It is found from the content, unless it is "files".
+        fields: The only fields to read.
+        io: "mmap", "pread", or "auto": pread on network and FUSE mounts, and else mmap.
+        verify: Whether to compare the data with its checksums.
+        allow_pickle: Whether pickles in the data may hold any class, and so run any code.
+        exclude: Patterns for the names or paths of files and folders to leave out.
+        drop_short_shard: Require shards of one length, but drop a shorter last one.
+        partial: Read what is there of an unfinished job, or of a folder that lacks shards.
+        storage_options: For URLs: obstore's options, such as keys and an endpoint.
+        pickle_secrets: Let any pickle hold the secrets of URLs and `storage_options`.
+        format_options: The format's own, such as `record`, `key`, `classes` or `dtype`.
     """
     if io not in ("auto", "mmap", "pread"):
         raise ValueError(f"io must be 'auto', 'mmap' or 'pread', not {io!r}")
     names = None if fields is None else field_names(fields)
-    declared = _formats.declared_options() if format_options else ()
-    kinds = {option.name: option.kind for option in declared}
     session = Session(storage_options, pickle_secrets)
-    with session.opening():
-        texts, patterns = spelled_out(source), spelled_out(exclude or ())
-    for name, value in format_options.items():
-        if kinds.get(name) == "path" and value is not None and is_url(url := spelled(value)):
-            format_options[name] = session.adopt(url)
-        elif isinstance(value, os.PathLike) or (kinds.get(name) == "path" and value is not None):
-            format_options[name] = source_of(value).path
-        elif kinds.get(name) == "names" and isinstance(value, Iterator | KeysView | list):
-            format_options[name] = list(value)
     options = Options(
-        io, bool(verify), bool(allow_pickle), names, format_options, format is not None
+        io,
+        bool(verify),
+        bool(allow_pickle),
+        names,
+        _lasting(format_options, session),
+        is_format_named=format is not None,
+        partial=bool(partial),
+        session=session,
     )
-    options = dataclasses.replace(options, partial=bool(partial))
-    if session.is_used:
-        options = dataclasses.replace(options, session=session)
     with session.opening():
-        found = open_shards(texts, format, options, patterns)
-    shards = found.shards
-    if drop_short_shard:
-        shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
+        found = find_shards(source, format, options, exclude)
+        shards, found = open_shards(found, format_options.get("classes") is not None)
+        if drop_short_shard:
+            shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
+        options = dataclasses.replace(found.options, session=session if session.is_used else None)
+        files = ShardSet.of(found.format, options, shards)
+    files.passed_over = found.passed_over
     for shard in shards:
         if shard.incomplete is not None and not partial:
             warnings.warn(f"{shard.path}: {shard.incomplete}", IncompleteFileWarning, stacklevel=2)
-    files = ShardSet(found.format, found.options, shards, found.passed_over)
     if names is not None:
         Stored(files).check_fields(names)
-    return over(Stored(files, () if names is None else (names,)), owner=True)
+    return dataset_of(Stored(files, () if names is None else (names,)), owns=files)
+
+
+def _lasting(format_options: dict[str, Any], session: Session) -> dict[str, Any]:
+    """The options in a form that pickles, and that means the same in another working folder."""
+    declared = _formats.declared_options() if format_options else ()
+    kinds, lasting = {option.name: option.kind for option in declared}, dict(format_options)
+    for name, value in format_options.items():
+        if isinstance(value, os.PathLike) or (kinds.get(name) == "path" and value is not None):
+            lasting[name] = source_of(value, session).path
+        elif kinds.get(name) == "names" and isinstance(value, Iterator | KeysView | list):
+            lasting[name] = list(value)
+    return lasting

@@ -1,40 +1,44 @@
-"""What the views share that give their parent's records under other numbers."""
+"""Views that give their parent's records under other numbers."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastio._base.layouts import Hidden, Name
+from fastio._base.blocks import Blocks, even_blocks
+from fastio._base.layouts import Name
 from fastio._core import Request
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Place, Reader, View
+from fastio._reading.reader import Origin, Reader, digest
 
 
-class Renumbered(View):
-    def _within_parent(self, indices: Indices) -> Indices:
+class Renumbered(Reader):
+    def __init__(self, count: int, parent: Reader) -> None:
+        super().__init__(count, parent)
+        self.parent, self.native = parent, parent.native
+
+    def in_parent(self, indices: Indices) -> Indices:
         raise NotImplementedError
 
+    def origins(self, indices: Indices) -> list[Origin]:
+        return [Origin(self.parent, self.in_parent(indices))]
+
     def read(self, indices: Indices) -> list[Any]:
-        return self.parent.read(self._within_parent(indices))
+        return self.parent.read(self.in_parent(indices))
 
     def iterate(self, indices: Indices) -> Iterator[Any]:
-        return self.parent.iterate(self._within_parent(indices))
+        return self.parent.iterate(self.in_parent(indices))
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        self.parent.fill(request, self._within_parent(indices), rows)
-
-    def fetch_ahead(self, indices: Indices) -> None:
-        self.parent.fetch_ahead(np.sort(self._within_parent(indices)))
+        self.parent.fill(request, self.in_parent(indices), rows)
 
     def select(self, names: tuple[Name, ...]) -> Reader:
         selected = object.__new__(type(self))
         vars(selected).update(vars(self))
-        selected.parent = self.parent.select(names)
-        selected.native = selected.parent.native
+        Renumbered.__init__(selected, self.count, self.parent.select(names))
         return selected
 
     def fields(self, quickly: bool = False) -> list[Name]:
@@ -44,15 +48,32 @@ class Renumbered(View):
         if self.native:
             self.parent.check_fields(names)
 
-    def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
-        return self.parent.hidden(name, self._within_parent(indices))
-
     def lengths(self, name: Name) -> Indices:
         # A whole index column costs less than looking at one record in a hundred.
         if self.native and self.count * 100 > self.parent.count:
             with contextlib.suppress(ValueError):  # The trouble may lie outside the subset.
-                return self.parent.lengths(name)[self._within_parent(np.arange(self.count))]
+                return self.parent.lengths(name)[self.in_parent(np.arange(self.count))]
         return super().lengths(name)
 
-    def locate(self, index: int) -> list[Place]:
-        return self.parent.locate(int(self._within_parent(np.array([index]))[0]))
+
+class Drawn(Renumbered):
+    """`MixSampler.dataset`: `draw` gives the parent's numbers, and `identity` names that rule."""
+
+    def __init__(
+        self, parent: Reader, count: int, draw: Callable[[Indices], Indices], identity: Any
+    ) -> None:
+        super().__init__(count, parent)
+        self._draw, self._identity = draw, identity
+
+    def in_parent(self, indices: Indices) -> Indices:
+        return self._draw(indices)
+
+    def fingerprint(self) -> str:
+        return digest(self.parent.fingerprint(), self.count, self._identity)
+
+    def blocks(self) -> Blocks:
+        """Draws are in a random order already, and may be too many to list."""
+        return even_blocks(self.count, 0)
+
+    def describe(self) -> str:
+        return f"draws from {self.parent.describe()}"

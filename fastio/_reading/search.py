@@ -18,7 +18,6 @@ from fastio._reading.diagnosis import diagnose
 from fastio._reading.entries import Entry
 from fastio._reading.series import by_series, by_suffix, series_of, several_series, split_suffix
 from fastio._storage import bulk
-from fastio._storage.local import source_of
 from fastio._storage.paths import common_folder
 from fastio._storage.remote.urls import is_url
 from fastio._storage.source import Source
@@ -33,8 +32,8 @@ _MANIFESTS = ("dataset_dict.json", "state.json")
 
 
 class Group(NamedTuple):
-    paths: list[str]
-    whole: bool  # whether they are all of their series that their folder holds
+    sources: list[Source]
+    is_whole: bool  # whether they are all of their series that their folder holds
 
 
 class Search:
@@ -87,7 +86,9 @@ class Search:
         if any(map(is_url, roots)) and not is_url(root):
             raise ValueError("record='file' takes files of one bucket; fastio.concat joins more")
         start = len(os.path.join(root, ""))
-        return Listing(source_of(root), ((path[start:], 0, size) for path, size in files))
+        return Listing(
+            self._options.source_of(root), ((path[start:], 0, size) for path, size in files)
+        )
 
     def format(self) -> str | None:
         firsts = self._formats
@@ -109,7 +110,7 @@ class Search:
         if name is None:
             raise _unknown(source)
         self._formats.setdefault(name, source.path)
-        return [Group([source.path], False)]
+        return [Group([source], False)]
 
     def _is_one_shard(self, folder: Source) -> bool:
         names = tuple(name for name in _FOLDER_FORMATS if self._named in (None, name))
@@ -121,7 +122,7 @@ class Search:
         listed = self._by_manifests(folder, sizes, self.passed_over[first_passed:])
         if listed is not None:
             self._formats.setdefault("arrow", folder.path)
-            return [Group([folder.child(name).path for name in listed], False)] if listed else []
+            return [Group(list(map(folder.child, listed)), False)] if listed else []
         series = self._data_among(folder, by_series(self._with_folder_shards(folder, sizes)), sizes)
         if len(series) > 1:
             looked_at = itertools.islice(series.values(), 32)
@@ -161,7 +162,7 @@ class Search:
         """The shards, if the folder lists its own. Those that a subfolder's omits leave `sizes`."""
         found = [os.path.split(path) for path in passed if os.path.basename(path) in _MANIFESTS]
         for path in sorted({path for path, _ in found}) if self._named in (None, "arrow") else ():
-            inner = source_of(path)
+            inner = self._options.source_of(path)
             names = {child.name for child in inner.children()}
             listed = manifests.listed_shards(inner, names, self._excluded, self._options.partial)
             if listed is not None and path == folder.path:
@@ -189,7 +190,7 @@ class Search:
         kept = series
         # In a store, what is sniffed next comes together with what the first shards open by.
         first = (paths[:_AT_ONCE] for paths in itertools.islice(series.values(), 8))
-        bulk.prepare([top.child(path).path for path in itertools.chain(*first)])
+        bulk.prepare(map(top.child, itertools.chain(*first)))
         if self._named is not None:
             kept = folders.of_format(top, series, self._named, self._options)
         kept = folders.without_notes(top, kept, sizes, self._options)
@@ -208,7 +209,7 @@ class Search:
             files = list(itertools.chain(*self._data_among(top, series, sizes).values()))
             if inner and all(is_note(path) for path in files):
                 files = self._unless_notes(top, files)
-        bulk.prepare([top.child(path).path for path in files[:_AT_ONCE]])
+        bulk.prepare(map(top.child, files[:_AT_ONCE]))
         self._note_formats(top, by_suffix(files))
         groups = []
         ordered = sorted([*files, *inner], key=natural_key)
@@ -238,7 +239,7 @@ class Search:
             whole = not is_glob or self._is_whole(folder, names)
             if whole and not self._options.partial:
                 manifests.check_counts(folder, names, self._excluded)
-            groups.append(Group([folder.child(name).path for name in names], whole))
+            groups.append(Group(list(map(folder.child, names)), whole))
         return groups
 
     def _is_whole(self, folder: Source, names: list[str]) -> bool:

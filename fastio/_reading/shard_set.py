@@ -1,173 +1,200 @@
-"""The open shards of one `fastio.open`."""
+"""The shards of one `fastio.open`: a description of each, and those that are open."""
 
 from __future__ import annotations
 
-import contextlib
 import pickle
-import warnings
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 from fastio import _formats
+from fastio._base.blocks import Blocks, even_blocks, joined
 from fastio._base.failures import replaced
 from fastio._base.layouts import Selection
+from fastio._base.limits import MEMORY_BYTES
 from fastio._base.locks import ProcessLock
-from fastio._core import Catalog, Segment
-from fastio._formats.base import Options, Shard
+from fastio._core import SelectedSegment, ShardHandle, next_use
+from fastio._formats.base import Description, Options, Shard
 from fastio._reading.numbering import starts_of
 from fastio._storage import bulk
 from fastio._storage.cache.pieces import Decoded
-from fastio._storage.local import source_of
+
+T = TypeVar("T")
 
 CLOSED = "the dataset is closed"
 
+MOST_HELD_NBYTES = MEMORY_BYTES // 8  # of memory, by the open shards of one set
+_VISITED_AT_ONCE = 128
 
-_KEPT_CATALOGS = 16
+
+class Handles(list[ShardHandle]):
+    """One for each shard, under one selection of fields. A plain list has no weak references."""
 
 
 class ShardSet:
-    """Open shards. Pickled, it is their paths and identities, and opens them at its first use."""
+    """A shard opens at its first use. Past a bound, those used longest ago are let go again.
+
+    Whoever reads a shard holds a reference to it, so its file goes only with its last reader.
+    Pickled, the set is its descriptions.
+    """
 
     def __init__(
         self,
         format: str,
         options: Options,
-        shards: Sequence[Shard],
-        passed_over: Sequence[str] = (),
+        descriptions: Sequence[Description],
+        opened: Sequence[Shard] = (),
     ) -> None:
-        self.format = format
-        self.options = options
-        self.paths = [shard.path for shard in shards]
-        self.identities = [shard.identity for shard in shards]
-        self.samples: list[str] | None = [shard.sample for shard in shards]
-        self.counts = [shard.count for shard in shards]
+        self.format, self.options, self.descriptions = format, options, descriptions
+        self.paths = [one.path for one in descriptions]
+        self.counts = [one.count for one in descriptions]
         self.starts = starts_of(self.counts)
-        self.located = all(shard.segment is not None for shard in shards)
-        self.native = self.located and all(shard.gil_free for shard in shards)
-        self.closed = False
-        self._begin(shards)
-        self._passed_over = list(passed_over)
-
-    def _begin(self, shards: Sequence[Shard] | None) -> None:
-        self._open: tuple[Sequence[Shard], dict[Selection, Catalog]] | None
-        self._open = None if shards is None else (shards, {})
-        self._opening = ProcessLock()
+        self.has_segments = all(one.has_segment for one in descriptions)
+        self.native = all(one.is_native for one in descriptions)
+        self.is_remote = options.session is not None
+        self.passed_over: Sequence[str] = ()  # the files that `fastio.open` found and left out
+        self._is_closed = False
+        self._open: dict[int, Shard] = {}
+        self._used: dict[int, int] = {}  # when, by other ways than through a handle
+        self._held_nbytes = 0
+        self._locks: dict[int, ProcessLock] = {}
+        self._handles = weakref.WeakValueDictionary[Selection, Handles]()
         self._metadata: bytes | None = None
-        self._passed_over = []
-        self._borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._blocks: Blocks | None = None
+        for k, shard in enumerate(opened):
+            self._keep(k, shard)
 
-    def __getstate__(self) -> dict[str, Any]:
-        if self.closed:
+    @classmethod
+    def of(cls, format: str, options: Options, shards: Sequence[Shard]) -> ShardSet:
+        return cls(format, options, [shard.describe() for shard in shards], shards)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.require_open()
+        return ShardSet, (self.format, self.options, self.descriptions)
+
+    def require_open(self) -> None:
+        if self._is_closed:
             raise ValueError(CLOSED)
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "samples" not in state:  # from release 0.1
-            self.samples = None
-        self._begin(None)
-
-    def _opened(self) -> tuple[Sequence[Shard], dict[Selection, Catalog]]:
-        opened = self._open
-        if opened is None and not self.closed:
-            with self._opening.get():
-                opened = self._open or (self._reopen_all(), {})
-                self._open = opened
-        if opened is None or self.closed:
-            self._open = None
-            raise ValueError(CLOSED)
-        return opened
-
-    @property
-    def is_remote(self) -> bool:
-        return self.options.session is not None
-
-    def _reopen_all(self) -> list[Shard]:
-        session = self.options.session
-        with contextlib.nullcontext() if session is None else session.opening():
-            by_headers = _formats.load(self.format).opens_by_headers
-            return bulk.for_each(self._reopen, self.paths, by_headers)
-
-    def _reopen(self, k: int) -> Shard:
-        shard = _formats.open_shard(self.format, source_of(self.paths[k]), self.options)
-        has_same_time = shard.identity == self.identities[k]
-        is_same = has_same_time if self.samples is None else shard.sample == self.samples[k]
-        if not is_same or shard.count < self.counts[k]:
-            raise replaced(self.paths[k])
+    def shard(self, k: int) -> Shard:
+        shard = self._open.get(k)
+        if shard is None:
+            self.require_open()
+            with self._locks.setdefault(k, ProcessLock()).get():
+                shard = self._open.get(k) or self._keep(k, self._reopen(k))
+        self._used[k] = next_use()
         return shard
 
-    def passed_over(self) -> list[str]:
-        """The files that `fastio.open` found and left out."""
-        return self._passed_over
+    def shards(self, numbers: Sequence[int]) -> list[Shard]:
+        """Those in a store are opened all at once."""
+        if not self.is_remote or self._open.keys() >= set(numbers):
+            return list(map(self.shard, numbers))
+        by_headers = _formats.load(self.format).opens_by_headers
+        sources = [self.options.source_of(self.paths[k]) for k in numbers]
+        return bulk.for_each(lambda at: self.shard(numbers[at]), sources, by_headers)
+
+    def visit(self, function: Callable[[Shard], T], in_threads: bool = False) -> Iterator[T]:
+        """What it gives for every shard. Only a few at a time need to be open."""
+        for start in range(0, len(self.paths), _VISITED_AT_ONCE):
+            shards = self.shards(range(len(self.paths))[start : start + _VISITED_AT_ONCE])
+            if in_threads and self.is_remote:
+                yield from bulk.in_threads(function, shards, self.format == "fio")
+            else:
+                yield from map(function, shards)
+
+    def __iter__(self) -> Iterator[Shard]:
+        return self.visit(lambda shard: shard)
+
+    def _reopen(self, k: int) -> Shard:
+        path, count, version, *_ = self.descriptions[k]
+        shard = _formats.open_shard(self.format, self.options.source_of(path), self.options)
+        if shard.version != version or shard.count < count:  # A .fio file may have grown.
+            raise replaced(path)
+        return shard
+
+    def _keep(self, k: int, shard: Shard) -> Shard:
+        self._open[k], self._used[k] = shard, next_use()
+        self._held_nbytes += shard.held_nbytes()
+        if self._is_closed:  # by another thread, meanwhile
+            self.release(k)
+        if self._held_nbytes > MOST_HELD_NBYTES:
+            for oldest in sorted(self._open.copy(), key=self.last_use)[:-1]:
+                if self._held_nbytes > MOST_HELD_NBYTES * 7 // 8:
+                    self.release(oldest)
+        return shard
+
+    def last_use(self, k: int) -> int:
+        return max([self._used.get(k, 0), *(handles[k].used for handles in self._all_handles())])
+
+    def release(self, k: int) -> None:
+        if (shard := self._open.pop(k, None)) is not None:
+            self._held_nbytes -= shard.held_nbytes()
+        for handles in self._all_handles():
+            handles[k].segment = None
+
+    def _all_handles(self) -> list[Handles]:
+        return [found for ref in self._handles.valuerefs() if (found := ref()) is not None]
+
+    def handles(self, selection: Selection) -> Handles:
+        """For a catalog, which must keep the list too."""
+        found = self._handles.get(selection)
+        if found is None:
+            found = self._handles.setdefault(selection, Handles(ShardHandle() for _ in self.paths))
+        return found
+
+    def segments(self, selection: Selection, numbers: Sequence[int]) -> list[SelectedSegment]:
+        """Opens these shards for a catalog whose handles lack them."""
+        handles, segments = self.handles(selection), []
+        for k, shard in zip(numbers, self.shards(numbers), strict=True):
+            segment, selected = shard.selected(selection)
+            segments.append(SelectedSegment(segment, self.options.verify, selected))
+            handles[k].segment = segments[-1]
+            if self._open.get(k) is not shard:  # It has been let go already.
+                handles[k].segment = None
+        return segments
 
     def metadata(self) -> dict[str, Any]:
         """The caller's own copy. It is decoded at the first call."""
-        shards = self.shards()
+        self.require_open()
         if self._metadata is None:
-            self._metadata = pickle.dumps(_formats.load(self.format).metadata(shards), 5)
+            self._metadata = pickle.dumps(_formats.load(self.format).metadata(list(self)), 5)
         return pickle.loads(self._metadata)
 
-    def shards(self) -> Sequence[Shard]:
-        """The caller's references keep the files open, whatever another thread closes."""
-        return self._opened()[0]
-
-    def listed(self, selection: Selection) -> list[tuple[Segment | None, int, bool, Selection]]:
-        """The shards, as a Catalog takes them."""
-        listed = []
-        for shard, count in zip(self.shards(), self.counts, strict=True):
-            narrow = shard.segment_of(selection[-1]) if selection else None
-            own = (shard.segment, selection) if narrow is None else (narrow, selection[-1:])
-            listed.append((own[0], count, self.options.verify, own[1]))
-        return listed
+    def blocks(self) -> Blocks:
+        if self._blocks is None:
+            if any(one.has_own_blocks for one in self.descriptions):
+                each = zip(self.visit(lambda shard: shard.blocks()), self.counts, strict=True)
+                self._blocks = joined([blocks.of_view(range(count)) for blocks, count in each])
+            else:
+                self._blocks = even_blocks(self.counts, [one.nbytes for one in self.descriptions])
+        return self._blocks
 
     def is_decoding(self, selection: Selection) -> bool:
         """Whether making a request may take long, since it decodes what the cache lacks."""
-        segments = (segment for segment, *_ in self.listed(selection))
-        return any(isinstance(segment, Decoded) and not segment.is_whole() for segment in segments)
-
-    def catalog(self, selection: Selection) -> Catalog:
-        catalogs = self._opened()[1]
-        catalog = catalogs.get(selection)
-        if catalog is None:
-            if len(catalogs) >= _KEPT_CATALOGS:
-                catalogs.clear()
-            catalog = catalogs[selection] = Catalog(self.listed(selection))
-        return catalog
+        shards = [shard for shard in self._some_shards() if shard.segment is not None]
+        segments = [shard.selected(selection)[0] for shard in shards]
+        decoded = [segment for segment in segments if isinstance(segment, Decoded)]
+        is_all = len(self._open) == len(self.paths)
+        return bool(decoded) and not (is_all and all(segment.is_whole() for segment in decoded))
 
     def cached_nbytes(self, selection: Selection) -> int:
-        fields = selection[-1] if selection else None
-        return sum(
-            shard.cached_nbytes(fields)
-            + (shard.fetched_nbytes(fields) if shard.source.is_remote else 0)
-            for shard in self.shards()
+        """About how much an epoch puts into the cache, going by the shards that are open."""
+        fields, shards = selection[-1] if selection else None, self._some_shards()
+        nbytes = sum(
+            shard.cached_nbytes(fields) + shard.source.is_remote * shard.fetched_nbytes(fields)
+            for shard in shards
         )
+        total = sum(one.nbytes for one in self.descriptions)
+        return nbytes and nbytes * total // max(sum(shard.nbytes() for shard in shards), 1)
 
-    def lend_to(self, borrower: Any) -> None:
-        """Has `borrower.release()` called at `close`, since it keeps the shards' files open."""
-        self._borrowers[id(borrower)] = borrower
+    def _some_shards(self) -> list[Shard]:
+        return list(self._open.copy().values()) or [self.shard(int(np.argmax(self.counts)))]
 
     def close(self) -> None:
-        self.closed = True
-        self._open = None
-        for reference in self._borrowers.valuerefs():
-            if (borrower := reference()) is not None:
-                borrower.release()
-
-
-def equal_shards(paths: Sequence[str], counts: Sequence[int], stacklevel: int = 2) -> int:
-    """How many shards to keep so that all are as long as the first: all, or all but the last."""
-    for k, count in enumerate(counts):
-        if count == counts[0]:
-            continue
-        if k < len(counts) - 1 or count > counts[0]:
-            raise ValueError(
-                f"{paths[k]} has {count:,} rows but {paths[0]} has {counts[0]:,};"
-                " only the last shard may be shorter"
-            )
-        warnings.warn(
-            f"dropping the last shard, {paths[k]}: it has {count} rows and the others {counts[0]}",
-            stacklevel=stacklevel + 1,
-        )
-        return k
-    return len(counts)
+        self._is_closed = True
+        self._open.clear()
+        for handles in self._all_handles():
+            for handle in handles:
+                handle.segment = None

@@ -22,7 +22,7 @@ from fastio._reading.collators import check_collator, flash_is_loaded
 from fastio._reading.loss_masks import find_loss_masks
 from fastio._reading.mapped import Mapped
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Marks, Place, Reader, digest
+from fastio._reading.reader import Place, Reader, digest
 from fastio._reading.row_fields import (
     PROBED_RECORDS,
     Extras,
@@ -79,6 +79,7 @@ class Sliced(Reader):
 
     _next_role: str  # what `targets` hold
     _labels_bring_positions = False
+    keeps_keys = False
 
     source: Name | None = None  # the field that labels are made from, and targets by default
     _targets_source: Name | None = None
@@ -87,6 +88,7 @@ class Sliced(Reader):
 
     def __init__(self, parent: Reader, length: int, field: Any, value: Any, extras: Extras) -> None:
         check_options(extras)
+        super().__init__(0, parent)
         self.parent = parent
         self.length = whole("length", length, 1)
         self.selection: Selection = ()
@@ -278,24 +280,18 @@ class Sliced(Reader):
         joining, collation = self._joining = self._joining or self._make_joining()
         runs = self._runs(self._rows(), indices)
         numbers = runs.records
-        records = Request(len(numbers), collation)
-        self.records.fill(records, numbers, None)
-        joining.join(request, runs, records, indices, rows)
+        joining.join(request, runs, self.records.filled(numbers, collation), indices, rows)
 
     def fetch_ahead(self, indices: Indices) -> None:
         if self.native:  # Only the slices, since one record may be all of a file.
-            request = Request(len(indices))
-            self.fill(request, indices, None)
-            request.fetch_ahead()
+            self.filled(indices).fetch_ahead()
         else:
             self.records.fetch_ahead(np.unique(self._runs(self._rows(), indices).records))
 
     def read(self, indices: Indices) -> list[Any]:
         if self.extras.are_for_transformers and POSITIONS in self.fields():
             check_collator(self._under_flash)
-        request = Request(len(indices))
-        self.fill(request, indices, None)
-        return request.records()
+        return self.filled(indices).records()
 
     def read_some(self, indices: Indices, nbytes: int) -> list[Any]:
         return self.read(indices[: max(nbytes // (64 * self.length), 1)])
@@ -325,16 +321,10 @@ class Sliced(Reader):
             places += _sliced(self.parent.locate(record), start, stop)
         return places
 
-    def metadata(self) -> dict[str, Any]:
-        return self.parent.metadata()
-
     def fingerprint(self) -> str:
         return digest(
             self.parent.fingerprint(), self.count, self.length, self.names, *self._options()
         )
-
-    def marks(self) -> Marks:
-        return self.parent.marks()
 
     def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
         return self.records.shard_sets()

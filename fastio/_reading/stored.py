@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastio._base.blocks import Blocks, joined
+from fastio._base.blocks import Blocks
 from fastio._base.failures import place
 from fastio._base.layouts import Hidden, Name, Selection, missing_field
 from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
-from fastio._core import Request, by_member, read_spans
+from fastio._core import Catalog, Request, by_member, read_spans
 from fastio._formats.base import Shard
 from fastio._reading.numbering import Indices, gather
-from fastio._reading.reader import Marks, Place, Reader, Route, digest
+from fastio._reading.reader import Place, Reader, Route, Signature, digest
 from fastio._reading.shard_set import ShardSet
-from fastio._storage import bulk
 from fastio.errors import FastioError
 
 _SEARCHED_RECORDS = 1000
@@ -26,13 +26,20 @@ _SEARCHED_RECORDS = 1000
 
 class Stored(Reader):
     def __init__(self, files: ShardSet, selection: Selection = ()) -> None:
-        self.files = files
-        self.selection = selection
-        self.count = sum(files.counts)
-        self.native = files.native
+        super().__init__(sum(files.counts))
+        self.files, self.selection, self.native = files, selection, files.native
+        self._handles = files.handles(selection)
+        opener = functools.partial(files.segments, selection)
+        self._catalog = Catalog(self._handles, files.counts, opener)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self.files, self.selection)
+
+    def _by_shard(self, indices: Indices) -> list[tuple[Shard, Indices, Indices]]:
+        """The shards that hold these, each with their numbers in it and their places here."""
+        groups = by_member(self.files.starts, indices)
+        shards = self.files.shards([k for k, _, _ in groups])
+        return [(shard, *group[1:]) for shard, group in zip(shards, groups, strict=True)]
 
     def _decode(self, shard: Shard, numbers: Indices, for_batch: bool = False) -> list[Any]:
         read = shard.read_for_batch if for_batch else shard.read
@@ -47,58 +54,52 @@ class Stored(Reader):
         return records
 
     def read(self, indices: Indices) -> list[Any]:
-        catalog = self.files.catalog(self.selection)
-        if self.files.located:
-            return catalog.read(indices)
+        if self.files.has_segments:
+            return self._catalog.read(indices)
         if len(indices) > 1:
             self.fetch_ahead(indices)  # from all shards at once
-        shards = self.files.shards()
 
         def read_shard(k: int, numbers: Indices) -> list[Any]:
-            if shards[k].segment is not None:
-                return catalog.read(numbers + self.files.starts[k])
-            return list(map(read_spans, self._decode(shards[k], numbers), numbers.tolist()))
+            shard = self.files.shard(k)
+            if shard.segment is not None:
+                return self._catalog.read(numbers + self.files.starts[k])
+            return list(map(read_spans, self._decode(shard, numbers), numbers.tolist()))
 
         return gather(self.files.starts, indices, read_shard)
 
     def read_some(self, indices: Indices, nbytes: int) -> Collection[Any]:
-        if self.files.located:
-            request = Request(len(indices))
-            self.fill(request, indices, None)
-            return request.stream(nbytes)
+        if self.files.has_segments:
+            return self.filled(indices).stream(nbytes)
         if len(indices) == 1:
             return self.read(indices)
-        shards, sizes = self.files.shards(), np.empty(len(indices), np.int64)
-        for k, numbers, positions in by_member(self.files.starts, indices):
-            known = shards[k].sizes(numbers)
+        sizes = np.empty(len(indices), np.int64)
+        for shard, numbers, positions in self._by_shard(indices):
+            known = shard.sizes(numbers)
             sizes[positions] = nbytes if known is None else known
         return self.read(indices[: max(sizes.cumsum().searchsorted(nbytes), 1)])
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        catalog = self.files.catalog(self.selection)
-        if self.files.located:
-            request.add(catalog, indices, rows)
+        if self.files.has_segments:
+            request.add(self._catalog, indices, rows)
             return
         self.fetch_ahead(indices)  # from all shards at once
-        shards = self.files.shards()
-        for k, numbers, positions in by_member(self.files.starts, indices):
-            shard, targets = shards[k], positions if rows is None else rows[positions]
+        for shard, numbers, positions in self._by_shard(indices):
+            targets = positions if rows is None else rows[positions]
             if shard.segment is None:
                 request.put(self._decode(shard, numbers, True), targets, shard.path, numbers)
             else:
-                request.add(catalog, indices[positions], targets)
+                request.add(self._catalog, indices[positions], targets)
 
     def fetch_ahead(self, indices: Indices) -> None:
         if not self.files.is_remote:
             return
-        catalog = self.files.catalog(self.selection)
-        parts = [(catalog, indices)]
-        if not self.files.located:
-            shards, parts = self.files.shards(), []
-            for k, numbers, positions in by_member(self.files.starts, indices):
-                if shards[k].segment is not None:
-                    parts.append((catalog, indices[positions]))
-                elif (encoded := shards[k].expect(numbers)) is not None:
+        parts = [(self._catalog, indices)]
+        if not self.files.has_segments:
+            parts = []
+            for shard, numbers, positions in self._by_shard(indices):
+                if shard.segment is not None:
+                    parts.append((self._catalog, indices[positions]))
+                elif (encoded := shard.expect(numbers)) is not None:
                     parts.append(encoded)
         request, done = Request(sum(len(numbers) for _, numbers in parts)), 0
         for catalog, numbers in parts:
@@ -106,37 +107,32 @@ class Stored(Reader):
         request.fetch_ahead()
 
     def route(self) -> Route | None:
-        return Route(((self.files, self.selection),), None) if self.files.located else None
+        return Route(((self.files, self.selection),), None) if self.files.has_segments else None
 
     def select(self, names: tuple[Name, ...]) -> Reader:
         return Stored(self.files, (*self.selection, names))
 
     def fields(self, quickly: bool = False) -> list[Name]:
-        shards = [shard for shard in self.files.shards() if shard.count] or self.files.shards()
-        names: dict[Name, None] = {}
-        for shard in shards:
-            listed = shard.field_names() if quickly or self.selection else shard.all_field_names()
-            if listed is None and shard.segment is not None:
-                listed = [
-                    name for layout in shard.segment.layouts for name in layout.field_numbers()
-                ]
-            if listed is None:
-                return super().fields()
-            names.update(dict.fromkeys(listed))
-        if not self.selection:
-            return list(names)
-        by_position = all(isinstance(name, int) for name in self.selection[-1])
-        return list(range(len(self.selection[-1])) if by_position else self.selection[-1])
+        self.files.require_open()
+        described = list(enumerate(self.files.descriptions))
+        filled = [(k, one) for k, one in described if one.count] or described
+        if any(one.fields is None for _, one in filled):
+            return super().fields()
+        if self.selection:
+            by_position = all(isinstance(name, int) for name in self.selection[-1])
+            return list(range(len(self.selection[-1])) if by_position else self.selection[-1])
+        lists = [
+            one.fields if quickly or one.has_all_fields else self.files.shard(k).all_field_names()
+            for k, one in filled
+        ]
+        return list({name: None for names in dict.fromkeys(lists) for name in names or ()})
 
     def check_fields(self, names: Sequence[Name]) -> None:
-        shards = self.files.shards()
-        if not (self.count and all(shard.fields_known for shard in shards)):
+        described = self.files.descriptions
+        if not (self.count and all(one.has_all_fields for one in described)):
             return
         present = dict.fromkeys(self.fields())
-        if not (
-            self.selection
-            or all(shard.segment or shard.field_names() for shard in shards if shard.count)
-        ):
+        if not self.selection and any(one.fields is None for one in described if one.count):
             # Without a schema, those are only the first record's.
             for index in range(1, self.count):
                 if present.keys() >= set(names) or index > _SEARCHED_RECORDS:
@@ -153,20 +149,11 @@ class Stored(Reader):
         for names in reversed(self.selection):
             if isinstance(stored, int) and 0 <= stored < len(names):
                 stored = names[stored]
-        lengths = np.full(self.count, -1, np.int64)
-        files = self.files
-        shards = files.shards()
-
-        def fill_in(k: int) -> None:
-            start, count = files.starts[k], files.counts[k]
-            if count and (known := shards[k].lengths(stored)) is not None:
+        lengths, files = np.full(self.count, -1, np.int64), self.files
+        found = files.visit(lambda shard: shard.lengths(stored) if shard.count else None, True)
+        for start, count, known in zip(files.starts, files.counts, found, strict=True):
+            if known is not None:
                 lengths[start : start + count] = known[:count]
-
-        if files.is_remote:
-            bulk.in_threads(fill_in, len(shards), files.format == "fio")
-        else:
-            for k in range(len(shards)):
-                fill_in(k)
         unknown = np.flatnonzero(lengths < 0)
         lengths[unknown] = self.measure(name, unknown)
         return lengths
@@ -176,13 +163,12 @@ class Stored(Reader):
         return [(self.files.paths[k], index - int(self.files.starts[k]), None, None)]
 
     def has(self, name: Hidden) -> bool:
-        return any(_column(shard, name) is not None for shard in self.files.shards())
+        self.files.require_open()
+        return any(name in one.hidden for one in self.files.descriptions)
 
     def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
-        shards = self.files.shards()
-
         def read_shard(k: int, numbers: Indices) -> list[Any]:
-            column = _column(shards[k], name)
+            column = self.files.shard(k).hidden(name)
             if isinstance(column, LazySequence):
                 return column.fetch(numbers)
             return [None if column is None else column[number] for number in numbers.tolist()]
@@ -193,15 +179,14 @@ class Stored(Reader):
         return self.files.metadata()
 
     def fingerprint(self) -> str:
-        return digest(self.count, *filter(None, (s.fingerprint() for s in self.files.shards())))
+        described = self.files.descriptions if self.files.format == "fio" else ()
+        return digest(self.count, *(one.version for one in described))
 
-    def marks(self) -> Marks:
-        pairs = zip(self.files.shards(), self.files.counts, strict=True)
-        return Marks([f"{count} {shard.sample}" for shard, count in pairs], [])
+    def signature(self) -> Signature:
+        return Signature([f"{one.count} {one.version}" for one in self.files.descriptions], [])
 
     def blocks(self) -> Blocks:
-        pairs = zip(self.files.shards(), self.files.counts, strict=True)
-        return joined([shard.blocks().of_view(range(count)) for shard, count in pairs])
+        return self.files.blocks()
 
     def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
         return [(self.files, self.selection)]
@@ -209,10 +194,3 @@ class Stored(Reader):
     def describe(self) -> str:
         first, more = self.files.paths[0], len(self.files.paths) - 1
         return f"{self.files.format} {first!r}" + (f" and {more:,} more" if more else "")
-
-    def close(self) -> None:
-        self.files.close()
-
-
-def _column(shard: Shard, name: Hidden) -> Sequence[Any] | None:
-    return shard.keys if name is Hidden.KEY else shard.properties

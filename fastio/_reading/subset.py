@@ -10,7 +10,7 @@ import numpy as np
 from fastio._base.blocks import Blocks
 from fastio._core import crc32c
 from fastio._reading.numbering import Indices
-from fastio._reading.reader import Marks, Reader, Route, digest
+from fastio._reading.reader import Reader, Route, Signature, digest
 from fastio._reading.renumbered import Renumbered
 
 
@@ -25,14 +25,13 @@ class Subset(Renumbered):
     def __init__(
         self, parent: Reader, chosen: range | Indices, made_by: Callable[[], Indices] | None = None
     ) -> None:
-        super().__init__(parent)
         self._made_by = None if isinstance(parent, Subset) else made_by
-        self.chosen = chosen
-        self.count = len(chosen)
-        self.native = parent.native
         if isinstance(parent, Subset):
             self.steps = (*parent._steps(), _sampled(chosen))
-            self.parent, self.chosen = parent.parent, _composed(parent.chosen, chosen)
+            chosen = _composed(parent.chosen, chosen)
+            parent = parent.parent
+        super().__init__(len(chosen), parent)
+        self.chosen: range | Indices = chosen
 
     def __getstate__(self) -> dict[str, Any]:
         chosen: Any = self.chosen
@@ -59,7 +58,7 @@ class Subset(Renumbered):
     def _steps(self) -> tuple[tuple[int, range | Indices], ...]:
         return self.steps or (_sampled(self.chosen),)
 
-    def _within_parent(self, indices: Indices) -> Indices:
+    def in_parent(self, indices: Indices) -> Indices:
         return _take(self.chosen, indices)
 
     def route(self) -> Route | None:
@@ -72,11 +71,11 @@ class Subset(Renumbered):
             fingerprint = digest(fingerprint, count, list(map(int, sample)))
         return fingerprint
 
-    def marks(self) -> Marks:
+    def signature(self) -> Signature:
         if self._checksum is None:
             self._checksum = _checksum(self.chosen)
-        shards, choices = self.parent.marks()
-        return Marks(shards, [*choices, self._checksum])
+        shards, choices = self.parent.signature()
+        return Signature(shards, [*choices, self._checksum])
 
     def blocks(self) -> Blocks:
         return self.parent.blocks().of_view(self.chosen)

@@ -7,15 +7,14 @@ import functools
 import glob
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from fastio._base.threads import start_daemon
 from fastio._core import File
-from fastio._storage.remote import session
 from fastio._storage.remote.objects import RemoteObject
-from fastio._storage.remote.source import fetch_parts
-from fastio._storage.remote.urls import is_url
+from fastio._storage.remote.source import RemoteSource, fetch_parts
+from fastio._storage.source import Source
 
 T = TypeVar("T")
 
@@ -23,12 +22,12 @@ _THREADS_FOR_HEADERS, _THREADS_FOR_SCANS = 128, 4
 _EDGE_NBYTES = 4096
 
 
-def prepare(paths: Sequence[Any]) -> None:
+def prepare(sources: Iterable[Source]) -> None:
     """Fetches the two ends of those that are in a store, where formats keep their headers."""
-    remote = [path for path in paths if isinstance(path, str) and is_url(path)]
     # The wildcards of a pattern are not there to be found.
-    if remote := [path for path in remote if not glob.has_magic(path)]:
-        fetch_parts(session.current(), remote, _ends)
+    remote = [s for s in sources if isinstance(s, RemoteSource) and not glob.has_magic(s.path)]
+    if remote:
+        fetch_parts(remote[0].session, [source.path for source in remote], _ends)
 
 
 def prepare_reads(wants: dict[File, list[tuple[int, int]]]) -> None:
@@ -42,17 +41,17 @@ def _ends(size: int) -> list[tuple[int, int]]:
 
 
 def for_each(
-    function: Callable[[int], T], paths: Sequence[str], by_headers: bool = True
+    function: Callable[[int], T], sources: Sequence[Source], by_headers: bool = True
 ) -> list[T]:
-    """The results for each place in `paths`, or the first of the errors."""
-    if len(paths) < 2 or not any(map(is_url, paths)):
-        return list(map(function, range(len(paths))))
-    prepare(paths)
-    return in_threads(function, len(paths), by_headers)
+    """The results for each place in `sources`, or the first of the errors."""
+    if len(sources) < 2 or not any(source.is_remote for source in sources):
+        return list(map(function, range(len(sources))))
+    prepare(sources)
+    return in_threads(function, range(len(sources)), by_headers)
 
 
-def in_threads(function: Callable[[int], T], count: int, by_headers: bool = True) -> list[T]:
-    waiting = deque(range(count))
+def in_threads(function: Callable[[Any], T], items: Sequence[Any], by_headers: bool) -> list[T]:
+    waiting = deque(range(len(items)))
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
 
@@ -63,7 +62,7 @@ def in_threads(function: Callable[[int], T], count: int, by_headers: bool = True
             except IndexError:
                 return
             try:
-                results[k] = function(k)
+                results[k] = function(items[k])
             except BaseException as error:
                 errors[k] = error
 
@@ -80,4 +79,4 @@ def in_threads(function: Callable[[int], T], count: int, by_headers: bool = True
         waiting.clear()
     if errors:
         raise errors[min(errors)]
-    return [results[k] for k in range(count)]
+    return [results[k] for k in range(len(items))]

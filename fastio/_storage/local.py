@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from fastio._core import File
 from fastio._storage.paths import absolute
-from fastio._storage.remote import session
+from fastio._storage.remote.session import Session
 from fastio._storage.remote.source import RemoteSource
 from fastio._storage.remote.urls import is_url, spelled
 from fastio._storage.source import Run, Source
@@ -65,15 +65,16 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return (not entry.is_symlink() or os.path.exists(entry.path)) and entry.is_dir()
 
 
-def source_of(path: str | bytes | os.PathLike[str]) -> Source:
-    """What a user's path or URL names, now and after any change of the working folder."""
+def source_of(path: str | bytes | os.PathLike[str], session: Session | None = None) -> Source:
+    """What a path or URL names, now and after any change of the working folder."""
     if is_url(text := spelled(path)):
-        return RemoteSource((known := session.current()).adopt(text), known)
+        session = session or Session(None)
+        return RemoteSource(session.adopt(text), session)
     return LocalSource(absolute(text))
 
 
-def sources_matching(pattern: str) -> list[Source]:
+def paths_matching(pattern: str, session: Session) -> list[str]:
     """What a glob matches, in no set order. `**` stands for any depth."""
-    if isinstance(source := source_of(pattern), RemoteSource):
+    if isinstance(source := source_of(pattern, session), RemoteSource):
         return source.matches()
-    return list(map(source_of, glob.glob(pattern, recursive=True)))
+    return list(map(absolute, glob.glob(pattern, recursive=True)))

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from fastio._base.names import is_hidden
-from fastio._storage.local import source_of
+from fastio._storage.paths import absolute
 from fastio._storage.remote.urls import is_url, is_web
 
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
@@ -36,11 +36,6 @@ def _choices(inside: str) -> list[str]:
     width = max(map(len, ends)) if any(end[0] == "0" and end[1:] for end in ends) else 1
     step = 1 if first <= last else -1
     return [f"{k:0{width}}" for k in range(first, last + step, step)[: _MOST_SPELLINGS + 1]]
-
-
-def fixed_folder(pattern: str) -> str:
-    """The folder above a glob's first wildcard."""
-    return source_of(re.split(r"[*?[]", pattern)[0] + "_").parent.path
 
 
 class Exclusion:
@@ -86,9 +81,8 @@ class Exclusion:
         """A misspelt name would leave held-out data in."""
         for pattern in self._matchers:
             if pattern not in self._used and not glob.has_magic(pattern):
-                shown = source_of(pattern).path if is_url(pattern) else pattern
                 raise ValueError(
-                    f"exclude={shown!r} matches no file or folder of the data in {self._prefix}"
+                    f"exclude={pattern!r} matches no file or folder of the data in {self._prefix}"
                 )
 
 
@@ -96,6 +90,6 @@ def _matcher(pattern: str) -> Callable[[str], object]:
     plain = pattern.rstrip("/")
     spellings = {plain, plain.replace("**/", "")}
     if "/" in pattern:
-        spellings.add(source_of(plain).path)
+        spellings.add(plain if is_url(plain) else absolute(plain))
     either = (f"{fnmatch.translate(text)}|{re.escape(text)}" for text in sorted(spellings))
     return re.compile("|".join(either)).fullmatch

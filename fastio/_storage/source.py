@@ -61,7 +61,7 @@ class Source(ABC):
     def stream(self) -> BinaryIO:
         """The file, for a library that takes a file object."""
 
-    def whole(self) -> Source:
+    def downloaded(self) -> Source:
         """The same file, for a library that reads it in small steps: a store's is downloaded."""
         return self
 

@@ -78,7 +78,7 @@ def image_fields(reader: Reader, files: ShardSet) -> list[Name]:
 def file_of(files: ShardSet, index: int) -> tuple[str, int]:
     """The file that a record is in, and its number in its shard."""
     k = int(files.starts.searchsorted(index, "right")) - 1
-    shard, number = files.shards()[k], index - int(files.starts[k])
+    shard, number = files.shard(k), index - int(files.starts[k])
     if isinstance(shard, FilesShard):
         return shard.listing.root.child(shard.listing.names(np.array([number]))[0]).path, number
     return shard.path, number

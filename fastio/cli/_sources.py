@@ -174,6 +174,6 @@ def holds_whole_lists(files: ShardSet) -> bool:
         return _formats.load(files.format).has_whole_lists
     return any(
         layout.form == "single" and layout.fields[0].kind in ("list", "mixed-list")
-        for shard in files.shards()
+        for shard in files
         for layout in cast(Any, shard.segment).layouts
     )

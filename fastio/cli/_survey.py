@@ -69,7 +69,7 @@ class Survey:
         self.fields: dict[Name, Summary] = {}
         self.sampled: int | None = None
         self._dataset, self._files = dataset, files_of(dataset)
-        self._shards = [shard for shard in self._files.shards() if shard.count]
+        self._shards = [shard for shard in self._files if shard.count]
         if _formats.load(self._files.format).has_endless_records:
             self._read_lengths()
         elif not (self._files.format == "fio" and self._read_directories()):
@@ -202,7 +202,7 @@ class Survey:
             return lengths if lengths.min() >= 0 else lengths[lengths >= 0]
         if files.cached_nbytes(((name,),)) > SAMPLE_BYTES and self.sampled is not None:
             return None
-        if files.located and files.format != "files":  # whose every file would be opened
+        if files.has_segments and files.format != "files":  # whose every file would be opened
             with contextlib.suppress(ValueError):  # Some record lacks the field.
                 return self._dataset.lengths(cast(Any, name))
         return None

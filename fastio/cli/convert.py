@@ -13,13 +13,13 @@ import click
 import numpy as np
 
 import fastio
-from fastio import _formats
 from fastio._base.failures import corrupt
 from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import CLOSED, REPLACING
 from fastio._formats.fio.writer import COMMIT_BYTES
 from fastio._reading.reader import digest
+from fastio._reading.shard_set import ShardSet
 from fastio._storage.local import source_of
 from fastio._storage.paths import absolute
 from fastio._storage.remote.urls import is_url
@@ -147,7 +147,7 @@ def _open_all(opener: Opener, sources: Sequence[str]) -> list[fastio.Dataset]:
 
 
 def _check_finished(datasets: list[fastio.Dataset]) -> None:
-    for shard in (shard for dataset in datasets for shard in files_of(dataset).shards()):
+    for shard in (shard for dataset in datasets for shard in files_of(dataset)):
         if shard.incomplete is not None:
             cause = "a copy would pass for whole; --partial copies what is there"
             raise corrupt(shard.path, f"{shard.incomplete}, and {cause}")
@@ -157,8 +157,8 @@ def _check_apart(dest: str, sources: Sequence[str], datasets: list[fastio.Datase
     read = [source for source in sources if os.path.exists(source)]
     listed = set(filter(os.path.isdir, map(absolute, read)))
     for files in map(files_of, datasets):
-        read += files.paths + [file.path for shard in files.shards() for file in shard.files()]
-        if _formats.load(files.format).takes_whole_folder or files.options.listing is not None:
+        read += files.paths + [file.path for shard in files for file in shard.files()]
+        if files.format == "files" or files.options.listing is not None:
             listed.update(filter(os.path.isdir, files.paths))
         else:  # A folder that is one shard is read through files with fixed names.
             listed.difference_update(files.paths)
@@ -172,7 +172,7 @@ def _resolved(path: str) -> str:
 def _identity(datasets: list[fastio.Dataset]) -> str:
     return digest(
         *(
-            (files.format, list(map(_resolved, files.paths)), files.identities, files.counts)
+            (files.format, list(map(_resolved, files.paths)), _versions(files), files.counts)
             for files in map(files_of, datasets)
         )
     )
@@ -221,3 +221,10 @@ def _copy(encode: Encoder, saver: fastio.Saver, total: int, jobs: int, state: An
                 saver._commit(state)
                 unsaved_bytes, saved_at = 0, time.monotonic()
     saver._commit(state)
+
+
+def _versions(files: ShardSet) -> list[Any]:
+    """With each file's time, since a shard's version is only a sample of its content."""
+    if files.format == "fio" or files.options.listing is not None:
+        return [one.version for one in files.descriptions]
+    return [(s.version, [f.identity() for f in s.files() if f.is_file()]) for s in files]

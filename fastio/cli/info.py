@@ -67,12 +67,12 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
             },
             "bytes": _size_on_disk(files),
             "shards": len(files.paths),
-            "complete": all(shard.incomplete is None for shard in files.shards())
+            "complete": all(shard.incomplete is None for shard in files)
             and not (opener.partial and _lacks_shards(opener, path)),
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
-            "passed_over": files.passed_over(),
+            "passed_over": files.passed_over,
             "sampled": survey.sampled,
             "fields": fields,
         }
@@ -91,7 +91,7 @@ def _lacks_shards(opener: Opener, path: str) -> bool:
 
 
 def _size_on_disk(files: ShardSet) -> int:
-    return sum(shard.disk_bytes() for shard in files.shards())
+    return sum(one.nbytes for one in files.descriptions)
 
 
 def _holds_tokens(field: dict[str, Any]) -> bool:

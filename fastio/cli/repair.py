@@ -14,7 +14,7 @@ from fastio._formats.fio.chain import Key, list_shards, shard_name
 from fastio._formats.fio.salvage import Salvage
 from fastio._formats.fio.structs import CONTINUED
 from fastio._storage.local import source_of
-from fastio._storage.remote.session import Session
+from fastio._storage.source import Source
 from fastio.cli import _destination
 from fastio.cli._sources import PATH
 from fastio.cli._terminal import counted, progress, say
@@ -37,18 +37,15 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
       fastio repair shards/ saved/ --shard-size 1GB
     """
     _destination.check_name(dest, sharded=shard_size is not None)
-    session = Session(None)
-    click.get_current_context().with_resource(session.opening())
-    [source] = session.adopt_all([source])
-    is_folder = source_of(source).is_folder()
-    paths = {(0, 1, 0): source}
-    if is_folder:
-        listed = list_shards(source_of(source))
-        paths = {key: os.path.join(source, listed[key].name) for key in sorted(listed)}
+    top = source_of(source)
+    source, is_folder = top.path, top.is_folder()
+    paths = dict(sorted(list_shards(top).items())) if is_folder else {(0, 1, 0): top}
     if not paths:
         raise unsupported(source, "no saver's shards are here; name one .fio file")
-    sizes = [source_of(path).size() for path in paths.values()]
-    _destination.check_apart(dest, [source, *paths.values()], [source] if is_folder else [])
+    sizes = [shard.size() for shard in paths.values()]
+    _destination.check_apart(
+        dest, [source, *(s.path for s in paths.values())], [source] if is_folder else []
+    )
     if os.path.lexists(dest) and not overwrite:
         raise click.UsageError(f"{dest} exists; --overwrite replaces it")
 
@@ -85,7 +82,7 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
 
 
 def _search(
-    paths: dict[Key, str], nbytes: int, is_folder: bool
+    paths: dict[Key, Source], nbytes: int, is_folder: bool
 ) -> tuple[dict[Key, Salvage], list[str]]:
     found: dict[Key, Salvage] = {}
     notes = []
@@ -93,7 +90,7 @@ def _search(
     with progress("Searching", nbytes, "B") as advance:
         for (part, parts, shard), path in paths.items():
             try:
-                salvage = Salvage(source_of(path), advance)
+                salvage = Salvage(path, advance)
             except fastio.FastioError as error:
                 if not is_folder:
                     raise
@@ -103,13 +100,15 @@ def _search(
             if before and preamble and preamble.previous_id != before.file_id:
                 foreign = part, parts
             if foreign == (part, parts):
-                notes.append(f"{path}: left out, since it is of another run than the shards before")
+                notes.append(
+                    f"{path.path}: left out, since it is of another run than the shards before"
+                )
             else:
                 found[part, parts, shard] = salvage
     return found, notes
 
 
-def _missing(folder: str, paths: dict[Key, str], found: dict[Key, Salvage]) -> Iterator[str]:
+def _missing(folder: str, paths: dict[Key, Source], found: dict[Key, Salvage]) -> Iterator[str]:
     wanted = {(part, parts, 0) for parts in {key[1] for key in paths} for part in range(parts)}
     for (part, parts, shard), salvage in found.items():
         continued = salvage.slot is not None and salvage.slot.flags & CONTINUED

@@ -18,12 +18,13 @@ from fastio import _formats
 from fastio._base.failures import corrupt, unsupported
 from fastio._base.layouts import Hidden
 from fastio._base.machine import count_cores
-from fastio._formats.base import Shard
+from fastio._formats.base import Options, Shard
 from fastio._formats.fio import FioShard
 from fastio._formats.fio.audit import Audit, Run
-from fastio._reading.discovery import list_paths
+from fastio._reading.discovery import find_shards
 from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
+from fastio._storage.remote.session import Session
 from fastio._storage.remote.urls import shown
 from fastio._storage.streams import FileStream, pieces_of
 from fastio.cli._images import bad_images, image_fields, why_not_decoded
@@ -104,13 +105,14 @@ def _open_what_opens(opener: Opener, path: str) -> tuple[list[ShardSet], list[Ex
     with contextlib.suppress(*_TROUBLES):
         files = files_of(opener(path))
         # An unfinished job is named with its shard.
-        is_named = any(shard.incomplete and shard.path == refused for shard in files.shards())
+        is_named = any(shard.incomplete and shard.path == refused for shard in files)
         return [files], [] if is_named else list(problems.values())
     try:
-        name, paths = list_paths(path, opener.format, opener.extra, opener.exclude)
+        options = Options(extra=opener.extra, partial=True, session=Session(None))
+        name, _, groups, _ = find_shards(path, opener.format, options, opener.exclude)
     except _TROUBLES:
         return [], list(problems.values())
-    opened = []
+    opened, paths = [], [source.path for group in groups for source in group.sources]
     for shard in paths if len(paths) > 1 and opener.extra.get("record") != "file" else ():
         try:
             opened.append(files_of(dataclasses.replace(opener, format=name)(shard)))
@@ -124,7 +126,7 @@ def _problems(
 ) -> Iterator[Exception]:
     yield from unopened
     for files in opened:
-        for shard in files.shards():
+        for shard in files:
             if shard.incomplete is not None and not partial:
                 yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
             if files.format == "fio":
@@ -133,7 +135,7 @@ def _problems(
                 yield from _check_in_pieces(shard, advance)
             else:
                 yield from _check_by_reading(
-                    ShardSet(files.format, files.options, [shard]), advance
+                    ShardSet.of(files.format, files.options, [shard]), advance
                 )
 
 

@@ -29,6 +29,7 @@ class _Files(Reader):
     """Some entries of `all_files`, by their numbers in it."""
 
     def __init__(self, entries: dict[int, Any], max_len: int | None) -> None:
+        super().__init__(len(entries))
         self._entries = entries
         self._max_len = max_len
 

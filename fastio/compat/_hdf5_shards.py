@@ -15,7 +15,8 @@ from fastio._core import as_indices
 from fastio._formats import hdf5
 from fastio._formats.base import Options
 from fastio._formats.hdf5 import contents, library
-from fastio._reading.shard_set import ShardSet, equal_shards
+from fastio._reading.discovery import equal_shards
+from fastio._reading.shard_set import ShardSet
 from fastio._reading.stored import Stored
 from fastio._storage.local import source_of
 from fastio.compat._common import Path
@@ -160,7 +161,7 @@ def _open_faces(path: Path, rows: int) -> Stored:
     shard = hdf5.FORMAT.open(source_of(path), options)
     if shard.count < rows:
         raise ValueError(f"{path} has {shard.count:,} rows, but files_and_shards says {rows:,}")
-    return Stored(ShardSet("hdf5", options, [shard]))
+    return Stored(ShardSet.of("hdf5", options, [shard]))
 
 
 def get_loaders(

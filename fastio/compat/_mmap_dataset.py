@@ -26,7 +26,7 @@ from fastio.errors import FastioError
 
 
 def _shard(files: ShardSet) -> Any:
-    return files.shards()[0]
+    return files.shard(0)
 
 
 class _Column(UserList[Any]):
@@ -73,7 +73,7 @@ class _Column(UserList[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and 0 <= index < self._files.counts[0] and "data" not in vars(self):
-            return self._row(self._files.shards()[0].index, index)  # type: ignore[attr-defined]
+            return self._row(self._files.shard(0).index, index)  # type: ignore[attr-defined]
         return (self._view() if self.unread else self.data)[index]
 
     def __iter__(self) -> Iterator[Any]:
@@ -161,7 +161,9 @@ class MMAPDataset(TorchDataset):
         data = source_of(specify_data or os.path.join(mmap_dir, gzjson.DATA_NAME)).path
         index = source_of(specify_index or os.path.join(mmap_dir, gzjson.INDEX_NAME)).path
         options = Options(extra={"data": data, "index": index})
-        self.__files = ShardSet("gzjson", options, [gzjson.FORMAT.open(source_of(data), options)])
+        self.__files = ShardSet.of(
+            "gzjson", options, [gzjson.FORMAT.open(source_of(data), options)]
+        )
         self._indexes: Any = _Indexes(self.__files)
         self._properties: Any = _Properties(self.__files)
         self._mmap: Any = _Bytes(self.__files)
@@ -178,7 +180,7 @@ class MMAPDataset(TorchDataset):
         files, as_opened = self.__files, self.__as_opened()
         if not 0 <= idx < (files.counts[0] if as_opened else len(self._indexes)):
             raise IndexError(f"index {idx} is out of range for {len(self._indexes):,} records")
-        shard: Any = files.shards()[0]
+        shard: Any = files.shard(0)
         if as_opened:
             start, end = shard.index.starts.item(idx), shard.index.ends.item(idx)
         else:

@@ -42,7 +42,6 @@ typedef struct {
     fio_file file;
     fio_segment segment;
     fio_shard shard;
-    fio_catalog catalog;
 } dataset;
 
 static void open_dataset(dataset *data, fio_locator locator, fio_io io)
@@ -58,7 +57,13 @@ static void open_dataset(dataset *data, fio_locator locator, fio_io io)
         .frames = {.extents = &zero, .indexed = N_RECORDS, .salt = SALT},
     };
     data->shard = (fio_shard){&data->segment, projections, true, NULL};
-    data->catalog = (fio_catalog){&data->shard, &zero, 1};
+}
+
+static void point_at(fio_row *row, const dataset *data, int64_t number)
+{
+    row->shard = &data->shard;
+    row->segment = &data->segment;
+    row->number = (uint64_t)number;
 }
 
 /* Bytes plus one as int16, cut to 200 and padded on the left with -1; and the same bytes, packed.
@@ -96,7 +101,8 @@ static void begin(fio_request *request, const dataset *data, int64_t *indices)
         indices[i] = (int64_t)(random_u64() % N_RECORDS);
     indices[5] = 7;
     CHECK(fio_request_init(request, N_ROWS) == FIO_OK);
-    fio_request_add(request, &data->catalog, indices, NULL, N_ROWS);
+    for (int i = 0; i < N_ROWS; i++)
+        point_at(&request->rows[i], data, indices[i]);
     request->known = known;
     request->n_known = 1;
 }
@@ -217,7 +223,7 @@ static void columns_are_found_block_by_block_within_the_file(fio_io io)
         fio_request request;
         uint8_t out[3];
         CHECK(fio_request_init(&request, 1) == FIO_OK);
-        fio_request_add(&request, &data.catalog, &number, NULL, 1);
+        point_at(request.rows, &data, number);
         CHECK(fio_request_locate(&request) == (number < 5 ? FIO_OK : FIO_OUT_OF_BOUNDS));
         if (number < 5) {
             request.rows[0].spans[0].destination = out;

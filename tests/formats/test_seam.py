@@ -27,7 +27,8 @@ class Slices(Format):
     def open(self, source, options):
         file, size = source.open(options.io), options.extra.get("slice_size", 2)
         offsets = range(6, file.size, size)
-        shard = Shard(source, len(offsets), file.identity)
+        shard = Shard(source, len(offsets))
+        shard.watch(file)
         shard.segment = ByteRanges(file, offsets, [size] * len(offsets)).segment
         if names := options.source("names"):
             with names.stream() as stream:

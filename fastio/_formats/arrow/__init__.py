@@ -40,7 +40,7 @@ class Arrow(TableFormat):
         with errors_in(source.path):
             return ArrowShard(source, options)
 
-    def compare(self, shards: Any, options: Options) -> None:
+    def check(self, shards: Any, options: Options) -> Options | None:
         for shard in shards:
             if _is_indices(shard) and shard.source.name.startswith(("cache-", "indices", "tmp")):
                 raise unsupported(
@@ -48,7 +48,7 @@ class Arrow(TableFormat):
                     "it holds the indices of a shuffle or a filter by datasets, and no data;"
                     " save_to_disk writes the records themselves",
                 )
-        super().compare(shards, options)
+        return super().check(shards, options)
 
 
 FORMAT = Arrow()

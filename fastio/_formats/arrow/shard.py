@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.blocks import Blocks, even_blocks
+from fastio._base.blocks import Blocks
 from fastio._base.failures import corrupt
 from fastio._core import Segment, Strips
 from fastio._formats.arrow.contents import Contents
-from fastio._formats.base import Options
+from fastio._formats.base import Options, Shard
 from fastio._formats.tables.columns import Column, nesting_of
 from fastio._formats.tables.library import decoding, pyarrow
 from fastio._formats.tables.messages import nodes_of, tables_of
@@ -35,7 +35,7 @@ class ArrowShard(TableShard):
             extents, totals = _extents_of(contents)
             is_compressed = any(batch.is_compressed for batch in batches)
             is_plain = extents is not None and not (is_compressed or contents.is_big_endian)
-            self._has_any_block = is_plain and not any(is_encoded(field.type) for field in schema)
+            self.has_own_blocks = not is_plain or any(is_encoded(field.type) for field in schema)
         counts = np.array([batch.count for batch in batches], np.int64)
         nbytes = contents.places[:, 2] * (_USUAL_RATIO if is_compressed else 1)
         decode = functools.partial(_decode, contents, extents)
@@ -71,7 +71,7 @@ class ArrowShard(TableShard):
         return Strips(self._file, nesting_of(columns), self._starts, nodes)
 
     def blocks(self) -> Blocks:
-        return even_blocks(self.count, self._file.size) if self._has_any_block else super().blocks()
+        return super().blocks() if self.has_own_blocks else Shard.blocks(self)
 
 
 def _extents_of(contents: Contents) -> tuple[Extents | None, tuple[int, int]]:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.classes import joint_classes
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Hidden, Name
 from fastio._base.records import merged
 from fastio._base.sequences import LazySequence
-from fastio._core import Catalog, Request
+from fastio._core import Request, catalog_of
 from fastio._formats.base import Format, Options, Probe, Shard
 from fastio._formats.fio import structs
 from fastio._formats.fio.chain import follow_chain, shard_name
@@ -27,13 +26,15 @@ from fastio.errors import FastioError
 
 
 class FioShard(Shard):
+    index_nbytes = 0
+
     def __init__(self, contents: Contents, verify: bool) -> None:
-        super().__init__(contents.source, contents.count, contents.preamble.file_id)
+        super().__init__(contents.source, contents.count)
         self.contents = contents
         self.segment = contents.frames
-        self.sample = self.fingerprint()
+        self.version = contents.preamble.file_id.hex()
         self.gil_free = not contents.directory.compressed
-        self.fields_known = not contents.directory.inline
+        self.has_all_fields = not contents.directory.inline
         if not contents.slot.flags & (structs.CLOSED | structs.LIVE):
             self.incomplete = (
                 f"its saver is running or did not finish; it has {self.count:,} records"
@@ -43,24 +44,22 @@ class FioShard(Shard):
         def column(name: Hidden) -> Sequence[Any] | None:
             if name not in names:
                 return None
-            catalog = Catalog([(contents.frames, contents.count, verify, ())])
+            catalog = catalog_of(contents.frames, verify)
             return LazySequence(contents.count, functools.partial(catalog.read_hidden, name=name))
 
-        self._all_names: list[Name] | None = None
+        self._all_names: tuple[Name, ...] | None = None
         self.keys, self.properties = column(Hidden.KEY), column(Hidden.PROPERTIES)
 
-    def all_field_names(self) -> list[Name] | None:
-        if self.fields_known:
-            return None
+    def all_field_names(self) -> tuple[Name, ...]:
         if self._all_names is None:  # Some frames carry their own schema.
             layouts = dict.fromkeys(self.contents.directory.layouts)
-            catalog = Catalog([(self.contents.frames, self.count, False, ())])
+            catalog = catalog_of(self.contents.frames, False)
             for start in range(0, self.count, 4096):
                 numbers = np.arange(start, min(start + 4096, self.count))
                 request = Request(len(numbers))
                 request.add(catalog, numbers)
                 layouts.update(dict.fromkeys(request.layouts()))
-            self._all_names = list({n: None for layout in layouts for n in layout.field_numbers()})
+            self._all_names = tuple({n: None for layout in layouts for n in layout.field_numbers()})
         return self._all_names
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
@@ -72,12 +71,8 @@ class FioShard(Shard):
         np.copyto(lengths[: len(stored)], stored, where=stored != structs.NO_LENGTH)
         return lengths
 
-    def blocks(self) -> Blocks:
-        assert self.segment is not None
-        return even_blocks(self.count, self.segment.file.size)
-
-    def fingerprint(self) -> str:
-        return self.contents.preamble.file_id.hex()
+    def nbytes(self) -> int:
+        return self.contents.frames.file.size
 
 
 class Fio(Format):
@@ -92,9 +87,7 @@ class Fio(Format):
     def open(self, source: Source, options: Options) -> FioShard:
         return FioShard(Contents(source, options.io), options.verify)
 
-    def arrange(
-        self, shards: list[FioShard], options: Options, excluded: Callable[[str], bool]
-    ) -> list[FioShard]:
+    def arrange(self, shards: list[FioShard], options: Options) -> list[FioShard]:
         """The shards that a sharded saver has committed, in order, if none is missing."""
         sharded = [shard for shard in shards if shard.contents.preamble.parts]
         if not sharded:
@@ -114,7 +107,7 @@ class Fio(Format):
                 raise corrupt(shard.path, f"it is the same shard of the same part as {twin.path}")
 
         opened = {shard.path: shard for shard in shards}
-        ordered = []
+        ordered, excluded = [], options.exclusion
         for part in sorted(by_member) if options.partial else range(parts):
             if part not in by_member and excluded(folder.child(shard_name(part, parts, 0)).path):
                 continue
@@ -123,7 +116,7 @@ class Fio(Format):
             ordered += [opened.get(one.path) or FioShard(one, options.verify) for one in chain]
         return ordered
 
-    def compare(self, shards: Sequence[FioShard], options: Options) -> None:
+    def check(self, shards: Sequence[FioShard], options: Options) -> None:
         # Not in `open`: a worker opens the files again, perhaps while a later job appends to them.
         for shard in shards:
             if shard.contents.is_unfinished_job and not options.partial:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Layout
-from fastio._core import Catalog, audit_frames
+from fastio._core import audit_frames, catalog_of
 from fastio._formats.fio import structs
 from fastio._formats.fio.contents import Contents, read_block, read_payload
 from fastio._formats.fio.structs import BLOCK_BYTES, BODY_OFFSET
@@ -36,7 +36,7 @@ class Audit:
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
-        self._catalog = Catalog([(contents.frames, contents.count, True, ())])
+        self._catalog = catalog_of(contents.frames)
         self._reached: int | None = BODY_OFFSET
 
     def check_head(self) -> Iterator[Problem]:

@@ -18,7 +18,15 @@ from fastio._base.failures import corrupt, unsupported
 from fastio._base.layouts import Layout, layout_from_text, layout_of
 from fastio._base.limits import MAX_RANK
 from fastio._codecs.zstd import decompress_frames
-from fastio._core import Catalog, Frames, audit_frames, crc32c, decode_object, find_frame
+from fastio._core import (
+    Catalog,
+    Frames,
+    audit_frames,
+    catalog_of,
+    crc32c,
+    decode_object,
+    find_frame,
+)
 from fastio._formats.fio import structs
 from fastio._formats.fio.contents import looks_like_fio, read_preamble
 from fastio._formats.fio.directory import Directory
@@ -203,7 +211,7 @@ class Salvage:
                 tail=run.offsets,
                 numbers=numbers,
             )
-            catalog = Catalog([(frames, len(numbers), True, ())])
+            catalog = catalog_of(frames)
             # A disk that wrote to the wrong place can leave two copies of a record.
             start = max(self.recovered[-1].stop - run.number, 0) if self.recovered else 0
             while start < len(numbers):

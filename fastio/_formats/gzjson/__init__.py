@@ -22,13 +22,12 @@ _USUAL_RATIO = 4  # of gzip, on JSON
 class GzjsonShard(Shard):
     def __init__(self, source: Source, index_source: Source, data: Source, io: str) -> None:
         # The index comes first: a running writer flushes the data before the lines about it.
-        index_identity = index_source.identity()
         self.index = index = Index(index_source)
         self.file = file = data.open(io)
         index.check_against(file)
-        super().__init__(source, len(index), (index_identity, *file.identity))
+        super().__init__(source, len(index))
         self.watch(file)
-        self.sample += f" {index.checksum():08x}"
+        self.version += f" {index.checksum():08x}"
         self._files = [index_source, data]
         self.keys = index.ids
         self.properties = index.properties

@@ -64,7 +64,7 @@ class Hdf5(Format):
         return probe.size > _MIN_USER_BLOCK and _has_magic(probe.source.open("pread"))
 
     def open(self, source: Source, options: Options) -> Shard:
-        source = source.whole()
+        source = source.downloaded()
         stored = source.open(options.io)
         with library.errors_of(source.path):
             if not _has_magic(stored):
@@ -77,10 +77,10 @@ class Hdf5(Format):
                 access = contents.Access.of(file, options)
                 shard = _shard(source, stored, file, access, options)
         if access.group != "/":  # Two groups may have as many records.
-            shard.sample += f" {access.group}"
+            shard.version += f" {access.group}"
         return shard
 
-    def compare(self, shards: Sequence[Any], options: Options) -> None:
+    def check(self, shards: Sequence[Any], options: Options) -> None:
         filled = [shard for shard in shards if shard.count]
         for shard in filled[1:]:
             here, there = shard.field_names() or [], filled[0].field_names() or []
@@ -94,7 +94,7 @@ class Hdf5(Format):
         require_rows(shards, options)
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
-        source = source.whole()
+        source = source.downloaded()
         with library.errors_of(source.path), library.open_source(source) as file:
             access = contents.Access.of(file, options)
             return read_group(access.root(file).id, fields or options.fields, access)

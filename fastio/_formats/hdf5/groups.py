@@ -31,11 +31,11 @@ class GroupsShard(Shard):
     ) -> None:
         ordered = sorted(links_in(root.id), key=natural_key)
         self._names = Listing(source, ((name, 0, 0) for name in ordered))
-        super().__init__(source, len(ordered), stored.identity)
+        super().__init__(source, len(ordered))
         self.watch(stored)
         self.keys = LazySequence(self.count, self._names.names)
         self._stored, self._fields = stored, fields
-        self._handle = handle_for(source, self.sample, access)
+        self._handle = handle_for(source, self.version, access)
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         records, kinds = [], library.h5py()

@@ -32,11 +32,11 @@ class NumberedShard(Shard):
     def __init__(
         self, source: Source, stored: File, file: Any, access: Access, count: int, verify: bool
     ) -> None:
-        super().__init__(source, count, stored.identity)
+        super().__init__(source, count)
         self._stored = stored
         self._verify = verify
         self.watch(stored)
-        self._handle = handle_for(source, self.sample, access)
+        self._handle = handle_for(source, self.version, access)
         # Where each record is, pickled, so as to keep no object for it.
         self._places = bytearray()
         self._bounds = np.zeros(count + 1, np.int64)

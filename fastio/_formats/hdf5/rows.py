@@ -16,7 +16,7 @@ from fastio._base.blocks import Blocks, blocks_of
 from fastio._base.failures import unsupported
 from fastio._base.layouts import Name
 from fastio._base.limits import BATCH_BYTES, UNPACKED_BYTES
-from fastio._core import Catalog, File, Segment
+from fastio._core import Catalog, File, Segment, catalog_of
 from fastio._formats.base import Options
 from fastio._formats.columns import Column, contiguous_rows, records_of, segment_of
 from fastio._formats.hdf5 import contents
@@ -64,7 +64,8 @@ class RowsShard(ArraysShard):
             else contents.with_rows(found)
         )
         count = contents.row_count(datasets)
-        super().__init__(source, count, stored.identity)
+        super().__init__(source, count)
+        self.has_own_blocks, self.index_nbytes = True, 0
         self.watch(stored)
         self._stored = stored
         self.kinds, self.single_values = {}, _single_values(found) if is_unasked else {}
@@ -75,7 +76,7 @@ class RowsShard(ArraysShard):
         self._slow: set[str] = set()  # those that are better read from there
         self._contiguous: set[str] = set()
         self._segments: dict[tuple[str, ...], Segment | None] = {}
-        self._handle, self._verify = handle_for(source, self.sample, access), options.verify
+        self._handle, self._verify = handle_for(source, self.version, access), options.verify
         self.shapes = {}
         heap_nbytes = stored.size - sum(data.id.get_storage_size() for data in datasets.values())
         for name, dataset in datasets.items():
@@ -89,7 +90,7 @@ class RowsShard(ArraysShard):
         )
         for name in self._slow if self.segment is None else ():
             if (segment := self._segment_for((name,))) is not None:
-                catalog = Catalog([(segment, count, False, ())])
+                catalog = catalog_of(segment, False)
                 self._columns[name] = functools.partial(_cached_rows, catalog, name)
 
     def _add(self, name: str, file: Any, dataset: Any, heap_nbytes: int) -> None:

@@ -31,7 +31,7 @@ class ValuesShard(Database):
         self.encoded = self._values.catalog
         self._decode = self._decoder(range(self.count), options)
         if options.extra.get("order") == "numeric":
-            self.sample += " numeric"
+            self.version += " numeric"
 
     def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
         stored = in_groups(self._values.read, numbers, self._sizes)

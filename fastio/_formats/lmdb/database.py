@@ -30,8 +30,8 @@ class Database(Shard):
     def __init__(
         self, source: Source, count: int, file: File, tree: Tree, entries: Entries
     ) -> None:
-        super().__init__(source, count, (*file.identity, tree.metas))
-        self.sample = f"{source.open('pread').watch()} {crc32c(b''.join(tree.metas)):08x}"
+        super().__init__(source, count)
+        self.version = f"{source.open('pread').watch()} {crc32c(b''.join(tree.metas)):08x}"
         self._keys = keys_of(file, tree, entries)
         if named := self._keys.read(np.flatnonzero(entries.sizes < 0)[:5]):
             names = ", ".join(repr(name.rstrip(b"\0").decode(errors="replace")) for name in named)

@@ -63,7 +63,7 @@ class Npz(Format):
                     shard.single_values[str(name)] = value
             return shard
 
-    def compare(self, shards: Sequence[Any], options: Options) -> None:
+    def check(self, shards: Sequence[Any], options: Options) -> None:
         require_rows(shards, options)
 
     def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:

@@ -37,7 +37,8 @@ class NpzShard(ArraysShard):
     ) -> None:
         """The `arrays` lie in `data`, which is `stored` or was made of it."""
         count = common_rows({name: array.header.shape for name, array in arrays.items()}, "array")
-        super().__init__(source, count, stored.identity)
+        super().__init__(source, count)
+        self.index_nbytes = 0
         self.watch(stored)
         self._form = form
         self.kinds = {name: array.header.dtype.kind for name, array in arrays.items()}

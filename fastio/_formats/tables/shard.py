@@ -16,7 +16,7 @@ from fastio._base.failures import some_of
 from fastio._base.layouts import Name
 from fastio._base.limits import FIELDS, UNPACKED_BYTES
 from fastio._base.partitions import values_in
-from fastio._core import Catalog, File, Request, Segment
+from fastio._core import File, Request, Segment, catalog_of
 from fastio._formats.base import CLASSES, Format, Option, Options, Shard
 from fastio._formats.tables import messages
 from fastio._formats.tables.agreement import common_class_names, common_schema
@@ -41,6 +41,8 @@ _KEPT_SEGMENTS = 16
 class TableShard(Shard):
     """Its groups of rows have these `counts`, and take about these `nbytes` once decoded."""
 
+    has_own_blocks, index_nbytes = True, 0
+
     def __init__(
         self,
         source: Source,
@@ -52,7 +54,7 @@ class TableShard(Shard):
         places: Places,
     ) -> None:
         counts, nbytes = groups
-        super().__init__(source, int(counts.sum()), file.identity)
+        super().__init__(source, int(counts.sum()))
         self.watch(file)
         self._file, self._decode, self._version = file, decode, (stamp_of(file), options.verify)
         self._places, self.schema = places, schema
@@ -83,7 +85,7 @@ class TableShard(Shard):
                 raise FormatError(
                     f"it has {count} columns named {name!r}; fields= can leave them out"
                 )
-        self.sample += "".join(f" {value}" for value in self._constants.values())
+        self.version += "".join(f" {value}" for value in self._constants.values())
         self.class_names = {p: n for p, n in class_names(schema).items() if p[0] in self.columns}
         self._labels: dict[Path, list[int]] = {}  # the new number of each, where they change
         if (classes := options.extra.get("classes")) is not None:
@@ -157,7 +159,7 @@ class TableShard(Shard):
         return list(self.columns)
 
     def lengths(self, name: Name) -> NDArray[np.int64] | None:
-        catalog = Catalog([(self.segment_of((name,)), self.count, False, ())])
+        catalog = catalog_of(self.segment_of((name,)), False)
         lengths = np.empty(self.count, np.int64)
         for start in range(0, self.count, _LENGTHS_AT_ONCE):
             numbers = np.arange(start, min(start + _LENGTHS_AT_ONCE, self.count))
@@ -261,15 +263,13 @@ class TableFormat(Format):
     options: tuple[Option, ...] = (CLASSES,)
     takes_partitions = opens_by_headers = True
 
-    def unify(self, shards: Sequence[Any], options: Options) -> Options:
-        if (schema := common_schema(shards, options.fields)) is None:
-            return options
-        for shard in shards:
-            shard.begin(schema)
-        return dataclasses.replace(options, schema=schema)
-
-    def compare(self, shards: Sequence[Any], options: Options) -> None:
+    def check(self, shards: Sequence[Any], options: Options) -> Options | None:
+        """Shards whose types differ are read as one type, also by whoever opens them again."""
+        if (schema := common_schema(shards, options.fields)) is not None:
+            for shard in shards:
+                shard.begin(schema)
         common_class_names(shards)
+        return None if schema is None else dataclasses.replace(options, schema=schema)
 
     def metadata(self, shards: Sequence[Any]) -> dict[str, Any]:
         names = {".".join(path): list(own) for path, own in common_class_names(shards).items()}

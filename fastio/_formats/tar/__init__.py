@@ -95,7 +95,7 @@ class TarShard(Shard):
             stored, f"tar records {dot} {is_row}", lambda: scan(file, dot, is_row)
         )
         firsts = np.flatnonzero(is_first)
-        super().__init__(source, len(firsts), stored.identity)
+        super().__init__(source, len(firsts))
         self.watch(stored)
         self._firsts, self._fields = np.append(firsts, len(starts)), fields.astype(np.int32)
         self._ranges = ByteRanges(file, offsets.copy(), sizes.copy())
@@ -179,7 +179,7 @@ class Tar(Format):
             raise ValueError(f"dot must be 'first' or 'last', not {dot!r}")
         return TarShard(source, options)
 
-    def compare(self, shards: Sequence[Any], options: Options) -> None:
+    def check(self, shards: Sequence[Any], options: Options) -> None:
         """Archives of the same stems, with no field in common, hold half of each record."""
         filled = [shard for shard in shards if shard.count]
         if not filled or options.extra.get("record") is not None:

@@ -24,7 +24,17 @@ from fastio._base import stopping
 from fastio._base.failures import errors_in
 from fastio._base.layouts import layout_of
 from fastio._base.limits import MEMORY_BYTES
-from fastio._core import Catalog, File, Nesting, Pieces, Request, Strips, Table, bind_rows, crc32c
+from fastio._core import (
+    File,
+    Nesting,
+    Pieces,
+    Request,
+    Strips,
+    Table,
+    bind_rows,
+    catalog_of,
+    crc32c,
+)
 from fastio._storage.cache import room
 from fastio._storage.cache.drafts import BusyError, drafting, in_memory, when_free
 from fastio._storage.cache.entries import digest, entry_of
@@ -238,7 +248,7 @@ def _check(file: File) -> None:
     layout = layout_of("single", [(0, "bytes", None, 1)])
     whole = Table(file, [layout], [0], [file.size - 8], checksums=checksum[:1])
     request = Request(1)
-    request.add(Catalog([(whole, 1, True, ())]), np.zeros(1, np.int64))
+    request.add(catalog_of(whole), np.zeros(1, np.int64))
     request.check()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import copy
 import errno
 import functools
@@ -19,12 +18,6 @@ from fastio._storage.remote.messages import Address, Stat
 
 Folder = dict[str, Stat | None]  # by name; None for a folder
 
-_current: contextvars.ContextVar[Session] = contextvars.ContextVar("session")
-
-
-def current() -> Session:
-    return _current.get(None) or Session(None)
-
 
 class Session:
     """Everything here is by an object's name, which holds no secret.
@@ -32,8 +25,6 @@ class Session:
     Pickled, it keeps the versions of what was opened, so that a worker reads the same ones. With
     secrets, it pickles only for another process, unless `pickle_secrets` is true.
     """
-
-    _pickle_secrets = False  # Pickles from release 0.1 lack it.
 
     def __init__(
         self, storage_options: Mapping[str, Any] | None, pickle_secrets: bool = False
@@ -90,12 +81,11 @@ class Session:
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
-        """URLs are this session's within the block.
+        """Within the block, each object that is opened has its version noted for later reads.
 
         The search for shards passes over a file that it can't read. A store that is out of reach
         must not pass for that, nor be waited for anew at each file.
         """
-        token = _current.set(self)
         self._is_opening, self._outage = True, None
         try:
             yield
@@ -103,7 +93,6 @@ class Session:
             if self._outage is None:
                 raise
         finally:
-            _current.reset(token)
             self._is_opening = False
         if self._outage is not None:
             raise self._outage from None

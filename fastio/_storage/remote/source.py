@@ -56,7 +56,7 @@ class RemoteSource(Source):
     def stream(self) -> BinaryIO:
         return cast(BinaryIO, streams.BufferedReader(FileStream(self.open("pread")), 4096))
 
-    def whole(self) -> Source:
+    def downloaded(self) -> Source:
         return _Downloaded(self.path, self.session)
 
     def local_path(self) -> str:
@@ -87,7 +87,7 @@ class RemoteSource(Source):
         paths = [f"{self.path}/{name}" for name in names]
         fetch_parts(self.session, paths, lambda size: [(0, min(size, nbytes or size))])
 
-    def matches(self) -> list[Source]:
+    def matches(self) -> list[str]:
         """What this matches as a glob, by the rules of `glob.glob`."""
         place, pattern = urls.split(self.path)
         if urls.is_web(place) or not glob.has_magic(pattern):
@@ -95,9 +95,8 @@ class RemoteSource(Source):
         found, steps = [place], pattern.split("/")
         for k, step in enumerate(steps):
             found = [m for path in found for m in self._step(path, step, k == len(steps) - 1)]
-        sources = [RemoteSource(path, self.session) for path in dict.fromkeys(found)]
         self.session.look_at(found)
-        return [source for source in sources if source.exists()]
+        return [path for path in dict.fromkeys(found) if RemoteSource(path, self.session).exists()]
 
     def _step(self, path: str, step: str, is_last: bool) -> Iterator[str]:
         if not glob.has_magic(step):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._core import Catalog, FrameWriter, audit_frames, find_frame
+from fastio._core import FrameWriter, audit_frames, catalog_of, find_frame
 from fastio._formats.fio import salvage, structs, writer
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.salvage import Salvage
@@ -14,7 +14,7 @@ from fastio._storage.local import source_of
 
 def bounds_of(path):
     contents = Contents(source_of(path))
-    catalog = Catalog([(contents.frames, contents.count, True, ())])
+    catalog = catalog_of(contents.frames)
     starts, ends = audit_frames(catalog, np.arange(contents.count))
     return list(zip(starts.tolist(), ends.tolist(), strict=True))
 

@@ -181,7 +181,7 @@ def test_rows_that_are_gzip_chunks_are_fetched_by_the_core_beside_zstd_records(t
         for number in range(3, 6):
             saver.save({"x": rows[number], "y": np.int64(number)})
     chunked = fastio.open(tmp_path / "a.h5")
-    assert chunked._reader.files.located
+    assert chunked._reader.files.has_segments
     order = [4, 0, 5, 2, 2, 3, 1]
     batch = fastio.concat([chunked, fastio.open(tmp_path / "b.fio")]).batch(order)
     assert (batch["x"].tolist(), batch["y"].tolist()) == (rows[order].tolist(), order)
