@@ -7,7 +7,7 @@ import importlib as _importlib
 import typing as _typing
 
 from fastio import _old_names  # noqa: F401
-from fastio._reading.opening import open
+from fastio._opening.opening import open
 from fastio.collate import DecodeImage, Offsets, Pack, Pad, pad
 from fastio.dataset import Dataset, concat, merge
 from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning

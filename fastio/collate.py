@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.dtypes import as_dtype
 from fastio._base.limits import MAX_RANK
 from fastio._batching.images.libjpeg import jpeg_decoder
@@ -22,10 +22,10 @@ def _settle(rule: Pad | Pack, extras: Iterable[str]) -> None:
     """Check the options that both rules have, and put them in one spelling."""
     if rule.max_length is not None:
         object.__setattr__(
-            rule, "max_length", whole("max_length", rule.max_length, 0, of_rule=True)
+            rule, "max_length", checked_int("max_length", rule.max_length, 0, of_rule=True)
         )
     if rule.axis is not None or isinstance(rule, Pack):
-        object.__setattr__(rule, "axis", whole("axis", rule.axis, -MAX_RANK, of_rule=True))
+        object.__setattr__(rule, "axis", checked_int("axis", rule.axis, -MAX_RANK, of_rule=True))
     if rule.dtype is not None:
         object.__setattr__(rule, "dtype", as_dtype(rule.dtype))
     if not isinstance(rule.shift, numbers.Real) or not abs(rule.shift) < 2**64:
@@ -84,15 +84,17 @@ class Pad:
         if self.side not in ("left", "right"):
             raise ValueError(f"side must be 'left' or 'right', not {self.side!r}")
         object.__setattr__(
-            self, "multiple_of", whole("multiple_of", self.multiple_of, 1, of_rule=True)
+            self, "multiple_of", checked_int("multiple_of", self.multiple_of, 1, of_rule=True)
         )
         if isinstance(self.length, Iterable):
-            widths = tuple(sorted(whole("length", width, 0, of_rule=True) for width in self.length))
+            widths = tuple(
+                sorted(checked_int("length", width, 0, of_rule=True) for width in self.length)
+            )
             if not widths:
                 raise ValueError("length must hold at least one width")
             object.__setattr__(self, "length", widths)
         elif self.length is not None:
-            object.__setattr__(self, "length", whole("length", self.length, 0, of_rule=True))
+            object.__setattr__(self, "length", checked_int("length", self.length, 0, of_rule=True))
         if self.length is not None and self.multiple_of != 1:
             raise ValueError("give length or multiple_of, not both")
         _settle(self, ("lengths", "mask"))

@@ -9,25 +9,25 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.checks import field_names, whole
+from fastio._base.checks import checked_int, field_names
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
 from fastio._core import as_indices
-from fastio._reading.choosing import column_of, filtered, splits_of
-from fastio._reading.concat import Concat
-from fastio._reading.items import Items
-from fastio._reading.mapped import Mapped, RandomlyMapped
-from fastio._reading.merged import ArrayRows, Merged
-from fastio._reading.numbering import Indices
-from fastio._reading.packed import Packed
-from fastio._reading.pairing import paired
-from fastio._reading.reader import Reader
-from fastio._reading.row_fields import Extras
-from fastio._reading.shard_set import CLOSED, ShardSet
-from fastio._reading.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
-from fastio._reading.subset import Subset
-from fastio._reading.unread import Records
-from fastio._reading.windows import Windows
+from fastio._views.choosing import column_of, filtered, splits_of
+from fastio._views.concat import Concat
+from fastio._views.items import Items
+from fastio._views.mapped import Mapped, RandomlyMapped
+from fastio._views.merged import ArrayRows, Merged
+from fastio._views.numbering import Indices
+from fastio._views.packed import Packed
+from fastio._views.pairing import paired
+from fastio._views.reader import Reader
+from fastio._views.row_fields import Extras
+from fastio._views.shard_set import CLOSED, ShardSet
+from fastio._views.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
+from fastio._views.subset import Subset
+from fastio._views.unread import Records
+from fastio._views.windows import Windows
 from fastio.collate import Rules, collation
 
 Self = TypeVar("Self", bound="Dataset")
@@ -128,7 +128,7 @@ class Dataset:
     def lengths(self, field: str | int, axis: int = 0) -> NDArray[np.int64]:
         """The field's size along `axis` in every record."""
         reader = reader_of(self)
-        if whole("axis", axis) == 0:
+        if checked_int("axis", axis) == 0:
             return reader.lengths(field)
         reader.check_fields([field])
         return reader.measure(field, range(reader.count), max(-64, min(axis, 64)))

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.extras import require
 from fastio._core import as_indices
 from fastio._loading import same_data
@@ -110,7 +110,7 @@ class Loader:
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function of a batch, not {transform!r}")
         if batch_sampler is None:
-            batch_size = whole("batch_size", batch_size, 1)
+            batch_size = checked_int("batch_size", batch_size, 1)
         find_rank(rank, world_size)
         for option, name in (("index", index), ("valid", valid)):
             if isinstance(name, bool) or not isinstance(name, str | int | None):
@@ -127,8 +127,8 @@ class Loader:
         self._collation = collation(collate)
         self._row_note_names = index, valid
         self._transform = transform
-        self._threads = None if threads is None else whole("threads", threads, 0)
-        self._depth = None if prefetch is None else whole("prefetch", prefetch, 0)
+        self._threads = None if threads is None else checked_int("threads", threads, 0)
+        self._depth = None if prefetch is None else checked_int("prefetch", prefetch, 0)
         self._rank, self._world_size = rank, world_size
         self._even, self._drop_last = None if even is None else bool(even), bool(drop_last)
         self._twins = twins_name()
@@ -178,11 +178,12 @@ class Loader:
 
     def indices(self, epoch: int, step: int) -> NDArray[np.int64]:
         """This rank's record numbers in that batch of an unbroken epoch. Nothing is read."""
-        ranks, step = self._ranks(), whole("step", step)
+        ranks, step = self._ranks(), checked_int("step", step)
         self._order.check(ranks)
         start = max(step, 0) * self._order.width * ranks.world_size
         job = next(
-            self._order.jobs(self._cursor().seed, whole("epoch", epoch, 0), start, ranks), None
+            self._order.jobs(self._cursor().seed, checked_int("epoch", epoch, 0), start, ranks),
+            None,
         )
         if job is None or step < 0:
             raise IndexError(f"an epoch has no step {step} on this rank")

@@ -17,15 +17,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio._base.blocks import even_blocks
-from fastio._base.checks import shuffle_kind, whole
+from fastio._base.checks import checked_int, shuffle_kind
 from fastio._base.keys import WEIGHTED, random_words, shuffle_key
 from fastio._core import permute
 from fastio._loading.lanes import IN_USE_NBYTES, Lanes
 from fastio._loading.mixing import Mix
 from fastio._loading.sampling import AT_ONCE, DrawSampler, Sampler, SamplerIterator
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import digest
-from fastio._reading.renumbered import Drawn
+from fastio._views.numbering import Indices
+from fastio._views.reader import digest
+from fastio._views.renumbered import Drawn
 from fastio.dataset import Dataset, concat, dataset_of, reader_of
 
 __all__ = ["BucketSampler", "ChunkSampler", "MixSampler", "WeightedSampler"]
@@ -46,7 +46,7 @@ class ChunkSampler(Sampler[int]):
 
     def __init__(self, data: Sized, chunk_size: int, *, seed: int = 0) -> None:
         self._size = len(data)
-        self._chunk_size = whole("chunk_size", chunk_size, 1)
+        self._chunk_size = checked_int("chunk_size", chunk_size, 1)
         identity = {"order": "chunks", "records": self._size}
         super().__init__(seed, identity, {"chunk_size": self._chunk_size})
 
@@ -96,7 +96,11 @@ class MixSampler(DrawSampler):
             raise TypeError("MixSampler takes a list of datasets, not one")
         self._parts = list(parts)
         sizes, checked = list(map(len, self._parts)), _checked_weights(weights, "part")
-        begun = [0] * len(sizes) if start is None else [whole("start", count, 0) for count in start]
+        begun = (
+            [0] * len(sizes)
+            if start is None
+            else [checked_int("start", count, 0) for count in start]
+        )
         for name, given in (("weights", checked), ("counts in start", begun)):
             if len(given) != len(sizes):
                 raise ValueError(f"there are {len(sizes):,} parts but {len(given):,} {name}")
@@ -122,11 +126,13 @@ class MixSampler(DrawSampler):
 
     def counts(self, draws: int) -> list[int]:
         """How many each part has given after this many draws from epoch 0, `start` included."""
-        return self._mix.counts(self.seed, whole("draws", draws, 0))
+        return self._mix.counts(self.seed, checked_int("draws", draws, 0))
 
     def dataset(self, epoch: int = 0) -> Dataset:
         """That epoch's draws as a view, for a trainer that takes no sampler."""
-        draw = functools.partial(self._mix.take, self.seed, whole("epoch", epoch, 0) * self._size)
+        draw = functools.partial(
+            self._mix.take, self.seed, checked_int("epoch", epoch, 0) * self._size
+        )
         identity = self._identity, self.seed, int(epoch)
         return dataset_of(Drawn(reader_of(concat(self._parts)), self._size, draw, identity))  # type: ignore[arg-type]
 
@@ -198,9 +204,9 @@ class BucketSampler(Sampler[list[int]]):
         if batch_size is None and max_tokens is None:
             raise ValueError("BucketSampler needs batch_size, max_tokens or both")
         if batch_size is not None:
-            batch_size = whole("batch_size", batch_size, 1)
+            batch_size = checked_int("batch_size", batch_size, 1)
         if max_tokens is not None:
-            max_tokens = whole("max_tokens", max_tokens, 1)
+            max_tokens = checked_int("max_tokens", max_tokens, 1)
         sizes = _checked_lengths(lengths, max_tokens)
         identity = {"order": "buckets", "records": len(sizes), "lengths": zlib.crc32(sizes.data)}
         super().__init__(seed, identity, {"batch_size": batch_size, "max_tokens": max_tokens})

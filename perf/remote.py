@@ -23,8 +23,8 @@ from fastio._base.blocks import Blocks, even_blocks, joined
 from fastio._loading.fetching_ahead import BlockPlan
 from fastio._loading.orders import BlockOrder
 from fastio._loading.ranks import Ranks
-from fastio._reading.reader import Reader
 from fastio._storage.cache.sparse import CHUNK_NBYTES
+from fastio._views.reader import Reader
 from fastio.dataset import over
 from perf import loopback
 from perf.bench import Bench, can_import

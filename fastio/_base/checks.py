@@ -11,7 +11,7 @@ import numpy as np
 from fastio._base.layouts import Name
 
 
-def whole(name: str, value: Any, least: int | None = None, *, of_rule: bool = False) -> int:
+def checked_int(name: str, value: Any, least: int | None = None, *, of_rule: bool = False) -> int:
     """`value` as a Python int, or an error that names the option.
 
     Any bad option of a rule is a ValueError, and the core must be able to add two of them.

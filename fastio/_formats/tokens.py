@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.failures import corrupt, refused
 from fastio._base.names import LFS_POINTER
 from fastio._core import File
@@ -98,7 +98,7 @@ class Tokens(Format):
         file = source.open(options.io)
         dtype, start = _locate(file, _named_dtype(options.extra.get("dtype")))
         given = {
-            n: whole(n, v)
+            n: checked_int(n, v)
             for n in ("ends_with", "starts_with")
             if (v := options.extra.get(n)) is not None
         }

@@ -24,7 +24,7 @@ from fastio._loading.epochs import Pass
 from fastio._loading.orders import Job, Order
 from fastio._loading.ranks import Ranks, group_rank, process_group
 from fastio._loading.same_data import choices_of
-from fastio._reading.reader import digest
+from fastio._views.reader import digest
 from fastio.dataset import reader_of
 
 _PATIENCE = 5.0  # seconds, for the store's answer

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from fastio._base.failures import warn
-from fastio._reading.reader import Reader
 from fastio._storage.cache import room
+from fastio._views.reader import Reader
 
 
 def cached_nbytes(reader: Reader) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 
 STATE_VERSION = 1
 
@@ -47,7 +47,7 @@ class Cursor:
     """Which epoch comes next, and how far the latest pass has got."""
 
     def __init__(self, seed: int, epoch: int = 0) -> None:
-        self.seed = whole("seed", seed)
+        self.seed = checked_int("seed", seed)
         self._next = epoch
         self._loaded: tuple[int, int] | None = None  # epoch and position, until a pass begins
         self._latest: Pass | None = None
@@ -66,7 +66,7 @@ class Cursor:
         return int(self.upcoming()[1])
 
     def set_epoch(self, epoch: int) -> None:
-        self._next = whole("epoch", epoch, 0)
+        self._next = checked_int("epoch", epoch, 0)
         if self._latest is not None and not self._latest.running:
             self._latest = None
 

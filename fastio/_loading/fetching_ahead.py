@@ -21,11 +21,11 @@ from fastio._base.threads import start_daemon
 from fastio._core import as_indices
 from fastio._loading.cache_fit import cached_nbytes, local_ranks
 from fastio._loading.orders import Job, Order, RecordOrder
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
 from fastio._storage.cache import room
 from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._storage.remote import objects
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
 
 _THREADS = 4
 _MOST_AHEAD_NBYTES = 2**29

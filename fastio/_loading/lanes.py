@@ -17,7 +17,7 @@ import numpy as np
 from fastio._base.blocks import Blocks
 from fastio._base.keys import LANE_BLOCKS, LANE_RECORDS, LANES, random_words, shuffle_key
 from fastio._core import permute, shuffled_in_windows
-from fastio._reading.numbering import Indices
+from fastio._views.numbering import Indices
 
 IN_USE_NBYTES = 2**31
 _MOST_LANES, _MOST_WINDOW = 256, 8

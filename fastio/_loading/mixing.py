@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from fastio._base.keys import MIX_RECORDS, MIX_TURNS, shuffle_key
 from fastio._core import permute
 from fastio._loading.lanes import Lanes, turns_of
-from fastio._reading.numbering import Indices
+from fastio._views.numbering import Indices
 
 ROUND = 1024
 _WHOLE = 2**46  # Shares are rounded to this, so that 0.7 and 0.3 mix as 7 and 3 do.

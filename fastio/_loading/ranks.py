@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, NamedTuple
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._loading.launchers import count_workers, find_launch
 
 
@@ -80,7 +80,7 @@ def check_not_in_workers() -> None:
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size as given, with gaps filled from torch.distributed."""
     group = group_rank()
-    world_size = group[1] if world_size is None else whole("world_size", world_size, 1)
+    world_size = group[1] if world_size is None else checked_int("world_size", world_size, 1)
     if rank is None:
         if world_size not in (1, group[1]):
             raise ValueError(
@@ -88,7 +88,7 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
                 "process group of that size"
             )
         rank = group[0] if world_size > 1 else 0
-    rank = whole("rank", rank, 0)
+    rank = checked_int("rank", rank, 0)
     if rank >= world_size:
         raise ValueError(f"rank={rank} is impossible with world_size={world_size}")
     return rank, world_size

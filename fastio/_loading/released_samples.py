@@ -10,7 +10,7 @@ from fastio._base.names import is_litter
 from fastio._formats.base import Shard
 from fastio._formats.files import FilesShard
 from fastio._formats.listing import Listing
-from fastio._reading.reader import Reader
+from fastio._views.reader import Reader
 
 
 def released_marks(reader: Reader) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from fastio._loading.epochs import other_state
 from fastio._loading.released_samples import released_marks
-from fastio._reading.reader import Signature, digest
+from fastio._views.reader import Signature, digest
 from fastio.dataset import Dataset, reader_of
 
 _DIFFERENCES = {

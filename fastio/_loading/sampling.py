@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.pickling import renaming
 from fastio._loading.epochs import Cursor, Pass, saved_integer
 from fastio._loading.read_ahead import handed_by_dataloader
-from fastio._reading.numbering import Indices
+from fastio._views.numbering import Indices
 
 Item = TypeVar("Item")
 
@@ -134,7 +134,7 @@ class DrawSampler(Sampler[int]):
     _in_use_nbytes: int | None = None  # of blocks at a time, if it draws by blocks
 
     def __init__(self, seed: int, size: int | None, identity: dict[str, Any]) -> None:
-        self._size = identity["records"] if size is None else whole("size", size, 0)
+        self._size = identity["records"] if size is None else checked_int("size", size, 0)
         super().__init__(seed, {**identity, "size": self._size}, {})
 
     def __len__(self) -> int:

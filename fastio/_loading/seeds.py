@@ -11,7 +11,7 @@ from fastio._base.keys import row_seeds
 from fastio._base.randomness import NeedsSeeds, begin_row, in_loader
 from fastio._core import Request, as_indices
 from fastio._loading.orders import Job, Order, RecordOrder
-from fastio._reading.reader import Reader
+from fastio._views.reader import Reader
 from fastio.collate import Collation
 
 

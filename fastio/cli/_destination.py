@@ -13,7 +13,7 @@ import click
 
 from fastio._formats.fio.chain import is_shard_name
 from fastio._formats.fio.structs import MAGIC
-from fastio._reading.folders import is_beside_shards
+from fastio._opening.folders import is_beside_shards
 from fastio._storage import disk
 from fastio._storage.paths import resolved
 from fastio._storage.remote.urls import is_url, shown

@@ -20,8 +20,8 @@ from fastio._batching.images.libjpeg import jpeg_decoder
 from fastio._batching.images.values import encoded_in, is_missing
 from fastio._core import permute
 from fastio._formats.files import FilesShard
-from fastio._reading.reader import Reader
-from fastio._reading.shard_set import ShardSet
+from fastio._views.reader import Reader
+from fastio._views.shard_set import ShardSet
 from fastio.collate import DecodeImage, collation
 from fastio.errors import CorruptDataError, FastioError
 

@@ -12,9 +12,9 @@ import click
 import fastio
 from fastio import _formats
 from fastio._formats.base import Option
-from fastio._reading.shard_set import ShardSet
-from fastio._reading.stored import Stored
 from fastio._storage.remote.urls import spelled
+from fastio._views.shard_set import ShardSet
+from fastio._views.stored import Stored
 from fastio.dataset import reader_of
 
 

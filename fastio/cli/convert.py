@@ -18,11 +18,11 @@ from fastio._formats.fio.chain import follow_chain, is_shard_name, list_shards
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import CLOSED, REPLACING
 from fastio._formats.fio.writer import COMMIT_BYTES
-from fastio._reading.reader import digest
-from fastio._reading.shard_set import ShardSet
 from fastio._storage.local import source_of
 from fastio._storage.paths import absolute
 from fastio._storage.remote.urls import is_url
+from fastio._views.reader import digest
+from fastio._views.shard_set import ShardSet
 from fastio.cli import _destination
 from fastio.cli._encoder import Encoder
 from fastio.cli._jobs import encode_in_parallel

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from fastio._base.failures import some_of
 from fastio._core import permute
-from fastio._reading.shard_set import ShardSet
 from fastio._storage.paths import common_folder
 from fastio._storage.remote.urls import shown
+from fastio._views.shard_set import ShardSet
 from fastio.cli._preview import preview
 from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
 from fastio.cli._survey import Summary, Survey

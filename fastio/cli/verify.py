@@ -21,12 +21,12 @@ from fastio._base.machine import count_cores
 from fastio._formats.base import Options, Shard
 from fastio._formats.fio import FioShard
 from fastio._formats.fio.audit import Audit, Run
-from fastio._reading.discovery import find_shards
-from fastio._reading.shard_set import ShardSet
-from fastio._reading.stored import Stored
+from fastio._opening.discovery import find_shards
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.urls import shown
 from fastio._storage.streams import FileStream, pieces_of
+from fastio._views.shard_set import ShardSet
+from fastio._views.stored import Stored
 from fastio.cli._images import bad_images, image_fields, why_not_decoded
 from fastio.cli._sizes import reading_pace, weigh
 from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastio
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.failures import refused
 from fastio._core import decode_object, encode_object, permute
-from fastio._reading.reader import AHEAD_NBYTES, AHEAD_RECORDS
-from fastio._reading.stored import Stored
 from fastio._storage.remote.urls import shown
+from fastio._views.reader import AHEAD_NBYTES, AHEAD_RECORDS
+from fastio._views.stored import Stored
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._datasaver_writer import DatasaverWriter
 from fastio.dataset import reader_of
@@ -106,7 +106,7 @@ class DataLoader:
             )
         self._count = len(self._dataset)
         if max_items is not None:
-            self._count = min(self._count, whole("max_items", max_items, 0))
+            self._count = min(self._count, checked_int("max_items", max_items, 0))
         self._key = shuffle_key() if shuffle else None
         self._position = random.randrange(self._count) if random_seed and self._count else 0
         self._in_memory = load_into_memory

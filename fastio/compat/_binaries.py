@@ -7,13 +7,13 @@ import os
 from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._core import Request, as_indices
 from fastio._formats import files
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
-from fastio._reading.unread import Records
 from fastio._storage.local import source_of
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
+from fastio._views.unread import Records
 from fastio.collate import Pad, collation, from_records
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._torch_dataset import TorchDataset, torch
@@ -62,7 +62,7 @@ class BinaryDataset(TorchDataset):
     def __init__(
         self, good_dir: Path, bad_dir: Path, sort_by_size: bool = False, max_len: int = 4000000
     ) -> None:
-        self.max_len = max_len if max_len is None else whole("max_len", max_len, 0)
+        self.max_len = max_len if max_len is None else checked_int("max_len", max_len, 0)
         self.all_files = [
             (os.path.join(folder, name), label, size)
             for label, folder in enumerate(map(os.fsdecode, (good_dir, bad_dir)))
@@ -100,7 +100,7 @@ class RandomChunkSampler(torch.utils.data.Sampler[int]):
 
     def __init__(self, data_source: Sized, batch_size: int) -> None:
         self.data_source = data_source
-        self.batch_size = whole("batch_size", batch_size, 1)
+        self.batch_size = checked_int("batch_size", batch_size, 1)
 
     def __len__(self) -> int:
         return len(self.data_source)

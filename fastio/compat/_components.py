@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import fastio
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import AHEAD_NBYTES
+from fastio._views.numbering import Indices
+from fastio._views.reader import AHEAD_NBYTES
 from fastio.collate import Pad
 from fastio.dataset import reader_of
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.extras import require
 from fastio._codecs.json_values import compress
 from fastio._formats.gzjson import DATA_NAME, INDEX_NAME
@@ -33,7 +33,7 @@ def create_mmap(
     put on disk every `commit_batch` records, and when an exception ends the call. An old set in
     `out_dir` stays until the new one is whole.
     """
-    commit_batch = whole("commit_batch", commit_batch, 1)
+    commit_batch = checked_int("commit_batch", commit_batch, 1)
     items = iter(iterator)  # If that fails, nothing is made.
     progress = require("tqdm", "the progress bar").tqdm
     refuse_url(out_dir)

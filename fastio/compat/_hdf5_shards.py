@@ -15,10 +15,10 @@ from fastio._core import as_indices
 from fastio._formats import hdf5
 from fastio._formats.base import Options
 from fastio._formats.hdf5 import contents, library
-from fastio._reading.discovery import equal_shards
-from fastio._reading.shard_set import ShardSet
-from fastio._reading.stored import Stored
+from fastio._opening.discovery import equal_shards
 from fastio._storage.local import source_of
+from fastio._views.shard_set import ShardSet
+from fastio._views.stored import Stored
 from fastio.compat._common import Path
 from fastio.compat._torch_dataset import TorchDataset, torch
 

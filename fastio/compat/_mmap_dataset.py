@@ -16,10 +16,10 @@ from fastio._core import as_indices
 from fastio._formats import gzjson
 from fastio._formats.base import Options
 from fastio._formats.gzjson.index import Index
-from fastio._reading.shard_set import ShardSet
-from fastio._reading.stored import Stored
-from fastio._reading.unread import Records
 from fastio._storage.local import source_of
+from fastio._views.shard_set import ShardSet
+from fastio._views.stored import Stored
+from fastio._views.unread import Records
 from fastio.compat._common import Path
 from fastio.compat._torch_dataset import TorchDataset
 from fastio.errors import FastioError

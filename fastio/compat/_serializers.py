@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import fastio
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.extras import require
 from fastio._codecs import msgpack_values
 from fastio._core import permute
@@ -50,7 +50,7 @@ class DataFlow:
     ) -> None:
         self._dataset = dataset
         self._shuffle = shuffle
-        self._size = None if size is None else whole("size", size, 0)
+        self._size = None if size is None else checked_int("size", size, 0)
         self._components = components
         self._position = 0
         if size and not len(dataset):
@@ -147,7 +147,7 @@ class LMDBSerializer:
         df: Iterable[Any], path: Path, write_frequency: int = 5000, *, codec: str = "pickle"
     ) -> None:
         """Make a new database: in `path` if that is a folder, else as a single file."""
-        per_commit, dumps = whole("write_frequency", write_frequency, 1), _encoder(codec)
+        per_commit, dumps = checked_int("write_frequency", write_frequency, 1), _encoder(codec)
         write_lmdb(_encoded(df, path, dumps), os.fsdecode(path), per_commit, dumps)
 
     @staticmethod

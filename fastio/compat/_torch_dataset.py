@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from fastio._base.extras import require
-from fastio._reading.subclasses import respect_getitem
+from fastio._views.subclasses import respect_getitem
 
 if TYPE_CHECKING:
     import torch

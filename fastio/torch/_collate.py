@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastio._reading.unread import Records
+from fastio._views.unread import Records
 from fastio.collate import collation, from_records
 from fastio.torch._transport import build_tensors
 

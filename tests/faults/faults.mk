@@ -4,7 +4,7 @@
 
 CORE_TESTS = $(addprefix tests/test_,$(addsuffix .py,collate dataset record_file saver)) tests/batching \
 	tests/images/test_pixels.py tests/images/test_bad_images.py tests/formats/test_files.py \
-	tests/reading tests/loading/test_prefetch.py tests/formats/fio/test_file.py
+	tests/opening tests/views tests/loading/test_prefetch.py tests/formats/fio/test_file.py
 PYTEST = -m pytest -q --timeout 300 -p no:cacheprovider
 ASAN = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # The core's own handler must get SIGBUS, and a huge allocation must fail as it does without them.

@@ -12,8 +12,8 @@ import pytest
 import fastio
 from fastio import Loader, MixSampler
 from fastio._base.blocks import blocks_of
-from fastio._reading.items import Items
-from fastio.dataset import over, reader_of
+from fastio._views.items import Items
+from fastio.dataset import dataset_of, reader_of
 
 MIB = 2**20
 
@@ -33,7 +33,7 @@ class Claimed(Items):
 
 
 def claimed(counts, nbytes=MIB):
-    return over(Claimed(counts, nbytes))
+    return dataset_of(Claimed(counts, nbytes))
 
 
 def batches(loader, epoch=0):

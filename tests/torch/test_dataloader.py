@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset, random_split
 
 import fastio
-from fastio._reading.unread import Records
+from fastio._views.unread import Records
 from fastio.torch import Collate
 from tests.training import PAD, check, damage, ids, record, run_python, write
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.dtypes import as_dtype
 from fastio._batching.images.outputs import levels_of
 
@@ -54,7 +54,7 @@ def check_levels(rule: Any) -> None:
 
 def _size(size: Any) -> tuple[int, ...]:
     sides = list(size) if np.iterable(size) else [size, size]
-    sides = [whole("size", side, 1, of_rule=True) for side in sides]
+    sides = [checked_int("size", side, 1, of_rule=True) for side in sides]
     if len(sides) != 2 or max(sides) > _LONGEST_SIDE:
         raise ValueError(f"size must be a side or (height, width), up to 65,535, not {size!r}")
     return tuple(sides)

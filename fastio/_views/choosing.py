@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.keys import SPLIT, shuffle_key
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._core import permute
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
-from fastio._reading.subset import Subset
-from fastio._reading.windows import Windows
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
+from fastio._views.subset import Subset
+from fastio._views.windows import Windows
 from fastio.collate import collation
 from fastio.errors import FastioError
 
@@ -96,7 +96,7 @@ def splits_of(reader: Reader, shares: Iterable[float], seed: int) -> list[Subset
     listed = [float(share) for share in shares]
     if not all(share >= 0 for share in listed) or not abs(math.fsum(listed) - 1) <= 1e-6:
         raise ValueError(f"the shares must be at least 0 and sum to 1, not {listed}")
-    key, count = shuffle_key(whole("seed", seed), SPLIT), reader.count
+    key, count = shuffle_key(checked_int("seed", seed), SPLIT), reader.count
     cuts = [min(round(math.fsum(listed[:k]) * count), count) for k in range(len(listed))]
     ranges = list(itertools.pairwise([*cuts, count]))
     if sum(share > 0 for share in listed) > 1:

@@ -13,10 +13,10 @@ from fastio._base.names import is_never_data, is_note, natural_key
 from fastio._base.partitions import values_in
 from fastio._formats.base import Options, probe_of
 from fastio._formats.listing import Listing
-from fastio._reading import folders, manifests
-from fastio._reading.diagnosis import diagnose
-from fastio._reading.entries import Entry
-from fastio._reading.series import by_series, by_suffix, series_of, several_series, split_suffix
+from fastio._opening import folders, manifests
+from fastio._opening.diagnosis import diagnose
+from fastio._opening.entries import Entry
+from fastio._opening.series import by_series, by_suffix, series_of, several_series, split_suffix
 from fastio._storage import bulk
 from fastio._storage.paths import common_folder
 from fastio._storage.remote.urls import is_url

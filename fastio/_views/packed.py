@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.blocks import Blocks
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._core import Runs, best_fit, packed_runs
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
-from fastio._reading.row_fields import Extras, where_in
-from fastio._reading.sliced import Sliced
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
+from fastio._views.row_fields import Extras, where_in
+from fastio._views.sliced import Sliced
 
 _GROUP_RECORDS = 8192  # are packed by themselves, so that a row's records lie near each other
 _LARGE_RECORDS = 16  # in a block, or fewer
@@ -38,7 +38,9 @@ class Packed(Sliced):
                 f"too_long must be 'error', 'truncate', 'split' or 'drop', not {too_long!r}"
             )
         self.too_long = too_long
-        super().__init__(parent, whole("length", length, 1, of_rule=True), field, value, extras)
+        super().__init__(
+            parent, checked_int("length", length, 1, of_rule=True), field, value, extras
+        )
 
     def _pieces(self, lengths: Indices) -> Indices:
         """How many runs each record gives."""

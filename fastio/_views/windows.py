@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.blocks import Blocks
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._core import Runs, window_runs
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
-from fastio._reading.row_fields import Extras
-from fastio._reading.sliced import Sliced
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
+from fastio._views.row_fields import Extras
+from fastio._views.sliced import Sliced
 
 
 class _LaidOut(NamedTuple):
@@ -37,8 +37,8 @@ class Windows(Sliced):
     ) -> None:
         if tail not in ("drop", "pad"):
             raise ValueError(f"tail must be 'drop' or 'pad', not {tail!r}")
-        length = whole("length", length, 1, of_rule=True)
-        self.stride = length if stride is None else whole("stride", stride, 1, of_rule=True)
+        length = checked_int("length", length, 1, of_rule=True)
+        self.stride = length if stride is None else checked_int("stride", stride, 1, of_rule=True)
         self.across, self.tail = bool(across), tail
         self.reach = length + (extras.targets is not None)  # the elements that a window needs
         super().__init__(parent, length, field, value, extras)

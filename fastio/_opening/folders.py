@@ -14,7 +14,7 @@ from fastio._codecs.compressions import compression_of, without_suffix
 from fastio._codecs.inflate import wrapper_of
 from fastio._formats.base import Options, probe_of
 from fastio._formats.text import head_of
-from fastio._reading.series import series_of, split_suffix
+from fastio._opening.series import series_of, split_suffix
 from fastio._storage import bulk, cache
 from fastio._storage.source import Source
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from fastio._base.blocks import Blocks, even_blocks
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Origin, Reader, digest
-from fastio._reading.subclasses import overrides_only_getitem
+from fastio._views.numbering import Indices
+from fastio._views.reader import Origin, Reader, digest
+from fastio._views.subclasses import overrides_only_getitem
 
 
 class Items(Reader):

@@ -11,11 +11,11 @@ from typing import Any
 from fastio import _formats
 from fastio._base.checks import field_names
 from fastio._formats.base import Options
-from fastio._reading.discovery import equal_shards, find_shards, open_shards
-from fastio._reading.shard_set import ShardSet
-from fastio._reading.stored import Stored
+from fastio._opening.discovery import equal_shards, find_shards, open_shards
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
+from fastio._views.shard_set import ShardSet
+from fastio._views.stored import Stored
 from fastio.dataset import Dataset, dataset_of
 from fastio.errors import IncompleteFileWarning
 

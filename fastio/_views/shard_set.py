@@ -17,9 +17,9 @@ from fastio._base.limits import MEMORY_BYTES
 from fastio._base.locks import ProcessLock
 from fastio._core import SelectedSegment, ShardHandle, next_use
 from fastio._formats.base import Description, Options, Shard
-from fastio._reading.numbering import starts_of
 from fastio._storage import bulk
 from fastio._storage.cache.pieces import Decoded
+from fastio._views.numbering import starts_of
 
 T = TypeVar("T")
 

@@ -16,9 +16,9 @@ from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
 from fastio._core import Catalog, Request, by_member, read_spans
 from fastio._formats.base import Shard
-from fastio._reading.numbering import Indices, gather
-from fastio._reading.reader import Place, Reader, Route, Signature, digest
-from fastio._reading.shard_set import ShardSet
+from fastio._views.numbering import Indices, gather
+from fastio._views.reader import Place, Reader, Route, Signature, digest
+from fastio._views.shard_set import ShardSet
 from fastio.errors import FastioError
 
 _SEARCHED_RECORDS = 1000

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastio._core import Request
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
 from fastio.collate import Collation
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastio._base.layouts import Hidden, Name
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
-from fastio._reading.subset import Subset
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
+from fastio._views.subset import Subset
 
 Members = list[tuple[Name | None, Reader]]
 

@@ -11,8 +11,8 @@ import numpy as np
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.layouts import Name
 from fastio._core import Request
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Origin, Reader, digest
+from fastio._views.numbering import Indices
+from fastio._views.reader import Origin, Reader, digest
 
 
 class Renumbered(Reader):

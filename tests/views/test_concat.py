@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._reading.stored import Stored
+from fastio._views.stored import Stored
 
 
 def labelled(save, name, first, count, **options):

@@ -12,11 +12,11 @@ from fastio._base.blocks import Blocks, joined
 from fastio._base.classes import joint_classes
 from fastio._base.layouts import Name, Selection
 from fastio._core import Request, by_member
-from fastio._reading.joint_catalog import JointCatalog
-from fastio._reading.mapped import Mapped
-from fastio._reading.numbering import Indices, gather, starts_of
-from fastio._reading.reader import Origin, Reader, Route, digest
-from fastio._reading.shard_set import ShardSet
+from fastio._views.joint_catalog import JointCatalog
+from fastio._views.mapped import Mapped
+from fastio._views.numbering import Indices, gather, starts_of
+from fastio._views.reader import Origin, Reader, Route, digest
+from fastio._views.shard_set import ShardSet
 
 _MEMBER = -1
 

@@ -14,8 +14,8 @@ from fastio._base.failures import place
 from fastio._base.layouts import Field, Hidden, Name, Selection
 from fastio._base.records import merged, select_record, split_record
 from fastio._core import Request, as_indices
-from fastio._reading.numbering import Indices
-from fastio._reading.shard_set import ShardSet
+from fastio._views.numbering import Indices
+from fastio._views.shard_set import ShardSet
 from fastio.collate import Collation
 
 _LENGTHS_AT_ONCE = 4096

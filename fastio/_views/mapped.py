@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastio._base.randomness import check_seeded, generator_for
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
 
 
 class Mapped(Reader):

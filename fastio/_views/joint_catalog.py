@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fastio._base.layouts import Selection
 from fastio._core import Catalog, SelectedSegment
-from fastio._reading.numbering import Indices, gather, starts_of
-from fastio._reading.reader import Route
-from fastio._reading.shard_set import ShardSet
+from fastio._views.numbering import Indices, gather, starts_of
+from fastio._views.reader import Route
+from fastio._views.shard_set import ShardSet
 
 
 class JointCatalog:

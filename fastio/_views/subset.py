@@ -9,9 +9,9 @@ import numpy as np
 
 from fastio._base.blocks import Blocks
 from fastio._core import crc32c
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader, Route, Signature, digest
-from fastio._reading.renumbered import Renumbered
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader, Route, Signature, digest
+from fastio._views.renumbered import Renumbered
 
 
 class Subset(Renumbered):

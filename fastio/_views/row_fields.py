@@ -15,8 +15,8 @@ from fastio._base.traits import type_of
 from fastio._batching.attention import LABELS, MASK, MASK_JOINS, POSITIONS
 from fastio._batching.fields import is_listed
 from fastio._batching.fills import meaning_of
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader
 
 PROBED_RECORDS = 32
 LOSS_MASKS = ("completion_mask", "assistant_masks")  # as TRL and chat templates name them

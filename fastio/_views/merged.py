@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of, missing_field
 from fastio._base.records import select_record
 from fastio._core import Merging, Request, add_array
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Reader, Signature, digest, joined_signatures
+from fastio._views.numbering import Indices
+from fastio._views.reader import Reader, Signature, digest, joined_signatures
 
 _NAME_IT = "name it, as in merge({'x': ds})"
 

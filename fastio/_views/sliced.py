@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.checks import whole
+from fastio._base.checks import checked_int
 from fastio._base.layouts import Name, Selection, layout_of, missing_field
 from fastio._base.locks import ProcessLock
 from fastio._base.records import join_record, split_record
@@ -18,12 +18,12 @@ from fastio._batching.fields import batched_dtype
 from fastio._batching.fills import default_fill, meaning_of
 from fastio._batching.nested import as_arrays
 from fastio._core import Joining, Projection, Recipe, Request, Runs
-from fastio._reading.collators import check_collator, flash_is_loaded
-from fastio._reading.loss_masks import find_loss_masks
-from fastio._reading.mapped import Mapped
-from fastio._reading.numbering import Indices
-from fastio._reading.reader import Place, Reader, digest
-from fastio._reading.row_fields import (
+from fastio._views.collators import check_collator, flash_is_loaded
+from fastio._views.loss_masks import find_loss_masks
+from fastio._views.mapped import Mapped
+from fastio._views.numbering import Indices
+from fastio._views.reader import Place, Reader, digest
+from fastio._views.row_fields import (
     PROBED_RECORDS,
     Extras,
     check_lengths,
@@ -35,7 +35,7 @@ from fastio._reading.row_fields import (
     tokens_among,
     where_in,
 )
-from fastio._reading.shard_set import ShardSet
+from fastio._views.shard_set import ShardSet
 from fastio.collate import Collation, Pack
 
 _Type = tuple[np.dtype[Any], int]  # and rank
@@ -90,7 +90,7 @@ class Sliced(Reader):
         check_options(extras)
         super().__init__(0, parent)
         self.parent = parent
-        self.length = whole("length", length, 1)
+        self.length = checked_int("length", length, 1)
         self.selection: Selection = ()
         self.names = stored_names(parent, field, extras)
         parent.check_fields(self.names)

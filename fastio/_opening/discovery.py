@@ -10,10 +10,10 @@ from fastio import _formats
 from fastio._base.failures import some_of, unsupported, warn
 from fastio._base.partitions import partitions_of
 from fastio._formats.base import Options, Shard
-from fastio._reading.class_folders import check_classes, plan_classes
-from fastio._reading.diagnosis import sure_cause
-from fastio._reading.entries import entries_of, spelled_out
-from fastio._reading.search import Group, Search
+from fastio._opening.class_folders import check_classes, plan_classes
+from fastio._opening.diagnosis import sure_cause
+from fastio._opening.entries import entries_of, spelled_out
+from fastio._opening.search import Group, Search
 from fastio._storage import bulk
 from fastio._storage.source import Source
 from fastio.errors import FastioError

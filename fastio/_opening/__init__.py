@@ -1,0 +1,1 @@
+"""From paths, globs and URLs to the open shards of one dataset."""
