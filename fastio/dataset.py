@@ -18,7 +18,7 @@ from fastio._views.concat import Concat
 from fastio._views.items import Items
 from fastio._views.mapped import Mapped, RandomlyMapped
 from fastio._views.merged import ArrayRows, Merged
-from fastio._views.numbering import Indices
+from fastio._views.numbering import Indices, in_stretches
 from fastio._views.packed import Packed
 from fastio._views.pairing import paired
 from fastio._views.reader import Reader
@@ -31,8 +31,6 @@ from fastio._views.windows import Windows
 from fastio.collate import Rules, collation
 
 Self = TypeVar("Self", bound="Dataset")
-
-_INDICES_AT_ONCE = 16384
 
 
 def _explained(error: TypeError, index: Any) -> TypeError:
@@ -49,8 +47,15 @@ def _explained(error: TypeError, index: Any) -> TypeError:
 class Dataset:
     """Records by number, one at a time or as batches. `fastio.open` makes one.
 
-    To subclass it, pass an open dataset to `super().__init__`. An overridden `__getitem__` is then
-    used for batches too.
+        ds = fastio.open("train.fio")
+        record, batch = ds[0], ds.batch([3, 1, 4], fastio.Pad(mask="mask"))
+
+    What it gives is writable and your own. Its views, such as `subset` and `map`, are lazy, and are
+    datasets too. It is safe across threads and fork, and pickles as a handle for workers.
+
+    Args:
+        source: For a subclass, the open dataset to stand for. An overridden `__getitem__` is then
+            used for batches too.
     """
 
     _overridden = False
@@ -109,24 +114,36 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Any]:
         reader = reader_of(self)
-        for start in range(0, reader.count, _INDICES_AT_ONCE):
-            yield from reader.iterate(np.arange(start, min(start + _INDICES_AT_ONCE, reader.count)))
+        for indices in in_stretches(reader.count):
+            yield from reader.iterate(indices)
 
     def read(self, indices: Any) -> list[Any]:
-        """The records, in the order asked; repeats are allowed."""
+        """A list of records.
+
+        Args:
+            indices: Their numbers, in any order and with any repeats.
+        """
         reader = reader_of(self)
         return reader.read(as_indices(indices, reader.count))
 
     def batch(self, indices: Any, collate: Rules = None) -> Any:
         """The records as one batch: a dict, a tuple or an array, as they are.
 
-        indices: the records' numbers.
-        collate: a dict of rules by field, or one rule for all fields that hold arrays.
+            ds.batch([0, 1], {"tokens": fastio.Pad(dtype="int64", mask="attention_mask")})
+
+        Args:
+            indices: The records' numbers: a list, a range, an array or a tensor.
+            collate: A dict of rules by field, or one rule for all fields that hold arrays.
         """
         return reader_of(self).request(indices, collation(collate)).batch()
 
     def lengths(self, field: str | int, axis: int = 0) -> NDArray[np.int64]:
-        """The field's size along `axis` in every record."""
+        """A field's size in every record, from the index where that has it.
+
+        Args:
+            field: Its name or position.
+            axis: The dimension to give.
+        """
         reader = reader_of(self)
         if checked_int("axis", axis) == 0:
             return reader.lengths(field)
@@ -140,6 +157,7 @@ class Dataset:
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """A dict of your own. Over several shards, each key has its first value."""
         return self._reader.metadata()
 
     @property
@@ -159,7 +177,11 @@ class Dataset:
         return LazySequence(reader.count, functools.partial(reader.hidden, name))
 
     def index_of(self, key: Any) -> int:
-        """The number of the first record with this key."""
+        """The number of the first record with a key, or KeyError.
+
+        Args:
+            key: One of `keys`.
+        """
         keys = self.keys
         if keys is None or key is None:
             raise KeyError(key)
@@ -175,7 +197,11 @@ class Dataset:
         raise KeyError(key)
 
     def subset(self, indices: Any) -> Dataset:
-        """A view of these records, in this order."""
+        """A view of some records.
+
+        Args:
+            indices: Their numbers, in the order that the view has them.
+        """
         reader = reader_of(self)
         if isinstance(indices, range) and len(indices) > 1:
             ends = [indices[0], indices[-1]]
@@ -184,16 +210,24 @@ class Dataset:
         return dataset_of(Subset(reader, as_indices(indices, reader.count)))
 
     def select(self, fields: Iterable[str | int] | str | int) -> Dataset:
-        """A view of these fields alone. The others are not read."""
+        """A view of some fields. The others are not read.
+
+        Args:
+            fields: A name or a list of names. Positions are numbered anew, from 0.
+        """
         reader, names = reader_of(self), field_names(fields)
         reader.check_fields(names)
         return dataset_of(reader.select(names))
 
     def map(self, function: Callable[..., Any], rng: bool = False) -> Dataset:
-        """A view of `function(record)`, called each time that a record is read.
+        """A view that changes each record whenever it is read.
 
-        With `rng`, it is `function(record, generator)`. Under a Loader that NumPy generator
-        depends only on the seed, the epoch, and the record's number and place in the epoch.
+            ds.map(lambda record, rng: {**record, "noise": rng.normal()}, rng=True)
+
+        Args:
+            function: Takes a record, and returns the new one.
+            rng: Whether `function` also takes a NumPy generator. Under a Loader that depends only
+                on the random seed, the epoch, and the record's number and place in the epoch.
         """
         if not callable(function):
             raise TypeError(f"map needs a function, not {function!r}")
@@ -202,13 +236,20 @@ class Dataset:
     def column(self, field: str | int) -> Any:
         """A field in every record: one array if that holds them all exactly, else a list.
 
-        field: its name or position.
+        Args:
+            field: Its name or position.
         """
         (name,) = field_names([field])
         return column_of(reader_of(self), name)
 
     def filter(self, keep: Any) -> Dataset:
-        """A view of the records that a boolean mask keeps, or a function that is run now."""
+        """A view of the records that pass a test.
+
+            ds.filter(ds.lengths("tokens") <= 2048)
+
+        Args:
+            keep: A boolean for each record, or a function of a record, which is run once, now.
+        """
         if callable(keep):
             keep = np.fromiter((bool(keep(record)) for record in Dataset.__iter__(self)), bool)
         return dataset_of(filtered(reader_of(self), keep))
@@ -216,13 +257,22 @@ class Dataset:
     def split(self, shares: Iterable[float], seed: int = 0) -> list[Dataset]:
         """Disjoint views that cover this one, chosen at random, each in stored order.
 
-        shares: how much of the records each one gets. They sum to 1, and one above 0 must get some.
-        seed: the random seed that decides which.
+            train, val = ds.split([0.9, 0.1])
+
+        Args:
+            shares: How much of the records each gets. They sum to 1, and one above 0 must get some.
+            seed: The random seed that decides which.
         """
         return [dataset_of(subset) for subset in splits_of(reader_of(self), shares, seed)]
 
     def locate(self, index: int) -> list[tuple[str, int, int | None, int | None]]:
-        """The stored records that a record comes from, as (path, record, start, stop)."""
+        """The stored records that a record comes from, as (path, record, start, stop).
+
+        The last two are None outside windows and packed rows.
+
+        Args:
+            index: The record's number in this dataset.
+        """
         reader = reader_of(self)
         return reader.locate(int(as_indices([index], reader.count)[0]))
 
@@ -241,17 +291,20 @@ class Dataset:
     ) -> Dataset:
         """A view of the records end to end, as rows of one length.
 
-        length: of a row.
-        field: the one to cut, or a list. By default, the only one that holds arrays, apart from
-            the stored labels and masks that `labels` and `targets` honour.
-        stride: from one row's start to the next; by default `length`.
-        across: if False, no row leaves its record.
-        tail: "drop" what is left over, or "pad" it into a last row.
-        value: what pads, or a dict by field. Masks and labels are padded as under `Pad`.
-        positions: names an int64 field that counts from 0 in each record's part of the row.
-        labels: names an int64 field for models that shift by themselves, as transformers' do. With
-            `positions="position_ids"`, batches also keep such a model's attention in each record.
-        targets: names an int64 field of each token's next.
+            rows = fastio.open("train.bin", "tokens", dtype="uint16").windows(2048, targets="y")
+
+        Args:
+            length: The length of a row.
+            field: The field to cut, or a list. By default, the only one that holds arrays, apart
+                from the stored labels and masks that `labels` and `targets` honour.
+            stride: From one row's start to the next; by default `length`.
+            across: If False, no row leaves its record.
+            tail: "drop" what is left over, or "pad" it into a last row.
+            value: What pads, or a dict by field. Masks and labels are padded as under `Pad`.
+            positions: Names an int64 field that counts from 0 in each record's part of the row.
+            labels: Names an int64 field for models that shift by themselves, as transformers' do.
+                With `positions="position_ids"`, batches keep their attention within each record.
+            targets: Names an int64 field of each token's next.
         """
         extras = Extras(positions, labels, targets)
         return dataset_of(
@@ -271,16 +324,20 @@ class Dataset:
     ) -> Dataset:
         """A view of whole records packed into rows of one length.
 
-        length: of a row.
-        field: the one to pack, or a list. By default, the only one that holds arrays, apart from
-            the stored labels and masks that `labels` and `targets` honour.
-        too_long: what meets a record longer than a row: "error", "truncate", "split" or "drop".
-        value: what pads, or a dict by field. Masks and labels are padded as under `Pad`.
-        positions: names an int64 field that counts from 0 in each record. With `labels` it is
-            "position_ids" by default.
-        labels: names an int64 field for models that shift by themselves. With "labels", a batch
-            has all that a model of transformers needs to keep the records apart.
-        targets: names an int64 field of each token's next in its record.
+            for batch in fastio.Loader(ds.packed(2048, labels="labels"), 8, output="torch"):
+                loss = model(**batch).loss
+
+        Args:
+            length: The length of a row.
+            field: The field to pack, or a list. By default, the only one that holds arrays, apart
+                from the stored labels and masks that `labels` and `targets` honour.
+            too_long: For a record longer than a row: "error", "truncate", "split" or "drop".
+            value: What pads, or a dict by field. Masks and labels are padded as under `Pad`.
+            positions: Names an int64 field that counts from 0 in each record. With `labels` it is
+                "position_ids" by default.
+            labels: Names an int64 field for models that shift by themselves. With "labels", a batch
+                has all that a model of transformers needs to keep the records apart.
+            targets: Names an int64 field of each token's next in its record.
         """
         extras = Extras(positions, labels, targets)
         return dataset_of(Packed(reader_of(self), length, field, too_long, value, extras))
@@ -335,17 +392,24 @@ def reader_of(source: Any) -> Reader:
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """A view of the datasets end to end."""
+    """A view of datasets end to end.
+
+    Args:
+        datasets: Datasets, or any objects with `__len__` and `__getitem__`.
+    """
     return dataset_of(Concat.of([reader_of(dataset) for dataset in datasets]))
 
 
 def merge(parts: Mapping[Any, Any] | Iterable[Any], by: str | None = None) -> Dataset:
     """A view of datasets or arrays side by side, whose records are dicts.
 
-    parts: in a dict, each one's whole record becomes the field of that name. In a list, a dataset
-        gives its own fields, and a dict is as above.
-    by: "key" puts each dataset that has keys into the order of the first, and "position" pairs
-        them as they are. By default they are paired by position, and keys that disagree raise.
+        fastio.merge([ds, {"weight": weights}])
+
+    Args:
+        parts: In a dict, each one's whole record becomes the field of that name. In a list, a
+            dataset gives its own fields, and a dict is as above.
+        by: "key" puts each dataset that has keys into the order of the first, and "position" pairs
+            them as they are. By default they are paired by position, and keys that disagree raise.
     """
     if isinstance(parts, Dataset):
         raise TypeError("merge takes a dict or a list of datasets, not one dataset")

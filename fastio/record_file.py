@@ -23,13 +23,25 @@ def _column(name: str, values: ArrayLike) -> NDArray[np.int64]:
     if array.ndim != 1:
         raise ValueError(f"{name} must be flat, not of shape {array.shape}")
     column = array.astype(np.int64)
-    for k in np.flatnonzero(column < 0)[:1]:
+    if column.min(initial=0) < 0:
+        k = (column < 0).argmax()
         raise ValueError(f"{name}[{k}] is {array[k]}, which no file has")
     return column
 
 
 class RecordFile:
-    """Record i is the `sizes[i]` bytes at `offsets[i]`. Safe across threads, fork and pickling."""
+    """Runs of bytes in any file, by number. It is safe across threads, fork and pickling.
+
+        data, bounds = fastio.RecordFile("words.bin", offsets=[0, 3], sizes=[3, 5]).fetch([1, 0])
+
+    Args:
+        path: A file or a URL.
+        offsets: Where each record starts.
+        sizes: How many bytes each record has.
+        io: "mmap", "pread" or "auto", as for `fastio.open`.
+        storage_options: For a URL: obstore's options, such as keys and an endpoint.
+        pickle_secrets: Let any pickle hold the secrets of the URL and `storage_options`.
+    """
 
     def __init__(
         self,
@@ -50,7 +62,8 @@ class RecordFile:
             file = source_of(path, session).open(io)
         self._session = session if session.is_used else None
         self._path, self._version = file.name, file.watch()
-        for k in np.flatnonzero(self._sizes > file.size - self._offsets)[:1]:
+        if (is_past := self._sizes > file.size - self._offsets).any():
+            k = int(is_past.argmax())
             place = f"its {self._sizes[k]:,} bytes at {self._offsets[k]:,}"
             raise corrupt(file.name, f"{place} run past the file's end, at {file.size:,}", k)
         self._catalog: Catalog | None = ByteRanges(file, self._offsets, self._sizes).catalog
@@ -62,7 +75,9 @@ class RecordFile:
     def fetch(self, indices: Any, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The records end to end, and bounds: record k is `data[bounds[k]:bounds[k + 1]]`.
 
-        With `out`, a uint8 array that is large enough, the data is its start.
+        Args:
+            indices: The records' numbers.
+            out: A uint8 array that is large enough. The data is then its start.
         """
         checked = as_indices(indices, len(self))
         request = Request(len(checked))
@@ -81,6 +96,7 @@ class RecordFile:
         return catalog
 
     def close(self) -> None:
+        """Release the file."""
         self._closed, self._catalog = True, None
 
     def __enter__(self) -> RecordFile:

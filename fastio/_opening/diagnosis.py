@@ -6,12 +6,14 @@ import codecs
 import contextlib
 import re
 
+from fastio import _formats
+from fastio._base.failures import unsupported
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
 from fastio._codecs.compressions import compression_of, peek
 from fastio._formats.base import HEAD_BYTES, Probe, probe_of
-from fastio._formats.text import SEVERAL_LINES, head_of, suffix_of
+from fastio._formats.text import head_of, suffix_of
 from fastio._storage.source import Source
-from fastio.errors import FastioError
+from fastio.errors import FastioError, FormatError
 
 _SAVE = "and save its records with fastio.Saver"
 _SIGNS = [
@@ -55,6 +57,20 @@ def sure_cause(source: Source) -> str | None:
     return None
 
 
+def unknown_format(source: Source, searched: Source | None = None) -> FormatError:
+    """The error for a file that was named, or for the likeliest one in a `searched` folder."""
+    cause = diagnose(probe_of(source, {})) or (
+        f"it may be damaged at its start; fastio reads {', '.join(_formats.NAMES)}"
+    )
+    if searched is None:
+        return unsupported(source.path, f"unknown format: {cause}")
+    return unsupported(
+        searched.path,
+        f"there are no shards here in a known format ({source.path}: {cause});"
+        " format='files' reads any folder's files as bytes",
+    )
+
+
 def diagnose(probe: Probe) -> str | None:
     suffix, compression = suffix_of(probe.source), compression_of(probe.head)
     head = (
@@ -88,13 +104,7 @@ def diagnose(probe: Probe) -> str | None:
 def _diagnose_text(text: bytes, suffix: str) -> str | None:
     rows = text.splitlines()[:-1][:20] or [text]
     if text.lstrip().startswith((b"{", b"[")):
-        first = text.lstrip().partition(b"\n")[0]
-        is_open = first.count(b"{") + first.count(b"[") > first.count(b"}") + first.count(b"]")
-        return (
-            SEVERAL_LINES
-            if is_open
-            else "its first line is not valid JSON; format='jsonl' says where"
-        )
+        return "its first line is not valid JSON; format='jsonl' says where"
     is_table = any(
         len(rows) > 1 and 0 < rows[0].count(mark) <= min(row.count(mark) for row in rows)
         for mark in (b",", b"\t", b";")

@@ -23,7 +23,7 @@ class Found(NamedTuple):
     format: str
     options: Options  # that open each shard
     groups: list[Group]
-    passed_over: list[str]
+    seen: list[str]  # the files that were considered
 
 
 def _check_options(name: str, options: Options) -> None:
@@ -56,7 +56,7 @@ def find_shards(source: Any, named: str | None, options: Options, exclude: Any) 
         groups = [Group([listing.root], False)]
         options = dataclasses.replace(options, listing={listing.root.path: listing})
     else:
-        groups = search.groups(entries)
+        groups = [group for entry in entries for group in search.groups(entry)]
     name = search.format()
     if name is None:
         raise ValueError(f"no shards are left to open in {some_of(texts) or 'an empty list'}")
@@ -65,7 +65,7 @@ def find_shards(source: Any, named: str | None, options: Options, exclude: Any) 
         paths = [source.path for group in groups for source in group.sources]
         partitions = partitions_of(search.partition_names, paths)
         options = dataclasses.replace(options, partitions=partitions)
-    return Found(name, options, groups, search.passed_over)
+    return Found(name, options, groups, search.seen)
 
 
 def open_shard(name: str, source: Source, options: Options) -> Shard:
@@ -83,9 +83,9 @@ def open_shard(name: str, source: Source, options: Options) -> Shard:
     return shard
 
 
-def open_shards(found: Found, has_classes: bool) -> tuple[list[Shard], Found]:
-    """The shards in order, once they are seen to be one dataset."""
-    name, options, groups, passed_over = found
+def open_shards(found: Found, has_classes: bool) -> tuple[list[Shard], Options, list[str]]:
+    """The shards of one dataset in order, the options that reopen them, and what was left out."""
+    name, options, groups, seen = found
     format, listed = _formats.load(name), [source for group in groups for source in group.sources]
     opened = iter(
         bulk.for_each(
@@ -98,13 +98,13 @@ def open_shards(found: Found, has_classes: bool) -> tuple[list[Shard], Found]:
         shards += format.arrange(own, options) if is_whole else own
     options.exclusion.check_used()
     if name == "files":
-        passed_over = check_classes(shards, options, has_classes)
-    elif options.extra.get("record") != "file":
+        seen = check_classes(shards, options, has_classes)
+    elif options.listing is None:
         options = format.check(shards, options) or options
-    if passed_over:
-        companions = {file.path for shard in shards for file in shard.files()}
-        passed_over = sorted(set(passed_over) - companions)
-    return shards, Found(name, options, groups, passed_over)
+    used = {file.path for shard in shards for file in shard.files()}
+    if name != "files" and options.listing is not None:
+        used = {shards[0].source.child(key).path for key in shards[0].keys or ()}
+    return shards, options, [path for path in seen if path not in used]
 
 
 def equal_shards(paths: Sequence[str], counts: Sequence[int]) -> int:

@@ -29,6 +29,10 @@ class Entry(NamedTuple):
     pattern: str | None = None
     matches: Sequence[str] = ()  # relative to `source`, in natural order
 
+    def leaves_suffix_open(self) -> bool:
+        """Whether it stands for the paperwork beside the data too, as a folder and `*` do."""
+        return self.pattern is None or self.pattern.endswith(("*", "?", "]", "/"))
+
     def outermost(self) -> list[str]:
         """The matches, but for folders that hold other matches, as those of `**` do."""
         above: set[str] = set()

@@ -14,11 +14,9 @@ from fastio._codecs.compressions import compression_of, without_suffix
 from fastio._codecs.inflate import wrapper_of
 from fastio._formats.base import Options, probe_of
 from fastio._formats.text import head_of
-from fastio._opening.series import series_of, split_suffix
+from fastio._opening.series import Series, series_of, split_suffix
 from fastio._storage import bulk, cache
 from fastio._storage.source import Source
-
-Series = dict[str, list[str]]  # relative paths, by what they have in common
 
 _SNIFFED = 8  # files of a series, before its format counts as unknown
 _first_key = re.compile(rb'\s*(\[)?\s*\{\s*("[^"]*")').match

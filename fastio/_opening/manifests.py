@@ -11,34 +11,46 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from fastio._base.failures import corrupt, some_of, unsupported
+from fastio._formats.base import Options
 from fastio._formats.fio.chain import is_shard_name
+from fastio._opening.series import by_series, series_of, split_suffix
 from fastio._storage.patterns import Exclusion
 from fastio._storage.source import Source
-from fastio.errors import FormatError
 
-counted = re.compile(r"(?s)(.*?)(\d+)([-_]of[-_](\d+))(\D.*|)").fullmatch
+NAMES = ("dataset_dict.json", "state.json")
+
+_counted = re.compile(r"(?s)(.*?)(\d+)([-_]of[-_](\d+))(\D.*|)").fullmatch
+_table_log = re.compile(
+    r"(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie)"
+    r"|(?P<Iceberg>v?\d+(?:-[\da-f-]{36})?(?:\.gz)?\.metadata\.json)"
+).fullmatch
 _PARTIAL = "partial=True reads what is there"
-_LOGS = {
-    "a Delta": re.compile(r"_delta_log"),
-    "a Hudi": re.compile(r"\.hoodie"),
-    "an Iceberg": re.compile(r"v?\d+(-[\da-f-]{36})?(\.gz)?\.metadata\.json"),
-}
-is_table_log = re.compile("|".join(f"(?:{log.pattern})" for log in _LOGS.values())).fullmatch
 
 
-def table_refusal(folder: str, log: str) -> FormatError:
-    kind = next(kind for kind, pattern in _LOGS.items() if pattern.fullmatch(log))
-    return unsupported(
-        folder,
-        f"it holds {kind} table, whose log says which rows were deleted or rewritten; get the"
-        " current files from that table's own library, and give them as a list",
+def refuse_table_log(folder: str, name: str) -> None:
+    """Raises if a file or folder below `folder` has the name of a table's log."""
+    if match := _table_log(name):
+        raise unsupported(
+            folder,
+            f"it holds the log of a table ({match.lastgroup}), which says what rows were"
+            " deleted; get the current files from its own library, and give them as a list",
+        )
+
+
+def are_all_there(folder: Source, names: list[str], excluded: Exclusion) -> bool:
+    """Whether a glob has matched every file that the folder has of a counted series."""
+    keys, matched = set(map(series_of, filter(_counted, names))), set(map(split_suffix, names))
+    return bool(keys) and all(
+        split_suffix(child.name) in matched or excluded(child.path)
+        for child in folder.children()
+        if series_of(child.name) in keys
     )
 
 
 def check_counts(folder: Source, names: Iterable[str], excluded: Exclusion) -> None:
     """Raises unless each series named `k-of-N` has every k, counted from 0 or from 1."""
     found: dict[tuple[str, int], dict[int, re.Match[str]]] = {}
-    for match in filter(None, map(counted, names)):
+    for match in filter(None, map(_counted, names)):
         if not is_shard_name(match[0]):  # Those have a chain.
             members = found.setdefault((match[1], int(match[4])), {})
             twin = members.setdefault(int(match[2]), match)
@@ -68,7 +80,21 @@ def _has_id(match: re.Match[str]) -> bool:
     return re.match(r"-[\da-f]{16}\.", match[5]) is not None  # as push_to_hub gave them
 
 
-def listed_shards(
+def apply(top: Source, sizes: dict[str, int], options: Options) -> list[str] | None:
+    """The shards, if the folder lists its own. What a subfolder's list omits leaves `sizes`."""
+    for path, paths in sorted(by_series(sizes, os.path.dirname).items()):
+        names = set(map(os.path.basename, paths))
+        listed = _listed_shards(
+            top.child(path) if path else top, names, options.exclusion, options.partial
+        )
+        if listed is not None and not path:
+            return listed
+        for name in () if listed is None else names.difference(listed):
+            del sizes[f"{path}/{name}"]
+    return None
+
+
+def _listed_shards(
     folder: Source, names: Collection[str], excluded: Exclusion, partial: bool
 ) -> list[str] | None:
     """The shards' names in order, if the folder is one of datasets' `save_to_disk`."""

@@ -73,12 +73,13 @@ def open(
     )
     with session.opening():
         found = find_shards(source, format, options, exclude)
-        shards, found = open_shards(found, format_options.get("classes") is not None)
+        has_classes = format_options.get("classes") is not None
+        shards, options, passed_over = open_shards(found, has_classes)
         if drop_short_shard:
             shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
-        options = dataclasses.replace(found.options, session=session if session.is_used else None)
+        options = dataclasses.replace(options, session=session if session.is_used else None)
         files = ShardSet.of(found.format, options, shards)
-    files.passed_over = found.passed_over
+    files.passed_over = passed_over
     for shard in shards:
         if shard.incomplete is not None and not partial:
             warnings.warn(f"{shard.path}: {shard.incomplete}", IncompleteFileWarning, stacklevel=2)

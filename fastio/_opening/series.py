@@ -14,6 +14,8 @@ from fastio._base.names import is_split
 from fastio._codecs.compressions import without_suffix
 from fastio.errors import FormatError
 
+Series = dict[str, list[str]]  # relative paths, by what they have in common
+
 BLANK = "\0"
 _MOST_SHOWN = 8
 
@@ -54,14 +56,14 @@ def series_of(path: str) -> str:
     return _PARTS.sub(_blanked, "".join(split_suffix(path)))
 
 
-def by_series(paths: Iterable[str], key: Callable[[str], str] = series_of) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def by_series(paths: Iterable[str], key: Callable[[str], str] = series_of) -> Series:
+    found: Series = {}
     for path in paths:
         found.setdefault(key(path), []).append(path)
     return found
 
 
-def by_suffix(paths: Iterable[str]) -> dict[str, list[str]]:
+def by_suffix(paths: Iterable[str]) -> Series:
     return by_series(paths, lambda path: split_suffix(path)[1])
 
 

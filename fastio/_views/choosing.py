@@ -16,23 +16,20 @@ from fastio._base.keys import SPLIT, shuffle_key
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._core import permute
-from fastio._views.numbering import Indices
+from fastio._views.numbering import Indices, in_stretches
 from fastio._views.reader import Reader
 from fastio._views.subset import Subset
 from fastio._views.windows import Windows
 from fastio.collate import collation
 from fastio.errors import FastioError
 
-_AT_ONCE = 4096
 _EXACT_IN_FLOATS = 2**53  # and every integer below it
 
 
 def column_of(reader: Reader, name: Name) -> Any:
     reader.check_fields([name])
     selected = reader.select((name,))
-    chunks = [
-        np.arange(at, min(at + _AT_ONCE, reader.count)) for at in range(0, reader.count, _AT_ONCE)
-    ]
+    chunks = list(in_stretches(reader.count, 4096))
     try:  # With a dict of no rules, a batch refuses to pad, and to round.
         batches = [_only_value(selected.request(chunk, collation({})).batch()) for chunk in chunks]
         if all(isinstance(batch, list) for batch in batches) and batches:
@@ -45,11 +42,8 @@ def column_of(reader: Reader, name: Name) -> Any:
         if isinstance(error, FastioError):
             raise
     # Reading says what is wrong, unless it was only their shapes or dtypes.
-    values = [
-        next(iter(split_record(record)[1].values()))
-        for chunk in chunks
-        for record in selected.read(chunk)
-    ]
+    records = (record for chunk in chunks for record in selected.read(chunk))
+    values = [next(iter(split_record(record)[1].values())) for record in records]
     if not all(isinstance(value, int | float | np.number | np.bool_) for value in values):
         return values
     column = np.array(values)

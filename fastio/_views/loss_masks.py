@@ -13,9 +13,9 @@ from fastio._base.records import split_record
 from fastio._batching.attention import LABELS, MASK
 from fastio._batching.fills import IGNORED
 from fastio._views.mapped import Mapped
-from fastio._views.numbering import Indices
+from fastio._views.numbering import Indices, spread
 from fastio._views.reader import Reader
-from fastio._views.row_fields import LOSS_MASKS, PROBED_RECORDS, check_lengths, spread
+from fastio._views.row_fields import LOSS_MASKS, PROBED_RECORDS, check_lengths
 from fastio.errors import FastioError
 
 _SEARCHED_RECORDS = 1024  # for their names, where no schema lists them

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.layouts import Field, Layout, Name, Selection, layout_of, missing_field
+from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
 from fastio._base.records import select_record
 from fastio._core import Merging, Request, add_array
 from fastio._views.numbering import Indices
-from fastio._views.reader import Reader, Signature, digest, joined_signatures
+from fastio._views.reader import Reader, Signature, digest, joined_signatures, require_fields
 
 _NAME_IT = "name it, as in merge({'x': ds})"
 
@@ -119,9 +119,8 @@ class Merged(Reader):
         ]
 
     def check_fields(self, names: Sequence[Name]) -> None:
-        present = self.fields() if self.native or self.selection else names
-        for name in set(names).difference(present):
-            raise missing_field(name, present)
+        if self.native or self.selection:
+            require_fields(names, self.fields())
 
     def lengths(self, name: Name) -> Indices:
         self.check_fields([name])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,17 @@ Indices = NDArray[np.int64]
 
 def starts_of(counts: Sequence[int]) -> Indices:
     return np.cumsum([0, *counts], dtype=np.int64)[:-1]
+
+
+def in_stretches(count: int, most: int = 16384) -> Iterator[Indices]:
+    """The numbers below `count`, a few at a time."""
+    for start in range(0, count, most):
+        yield np.arange(start, min(start + most, count))
+
+
+def spread(count: int, most: int) -> Indices:
+    """Up to `most` record numbers, from all over."""
+    return np.linspace(0, count - 1, min(count, most), dtype=np.int64)
 
 
 def gather(starts: Indices, indices: Indices, read: Callable[[int, Indices], Any]) -> list[Any]:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastio._base.layouts import Hidden, Name
-from fastio._views.numbering import Indices
+from fastio._views.numbering import Indices, in_stretches, spread
 from fastio._views.reader import Reader
 from fastio._views.subset import Subset
 
 Members = list[tuple[Name | None, Reader]]
 
-_KEYS_AT_ONCE = 16384
 _SAMPLED_KEYS = 64
 _without_suffix = re.compile(r"(?s)(?:\./)?(.+?)(?:\.[A-Za-z][A-Za-z0-9]{0,3})*").fullmatch
 
@@ -41,20 +39,18 @@ def paired(members: Members, by: str | None) -> Members:
 
 def _may_be_spared(first: Reader, other: Reader) -> bool:
     """Whether they are the same records, or lie in a store and a sample of their keys agrees."""
-    routes = [route for route in (first.route(), other.route()) if route and route.chosen is None]
-    files = [[files for files, _ in route.stored] for route in routes]
-    if len(files) == 2 and files[0] == files[1]:
+    if first.fingerprint() == other.fingerprint() and first.signature() == other.signature():
         return True
     if not any(files.is_remote for one in (first, other) for files, _ in one.shard_sets()):
         return False
-    sample = np.linspace(0, first.count - 1, min(first.count, _SAMPLED_KEYS)).astype(np.int64)
+    sample = spread(first.count, _SAMPLED_KEYS)
     return _names(first.hidden(Hidden.KEY, sample)) == _names(other.hidden(Hidden.KEY, sample))
 
 
 def _require_same_order(first: Reader, other: Reader) -> None:
     """Keys that have nothing in common tell nothing. One key in two places is a mispairing."""
     differing = [np.zeros((0, 3), np.int64)]  # each place, with the hashes of its two keys
-    for indices in _stretches(first):
+    for indices in in_stretches(first.count):
         ours, theirs = (reader.hidden(Hidden.KEY, indices) for reader in (first, other))
         if ours != theirs:
             rows = zip(indices.tolist(), _names(ours), _names(theirs), strict=True)
@@ -73,10 +69,7 @@ def _require_same_order(first: Reader, other: Reader) -> None:
 
 def _places_of_keys(first: Reader, other: Reader) -> Indices:
     """Where `other` has each of the keys of `first`."""
-    wanted, offered = (
-        [key for indices in _stretches(reader) for key in reader.hidden(Hidden.KEY, indices)]
-        for reader in (first, other)
-    )
+    wanted, offered = (one.hidden(Hidden.KEY, np.arange(one.count)) for one in (first, other))
     if not set(offered).issuperset(wanted):
         wanted, offered = _names(wanted), _names(offered)
     places: dict[Any, int] = {}
@@ -89,11 +82,6 @@ def _places_of_keys(first: Reader, other: Reader) -> Indices:
         raise ValueError(
             f"by='key': {other.describe()} lacks the key {error.args[0]!r} of {first.describe()}"
         ) from None
-
-
-def _stretches(reader: Reader) -> Iterator[Indices]:
-    for start in range(0, reader.count, _KEYS_AT_ONCE):
-        yield np.arange(start, min(start + _KEYS_AT_ONCE, reader.count))
 
 
 def _names(keys: list[Any]) -> list[str | None]:

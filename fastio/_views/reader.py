@@ -11,7 +11,7 @@ import numpy as np
 
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.failures import place
-from fastio._base.layouts import Field, Hidden, Name, Selection
+from fastio._base.layouts import Field, Hidden, Name, Selection, missing_field
 from fastio._base.records import merged, select_record, split_record
 from fastio._core import Request, as_indices
 from fastio._views.numbering import Indices
@@ -218,6 +218,11 @@ class Selected(Reader):
 
     def describe(self) -> str:
         return self.parents[0].describe()
+
+
+def require_fields(names: Iterable[Name], present: Collection[Name]) -> None:
+    if missing := [name for name in names if name not in present]:
+        raise missing_field(missing[0], present)
 
 
 def digest(*parts: Any) -> str:

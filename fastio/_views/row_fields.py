@@ -15,7 +15,7 @@ from fastio._base.traits import type_of
 from fastio._batching.attention import LABELS, MASK, MASK_JOINS, POSITIONS
 from fastio._batching.fields import is_listed
 from fastio._batching.fills import meaning_of
-from fastio._views.numbering import Indices
+from fastio._views.numbering import Indices, spread
 from fastio._views.reader import Reader
 
 PROBED_RECORDS = 32
@@ -115,11 +115,6 @@ def check_lengths(
             f"{where_in(parent, k)}: field {name!r} has length {own[k]:,}, but {first!r} has"
             f" {lengths[k]:,}{advice}"
         )
-
-
-def spread(count: int, most: int) -> Indices:
-    """Up to `most` record numbers, from all over."""
-    return np.linspace(0, count - 1, min(count, most), dtype=np.int64)
 
 
 def where_in(reader: Reader, index: int) -> str:

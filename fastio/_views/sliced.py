@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.checks import checked_int
-from fastio._base.layouts import Name, Selection, layout_of, missing_field
+from fastio._base.layouts import Name, Selection, layout_of
 from fastio._base.locks import ProcessLock
 from fastio._base.records import join_record, split_record
 from fastio._base.traits import type_of
@@ -21,8 +21,8 @@ from fastio._core import Joining, Projection, Recipe, Request, Runs
 from fastio._views.collators import check_collator, flash_is_loaded
 from fastio._views.loss_masks import find_loss_masks
 from fastio._views.mapped import Mapped
-from fastio._views.numbering import Indices
-from fastio._views.reader import Place, Reader, digest
+from fastio._views.numbering import Indices, spread
+from fastio._views.reader import Place, Reader, digest, require_fields
 from fastio._views.row_fields import (
     PROBED_RECORDS,
     Extras,
@@ -30,7 +30,6 @@ from fastio._views.row_fields import (
     check_names,
     check_options,
     lengths_of,
-    spread,
     stored_names,
     tokens_among,
     where_in,
@@ -81,7 +80,7 @@ class Sliced(Reader):
     _labels_bring_positions = False
     keeps_keys = False
 
-    source: Name | None = None  # the field that labels are made from, and targets by default
+    source: Name | None = None  # the field that labels are made from
     _targets_source: Name | None = None
     _ignoring: Mapping[Name, int] = {}  # by field: the value that keeps a token out of both
     _under_flash = False
@@ -242,11 +241,10 @@ class Sliced(Reader):
             type_ = self.types[TOKENS]
             if _is_flat(type_, "iu") and type_[0] != np.int32:  # An embedding takes no others.
                 fields[TOKENS] = "values", TOKENS, (_INT64, 1)
-        targets_source = self.source if self._targets_source is None else self._targets_source
         for name, role, source in (
             (positions, "positions", self.names[0]),
             (labels, "labels", self.source),
-            (targets, self._next_role, targets_source),
+            (targets, self._next_role, self._targets_source),
         ):
             if name is not None and source is not None:
                 fields[name] = role, source, (_INT64, 1)
@@ -301,12 +299,11 @@ class Sliced(Reader):
         vars(selected).update(vars(self), selection=(*self.selection, names), _joining=None)
         return selected
 
+    def check_fields(self, names: Sequence[Name]) -> None:
+        require_fields(names, self.fields())
+
     def fields(self, quickly: bool = False) -> list[Name]:
         return list(self.selection[-1] if self.selection else self._row_fields())
-
-    def check_fields(self, names: Sequence[Name]) -> None:
-        for name in set(names).difference(self.fields()):
-            raise missing_field(name, self.fields())
 
     def lengths(self, name: Name) -> Indices:
         self.check_fields([name])

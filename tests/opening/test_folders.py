@@ -206,7 +206,7 @@ def test_two_exports_in_one_folder_raise(make):
 @pytest.mark.parametrize("source", ["all/t", "all"])
 def test_a_table_whose_log_deletes_rows_raises(make, log, source):
     make({"all/t/part-0.parquet": parquet(0), f"all/t/{log}": "{}"})
-    with pytest.raises(FormatError, match=r"(Delta|Hudi|Iceberg) table.*list"):
+    with pytest.raises(FormatError, match=r"(Delta|Hudi|Iceberg).*list"):
         fastio.open(source, "parquet")
     assert ys(["all/t/part-0.parquet"]) == [0]
 
