@@ -64,5 +64,10 @@ def is_never_data(name: str) -> bool:
     return is_hidden(name) or _is_never_data(name) is not None
 
 
+def is_beside_shards(name: str) -> bool:
+    """Whether a file of this name may be passed over in a folder of shards."""
+    return is_never_data(name) or is_note(name) is not None
+
+
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LFS_ADVICE = "it is a Git LFS pointer, not the data; git lfs pull fetches that"

@@ -9,11 +9,10 @@ from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from fastio._base.failures import some_of, unsupported
-from fastio._base.names import is_hidden, is_split, is_train, natural_key
+from fastio._base.names import is_beside_shards, is_hidden, is_split, is_train, natural_key
 from fastio._formats.base import Options
 from fastio._formats.listing import Listing
 from fastio._opening.entries import Entry
-from fastio._opening.folders import is_beside_shards
 from fastio._storage.paths import common_folder
 from fastio._storage.source import Source
 from fastio.errors import FormatError
