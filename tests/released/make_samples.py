@@ -1,10 +1,9 @@
-"""Makes a release's samples: `python -m tests.released.make_samples FOLDER`, under that release."""
+"""Makes files and states: `python -m tests.released.make_samples FOLDER`, under a release."""
 
 import gzip
 import itertools
 import json
 import os
-import pickle
 import sys
 from pathlib import Path
 
@@ -46,33 +45,19 @@ def write_files():
 
 def main(folder):
     (folder / "files").mkdir(parents=True)
-    (folder / "pickles").mkdir()
     os.chdir(folder / "files")
     write_files()
-    subjects.set_times(folder / "files")
     walked = {**subjects.samplers(), **subjects.loaders()}
     for subject in walked.values():
         subject.set_epoch(2)
         list(itertools.islice(subject, 2))
     states = {name: subject.state_dict() for name, subject in walked.items()}
-    everything = {**subjects.datasets(), **subjects.RULES, **walked, **subjects.others()}
-    everything.update(subjects.with_torch())
-
-    expected = {"pickles": {}, "states": {}}
-    for name, subject in everything.items():
-        data = pickle.dumps(subject, 4)
-        (folder / "pickles" / file_name(name)).write_bytes(data)
-        expected["pickles"][name] = subjects.look(name, pickle.loads(data))
+    rows = []
     for name, subject in {**subjects.samplers(), **subjects.loaders()}.items():
         subject.load_state_dict(states[name])
-        expected["states"][name] = {"state": states[name], "then": subjects.look(name, subject)}
-    for kind, entries in expected.items():
-        rows = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items())
-        (folder / f"{kind}.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
-
-
-def file_name(name):
-    return "-".join(name.replace(",", "").split()) + ".pickle"
+        entry = {"state": states[name], "then": subjects.look(subject)}
+        rows.append(f"{json.dumps(name)}: {json.dumps(entry)}")
+    (folder / "states.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
 
 if __name__ == "__main__":

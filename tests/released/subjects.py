@@ -1,32 +1,20 @@
-"""What users store, as the samples in tests/data/release-0.1 hold it, and how to look at each.
+"""What users store, over the files in tests/data/release-0.1, and how to look at each.
 
-Pickles name absolute paths, so the files are opened through /proc/self/cwd, which leads to a copy
-wherever the tests run. The pickles also name this module's classes and functions: keep them.
+The files are opened through /proc/self/cwd, so that no sample holds a machine's own path. Pickled
+samples name this module's classes and functions: keep them.
 """
 
 import itertools
-import os
 
 import numpy as np
 
 import fastio
 
 HERE = "/proc/self/cwd"
-MTIME_NS = 1_700_000_000 * 10**9
-
-
-def set_times(folder):
-    """Pickles identify most files by size and time, and git keeps no times."""
-    for path in folder.rglob("*"):
-        os.utime(path, ns=(MTIME_NS, MTIME_NS))
 
 
 def doubled(record):
     return {**record, "label": 2 * record["label"]}
-
-
-def first_column(file, index):
-    return {"sample": file["data"][index][0], "label": file["label"][index]}
 
 
 class Backwards(fastio.Dataset):
@@ -102,31 +90,6 @@ def loaders():
     }
 
 
-def others():
-    return {
-        "RecordFile": fastio.RecordFile(f"{HERE}/rows.npy", [128, 136], [8, 4]),
-        "keys": opened("tokens.fio").subset([4, 2]).keys,
-        "CorruptDataError": fastio.CorruptDataError("a.fio, record 3: damaged", "a.fio", 3),
-        "FormatError": fastio.FormatError("a.fio: not a .fio file"),
-    }
-
-
-def with_torch():
-    from fastio import compat
-    from fastio.torch import Collate
-
-    faces = [f"{HERE}/faces-{k}.h5" for k in range(2)]
-    return {
-        "Collate": Collate(RULES["rules"]),
-        "compat.DataLoader": compat.DataLoader(f"{HERE}/old.bin"),
-        "compat.MMAPDataset": compat.MMAPDataset(f"{HERE}/molecules"),
-        "compat.BinaryDataset": compat.BinaryDataset(f"{HERE}/classes/a", f"{HERE}/classes/b"),
-        "compat.HDF5Dataset": compat.HDF5Dataset(faces, compat.getitem_func, None),
-        "compat.HDF5Dataset, own getitem": compat.HDF5Dataset(faces, first_column, None),
-        "compat dataflow": compat.LMDBSerializer.load(f"{HERE}/values.lmdb", shuffle=False),
-    }
-
-
 def plain(value):
     """As JSON holds it, with each array's dtype."""
     if hasattr(value, "numpy"):
@@ -144,26 +107,6 @@ def few(items):
     return plain(list(itertools.islice(items, 4)))
 
 
-def look(name, subject):
-    """What a user gets from it."""
-    if isinstance(subject, fastio.Dataset):
-        last = len(subject) - 1
-        keys = None if subject.keys is None else few(subject.keys)
-        about = [len(subject), subject.fields, plain(subject.metadata), keys]
-        return [*about, few(subject), plain(subject.batch([last, last]))]
-    if name in RULES:
-        return plain(opened("tokens.fio").batch([3, 5], subject))
-    if hasattr(subject, "state_dict"):  # the rest of its epoch, and the start of the next
-        return [subject.epoch, len(subject), few(subject), few(subject)]
-    if isinstance(subject, Exception):
-        about = (subject.path, subject.index) if name == "CorruptDataError" else ()
-        return [str(subject), *about]
-    if name == "RecordFile":
-        return plain(subject.fetch([1, 0]))
-    if name == "Collate":
-        return plain(subject(opened("tokens.fio").read([3, 5])))
-    if name == "compat.DataLoader":
-        return plain([subject.getComment(), subject.getItem(), subject.getItem()])
-    if name == "compat dataflow":
-        return few(subject)
-    return plain([subject[0], subject[len(subject) - 1]])
+def look(subject):
+    """Of a loader or sampler: the rest of its epoch, and the start of the next."""
+    return [subject.epoch, len(subject), few(subject), few(subject)]
