@@ -25,6 +25,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A shared library of the core exports what this header declares, and nothing else. */
+#pragma GCC visibility push(default)
+
 #define FIO_MAX_RANK 32  /* of a field */
 #define FIO_ALIGNMENT 64 /* of every array in a batch */
 
@@ -798,5 +801,7 @@ void fio_workers_wait(fio_workers *workers, fio_request *request);
 
 /* Finishes the requests that have begun, drops the others, and frees the object. */
 void fio_workers_stop(fio_workers *workers);
+
+#pragma GCC visibility pop
 
 #endif
