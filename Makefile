@@ -6,7 +6,7 @@ PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 CORE = $(wildcard csrc/*/*.c)
 HEADERS = $(wildcard csrc/*.h csrc/*/*.h tests/c/*.h)
-SOURCES = $(CORE) $(HEADERS) $(wildcard fastio/_core/*.pyx fastio/_core/*.px[di]) setup.py pyproject.toml
+SOURCES = $(CORE) $(HEADERS) $(wildcard fastio/_core/*.pyx fastio/_core/*.pxd) setup.py tools/declarations.py
 C_TESTS = $(wildcard tests/c/*.c)
 C_FILES = $(CORE) $(HEADERS) $(wildcard tests/*/*.c perf/*.c)
 C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Icsrc
@@ -45,12 +45,12 @@ seaweedfs:
 		|| echo "SeaweedFS is not to be had"
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info fastio/_core/native.c fastio/_core/*.so
+	rm -rf $(VENV) build dist *.egg-info $(addprefix fastio/_core/,*.so *.pyi status.py)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.built: $(SOURCES) | $(BIN)/python
+$(VENV)/.built: $(SOURCES) pyproject.toml | $(BIN)/python
 	$(PIP) -e .
 	@touch $@
 

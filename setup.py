@@ -1,19 +1,82 @@
+import os
+import runpy
+from concurrent.futures import ThreadPoolExecutor
 from glob import glob
+from pathlib import Path
 
-import numpy
-from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
-native = Extension(
-    "fastio._core.native",
-    sources=["fastio/_core/native.pyx", *sorted(glob("csrc/**/*.c", recursive=True))],
-    depends=sorted(glob("csrc/**/*.h", recursive=True)),
-    include_dirs=["csrc", numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-    # The conversion kernels count on -O3, and on selects between floats, to become vector code.
-    extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"],
-    libraries=["m"],
-    extra_link_args=["-pthread"],
-)
+GENERATED = "build/cython"
+HEADERS = sorted(glob("csrc/**/*.h", recursive=True))
+CORE = sorted(glob("csrc/**/*.c", recursive=True))
+# The core has global state, so it is linked into this module alone, and the others link to that.
+CORE_MODULE = "fastio._core.libfastio"
 
-setup(ext_modules=cythonize(native, language_level=3))
+FLAGS = ["-pthread", "-fvisibility=hidden", "-fno-trapping-math"]
+# The conversion kernels count on -O3, and on selects between floats, to become vector code.
+CORE_FLAGS = ["-g0", "-O3", "-fno-semantic-interposition"]
+# Cython's output is mostly calls to Python, which -O3 only takes longer over.
+BINDING_FLAGS = ["-g0", "-O2", "-ftree-vectorize", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # The annotations are for mypy.
+    "auto_pickle": False,
+    "binding": False,  # Plain built-in functions take much less code.
+}
+
+
+class ParallelBuild(build_ext):
+    """Runs Cython and the compiler on all processors, file by file. `--debug` optimises little."""
+
+    def build_extensions(self) -> None:
+        from Cython.Build import cythonize
+
+        jobs = len(os.sched_getaffinity(0))
+        modules = cythonize(
+            self.extensions,
+            nthreads=jobs,
+            build_dir=GENERATED,
+            include_path=[".", GENERATED],
+            compiler_directives=DIRECTIVES,
+            quiet=True,
+        )
+        generated = {module.name: module.sources[0] for module in modules}
+        # The largest go first, so that no processor is left to finish one alone.
+        sources = sorted([*generated.values(), *CORE], key=os.path.getsize, reverse=True)
+        with ThreadPoolExecutor(jobs) as pool:
+            objects = dict(zip(sources, pool.map(self.compile, sources), strict=True))
+
+        library = Path(self.get_ext_fullpath(CORE_MODULE))
+        core = [objects[source] for source in [generated.pop(CORE_MODULE), *CORE]]
+        self.link(CORE_MODULE, core, ["-lm", "-Wl,-Bsymbolic", f"-Wl,-soname,{library.name}"])
+        for name, source in generated.items():
+            self.link(name, [objects[source]], [str(library), "-Wl,-rpath,$ORIGIN"])
+
+    def compile(self, source: str) -> str:
+        import numpy
+
+        [output] = self.compiler.object_filenames([source], output_dir=self.build_temp)
+        flags = FLAGS + (CORE_FLAGS if source in CORE else BINDING_FLAGS)
+        if self.debug:
+            flags += ["-g1", "-O1" if source in CORE else "-O0"]
+        if self.force or newer_group([source, *HEADERS, "setup.py"], output):
+            include_dirs = ["csrc", numpy.get_include()]
+            self.compiler.compile(
+                [source], self.build_temp, include_dirs=include_dirs, extra_postargs=flags
+            )
+        return output
+
+    def link(self, name: str, objects: list[str], flags: list[str]) -> None:
+        output = self.get_ext_fullpath(name)
+        self.compiler.link_shared_object(objects, output, extra_postargs=["-pthread", *flags])
+
+
+if __name__ == "__main__":  # Cython's processes may import this file.
+    runpy.run_path("tools/declarations.py", run_name="__main__")
+    binding = sorted(Path("fastio/_core").glob("*.pyx"))
+    setup(
+        ext_modules=[Extension(f"fastio._core.{path.stem}", [str(path)]) for path in binding],
+        cmdclass={"build_ext": ParallelBuild},
+    )

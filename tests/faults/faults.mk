@@ -13,7 +13,7 @@ SANITIZER_OPTIONS = handle_sigbus=0:allocator_may_return_null=1
 # ---- In `make test`. They need the compiler's sanitizer runtimes, which come with gcc.
 
 test-sanitizers:
-	$(MAKE) -j2 build/asan/native.so test-c-asan test-c-tsan
+	$(MAKE) -j2 test-c-asan test-c-tsan
 	$(MAKE) test-python-asan
 
 build/test-core-asan: $(CORE) $(C_TESTS) $(HEADERS)
@@ -33,30 +33,13 @@ test-c-asan: build/test-core-asan
 test-c-tsan: build/test-core-tsan
 	TSAN_OPTIONS=$(SANITIZER_OPTIONS):halt_on_error=1 $(FIXED_ADDRESSES) $<
 
-build/native.c: $(wildcard fastio/_core/*.pyx fastio/_core/*.px[di]) | $(VENV)/.dev
-	@mkdir -p build
-	$(BIN)/cython -3 -o $@ fastio/_core/native.pyx
-
-INCLUDES = $(shell $(BIN)/python -c "import numpy, sysconfig; \
-	print('-I', sysconfig.get_path('include'), '-I', numpy.get_include())")
-
-# Builds the extension with the compiler and flags $(1). Optimising Cython's output takes minutes.
-define extension
-	@mkdir -p $(@D)
-	$(1) -fPIC -O0 -g1 -pthread -Icsrc $(INCLUDES) -DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION \
-		-c -o $(@D)/native.o build/native.c
-	$(1) -fPIC -O1 -g1 -pthread -Icsrc -shared -o $@ $(@D)/native.o $(CORE)
-endef
-
-build/asan/native.so: build/native.c $(CORE) $(HEADERS)
-	$(call extension,$(CC) $(ASAN))
-
-# Copies the package and its tests into the folder $(1), around the extension that is there.
+# Copies the package and its tests into the folder $(1), and builds the binding there with the
+# compiler $(2). Optimising Cython's output under a sanitizer would take minutes.
 define stage
-	rm -rf $(1)/fastio $(1)/tests $(1)/docs
-	cp -R fastio tests docs pyproject.toml $(1)
-	rm -f $(1)/fastio/_core/*.so
-	cp $(1)/native.so $(1)/fastio/_core
+	rm -rf $(addprefix $(1)/,fastio tests docs csrc)
+	mkdir -p $(1)
+	cp -Rp fastio tests docs csrc tools setup.py pyproject.toml README.md $(1)
+	cd $(1) && CC="$(2)" $(abspath $(BIN))/python setup.py --quiet build_ext --inplace --debug
 endef
 
 # Python frees little at exit, so leaks are left to the C tests and tests/faults/test_leaks.py.
@@ -69,8 +52,8 @@ ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz \
 	tests/formats/test_tables.py::test_random_tables_read_as_pyarrow_reads_them \
 	-k "not torch and not tensor"
 
-test-python-asan: build/asan/native.so
-	$(call stage,build/asan)
+test-python-asan: $(VENV)/.dev
+	$(call stage,build/asan,$(CC) $(ASAN))
 	cd build/asan && export LD_PRELOAD="$(RUNTIMES)" && \
 		$(SANITIZED_PYTHON) -c "import fastio; assert '/build/asan/' in fastio.__file__" && \
 		$(SANITIZED_PYTHON) $(PYTEST) -n 2 --dist worksteal --capture=sys $(ASAN_TESTS)
@@ -93,12 +76,9 @@ FUZZ_TARGETS ?= $(shell $(BIN)/python -c "from tests.fuzz.targets import TARGETS
 FUZZ_CC = clang -fsanitize=address,fuzzer-no-link -DFIO_SEPARATE_ALLOCATIONS
 ATHERIS = $$($(abspath $(BIN))/python -c "import atheris; print(atheris.path())")
 
-build/fuzz/native.so: build/native.c $(CORE) $(HEADERS)
-	$(call extension,$(FUZZ_CC))
-
-fuzz: build/fuzz/native.so
+fuzz: $(VENV)/.dev
 	$(PIP) atheris
-	$(call stage,build/fuzz)
+	$(call stage,build/fuzz,$(FUZZ_CC))
 	cd build/fuzz && LD_PRELOAD=$(ATHERIS)/asan_with_fuzzer.so $(SANITIZED_PYTHON) \
 		-m tests.fuzz $(FUZZ_TARGETS) -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
 		-malloc_limit_mb=512 -rss_limit_mb=3000 -handle_bus=0 -verbosity=0 -print_funcs=0 \
@@ -127,8 +107,8 @@ test-versions:
 		python=$${entry%:*}; packages=$${entry##*:}; \
 		folder=build/versions/$$(basename $$python)-$$packages; \
 		rm -rf $$folder; mkdir -p $$folder; \
-		cp -R csrc fastio tests docs setup.py pyproject.toml README.md $$folder; \
-		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so fastio/_core/native.c; \
+		cp -R csrc fastio tests docs tools setup.py pyproject.toml README.md $$folder; \
+		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
 			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
 			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow pyarrow; \

@@ -26,7 +26,7 @@ def test_a_wheel_built_from_the_sdist_of_the_tracked_files_works_elsewhere(tmp_p
     assert "warning: " not in "".join(line for line in result.stderr.splitlines() if ".c:" in line)
 
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {"fastio/py.typed", "fastio/_core/native.pyi"} <= set(wheel.namelist())
+        assert {"fastio/py.typed", "fastio/_core/requests.pyi"} <= set(wheel.namelist())
         wheel.extractall(site)
     environment["PYTHONPATH"] = str(site)
     run = [sys.executable, source / "tests/project/main_job.py", "extras"]

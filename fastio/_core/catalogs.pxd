@@ -1,0 +1,15 @@
+cimport cython
+cimport numpy as cnp
+from fastio_h cimport *
+from fastio._core.rows cimport Rows
+
+
+@cython.final
+cdef class Catalog:
+    cdef readonly int64_t count
+    cdef cnp.ndarray starts
+    cdef tuple handles
+    cdef object open
+
+    cdef int fill(self, Rows request, cnp.ndarray indices, const int64_t *places) except -1
+    cdef dict opened_for(self, const int64_t *members, Py_ssize_t count)

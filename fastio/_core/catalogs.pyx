@@ -1,0 +1,214 @@
+"""Shards end to end, numbered as one. Each may be opened, and let go again, while it is listed."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
+from fastio_h cimport *
+from fastio._core.files cimport File
+from fastio._core.indices cimport checked, find_members, index_error
+from fastio._core.layouts cimport CoreLayout, Projection
+from fastio._core.libfastio cimport int64s, new_int64s, zeroed
+from fastio._core.rows cimport Rows, read_hidden, read_records, read_values
+from fastio._core.segments cimport Segment, segment_at
+
+from time import monotonic
+
+import numpy as np
+
+cdef uint64_t _clock = 0
+
+
+cpdef uint64_t next_use():
+    """A number above all before it, for telling which shard was used last."""
+    global _clock
+    _clock += 1
+    return _clock
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class SelectedSegment:
+    """A segment with a selection of its fields, and whether to verify checksums."""
+
+    cdef fio_shard c
+    cdef list owners
+    cdef bint has_pieces
+
+    def __cinit__(self, Segment segment not None, bint verify, tuple selection not None):
+        cdef Projection projection
+        self.owners = [segment, selection]
+        cdef const fio_projection **projections = <const fio_projection **>zeroed(
+            self.owners, segment.c.n_layouts * sizeof(void *))
+        for k in range(segment.c.n_layouts):
+            projection = (<CoreLayout>segment.c.layouts[k].owner).project(selection)
+            self.owners.append(projection)
+            projections[k] = &projection.c
+        self.c = fio_shard(&segment.c, projections, verify, <void *>selection)
+        self.has_pieces = segment.c.locator == FIO_PIECES
+
+
+@cython.final
+cdef class ShardHandle:
+    """A shard's place in any number of catalogs. `segment` is None while it is not open."""
+
+    cdef public SelectedSegment segment  # type: SelectedSegment | None
+    cdef readonly uint64_t used
+
+
+@cython.no_gc_clear
+cdef class Catalog:
+    """Shards end to end. `open(places)` gives the segments that those handles lack."""
+
+    def __cinit__(self, handles: Iterable[ShardHandle], counts: Iterable[int],
+                  open: Callable[[list[int]], list[SelectedSegment]] | None):
+        self.handles, self.open = tuple([<ShardHandle?>handle for handle in handles]), open
+        self.starts = new_int64s(len(self.handles))
+        for k, (_, count) in enumerate(zip(self.handles, counts, strict=True)):
+            int64s(self.starts)[k] = self.count
+            self.count = <object>self.count + count
+
+    cdef int fill(self, Rows request, cnp.ndarray indices, const int64_t *places) except -1:
+        """Points rows at their shards. The request keeps those, so any thread may let one go."""
+        cdef Py_ssize_t count = len(indices), k
+        cdef const int64_t *numbers = checked(indices, count, self.count)
+        cdef const int64_t *starts = int64s(self.starts)
+        cdef int64_t *members = <int64_t *>request.allocate(count * sizeof(int64_t))
+        cdef uint64_t now = next_use()
+        cdef bint has_pieces = False
+        cdef dict opened = None
+        cdef PyObject *handle
+        cdef PyObject *selected
+        cdef fio_row *row
+        find_members(starts, len(self.handles), numbers, 1, count, members)
+        for k in range(count):
+            handle = PyTuple_GET_ITEM(self.handles, members[k])
+            selected = <PyObject *>(<ShardHandle>handle).segment
+            if opened is not None or selected == <PyObject *>None:
+                if opened is None:
+                    opened = self.opened_for(members + k, count - k)
+                    request.owners.append(opened)
+                selected = <PyObject *><SelectedSegment?>opened[members[k]]
+            elif (<ShardHandle>handle).used != now:
+                request.owners.append(<object>selected)
+            (<ShardHandle>handle).used = now
+            row = &request.c.rows[k if places == NULL else places[k]]
+            row.shard = &(<SelectedSegment>selected).c
+            row.segment, row.number = row.shard.segment, numbers[k] - starts[members[k]]
+            has_pieces |= (<SelectedSegment>selected).has_pieces
+            if row.number >= <uint64_t>segment_at(row).count:
+                raise index_error(row.number, segment_at(row).count)
+        return bind_pieces(request, places, count) if has_pieces else 0
+
+    cdef dict opened_for(self, const int64_t *members, Py_ssize_t count):
+        """The segments of all of these, since opening some may let others go."""
+        found = {members[k]: self.handles[members[k]].segment for k in range(count)}
+        missing = [member for member, segment in found.items() if segment is None]
+        found.update(zip(missing, self.open(missing), strict=True))
+        return found
+
+    def read(self, cnp.ndarray indices not None) -> list[Any]:
+        cdef Rows request = Rows(len(indices))
+        self.fill(request, indices, NULL)
+        return read_records(request)
+
+    def read_hidden(self, cnp.ndarray indices not None, name: Hidden) -> list[Any]:
+        """Each record's key or properties, or None where it has none."""
+        cdef Rows request = Rows(len(indices))
+        self.fill(request, indices, NULL)
+        return read_hidden(request, name)
+
+
+def catalog_of(Segment segment not None, bint verify=True) -> Catalog:
+    cdef ShardHandle handle = ShardHandle()
+    handle.segment = SelectedSegment(segment, verify, ())
+    return Catalog([handle], [segment.count], None)
+
+
+# Records that are decoded a row group at a time. A request's rows are bound to pieces as they are added,
+# with the GIL, and the request then keeps those pieces. So dropping one never pulls it from under a
+# thread of the core.
+
+
+cdef class Pieces(Segment):
+    """Row group k has the records from `starts[k]` to `starts[k + 1]`, which are read from `held[k]`.
+
+    Adding rows to a request sets `used[k]`, calls `attend(now)` once `time.monotonic()` is past
+    `due`, and for the groups that are not held calls `supply(request, missing)`. That has a record's
+    number and all the rows for each (pieces, group), and must pass each row to `bind_rows`.
+    """
+
+    cdef const int64_t *starts
+    cdef readonly list held  # type: list[Strips | None]
+    cdef readonly bytearray used
+    cdef public double due
+    cdef object __weakref__
+
+    def __init__(self, File file not None, nesting: Nesting, starts: ArrayLike):
+        self.begin(FIO_PIECES, file, [nesting.layout])
+        self.owners.append(nesting)
+        self.starts = self.keep_int64s(starts, len(starts), "starts")
+        self.held, self.used = [None] * (len(starts) - 1), bytearray(len(starts) - 1)
+        self.count = starts[-1]
+
+
+cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -1:
+    cdef dict missing = {}
+    cdef Pieces pieces = None
+    cdef fio_row *row
+    cdef int64_t group
+    cdef size_t k, at
+    cdef double now = monotonic()
+    for k in range(count):
+        at = k if places == NULL else places[k]
+        row = &request.c.rows[at]
+        if row.segment == NULL or row.segment.locator != FIO_PIECES:
+            continue
+        if row.segment.owner != <void *>pieces:
+            pieces = <Pieces>row.segment.owner
+            if now >= pieces.due:
+                pieces.file.check(row.number)
+                pieces.attend(now)
+        find_members(pieces.starts, len(pieces.held), <int64_t *>&row.number, 1, 1, &group)
+        pieces.used[group] = 1
+        piece = pieces.held[group]
+        if piece is None:
+            missing.setdefault((pieces, group), (row.number, []))[1].append(at)
+        else:
+            request.owners.append(piece)
+            row.segment = &(<Segment?>piece).c
+    if missing:
+        pieces.supply(request, missing)
+    return 0
+
+
+def bind_rows(Rows request not None, list rows not None, Segment piece not None,
+              bint copy) -> None:
+    """With `copy`, the rows are read now, and the request does not keep the piece."""
+    cdef Rows alone = Rows(len(rows)) if copy else request
+    cdef fio_row *row
+    cdef size_t k, at
+    for k, at in enumerate(rows):
+        if at >= request.c.n_rows or not (
+                piece.c.strips.starts[0] <= <int64_t>request.c.rows[at].number < piece.count):
+            raise ValueError("a row is not in the piece that was made for it")
+        row = &alone.c.rows[k if copy else at]
+        row[0] = request.c.rows[at]
+        row.segment = &piece.c
+    if not copy:
+        request.owners.append(piece)
+        return
+
+    cdef size_t n_fields = piece.c.layouts[0].n_fields
+    alone.step(fio_request_locate)
+    cdef list values = read_values(alone, [tuple(range(n_fields))] * len(rows))
+    if request.values is None:
+        request.values = [None] * <Py_ssize_t>request.c.n_rows
+    request.note_origin(np.array(rows), piece.file.name,
+                        [alone.c.rows[k].number for k in range(<size_t>len(rows))])
+    request.owners.append(alone)
+    for k, at in enumerate(rows):
+        row = &request.c.rows[at]
+        row[0] = alone.c.rows[k]
+        row.shard, row.segment = NULL, NULL
+        request.values[at] = values[k * n_fields:(k + 1) * n_fields]

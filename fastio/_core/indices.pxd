@@ -1,0 +1,8 @@
+cimport numpy as cnp
+from fastio_h cimport *
+
+cdef index_error(index, count)
+cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count) except NULL
+cdef const int64_t *viewed(cnp.ndarray numbers) except? NULL
+cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *numbers,
+                       int64_t scale, Py_ssize_t count, int64_t *found) noexcept

@@ -1,0 +1,55 @@
+cimport cython
+cimport numpy as cnp
+from fastio_h cimport *
+from fastio._core.layouts cimport CoreLayout
+from fastio._core.libfastio cimport Buffer
+
+ctypedef fio_status (*step_t)(fio_request *) noexcept nogil
+
+cdef list read_values(Rows request, list wanted)
+cdef list read_records(Rows request)
+cdef list read_hidden(Rows request, name)
+
+
+cdef class Rows:
+    cdef fio_request c
+    cdef list owners  # all that the C side points to
+    cdef list values  # the fields of each row that was put
+    cdef list origins  # for rows of no catalog: which they are, and what errors call them
+    cdef list runs  # the requests of its joins
+    cdef object supplier  # of the bytes that it has lacked
+    cdef Rows original  # whose records these are, if they are batched a second time
+    cdef dict readers  # by row, for images that were put with no path
+
+    cdef const int64_t *places(self, cnp.ndarray rows, size_t count) except? NULL
+    cdef int put_row(self, size_t at, CoreLayout core, list fields) except -1
+    cdef void *allocate(self, size_t nbytes) except NULL
+    cdef int note_origin(self, rows, path, numbers, merged=*) except -1
+    cdef tuple holder(self, size_t at, uint32_t f)
+    cdef tuple origin(self, size_t at)
+    cdef str where(self, size_t at)
+    cdef fio_status step(self, step_t function, bint quick=*) except? FIO_NO_MEMORY
+    cdef bint is_one_mapped_row(self) noexcept
+    cdef finish(self, allocate)
+    cdef int resolve_layouts(self) except -1
+    cdef error(self)
+    cdef undecodable(self, size_t at, error)
+    cdef value(self, size_t at, uint32_t f)
+    cdef dict field_numbers(self, size_t at)
+
+
+@cython.final
+cdef class Decompressor:
+    cdef Rows request
+    cdef Buffer wanted  # four words for each span: row, field, stored size and size of the contents
+    cdef dict codecs  # by place in `wanted`, for the spans that are decompressed one by one
+    cdef object decompress_all  # for the others
+    cdef dict to_keep  # their keys, by place in `wanted`
+    cdef uint64_t limit_nbytes
+
+    cdef int want(self, size_t at, uint32_t f) except -1
+    cdef inline fio_span *span(self, size_t k) noexcept
+    cdef int run(self) except -1
+    cdef decompress_many(self, size_t first, stored, ranges, sizes)
+    cdef decompress_one(self, size_t k, stored, ranges, sizes)
+    cdef damaged(self, size_t k, cause)

@@ -1,0 +1,589 @@
+"""The rows of a request: where each record is, and reading it as values."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from fastio_h cimport *
+from fastio._core.files cimport File, Span, serve
+from fastio._core.indices cimport checked
+from fastio._core.layouts cimport ARRAY, BYTES, STR, CoreLayout, Projection, layout_at
+from fastio._core.libfastio cimport (
+    QUICK_NBYTES, UINT8, Buffer, PooledBuffer, bytes_at, int64s, limit_of, new_array, new_int64s,
+    pooled,
+)
+from fastio._core.segments cimport Segment, segment_at
+from fastio._core.values cimport FieldValue, Integers, Splitter, value_at
+
+import numpy as np
+
+from fastio._base import limits
+from fastio._base.failures import corrupt, place
+from fastio._base.layouts import missing_field
+from fastio._core.messages import field_label, file_error, undecodable
+from fastio.errors import CorruptDataError, FormatError
+
+
+@cython.no_gc_clear
+cdef class Rows:
+    """All of a `Request` but the batch. Nothing is read until something is asked for."""
+
+    def __cinit__(self, size_t size, *_: Any):
+        if fio_request_init(&self.c, size) != FIO_OK:
+            raise MemoryError()
+        self.c.limit_nbytes, self.owners = limit_of(limits.BATCH_BYTES), []
+
+    def __dealloc__(self):
+        fio_request_free(&self.c)
+
+    cdef const int64_t *places(self, cnp.ndarray rows, size_t count) except? NULL:
+        if rows is None and count != self.c.n_rows:
+            raise ValueError(f"expected {self.c.n_rows} records, not {count}")
+        if rows is None:
+            return NULL
+        return checked(rows, count, self.c.n_rows)
+
+    def put(self, records: Sequence[Any], cnp.ndarray rows=None, path: str | None = None,
+            numbers: NDArray[np.int64] | None = None, reader: Any = None) -> None:
+        """Row `rows[k]` (or k) is `records[k]`, which errors call record `numbers[k]` of `path`.
+
+        Without a path, `reader.locate` finds the file of a bad image.
+        """
+        cdef const int64_t *places = self.places(rows, len(records))
+        cdef Splitter splitter = Splitter.__new__(Splitter)
+        cdef size_t k, at
+        if self.values is None:
+            self.values = [None] * <Py_ssize_t>self.c.n_rows
+        self.note_origin(rows, path, numbers)
+        for k in range(<size_t>len(records)):
+            at = k if places == NULL else places[k]
+            if self.c.decodes:
+                self.readers[at] = reader
+            try:
+                fields = splitter.split(records[k])
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{self.where(at)}: {error}") from None
+            self.put_row(at, splitter.core, fields)
+
+    cdef int put_row(self, size_t at, CoreLayout core, list fields) except -1:
+        cdef fio_row *row = &self.c.rows[at]
+        cdef fio_span *span = <fio_span *>self.allocate(len(fields) * sizeof(fio_span))
+        cdef FieldValue field
+        cdef Span unread
+        cdef Projection projection = core.project(())
+        self.owners.append((core, projection, fields))
+        self.values[at] = [field.value for field in fields]
+        row.spans = span
+        for field in fields:
+            span[0] = fio_span(field.data, NULL, 0, field.nbytes, &field.dims[0], NULL, 0, 0, 0, 0)
+            if type(field.value) is Span:
+                unread = field.value
+                if not 0 <= unread.offset <= unread.file.c.size - unread.nbytes:
+                    unread.file.check_range(unread.offset, unread.nbytes, self.origin(at)[1])
+                try:
+                    unread.file.check()
+                except CorruptDataError as error:
+                    raise corrupt(error.path, error.cause, self.origin(at)[1]) from None
+                span.file, span.offset = &unread.file.c, unread.offset
+                if span.file.map != NULL:
+                    span.data = span.file.map + span.offset
+            span += 1
+        row.layout, row.projection = &core.c, &projection.c
+        return 0
+
+    cdef void *allocate(self, size_t nbytes) except NULL:
+        cdef void *memory = fio_request_allocate(&self.c, nbytes)
+        if memory == NULL:
+            raise MemoryError()
+        return memory
+
+    cdef int note_origin(self, rows, path, numbers, merged=None) except -1:
+        if self.origins is None:
+            self.origins = []
+        self.origins.append((rows, path, numbers, merged))
+        return 0
+
+    cdef tuple holder(self, size_t at, uint32_t f):
+        """The request, row and field that a field was merged from, or else its own."""
+        for rows, _, _, merged in self.origins if self.c.rows[at].segment == NULL else ():
+            if merged is not None:
+                for k in [at] if rows is None else np.flatnonzero(rows == at):
+                    member, field = merged[1][k][2][f]
+                    return (<Rows>merged[0][member]).holder(k, field)
+        return self, at, f
+
+    cdef tuple origin(self, size_t at):
+        cdef fio_row *row = &self.c.rows[at]
+        if self.original is not None:
+            return self.original.origin(at)
+        if row.segment != NULL:
+            return segment_at(row).path_of(row.number), row.number
+        for rows, path, numbers, _ in self.origins:
+            for k in [at] if rows is None else np.flatnonzero(rows == at):
+                return path, at if numbers is None else int(numbers[k])
+
+    cdef str where(self, size_t at):
+        return place(*self.origin(at))
+
+    cdef fio_status step(self, step_t function, bint quick=False) except? FIO_NO_MEMORY:
+        cdef fio_status status
+        if quick:
+            status = function(&self.c)
+        else:
+            with nogil:
+                status = function(&self.c)
+        while status == FIO_NEEDS_BYTES:
+            self.supplier = serve(&self.c.supply, self.supplier)
+            with nogil:
+                status = function(&self.c)
+        if status >= FIO_OS_ERROR:
+            raise self.error()
+        if status == FIO_NEEDS_RUNS:
+            for runs in self.runs:
+                (<Rows>runs).finish(None)
+            return self.step(function, quick)
+        if status == FIO_NEEDS_LAYOUT:
+            self.resolve_layouts()
+            return self.step(function, quick)
+        return status
+
+    cdef bint is_one_mapped_row(self) noexcept:
+        return (self.c.n_rows == 1 and self.c.rows.segment != NULL
+                and self.c.rows.segment.file.map != NULL)
+
+    cdef finish(self, allocate):
+        """Runs a `Request` to its end, which a join needs of its runs."""
+        raise NotImplementedError
+
+    cdef int resolve_layouts(self) except -1:
+        cdef fio_row *row
+        cdef CoreLayout core
+        cdef Projection projection
+        for at in range(self.c.n_rows):
+            row = &self.c.rows[at]
+            if row.layout != NULL:
+                continue
+            if row.segment == NULL:
+                raise RuntimeError(f"row {at} of a request was never filled in")
+            core = segment_at(row).layout_for(row, self.owners)
+            projection = core.project(() if row.shard.owner == NULL else <tuple>row.shard.owner)
+            self.owners.append((core, projection))
+            if row.header == NULL:
+                row.layout, row.projection = &core.c, &projection.c
+            elif fio_request_resolve(&self.c, at, &core.c, &projection.c) != FIO_OK:
+                raise self.error()
+        return 0
+
+    cdef error(self):
+        """The exception for a read that failed."""
+        cdef fio_problem *problem = &self.c.problem
+        if problem.status == FIO_NO_MEMORY:
+            return MemoryError()
+        cdef Rows holder = self
+        cdef size_t at = problem.row
+        cdef uint32_t f = problem.field
+        cdef fio_row *row = &self.c.rows[at]
+        cdef bint has_field = row.layout != NULL and f < row.layout.n_fields
+        if has_field:
+            holder, at, f = self.holder(at, f)
+            row = &holder.c.rows[at]
+        path, number = holder.origin(at)
+        file, detail = None if row.segment == NULL else segment_at(row).file, ""
+        values = None if holder.values is None else holder.values[at]
+        if has_field and values is not None and isinstance(values[f], Span):
+            file = values[f].file
+        elif has_field and problem.status == FIO_BAD_CHECKSUM:
+            detail = f" ({field_label(layout_at(row).names[f])})"
+        elif problem.status == FIO_BAD_OFFSETS:
+            detail = f" ({field_label(segment_at(row).layouts[0].fields[f].name)})"
+        if file is None:
+            return file_error(problem.status, problem.error, path, number, detail)
+        return (<File>file).error(problem.status, problem.error, number, detail)
+
+    cdef undecodable(self, size_t at, error):
+        return undecodable(*self.origin(at), error)
+
+    cdef value(self, size_t at, uint32_t f):
+        """A field whose span is in memory, checked and decompressed."""
+        cdef fio_row *row = &self.c.rows[at]
+        values = None if self.values is None else self.values[at]
+        if values is not None and type(values[f]) is not Span and type(values[f]) is not Integers:
+            return values[f]
+        cdef CoreLayout core = layout_at(row)
+        cdef fio_span *span = &row.spans[f]
+        if span.flags & FIO_SPAN_NULL:
+            return None
+        if span.flags & FIO_SPAN_IRREGULAR:
+            return irregular_value(self, at, f)
+        try:
+            return value_at(core.kinds[f], core.dtypes[f], span.data, span.dims,
+                            row.layout.fields[f].rank, span.nbytes)
+        except ValueError as error:
+            raise self.undecodable(at, error) from None
+
+    cdef dict field_numbers(self, size_t at):
+        cdef Projection projection = <Projection>self.c.rows[at].projection.owner
+        if projection.problem is not None:
+            raise ValueError(f"{self.where(at)}: {projection.problem}")
+        return projection.numbers
+
+    def lengths(self, name: Name, int axis=0) -> NDArray[np.int64]:
+        """Each row's dimension, or -1 where only the value itself can tell."""
+        cdef cnp.ndarray lengths = new_int64s(self.c.n_rows)
+        cdef fio_row *row
+        cdef uint32_t f
+        cdef int rank
+        self.step(fio_request_locate)
+        for at in range(self.c.n_rows):
+            row, numbers = &self.c.rows[at], self.field_numbers(at)
+            if name not in numbers:
+                raise ValueError(f"{self.where(at)}: {missing_field(name, numbers)}")
+            f = numbers[name]
+            rank = row.layout.fields[f].rank
+            known = -rank <= axis < rank and layout_at(row).kinds[f] < STR
+            int64s(lengths)[at] = row.spans[f].dims[axis + rank * (axis < 0)] if known else -1
+        return lengths
+
+    def records(self) -> list[Any]:
+        return read_records(self)
+
+    def stream(self, uint64_t nbytes) -> Collection[Any]:
+        """The first rows as records: as many as fit in `nbytes`, and at least one. They are read
+        at once, and made as they are iterated over, which can be done once."""
+        cdef fio_row *row
+        cdef uint64_t total = 0, size
+        cdef uint32_t k, f
+        self.step(fio_request_locate, self.is_one_mapped_row())
+        for at in range(self.c.n_rows):
+            row = &self.c.rows[at]
+            for k in range(row.projection.n_selected):
+                f = row.projection.fields[k]
+                size = row.layout.fields[f].item_nbytes  # not the span's, which may be compressed
+                for axis in range(row.layout.fields[f].rank):
+                    size *= row.spans[f].dims[axis]
+                total += min(size, nbytes)
+            if total >= nbytes:
+                self.c.n_rows = max(at, <size_t>1)
+                break
+        return RecordStream(self, EARLY_FROM_NBYTES)
+
+    def layouts(self) -> list[Layout]:
+        self.step(fio_request_locate)
+        return [layout_at(&self.c.rows[at]).layout for at in range(self.c.n_rows)]
+
+    def shapes(self) -> list[dict[Name, tuple[Field, list[int]]]]:
+        """Each row's fields, with their dimensions. No field's bytes are read."""
+        cdef fio_row *row
+        self.step(fio_request_locate)
+        found = []
+        for at in range(self.c.n_rows):
+            row, described = &self.c.rows[at], {}
+            for name, f in self.field_numbers(at).items():
+                field = layout_at(row).layout.fields[f]
+                described[name] = field, [row.spans[<uint32_t>f].dims[k] for k in range(field.rank)]
+            found.append(described)
+        return found
+
+    def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The stored bytes of one-field rows end to end, and their bounds."""
+        return fetch_bytes(self, out)
+
+    def fetch_ahead(self) -> None:
+        """Only bring the selected fields into the cache. Rows may be left unfilled."""
+        for runs in self.runs or ():
+            runs.fetch_ahead()
+        self.step(fio_request_survey)
+
+    def check(self) -> None:
+        """Read every field against its checksum, and keep nothing."""
+        cdef bint quick = self.is_one_mapped_row()
+        self.step(fio_request_locate, quick)
+        self.step(fio_request_check, quick and self.c.rows.end - self.c.rows.offset < QUICK_NBYTES)
+
+
+cdef irregular_value(Rows rows, size_t at, uint32_t f):
+    rows, at, f = rows.holder(at, f)
+    cdef fio_row *row = &rows.c.rows[at]
+    if row.segment == NULL:
+        return rows.values[at][f]
+    try:
+        return segment_at(row).value(f, row.number)
+    except (ValueError, ArithmeticError) as error:
+        label = field_label(layout_at(row).names[f])
+        raise undecodable(*rows.origin(at), error, f" ({label})") from None
+
+
+# The step between fetching compressed fields and using them.
+
+cdef enum:
+    KEPT_FROM_NBYTES = 1 << 18
+    KEPT_NBYTES = 1 << 28
+
+# The contents of large fields that slices were taken of, by segment and offset; the oldest first.
+cdef dict _kept_contents = {}
+cdef uint64_t _kept_nbytes = 0
+
+
+cdef int keep_contents(key, bytes contents) except -1:
+    global _kept_nbytes
+    _kept_nbytes += len(contents) - len(_kept_contents.get(key, b""))
+    _kept_contents[key] = contents
+    while _kept_nbytes > KEPT_NBYTES:
+        _kept_nbytes -= len(_kept_contents.pop(next(iter(_kept_contents))))
+    return 0
+
+
+cdef class Decompressor:
+    """Swaps compressed spans for their contents."""
+
+    def __cinit__(self, Rows request):
+        self.request, self.wanted, self.codecs = request, Buffer.__new__(Buffer), {}
+        self.to_keep = {}
+        self.limit_nbytes = limit_of(limits.UNPACKED_BYTES)
+
+    cdef int want(self, size_t at, uint32_t f) except -1:
+        cdef fio_row *row = &self.request.c.rows[at]
+        cdef fio_span *span = &row.spans[f]
+        if not span.flags & FIO_SPAN_COMPRESSED:
+            return 0
+        cdef uint64_t[4] entry = [at, f, span.nbytes, row.layout.fields[f].item_nbytes]
+        for axis in range(row.layout.fields[f].rank):
+            entry[3] *= span.dims[axis]
+        if entry[3] > self.limit_nbytes:
+            refusal = limits.UNPACKED_BYTES.refusal(f"a field that unpacks to {entry[3]:,} bytes")
+            raise self.request.undecodable(at, FormatError(refusal))
+        span.flags &= ~FIO_SPAN_COMPRESSED
+        cdef Segment segment = <Segment>row.segment.owner
+        if self.request.c.slices != NULL and KEPT_FROM_NBYTES <= entry[3] <= KEPT_NBYTES:
+            key = segment.serial, span.offset, span.crc
+            if (contents := _kept_contents.get(key)) is not None:
+                self.request.owners.append(contents)
+                span.data, span.nbytes, span.file, span.flags = bytes_at(contents), entry[3], NULL, 0
+                return 0
+            self.to_keep[self.wanted.used // 32] = key
+        if segment.codecs is None:
+            self.decompress_all = segment.decompress_all
+        else:
+            self.codecs[self.wanted.used // 32] = segment.codecs[f]
+        return self.wanted.add(entry, sizeof(entry))
+
+    cdef inline fio_span *span(self, size_t k) noexcept:
+        cdef uint64_t *entry = <uint64_t *>self.wanted.data + 4 * k
+        return &self.request.c.rows[entry[0]].spans[entry[1]]
+
+    cdef int run(self) except -1:
+        cdef uint64_t *entries = <uint64_t *>self.wanted.data
+        cdef size_t count = self.wanted.used // 32, k
+        cdef uint64_t stored_nbytes = 0, contents_nbytes = 0
+        if count == 0:
+            return 0
+        cdef cnp.ndarray ranges = new_int64s(2 * count), sizes = new_int64s(count)
+        for k in range(count):
+            int64s(ranges)[2 * k], int64s(ranges)[2 * k + 1] = stored_nbytes, entries[4 * k + 2]
+            int64s(sizes)[k] = entries[4 * k + 3]
+            stored_nbytes += entries[4 * k + 2]
+            contents_nbytes += entries[4 * k + 3]
+            if max(stored_nbytes, contents_nbytes) > self.request.c.limit_nbytes:
+                refusal = limits.BATCH_BYTES.refusal("the batch, unpacked,")
+                raise ValueError(f"{self.request.where(entries[4 * k])}: {refusal}")
+        cdef PooledBuffer stored = pooled(fio_buffer_acquire(stored_nbytes), stored_nbytes)
+        for k in range(count):
+            self.span(k).destination = <uint8_t *>stored.data + int64s(ranges)[2 * k]
+        self.request.step(fio_request_fetch, self.request.is_one_mapped_row())
+
+        if self.codecs:
+            contents = [self.decompress_one(k, stored, ranges, sizes) for k in range(count)]
+        else:
+            contents = self.decompress_many(0, stored, ranges, sizes)
+        self.request.owners.append(contents)
+        cdef Py_buffer view
+        for k in range(count):
+            PyObject_GetBuffer(contents[k], &view, PyBUF_SIMPLE)
+            self.span(k).data, self.span(k).nbytes = <uint8_t *>view.buf, view.len
+            PyBuffer_Release(&view)
+            if self.span(k).nbytes != entries[4 * k + 3]:
+                raise self.damaged(k, "it unpacks to the wrong size")
+        for k, key in self.to_keep.items():
+            keep_contents(key, (<const char *>self.span(k).data)[:self.span(k).nbytes])
+        return 0
+
+    cdef decompress_many(self, size_t first, stored, ranges, sizes):
+        contents, bad = self.decompress_all(stored, ranges, sizes)
+        if bad is not None:
+            raise self.damaged(first + <size_t>bad, "its zstd data is damaged")
+        return contents
+
+    cdef decompress_one(self, size_t k, stored, ranges, sizes):
+        codec = self.codecs.get(k)
+        if codec is None:
+            return self.decompress_many(k, stored, ranges[2 * k:2 * k + 2], sizes[k:k + 1])[0]
+        try:
+            return codec((<const char *>self.span(k).data)[:self.span(k).nbytes])
+        except CorruptDataError as error:
+            raise self.damaged(k, error.cause) from error
+
+    cdef damaged(self, size_t k, cause):
+        return self.request.undecodable((<uint64_t *>self.wanted.data)[4 * k], cause)
+
+
+# A request's rows as records, or as raw bytes, rather than as a batch.
+
+cdef enum:
+    # Iteration makes a smaller value only at its turn, from a copy. Hundreds of objects that are
+    # made at once and freed one by one cost malloc more than that copy does.
+    EARLY_FROM_NBYTES = 8192
+
+
+@cython.wraparound(False)
+cdef list fetch_values(Rows request, list wanted, uint64_t least_nbytes):
+    """The fields `wanted[row]`, row after row, in one flat list. None is for `request.value`."""
+    cdef Decompressor decompressor
+    cdef fio_row *row
+    cdef fio_span *span
+    cdef CoreLayout core
+    cdef size_t at
+    cdef uint32_t f
+    cdef uint64_t total_nbytes = 0
+    cdef list values = []
+    if request.c.compressed:
+        decompressor = Decompressor(request)
+        for at in range(request.c.n_rows):
+            for f in <tuple>wanted[at]:
+                decompressor.want(at, f)
+        decompressor.run()
+
+    # Arrays and bytes are read straight into their objects; the rest is decoded from a copy.
+    for at in range(request.c.n_rows):
+        row = &request.c.rows[at]
+        core = layout_at(row)
+        for f in <tuple>wanted[at]:
+            span, value = &row.spans[f], None
+            if span.destination != NULL:  # selected twice
+                pass
+            elif core.kinds[f] == ARRAY and span.nbytes >= least_nbytes:
+                try:
+                    value = new_array(core.dtypes[f], row.layout.fields[f].rank, span.dims)
+                except ValueError as error:
+                    raise request.undecodable(at, error) from None
+                span.destination = <uint8_t *>cnp.PyArray_DATA(value)
+            elif core.kinds[f] == BYTES and span.nbytes >= least_nbytes:
+                value = PyBytes_FromStringAndSize(NULL, span.nbytes)
+                span.destination = bytes_at(value)
+            else:
+                span.destination = <uint8_t *>request.allocate(span.nbytes)
+            total_nbytes += span.nbytes
+            values.append(value)
+    request.step(fio_request_fetch, request.is_one_mapped_row() and total_nbytes < QUICK_NBYTES)
+    return values
+
+
+cdef list read_values(Rows request, list wanted):
+    cdef list values = fetch_values(request, wanted, 0)
+    cdef size_t at, k = 0
+    cdef uint32_t f
+    for at in range(request.c.n_rows):
+        for f in <tuple>wanted[at]:
+            if values[k] is None:
+                values[k] = request.value(at, f)
+            k += 1
+    return values
+
+
+@cython.final
+cdef class RecordStream:
+    """A request's records, which have been read and checked, and are made as they are taken."""
+
+    cdef Rows request
+    cdef list values
+    cdef size_t at, k  # the next row, and its first value
+
+    def __cinit__(self, Rows request not None, uint64_t least_nbytes):
+        cdef Projection projection
+        cdef list wanted = []
+        cdef size_t at
+        request.step(fio_request_locate, request.is_one_mapped_row())
+        for at in range(request.c.n_rows):
+            projection = <Projection>request.c.rows[at].projection.owner
+            if projection.problem is not None:
+                request.field_numbers(at)  # which raises
+            wanted.append(projection.order)
+        self.request, self.values = request, fetch_values(request, wanted, least_nbytes)
+
+    def __len__(self) -> int:
+        return self.request.c.n_rows - self.at
+
+    def __iter__(self) -> RecordStream:
+        return self
+
+    def __next__(self) -> Any:
+        if self.at == self.request.c.n_rows:
+            raise StopIteration
+        return self.take()
+
+    cdef take(self):
+        cdef fio_row *row = &self.request.c.rows[self.at]
+        cdef Projection projection = <Projection>row.projection.owner
+        cdef size_t at = self.at, first = self.k, k, count = len(projection.order)
+        cdef str form = layout_at(row).form
+        cdef dict record
+        self.at, self.k = at + 1, first + count
+        if form == "dict":
+            record = {}
+            for k in range(count):
+                record[projection.names[k]] = self.value(at, projection.order[k], first + k)
+            return record
+        if form == "single":
+            return self.value(at, projection.order[0], first)
+        items = [self.value(at, projection.order[k], first + k) for k in range(count)]
+        return items if form == "list" else tuple(items)
+
+    cdef inline value(self, size_t at, uint32_t f, size_t k):
+        value = self.values[k]
+        return self.request.value(at, f) if value is None else value
+
+
+cdef list read_records(Rows request):
+    cdef RecordStream stream = RecordStream(request, 0)
+    return [stream.take() for _ in range(request.c.n_rows)]
+
+
+cdef list read_hidden(Rows request, name):
+    request.step(fio_request_locate, request.is_one_mapped_row())
+    cdef list wanted = []
+    for at in range(request.c.n_rows):
+        names = layout_at(&request.c.rows[at]).names
+        wanted.append((names.index(name),) if name in names else ())
+    values = iter(read_values(request, wanted))
+    return [next(values) if numbers else None for numbers in wanted]
+
+
+cdef tuple fetch_bytes(Rows request, out):
+    cdef fio_row *rows = request.c.rows
+    cdef cnp.ndarray bounds = new_int64s(request.c.n_rows + 1), data
+    cdef int64_t total = 0
+    cdef size_t at
+    request.step(fio_request_locate, True)  # tables are in memory
+    int64s(bounds)[0] = 0
+    for at in range(request.c.n_rows):
+        if rows[at].layout.n_fields != 1:
+            raise ValueError(f"{request.where(at)} is not one run of bytes")
+        if rows[at].spans.nbytes > request.c.limit_nbytes - total:
+            raise ValueError(f"{request.where(at)}: {limits.BATCH_BYTES.refusal('the fetch')}")
+        total += rows[at].spans.nbytes
+        int64s(bounds)[at + 1] = total
+
+    cdef PooledBuffer memory
+    if out is None:
+        memory = pooled(fio_buffer_acquire(total), total)
+        data = new_array(UINT8, 1, &total, memory.data, memory)
+    else:
+        data = out if cnp.PyArray_Check(out) else np.frombuffer(out, UINT8)
+        if data.descr != UINT8 or data.ndim != 1 or not cnp.PyArray_ISCARRAY(data):
+            raise ValueError("out must be a flat, contiguous, writable uint8 array")
+        if data.shape[0] < total:
+            raise ValueError(f"out holds {data.shape[0]:,} bytes, but the records have {total:,}")
+        data = data[:total]
+    for at in range(request.c.n_rows):
+        rows[at].spans.destination = <uint8_t *>cnp.PyArray_DATA(data) + int64s(bounds)[at]
+    request.step(fio_request_fetch)
+    return data, bounds
