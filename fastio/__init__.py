@@ -6,7 +6,7 @@ The names in `__all__`, `fastio.torch` and `fastio.compat` are public. All else 
 import importlib as _importlib
 import typing as _typing
 
-from fastio import _old_names  # noqa: F401
+from fastio._base.handles import _unseal  # noqa: F401  # first, for the importer that it installs
 from fastio._opening.opening import open
 from fastio.collate import DecodeImage, Offsets, Pack, Pad, pad
 from fastio.dataset import Dataset, concat, merge

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 
 from fastio._base.checks import checked_int
 from fastio._base.extras import require
+from fastio._base.handles import Handle
 from fastio._core import as_indices
 from fastio._loading import same_data
 from fastio._loading.agreement import Agreement, is_dealt_to_group, twins_name
 from fastio._loading.cache_fit import check_fit
-from fastio._loading.epochs import Cursor
+from fastio._loading.cursor import Cursor
 from fastio._loading.fetching_ahead import FetchingAhead
 from fastio._loading.launchers import count_workers
 from fastio._loading.orders import choose_order
@@ -37,17 +39,7 @@ __all__ = ["Loader"]
 Step = Callable[[Any], Any]
 
 
-class _Replaceable:
-    """A property that a subclass may assign to, as one written before it was added might."""
-
-    def __init__(self, getter: Callable[[Any], int]) -> None:
-        self._getter, self.__doc__ = getter, getter.__doc__
-
-    def __get__(self, loader: Any, owner: Any = None) -> Any:
-        return property(self._getter) if loader is None else self._getter(loader)
-
-
-class Loader:
+class Loader(Handle):
     """Batches of `dataset`, an epoch per pass, in an order that depends on seed and epoch alone.
 
     dataset: A fastio dataset, or anything with `__len__` and `__getitem__`.
@@ -74,13 +66,6 @@ class Loader:
         for batch in fastio.Loader(ds, 64, collate={"tokens": fastio.Pad(mask="mask")}):
             ...
     """
-
-    # Defaults, which old pickles need too.
-    _row_note_names: tuple[str | int | None, str | int | None] = (None, None)
-    _twins = ""
-    _is_from_worker = False
-    _followed_loads = 0  # of its sampler
-    _has_own_state = False  # which wins over one that its sampler has loaded
 
     def __init__(
         self,
@@ -147,6 +132,7 @@ class Loader:
         ours = self._order.sampler
         self._own_cursor = Cursor(seed) if ours is None else Cursor(ours.seed, ours.epoch)
         self._followed = None if ours is None else ours._asked
+        self._followed_loads, self._has_own_state = 0, False
 
     @property
     def dataset(self) -> Any:
@@ -164,14 +150,18 @@ class Loader:
     @property
     def sampler(self) -> Any:
         """Something whose `set_epoch` is this loader's, since frameworks call that."""
-        return _EpochSetter(self) if self._order.sampler is None else self._order.sampler
+        return (
+            SimpleNamespace(set_epoch=self.set_epoch)
+            if self._order.sampler is None
+            else self._order.sampler
+        )
 
     @property
     def epoch(self) -> int:
         """The epoch of the running pass, else of the next."""
         return self._cursor().epoch
 
-    @_Replaceable
+    @property
     def position(self) -> int:
         """The records, or a sampler's batches, that all ranks have been handed in this epoch."""
         return self._cursor().position
@@ -195,6 +185,9 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been handed over; the same on every rank."""
+        return self._saved_state()
+
+    def _saved_state(self) -> dict[str, Any]:
         identity = {**self._identity(), **same_data.digests_of(self._dataset)}
         state = self._cursor().state(identity, self._order.settings)
         if "replay" in state and (rank := self._replay_rank()):
@@ -377,8 +370,3 @@ class Loader:
     def _identity(self) -> dict[str, Any]:
         reader = reader_of(self._dataset)
         return {"records": len(reader), "dataset": reader.fingerprint(), **self._order.identity}
-
-
-class _EpochSetter:
-    def __init__(self, loader: Loader) -> None:
-        self.set_epoch = loader.set_epoch

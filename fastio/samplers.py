@@ -22,16 +22,13 @@ from fastio._base.keys import WEIGHTED, random_words, shuffle_key
 from fastio._core import permute
 from fastio._loading.lanes import IN_USE_NBYTES, Lanes
 from fastio._loading.mixing import Mix
-from fastio._loading.sampling import AT_ONCE, DrawSampler, Sampler, SamplerIterator
+from fastio._loading.sampling import AT_ONCE, DrawSampler, Sampler
 from fastio._views.numbering import Indices
 from fastio._views.reader import digest
 from fastio._views.renumbered import Drawn
 from fastio.dataset import Dataset, concat, dataset_of, reader_of
 
 __all__ = ["BucketSampler", "ChunkSampler", "MixSampler", "WeightedSampler"]
-
-_SamplerIterator = SamplerIterator  # the name in pickles from release 0.1
-
 
 _SPREAD = 32  # a pool's lengths lie within one part in this many of its longest
 _LEAST_TRADED = 8  # by each of two batches, so that a deal hardly ever comes twice

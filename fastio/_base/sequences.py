@@ -8,17 +8,22 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.handles import Handle
+
 T = TypeVar("T")
 
 
-class LazySequence(Sequence[T]):
+class LazySequence(Handle, Sequence[T]):
     """A read-only list whose items `fetch` makes on demand, for `keys` and `properties`."""
 
     _CHUNK = 4096
 
     def __init__(self, count: int, fetch: Callable[[NDArray[np.int64]], list[T]]) -> None:
         self._count = count
-        self.fetch = fetch
+        self._fetch = fetch
+
+    def fetch(self, numbers: NDArray[np.int64]) -> list[T]:
+        return self._fetch(numbers)
 
     def __len__(self) -> int:
         return self._count

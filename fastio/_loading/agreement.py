@@ -20,7 +20,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from fastio._base.threads import start_daemon
-from fastio._loading.epochs import Pass
+from fastio._loading.cursor import Pass
 from fastio._loading.orders import Job, Order
 from fastio._loading.ranks import Ranks, group_rank, process_group
 from fastio._loading.same_data import choices_of

@@ -18,10 +18,9 @@ import numpy as np
 
 from fastio._base.checks import shuffle_kind
 from fastio._base.keys import shuffle_key
-from fastio._base.pickling import renaming
 from fastio._core import crc32c, permute
 from fastio._loading import other_samplers, same_data
-from fastio._loading.epochs import Replayed
+from fastio._loading.cursor import Replayed
 from fastio._loading.lanes import Lanes, sorted_step
 from fastio._loading.ranks import Ranks
 from fastio._loading.sampling import DrawSampler, Sampler
@@ -51,8 +50,6 @@ class Order(ABC):
     share: other_samplers.Share | None = None  # where it holds one rank's records only
     is_full_shuffle = True
     in_use_nbytes: int | None = None  # of blocks at a time, where it goes by blocks
-
-    __setstate__ = renaming(layout="settings")
 
     def check(self, ranks: Ranks) -> None:  # noqa: B027
         """Raises if a pass could not deal it out to these ranks."""

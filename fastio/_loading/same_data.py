@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from fastio._loading.epochs import other_state
+from fastio._loading.cursor import other_state
 from fastio._loading.released_samples import released_marks
 from fastio._views.reader import Signature, digest
 from fastio.dataset import Dataset, reader_of
@@ -53,7 +53,7 @@ def _inside_wrapper(dataset: Any, describe: Callable[[Any], Any]) -> list[Any]:
 
 
 def check(state: Mapping[str, Any], dataset: Any) -> None:
-    if state.get("records") != len(dataset):  # The cursor says so, with both counts.
+    if state.get("records") not in (len(dataset), None):  # The cursor says so, with both counts.
         return
     here = digests_of(dataset)
     if state.get("shard_order", here["shard_order"]) != here["shard_order"]:

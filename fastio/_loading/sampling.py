@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from fastio._base.checks import checked_int
-from fastio._base.pickling import renaming
-from fastio._loading.epochs import Cursor, Pass, saved_integer
+from fastio._base.handles import Handle
+from fastio._loading.cursor import Cursor, Pass, saved_integer
 from fastio._loading.read_ahead import handed_by_dataloader
 from fastio._views.numbering import Indices
 
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 AT_ONCE = 4096  # indices that are computed in one call
 
 
-class Sampler(ABC, Generic[Item]):
+class Sampler(Handle, ABC, Generic[Item]):
     _loads = 0  # how many states it has loaded, which a Loader watches as it does `_asked`
     # Where the latest pass was a Loader's: its cursor, and the items for each of its positions.
     _dealer: tuple[Cursor, int] | None = None
@@ -29,8 +29,6 @@ class Sampler(ABC, Generic[Item]):
         # How often set_epoch was called, and with what. A Loader counts its own epochs, so that
         # several can share a sampler, and watches this to follow the calls.
         self._asked = (0, 0)
-
-    __setstate__ = renaming(_layout="_settings")
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -59,6 +57,9 @@ class Sampler(ABC, Generic[Item]):
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what the training loop has been handed."""
+        return self._saved_state()
+
+    def _saved_state(self) -> dict[str, Any]:
         cursor, items = self._dealer or (self._cursor, 1)
         state = cursor.state(self._identity, self._settings)
         return {**state, "position": state["position"] * items}

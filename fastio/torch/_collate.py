@@ -20,8 +20,16 @@ class Collate:
     rules: a dict of rules by field, or one rule for all fields that hold arrays.
     """
 
+    __module__ = "fastio.torch"  # the name in pickles
+
     def __init__(self, rules: Any = None) -> None:
         self._collation = collation(rules)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_collation": self._collation.rules}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _collation=collation(state["_collation"]))
 
     def __call__(self, records: Sequence[Any]) -> Any:
         if type(records) is Records:

@@ -75,7 +75,8 @@ def datasets(url):
         "random map": fio.map(jittered, rng=True),
         "merge": fastio.merge({"a": fio.subset(range(12)), "b": shards, "n": np.arange(12)}),
         "windows": fio.windows(5, "tokens", positions="position_ids"),
-        "packed lists": opened("lines.jsonl.gz").packed(2, "ids"),
+        "packed": opened("lines.jsonl.gz").packed(2, "ids"),
+        "packed lists": fastio.concat([[{"ids": [1, 2]}, {"ids": [3]}] * 3]).packed(3),
         "draws": fastio.MixSampler(parts, [1, 3], shuffle="blocks").dataset(1),
         "files as records": opened("rows.npy", record="file"),
         "URL": fastio.open(f"{url}/tokens.fio"),
@@ -111,12 +112,13 @@ def walkers(url):
 def in_every_phase():
     """Loaders at each other point at which one can be saved."""
     fio = opened("tokens.fio")
-    phases = ["new", "finished", "just resumed", "with a new epoch", "whose sampler has a new epoch"]
+    begun = ["with a new epoch", "whose sampler has a new epoch"]
     found = {
-        phase: fastio.Loader(fio, 6, sampler=fastio.ChunkSampler(fio, 3, seed=8)) for phase in phases
+        phase: fastio.Loader(fio, 6, sampler=fastio.ChunkSampler(fio, 3, seed=8))
+        for phase in ["new", "finished", "just resumed", *begun]
     }
     list(found["finished"])
-    for phase in phases[3:]:
+    for phase in begun:
         subjects.few(found[phase])
     found["just resumed"].load_state_dict(found["with a new epoch"].state_dict())
     found["with a new epoch"].set_epoch(7)
@@ -125,8 +127,11 @@ def in_every_phase():
 
 
 def rules():
-    later = {"Offsets": {"at": fastio.Offsets("tokens")}} if has_later_views() else {}
-    return {**subjects.RULES, **later}
+    if not has_later_views():
+        return subjects.RULES
+    offsets = {"tokens": fastio.Pack(), "at": fastio.Offsets("tokens")}
+    image = fastio.DecodeImage(32, "random", flip=True)
+    return {**subjects.RULES, "Offsets": offsets, "DecodeImage": image}
 
 
 def checkpoint(url):
@@ -192,4 +197,6 @@ def main(stem):
 
 
 if __name__ == "__main__":
-    main(DATA / "checkpoints" / sys.argv[1])
+    from tests.released import checkpoints  # Or the pickles would name __main__.
+
+    checkpoints.main(DATA / "checkpoints" / sys.argv[1])

@@ -138,7 +138,8 @@ class Cursor:
         for name, value in sorted(
             identity.items(), key=lambda entry: entry[0] not in ("records", "dataset")
         ):
-            if strict and state.get(name) != value:
+            # The state of an early pickle has None for what that does not tell.
+            if strict and state.get(name, ...) not in (value, None):
                 what = "dataset" if name in ("records", "dataset", "lengths", "parts") else "order"
                 raise other_state(what, _differs(state, name, value))
         for name, value in settings.items():
