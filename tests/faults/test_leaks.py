@@ -59,13 +59,16 @@ def assert_no_growth(step, count):
 
     marks = [stretch(0)]
     leads = dict.fromkeys(marks[0], 0)  # the stretches that grew, less those that did not
-    while leads:
+    while leads and len(marks) < 40:
         marks.append(stretch(len(marks)))
         for name in list(leads):
             leads[name] += 1 if marks[-1][name] - marks[-2][name] > allowed.get(name, 0) else -1
             assert leads[name] < 10, f"{name} grow: {[mark[name] for mark in marks]}"
             if leads[name] == -2:
                 del leads[name]
+    for name in leads:  # It goes up and down by turns. A leak would still lift its lows.
+        early, late = (min(mark[name] for mark in some) for some in (marks[10:20], marks[30:]))
+        assert late - early <= 20 * allowed.get(name, 0), f"{name} grow from {early} to {late}"
 
 
 @pytest.mark.parametrize(
