@@ -8,7 +8,7 @@ import operator
 import os
 import re
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +16,6 @@ import numpy as np
 
 from fastio._base import exits
 from fastio._base.failures import warn
-from fastio._base.layouts import Layout
 from fastio._core import Gate, encode_object
 from fastio._formats.fio.part_writer import PartWriter
 from fastio._formats.fio.structs import CLOSED
@@ -24,7 +23,7 @@ from fastio._formats.fio.writer import FileWriter, Settings, open_file
 from fastio._storage.remote.urls import refuse_url
 from fastio.errors import IncompleteFileWarning
 
-_Writer = FileWriter | PartWriter
+Writer = FileWriter | PartWriter
 
 _OTHER_SUFFIX = re.compile(
     r"(?i)\.(parquet|pq|arrow|feather|ipc|orc|avro|h5|hdf5?|he5|nc|mat|np[yz]|jsonl?|ndjson|[ct]sv"
@@ -71,15 +70,46 @@ def _checked_part(part: Any) -> tuple[int, int]:
 
 
 def _as_json(state: Any) -> Any:
-    """The state as a restart would get it, and as no later change by the caller can touch."""
+    """A copy of the state, in the types that a restart would get."""
     try:
         return json.loads(json.dumps(state))
     except TypeError as error:
         raise TypeError(f"state must be a JSON value: {error}") from None
 
 
-def _abandon(writer: _Writer) -> None:
-    """Keeps what may be kept, and leaves the file marked as incomplete."""
+def open_writer(
+    path: str, mode: str, settings: Settings, state: Any, shard_size: Any = None, part: Any = None
+) -> Writer:
+    """A writer that is ready for records. The arguments are those of a Saver."""
+    refuse_url(path)
+    if not (settings.live or (mode == "a" and os.path.exists(path))):
+        check_suffix(path)
+    writer: Writer
+    if shard_size is None and part is None:
+        writer = open_file(path, mode, settings)
+    else:
+        size = None if shard_size is None else parse_size(shard_size)
+        part = None if part is None else _checked_part(part)
+        writer = PartWriter(path, mode, settings, size, part)
+    try:
+        if state is not None and writer.has_records_after_state:
+            raise ValueError(
+                f"{path} has records after its last state, so carrying on would repeat them; its"
+                " job has finished, or saved without a state"
+            )
+        writer.begin(state if writer.state is None else None)
+    except BaseException:
+        writer.close()
+        raise
+    return writer
+
+
+def _commit(writer: Writer, state: Any) -> None:
+    writer.commit(state)
+
+
+def _abandon(writer: Writer) -> None:
+    """Leaves the file marked as incomplete. Records that need no state are committed."""
     try:
         if writer.settings.auto_commit and not writer.is_hidden:
             writer.commit()
@@ -87,8 +117,8 @@ def _abandon(writer: _Writer) -> None:
         writer.close()
 
 
-def _drop(writer: _Writer, path: str) -> None:
-    """Abandons a saver that nothing has closed, and so with no error that would tell the user."""
+def _drop(writer: Writer, path: str) -> None:
+    """Abandons a saver that was never closed. It warns, since no error has told the user."""
     _abandon(writer)
     if writer.is_hidden and writer.count:
         warn(
@@ -100,6 +130,9 @@ def _drop(writer: _Writer, path: str) -> None:
 
 class Saver:
     """Writes records to a .fio file, or with `shard_size` or `part` to a folder of them.
+
+        with fastio.Saver("train.fio") as saver:
+            saver.save({"tokens": [5, 6, 7], "label": 1})
 
     Args:
         path: The file or folder. It may not have another format's suffix.
@@ -113,14 +146,9 @@ class Saver:
         part: `(i, n)`, for one of n savers that fill one folder.
 
     With `state` or `part` it is a job, whose output does not open until it is closed.
-
-    Example:
-        with fastio.Saver("train.fio") as saver:
-            saver.save({"tokens": [5, 6, 7], "label": 1})
     """
 
-    _live = False  # for compat.DataSaver, which takes any name
-    _is_job = False
+    _live = False  # True for compat.DataSaver
 
     def __init__(
         self,
@@ -149,34 +177,14 @@ class Saver:
             metadata=dict(metadata or {}),
             auto_commit=state is None,
             live=self._live,
-            is_job=self._is_job or state is not None or part is not None,
+            is_job=state is not None or part is not None,
         )
-
         self._path = os.fsdecode(path)
-        refuse_url(self._path)
-        if not (self._live or (mode == "a" and os.path.exists(self._path))):
-            check_suffix(self._path)
-        writer: _Writer
-        if shard_size is None and part is None:
-            writer = open_file(self._path, mode, settings)
-        else:
-            size = None if shard_size is None else parse_size(shard_size)
-            part = None if part is None else _checked_part(part)
-            writer = PartWriter(self._path, mode, settings, size, part)
-        try:
-            if state is not None and writer.has_unstated_records:
-                raise ValueError(
-                    f"{self._path} has records after its last state, so carrying on would repeat"
-                    " them; its job has finished, or saved without a state"
-                )
-            writer.begin(state if writer.state is None else None)
-        except BaseException:
-            writer.close()
-            raise
+        writer = open_writer(self._path, mode, settings, state, shard_size, part)
         self._state = state if writer.state is None else writer.state
-        self._stated_count = writer.count
+        self._count_at_state = writer.count
         self._auto_commit = settings.auto_commit
-        self._writer = weakref.proxy(writer)  # Its buffers go at the close.
+        self._writer = weakref.proxy(writer)  # so that closing frees its buffers
         self._gate = Gate(writer, self._path, self._live)
         self._finalizer = weakref.finalize(self, _drop, writer, self._path)
         self._finalizer.atexit = False  # It would close the file under an exit hook that saves.
@@ -212,7 +220,7 @@ class Saver:
             properties = list(properties)
         self._gate.save(record, key, properties)
         if exits.has_begun and self._auto_commit:  # Nothing else will run that could commit it.
-            self._commit()
+            self._gate.call(_commit, None)
 
     def _at_exit(self) -> None:
         if self._finalizer.peek() is None:
@@ -221,18 +229,7 @@ class Saver:
             self._finalizer.detach()
             self._gate.close(_drop, self._path)
         elif self._auto_commit:
-            self._commit()
-
-    def _splice(self, frames: bytes, layouts: Sequence[Layout]) -> None:
-        """Adds records that are already frames, as `fastio convert` and `fastio repair` have."""
-
-        def splice(writer: _Writer, done: int) -> None:
-            while done < len(frames):
-                if writer.frames.position >= writer.due:
-                    writer.tend()
-                done = writer.frames.splice(frames, done, layouts, writer.due)
-
-        self._gate.call(splice, 0)
+            self._gate.call(_commit, None)
 
     def flush(self, state: Any = None) -> None:
         """Put all that is saved on disk. Under mode "w", the first flush replaces the old data.
@@ -242,37 +239,30 @@ class Saver:
         """
         self._gate.call(self._flush, state)
 
-    def _flush(self, writer: _Writer, state: Any) -> None:
-        self._commit_to(writer, state)
-        writer.publish()
-
-    def _commit(self, state: Any = None) -> None:
-        """A flush that leaves the old data in place."""
-        self._gate.call(self._commit_to, state)
-
-    def _commit_to(self, writer: _Writer, state: Any) -> None:
-        if writer.settings.auto_commit and state is not None:
+    def _flush(self, writer: Writer, state: Any) -> None:
+        if self._auto_commit and state is not None:
             raise ValueError("flush(state=...) needs a saver that was given a first state=")
-        if not writer.settings.auto_commit and state is None:
+        if not self._auto_commit and state is None:
             raise ValueError("this saver has a state, so it needs flush(state=...)")
         state = _as_json(state)
         writer.commit(state)
         if state is not None:
-            self._state, self._stated_count = state, writer.count
+            self._state, self._count_at_state = state, writer.count
+        writer.publish()
 
     def close(self) -> None:
         """Flush, and mark the file as complete."""
         self._gate.close(self._finish, True)
 
-    def _finish(self, writer: _Writer, clean: bool) -> None:
+    def _finish(self, writer: Writer, clean: bool) -> None:
         self._finalizer.detach()
         if not clean:
             _abandon(writer)
             return
         with contextlib.closing(writer):
-            # Said again, because the last shard may be newer than the last state.
-            stated = not writer.settings.auto_commit and self._stated_count == writer.count
-            writer.commit(self._state if stated else None, CLOSED)
+            # The state is written again, since the last shard may have begun after it.
+            is_current = not self._auto_commit and self._count_at_state == writer.count
+            writer.commit(self._state if is_current else None, CLOSED)
             writer.publish()
 
     def _disown(self) -> None:

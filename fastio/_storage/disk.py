@@ -37,21 +37,13 @@ os.register_at_fork(after_in_child=_drop_in_child)
 
 @contextlib.contextmanager
 def _naming(path: str) -> Iterator[None]:
+    """Makes `path` the file name of the block's OSErrors."""
     try:
         yield
     except OSError as error:
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, path) from None
-
-
-def write_at(fd: int, offset: int, data: Any, path: str) -> int:
-    """Writes all of `data`, and returns its size."""
-    done = 0
-    with _naming(path), memoryview(data) as view:
-        while done < len(view):
-            done += os.pwrite(fd, view[done:], offset + done)
-    return done
 
 
 def _open(path: str, flags: int) -> int:
@@ -62,7 +54,7 @@ def _open(path: str, flags: int) -> int:
 
 
 def _try_lock(fd: int, kind: int) -> bool:
-    """False if another has it. Not lockf, which is lost when a reader here closes the file."""
+    """False if another holds the lock. A lockf would be lost when a reader closes the file."""
     try:
         fcntl.flock(fd, kind | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):  # the second from CIFS
@@ -84,7 +76,7 @@ def _taken(path: str) -> BlockingIOError:
 
 
 class LockedFile:
-    """An open file that no other saver has."""
+    """An open file that no other saver has. Errors name `path`, never `opened_as`."""
 
     fd = -1
     _locks_far_byte = False
@@ -92,22 +84,22 @@ class LockedFile:
     def __init__(self, path: str, flags: int, opened_as: str | None = None) -> None:
         self.path = path
         self.failure: OSError | None = None
-        with _naming(path):
-            self.fd = _open(opened_as or path, flags)
-        _open_files.add(self)
         try:
-            self._lock()
+            with _naming(path):
+                self.fd = _open(opened_as or path, flags)
+                _open_files.add(self)
+                if not stat.S_ISREG(os.fstat(self.fd).st_mode):
+                    raise unsupported(path, "not a regular file")
+                if not _try_lock(self.fd, fcntl.LOCK_EX):
+                    raise _taken(path)
         except BaseException:
             self.close(unlock=False)
             raise
 
-    def _lock(self) -> None:
-        if not stat.S_ISREG(os.fstat(self.fd).st_mode):
-            raise unsupported(self.path, "not a regular file")
-        with _naming(self.path):
-            is_ours = _try_lock(self.fd, fcntl.LOCK_EX)
-        if not is_ours:
-            raise _taken(self.path)
+    @property
+    def is_open(self) -> bool:
+        """False in a forked child too."""
+        return self.fd >= 0
 
     def admit_readers(self) -> None:
         """On CIFS a lock bars every other descriptor from reading, so it moves past the data."""
@@ -126,11 +118,10 @@ class LockedFile:
             except (BlockingIOError, PermissionError):
                 raise _taken(self.path) from None
 
-    def follow_link(self) -> None:
+    def lock_new_name(self) -> None:
         """FUSE gives each name of a file its own lock, so the new name may need locking too."""
         size = os.fstat(self.fd).st_size
-        with _naming(self.path):
-            fd = _open(self.path, os.O_RDWR)
+        fd = _open(self.path, os.O_RDWR)
         try:
             for _ in range(50):  # A saver that is refused holds the lock for a moment.
                 if _try_lock(fd, fcntl.LOCK_EX):
@@ -163,7 +154,10 @@ class LockedFile:
 
     def write(self, offset: int, data: Any) -> None:
         self.check()
-        done = write_at(self.fd, offset, data, self.path)
+        done = 0
+        with _naming(self.path), memoryview(data) as view:
+            while done < len(view):
+                done += os.pwrite(self.fd, view[done:], offset + done)
         if done >= _WRITEBACK_BYTES:
             start_writeback(self.fd, offset, done)
 
@@ -189,6 +183,22 @@ class LockedFile:
         with _naming(self.path):
             if os.fstat(self.fd).st_size != size:
                 os.ftruncate(self.fd, size)
+
+    def publish(self, hidden: str) -> None:
+        """Moves a file that `create` put at `hidden` to its own path. It may be called again."""
+        with self.critical():
+            if self.is_at(hidden):
+                rename(hidden, self.path)
+            elif not self.is_at(self.path):
+                raise FileNotFoundError(errno.ENOENT, f"The new data was removed from {hidden}")
+            sync_folder(os.path.dirname(self.path))
+        self.admit_readers()
+
+    def discard(self, hidden: str) -> None:
+        """Removes the file if it is open, and still at `hidden`."""
+        with contextlib.suppress(OSError):
+            if self.is_at(hidden):
+                os.unlink(hidden)
 
     def close(self, unlock: bool = True) -> None:
         fd, self.fd = self.fd, -1
@@ -267,62 +277,55 @@ def rename(source: str, path: str) -> None:
         os.rename(source, path)
 
 
-class Draft:
-    """A hidden name to write a file under, so that it appears under its own whole or not at all.
+def draft_path(folder: str) -> str:
+    """A new hidden name to write under, so that a file appears under its own name only whole."""
+    return os.path.join(folder, f".fastio-{os.urandom(8).hex()}.tmp")
 
-    What is still there at the end of the `with` block is removed.
-    """
 
-    def __init__(self, folder: str, prefix: str = ".fastio-") -> None:
-        self.path = os.path.join(folder, f"{prefix}{os.urandom(8).hex()}.tmp")
-        self._published = False
+@contextlib.contextmanager
+def drafting(folder: str) -> Iterator[str]:
+    """A path for a file that the block renames. If the block fails, the file is removed."""
+    path = draft_path(folder)
+    try:
+        yield path
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        raise
 
-    def publish(self, path: str, replace: bool = True) -> None:
-        if replace:
-            rename(self.path, path)
-        else:
-            with _naming(path):
-                self._link(path)
-        self._published = True
 
-    def _link(self, path: str) -> None:
-        try:
-            os.link(self.path, path)
-        except OSError as error:
-            if error.errno not in (errno.EPERM, *_NO_SUPPORT):
-                raise
-            # No hard links here: claim the name, then fill it.
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-            os.rename(self.path, path)
-        else:
-            os.unlink(self.path)
-
-    def __enter__(self) -> Draft:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        if not self._published:
-            with contextlib.suppress(OSError):
-                os.unlink(self.path)
+def _rename_exclusively(source: str, path: str) -> None:
+    """Raises FileExistsError if `path` exists."""
+    try:
+        os.link(source, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, *_NO_SUPPORT):
+            raise
+        # No hard links here: claim the name, then fill it.
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        os.rename(source, path)
+    else:
+        os.unlink(source)
 
 
 def create(path: str, content: bytes, replace: bool, hidden: str | None = None) -> LockedFile:
     """A new file that appears at `path` whole, synced and locked, or not at all.
 
-    With `hidden` it appears there instead, and the caller renames it to `path` later.
+    With `hidden`, which needs `replace`, it appears there instead, to be renamed to `path` later.
     """
     folder = os.path.dirname(path)
-    with Draft(folder) as draft:
-        file = LockedFile(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, draft.path)
+    with drafting(folder) as draft, _naming(path):
+        file = LockedFile(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, draft)
         try:
             file.write(0, content)
             file.sync()
             if replace:
-                with _naming(path), contextlib.suppress(FileNotFoundError, PermissionError):
+                with contextlib.suppress(FileNotFoundError, PermissionError):
                     os.fchmod(file.fd, stat.S_IMODE(os.stat(path).st_mode))
-            draft.publish(hidden or path, replace)
-            if not replace:
-                file.follow_link()
+                os.rename(draft, hidden or path)
+            else:
+                _rename_exclusively(draft, path)
+                file.lock_new_name()
             if hidden is None:
                 file.admit_readers()
             sync_folder(folder)
@@ -332,24 +335,20 @@ def create(path: str, content: bytes, replace: bool, hidden: str | None = None) 
     return file
 
 
-def new_draft(path: str | os.PathLike[str]) -> Draft:
-    """An empty file beside the one that `path` leads to, with that one's permissions."""
-    refuse_url(path)
-    target = resolved(os.fspath(path))
-    draft = Draft(os.path.dirname(target))
-    with _naming(os.fspath(path)):
-        os.close(os.open(draft.path, os.O_CREAT | os.O_EXCL, 0o666))
-    with contextlib.suppress(OSError):
-        os.chmod(draft.path, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IRUSR | stat.S_IWUSR)
-    return draft
-
-
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
-    """The path of an empty file to fill, which is synced and replaces `path` at the end."""
+    """The path of an empty file to fill, which is synced and replaces `path` at the end.
+
+    It has the permissions of the file that it replaces.
+    """
+    refuse_url(path)
     target = resolved(os.fspath(path))
-    with new_draft(path) as draft:
-        yield draft.path
-        with open(draft.path, "rb") as file:
+    with drafting(os.path.dirname(target)) as draft:
+        with _naming(os.fspath(path)):
+            os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o666))
+        with contextlib.suppress(OSError):
+            os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IRUSR | stat.S_IWUSR)
+        yield draft
+        with open(draft, "rb") as file:
             os.fsync(file.fileno())
-        draft.publish(target)
+        rename(draft, target)

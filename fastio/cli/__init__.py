@@ -12,6 +12,7 @@ import click
 
 import fastio
 from fastio._core import instruction_set
+from fastio._saving.destination import DestinationError
 from fastio._storage.remote.urls import shown
 from fastio.cli import bench, cache, convert, head, info, repair, verify
 from fastio.cli._images import describe_decoder
@@ -27,15 +28,7 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
 
 @click.group(
     "fastio",
-    commands=[
-        info.info,
-        head.head,
-        convert.convert,
-        verify.verify,
-        repair.repair,
-        bench.bench,
-        cache.cache,
-    ],
+    commands=[module.command for module in (info, head, convert, verify, repair, bench, cache)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
@@ -83,14 +76,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
             return command.main(arguments, "fastio", standalone_mode=False) or 0
     except ClosedPipe:
-        # Or Python's last flush of the stream would complain.
+        # Otherwise Python's last flush of the stream would print an error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (click.Abort, KeyboardInterrupt):
         tell("fastio: interrupted")
         return 128 + signal.SIGINT
-    except click.UsageError as error:
-        complain(_without_secrets(error.format_message(), arguments))
+    except (click.UsageError, DestinationError, FileExistsError) as error:
+        complain(_without_secrets(explain(error), arguments))
         return BAD_USAGE
     except (ValueError, TypeError, OSError, ImportError, MemoryError, RecursionError) as error:
         complain(_without_secrets(explain(error), arguments))

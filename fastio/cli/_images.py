@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fastio import _formats
+import fastio
 from fastio._base.failures import corrupt
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
@@ -20,10 +18,9 @@ from fastio._batching.images.libjpeg import jpeg_decoder
 from fastio._batching.images.values import encoded_in, is_missing
 from fastio._core import permute
 from fastio._formats.files import FilesShard
-from fastio._views.reader import Reader
-from fastio._views.shard_set import ShardSet
-from fastio.collate import DecodeImage, collation
-from fastio.errors import CorruptDataError, FastioError
+from fastio.cli._options import files_of, may_exceed_memory
+from fastio.collate import collation
+from fastio.dataset import reader_of
 
 _starts_as_image = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftypavi[fs]"
@@ -49,34 +46,26 @@ def why_not_decoded() -> str | None:
     return None
 
 
-def image_in(value: Any) -> bytes | None:
-    """The value's bytes, if they start as a common kind of image does."""
-    if isinstance(value, np.ndarray) and value.ndim == 1:  # which may be long, and is then copied
-        start = encoded_in(value[:32])
-        if start is None or not _starts_as_image(start):
-            return None
-    data = encoded_in(value)
-    return data if data is not None and _starts_as_image(data) else None
-
-
-def image_fields(reader: Reader, files: ShardSet) -> list[Name]:
+def image_fields(dataset: fastio.Dataset) -> list[Name]:
     """Those in which at least half of a sample are images, or files that are named as such."""
-    if _formats.load(files.format).has_endless_records:
+    if may_exceed_memory(dataset):
         return []
     images: Counter[Name] = Counter()
-    sample = permute(reader.count, 0, 0, min(reader.count, _SAMPLE))
-    for k in range(len(sample)):
+    sample = permute(len(dataset), 0, 0, min(len(dataset), _SAMPLE)).tolist()
+    is_files = files_of(dataset).format == "files"
+    for index in sample:
         with contextlib.suppress(ValueError, OSError):  # The command comes to it in its turn.
-            values = split_record(reader.read(sample[k : k + 1])[0])[1]
-            is_named = _NAME_OF_IMAGE(file_of(files, int(sample[k]))[0]) and files.format == "files"
-            for name, value in values.items():
-                if image_in(value) is not None or (is_named and encoded_in(value) is not None):
+            is_named = is_files and _NAME_OF_IMAGE(_file_of(dataset, index)[0])
+            for name, value in split_record(dataset[index])[1].items():
+                data = encoded_in(value)
+                if data is not None and (is_named or _starts_as_image(data)):
                     images[name] += 1
     return [name for name, count in images.items() if 2 * count >= len(sample)]
 
 
-def file_of(files: ShardSet, index: int) -> tuple[str, int]:
+def _file_of(dataset: fastio.Dataset, index: int) -> tuple[str, int]:
     """The file that a record is in, and its number in its shard."""
+    files = files_of(dataset)
     k = int(files.starts.searchsorted(index, "right")) - 1
     shard, number = files.shard(k), index - int(files.starts[k])
     if isinstance(shard, FilesShard):
@@ -84,59 +73,50 @@ def file_of(files: ShardSet, index: int) -> tuple[str, int]:
     return shard.path, number
 
 
-@dataclass
-class ImageSummary:
-    """What the headers of one field's images say."""
-
-    kinds: Counter[str] = field(default_factory=Counter)
-    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-
-    def add(self, value: Any) -> None:
-        try:
-            image = pillow.header_of(encoded_in(value) or b"")
-        except CorruptDataError:
-            self.kinds["no image"] += 1
-            return
-        progressive = ", progressive" if image.info.get("progressive") else ""
-        self.kinds[f"{image.format} {image.mode}{progressive}"] += 1
-        self.sizes[image.size] += 1
-
-    def report(self) -> dict[str, Any]:
-        sides = np.array(list(self.sizes.elements()), np.int64).reshape(-1, 2)
-        spreads = {
-            name: {"min": int(side.min()), "median": int(np.median(side)), "max": int(side.max())}
-            for name, side in zip(("width", "height"), sides.T, strict=True)
-            if len(side)
-        }
-        return {"records": self.kinds.total(), **spreads, "kinds": dict(self.kinds.most_common())}
+def kind_and_size(value: Any) -> tuple[str, tuple[int, int] | None]:
+    """What an image's header says."""
+    try:
+        image = pillow.header_of(encoded_in(value) or b"")
+    except fastio.CorruptDataError:
+        return "no image", None
+    progressive = ", progressive" if image.info.get("progressive") else ""
+    return f"{image.format} {image.mode}{progressive}", image.size
 
 
-def bad_images(
-    reader: Reader, files: ShardSet, name: Name, start: int, stop: int
-) -> list[Exception]:
+def describe(headers: list[tuple[str, tuple[int, int] | None]]) -> dict[str, Any]:
+    sides = np.array([size for _, size in headers if size]).T
+    spreads = {
+        name: {"min": int(side.min()), "median": int(np.median(side)), "max": int(side.max())}
+        for name, side in zip(("width", "height"), sides, strict=False)
+    }
+    kinds = Counter(kind for kind, _ in headers)
+    return {"records": len(headers), **spreads, "kinds": dict(kinds.most_common())}
+
+
+def bad_images(dataset: fastio.Dataset, name: Any, run: range) -> list[Exception]:
     """An error for each of these records whose image won't decode. Other damage is left out."""
-    indices, problems = np.arange(start, stop, dtype=np.int64), []
+    suspects, problems = np.array(run), list[Exception]()
     with contextlib.suppress(ValueError, OSError):  # Then each is looked at by itself.
-        rules = collation(DecodeImage(1, None, decoded="fastio decoded"))
-        batch = reader.select((name,)).request(indices, rules).batch()
-        indices = indices[~(batch["fastio decoded"] if isinstance(batch, dict) else batch[-1])]
-    for index in indices.tolist():
+        rules = collation(fastio.DecodeImage(1, None, decoded="fastio decoded"))
+        batch = reader_of(dataset).select((name,)).request(suspects, rules).batch()
+        suspects = suspects[~(batch["fastio decoded"] if isinstance(batch, dict) else batch[-1])]
+    for index in suspects.tolist():
         with contextlib.suppress(ValueError, OSError):
-            values = split_record(reader.read(np.array([index]))[0])[1]
-            for cause in _faults(values[name]) if name in values else ():
-                path, number = file_of(files, index)
+            values = split_record(dataset[index])[1]
+            if name in values and (cause := _why_bad(values[name])):
+                path, number = _file_of(dataset, index)
                 label = f" (field {name!r})" if isinstance(name, str) else ""
                 problems.append(corrupt(path, cause + label, number))
-    return list(problems)
+    return problems
 
 
-def _faults(value: Any) -> Iterator[str]:
+def _why_bad(value: Any) -> str | None:
     data = b"" if is_missing(value) else encoded_in(value)
     if data is None:
-        yield "it holds no encoded image"
-        return
+        return "it holds no encoded image"
     try:
         pillow.check_size(len(data))
         pillow.decoded(data)
-    except FastioError as error:
-        yield error.cause
+    except fastio.FastioError as error:
+        return error.cause
+    return None

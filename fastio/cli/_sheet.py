@@ -15,8 +15,6 @@ from fastio._batching.images.pillow import pillow, upright
 from fastio._batching.images.values import encoded_in
 from fastio.cli._images import image_fields
 from fastio.cli._preview import preview
-from fastio.cli._sources import files_of
-from fastio.dataset import reader_of
 
 MOST_RECORDS = 1024
 _SIDE = 192
@@ -26,7 +24,7 @@ _LINES, _LINE_HEIGHT = 3, 13
 
 def draw_sheet(dataset: fastio.Dataset, numbers: range, path: str) -> int:
     """Returns how many images it drew. A bad one is a tile that says what is wrong."""
-    names = image_fields(reader_of(dataset), files_of(dataset))
+    names = image_fields(dataset)
     if not names or not numbers:
         raise ValueError("there is nothing to draw: no record has a field of encoded images")
     count = len(numbers) * len(names)

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
 import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
+import click
 import numpy as np
 
 from fastio import _formats
+from fastio._base.progress import shown_bars
 
 BAD_DATA, BAD_USAGE = 1, 2
 
-# The library's messages give advice in its own keywords.
-_FLAGS = {
-    "allow_pickle=True": "--allow-pickle",
-    "partial=True": "--partial",
-    "classes=False": "--no-classes",
-    "fields=": "--fields",
-    "or join them with fastio.concat": "or join them with fastio convert",
-}
-
-_bars: list[Any] = []
+# The library gives advice in its own keywords. These, and the formats' own, are flags here.
+_KEYWORDS = (
+    "fields format exclude allow_pickle partial compression shard_size array resume overwrite"
+)
+# Only a word of its own, with a value as Python spells it: "index=3" may be a folder's name.
+_ADVICE = re.compile(r"""(?<=[ (])(\w+)=(True\b|False\b|'\w+'|"[^"]*"|(?=[\s,;)]|$))""")
 
 
 class ClosedPipe(Exception):
@@ -40,7 +38,7 @@ def escape(text: str) -> str:
 
 
 def _write(stream: TextIO, line: str) -> None:
-    for bar in _bars:
+    for bar in shown_bars:
         bar.clear()
     encoding = stream.encoding or "utf-8"
     stream.write(escape(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
@@ -68,23 +66,22 @@ def complain(message: str) -> None:
 
 
 def with_flags(message: str) -> str:
-    for keyword, flag in _FLAGS.items():
-        message = message.replace(keyword, flag)
-    for option in _formats.declared_options():
-        if option.kind == "switch":
-            flag = option.name.replace("_", "-")
-            message = re.sub(rf"(?<=[ (]){option.name}=True\b", f"--{flag}", message)
-            message = re.sub(rf"(?<=[ (]){option.name}=False\b", f"--no-{flag}", message)
-    for name in ("format", "exclude", *(option.name for option in _formats.declared_options())):
-        flag = "--" + name.replace("_", "-")
-        # Only as a word of its own: "index=3" may be a folder's name.
-        message = re.sub(rf"(?<=[ (]){name}=(?=\")", f"{flag}=", message)
-        message = re.sub(rf"(?<=[ (]){name}='(\w+)'", rf"{flag} \1", message)
-        message = re.sub(rf"(?<=[ (]){name}=(?![^\s,;)])", flag, message)
-    return message
+    keywords = {*_KEYWORDS.split(), *(option.name for option in _formats.declared_options())}
+
+    def as_flag(match: re.Match[str]) -> str:
+        name, value = match[1].replace("_", "-"), match[2].strip("'")
+        if match[1] not in keywords:
+            return match[0]
+        if match[2] in ("True", "False"):
+            return f"--{name}" if value == "True" else f"--no-{name}"
+        return f"--{name} {value}".rstrip()
+
+    return _ADVICE.sub(as_flag, message).replace("with fastio.concat", "with fastio convert")
 
 
 def explain(error: BaseException) -> str:
+    if isinstance(error, click.UsageError):
+        return error.format_message()
     if isinstance(error, OSError) and error.strerror:
         where = "" if error.filename is None else f"{os.fsdecode(error.filename)}: "
         return where + error.strerror
@@ -99,22 +96,16 @@ def _strict(value: Any) -> Any:
             plain = value.astype(complex if value.dtype.kind == "c" else float)
         return _strict(plain.tolist())
     if isinstance(value, dict):
-        return {_strict_key(key): _strict(item) for key, item in value.items()}
+        return {k if isinstance(k, str) else repr(k): _strict(item) for k, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_strict(item) for item in value]
     if isinstance(value, bytes | bytearray):
-        import base64
-
         return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, complex):
         return {"real": _strict(value.real), "imag": _strict(value.imag)}
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     return value if isinstance(value, str | int | float | None) else repr(value)
-
-
-def _strict_key(key: Any) -> str:
-    return key if isinstance(key, str) else repr(key)
 
 
 def to_json(value: Any) -> str:
@@ -130,24 +121,3 @@ def in_units(nbytes: float) -> str:
         if nbytes >= size:
             return f"{nbytes / size:,.1f} {unit}"
     return counted(int(nbytes), "byte")
-
-
-@contextlib.contextmanager
-def progress(
-    title: str, total: int, unit: str = " records", done: int = 0
-) -> Iterator[Callable[[int], Any]]:
-    """Gives a function to call with each amount done. Only a terminal gets a bar."""
-    if not sys.stderr.isatty():
-        yield lambda amount: None
-        return
-    from tqdm import tqdm
-
-    tqdm.monitor_interval = 0  # No thread, since workers are forked.
-    with tqdm(
-        desc=title, total=total, initial=done, unit=unit, unit_scale=True, leave=False, miniters=1
-    ) as bar:
-        _bars.append(bar)
-        try:
-            yield bar.update
-        finally:
-            _bars.pop()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -15,50 +14,42 @@ import click
 import fastio
 from fastio._base.failures import unsupported
 from fastio._base.machine import count_cores
+from fastio._base.progress import progress
 from fastio._storage.remote.urls import shown
-from fastio.cli._sizes import weigh
-from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
-from fastio.cli._terminal import counted, progress, say
+from fastio.cli import _options
+from fastio.cli._options import PATH, Opener, OpeningCommand, files_of, pass_opener
+from fastio.cli._summaries import nbytes_of
+from fastio.cli._terminal import counted, say
 
-_MODES = ("mmap", "pread")
+_THREADS = ",".join(str(count) for count in (1, 2, 4, 8, 16) if count <= max(count_cores(), 4))
 
 
-def _thread_counts(context: Any, parameter: Any, text: str | None) -> list[int]:
-    if text is None:
-        return [count for count in (1, 2, 4, 8, 16) if count <= max(count_cores(), 4)]
+def _thread_counts(text: str) -> list[int]:
     if not re.fullmatch(r"[1-9][0-9]{0,2}(,[1-9][0-9]{0,2})*", text):
         raise click.BadParameter(f"{text!r} is not a list of thread counts such as 1,2,8")
     return sorted(set(map(int, text.split(","))))
 
 
-@click.command(cls=OpeningCommand)
+@click.command("bench", cls=OpeningCommand)
 @click.argument("path", type=PATH)
-@batch_size_option("Records in a batch.")
+@_options.batch_size_option
 @click.option(
-    "--threads",
-    metavar="N,N",
-    callback=_thread_counts,
-    help="The thread counts to try.  [default: 1,2,4, and up to 16 with the cores]",
+    "--threads", type=_thread_counts, default=_THREADS, metavar="N,N", help=f"To try ({_THREADS})."
 )
 @click.option(
-    "--seconds",
-    type=click.FloatRange(0, 86_400),
-    default=1.0,
-    show_default=True,
-    metavar="S",
-    help="For each setting.",
+    "--seconds", type=click.FloatRange(0, 86_400), default=1, metavar="S", help="For each (1)."
 )
 @click.option("--shuffle/--no-shuffle", default=True, help="Shuffled (the default), or in order.")
 @click.option("--cold", is_flag=True, help="Drop the data from the page cache before each setting.")
-@opening
-def bench(
+@pass_opener
+def command(
+    opener: Opener,
     path: str,
     batch_size: int,
     threads: list[int],
     seconds: float,
     shuffle: bool,
     cold: bool,
-    opener: Opener,
 ) -> None:
     """Time a Loader on this data and disk.
 
@@ -79,29 +70,30 @@ def bench(
         size = f"{counted(len(dataset), 'record')} in batches of {min(batch_size, len(dataset)):,}"
         say(f"{shown(path)}: {files.format}, {size}, {'shuffled' if shuffle else 'in order'}")
 
-    def measure(io: str, count: int, whole: bool) -> tuple[float, float]:
-        with opener(path, io) as dataset:
+    def measure(io: str, count: int, as_lists: bool) -> tuple[float, float]:
+        with opener(path, io=io) as dataset:
             if cold:
                 _evict(files.paths)
             # As one nested value, a record is never padded or compared with another.
-            source = dataset.map(lambda record: [{"record": record}]) if whole else dataset
+            source = dataset.map(lambda record: [{"record": record}]) if as_lists else dataset
             loader = fastio.Loader(source, batch_size, shuffle=shuffle, threads=count, world_size=1)
-            return _time(loader, seconds, again=not cold)
+            return _time([loader] if cold else itertools.repeat(loader), seconds)
 
-    settings, whole = list(itertools.product(_MODES, threads)), False
-    rates: dict[tuple[str, int], tuple[float, float]] = {}
-    with progress("Timing", len(settings), " settings") as advance:
-        while len(rates) < len(settings):
-            io, count = settings[len(rates)]
-            try:
-                rates[io, count] = measure(io, count, whole)
+    def measure_all(as_lists: bool) -> dict[tuple[str, int], tuple[float, float]]:
+        rates = {}
+        with progress("Timing", 2 * len(threads), " settings") as advance:
+            for io, count in itertools.product(("mmap", "pread"), threads):
+                rates[io, count] = measure(io, count, as_lists)
                 advance(1)
-            except ValueError as error:
-                if whole or isinstance(error, fastio.FastioError):
-                    raise
-                say(f"Timing lists of records, since these make no batch: {error}")
-                advance(-len(rates))
-                rates, whole = {}, True
+        return rates
+
+    try:
+        rates = measure_all(as_lists=False)
+    except fastio.FastioError:
+        raise
+    except ValueError as error:
+        say(f"Timing lists of records, since these make no batch: {error}")
+        rates = measure_all(as_lists=True)
     say(f"{'io':6}{'threads':>8}{'records/s':>14}{'GB/s':>10}")
     for (io, count), (records, nbytes) in rates.items():
         say(f"{io:6}{count:>8}{records:>14,.0f}{nbytes / 1e9:>10.3f}")
@@ -117,12 +109,6 @@ def _evict(paths: list[str]) -> None:
                 os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _batches(loader: fastio.Loader, again: bool) -> Generator[Any, None, None]:
-    yield from loader
-    while again:
-        yield from loader
-
-
 def _rows(batch: Any) -> int:
     fields = list(batch.values()) if isinstance(batch, dict) else batch
     if isinstance(batch, dict | tuple) and not fields:
@@ -130,13 +116,12 @@ def _rows(batch: Any) -> int:
     return len(fields[0] if isinstance(batch, dict | tuple) else batch)
 
 
-def _time(loader: fastio.Loader, seconds: float, again: bool) -> tuple[float, float]:
-    """Records and bytes a second. With `again`, small data is read for several epochs."""
+def _time(epochs: Iterable[fastio.Loader], seconds: float) -> tuple[float, float]:
+    """Records and bytes a second."""
     records = nbytes = 0
     began = now = time.perf_counter()
-    with contextlib.closing(_batches(loader, again)) as batches:
-        for batch in batches:
-            records, nbytes = records + _rows(batch), nbytes + weigh(batch)
-            if (now := time.perf_counter()) - began >= seconds:
-                break
+    for batch in itertools.chain.from_iterable(epochs):
+        records, nbytes = records + _rows(batch), nbytes + nbytes_of(batch)
+        if (now := time.perf_counter()) - began >= seconds:
+            break
     return records / (now - began), nbytes / (now - began)

@@ -9,15 +9,16 @@ from typing import Any
 import click
 
 from fastio._storage.cache import entries, room
+from fastio.cli._options import json_option
 from fastio.cli._terminal import counted, in_units, say, to_json
 
 _SHOWN_FILES = 20
 
 
-@click.command()
+@click.command("cache")
 @click.option("--clear", is_flag=True, help="Remove all that no running job holds open whole.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def cache(clear: bool, as_json: bool) -> None:
+@json_option
+def command(clear: bool, as_json: bool) -> None:
     """Show or empty the cache of what was scanned, unpacked, decoded or fetched.
 
     FASTIO_CACHE_DIR moves it, and FASTIO_CACHE_BYTES bounds it. Clearing it is safe at any time.

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import os
 from typing import Any
 
 import click
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.failures import some_of
 from fastio._core import permute
 from fastio._storage.paths import common_folder
 from fastio._storage.remote.urls import shown
-from fastio._views.shard_set import ShardSet
+from fastio._views.numbering import Indices
+from fastio.cli import _options
+from fastio.cli._options import PATH, Opener, OpeningCommand, files_of, pass_opener
 from fastio.cli._preview import preview
-from fastio.cli._sources import PATH, Opener, OpeningCommand, batch_size_option, files_of, opening
-from fastio.cli._survey import Summary, Survey
+from fastio.cli._summaries import Summary
 from fastio.cli._terminal import counted, escape, in_units, say, to_json
 from fastio.samplers import BucketSampler
 
@@ -28,13 +27,13 @@ _PADDING_SAMPLE = 1 << 16
 _SHOWN_FIELDS = 100
 
 
-@click.command(cls=OpeningCommand)
+@click.command("info", cls=OpeningCommand)
 @click.argument("path", type=PATH)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@batch_size_option("For the padding figures.")
+@_options.json_option
+@_options.batch_size_option
 @click.option("--all", "everything", is_flag=True, help="Read every record rather than a sample.")
-@opening
-def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Opener) -> None:
+@pass_opener
+def command(opener: Opener, path: str, as_json: bool, batch_size: int, everything: bool) -> None:
     """Describe a dataset and its fields.
 
     A field whose length varies gets a histogram, and the share of a batch that would be padding.
@@ -47,33 +46,30 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
       fastio info 'data/*.h5' --json
     """
     with opener(path) as dataset:
-        files, survey = files_of(dataset), Survey(dataset, everything)
-        fields = {}
-        for name, summary in survey.fields.items():
-            lengths = survey.lengths(name)
-            fields[name] = _describe(summary)
-            if lengths is not None:
-                fields[name]["lengths"] = _spread(lengths, batch_size)
-        for name, images in survey.images(everything).items():
-            fields[name]["images"] = images.report()
+        files, summary = files_of(dataset), Summary(dataset, everything)
+        fields, tokens, images = {}, {}, summary.images()
+        for name in summary.fields:
+            lengths = summary.lengths(name)
+            fields[name] = field = summary.describe(name)
+            if len(lengths):
+                field["lengths"] = _spread(lengths, batch_size)
+            if name in images:
+                field["images"] = images[name]
+            elif len(lengths) == len(dataset) and _is_flat_integers(field):
+                tokens[name] = field["lengths"]["total"]
         report = {
             "path": shown(path),
             "format": files.format,
             "records": len(dataset),
-            "tokens": {
-                name: field["lengths"]["total"]
-                for name, field in fields.items()
-                if _holds_tokens(field) and field["lengths"]["records"] == len(dataset)
-            },
-            "bytes": _size_on_disk(files),
+            "tokens": tokens,
+            "bytes": sum(one.nbytes for one in files.descriptions),
             "shards": len(files.paths),
-            "complete": all(shard.incomplete is None for shard in files)
-            and not (opener.partial and _lacks_shards(opener, path)),
+            "complete": not any(shard.incomplete for shard in files) and _is_whole(opener, path),
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
             "passed_over": files.passed_over,
-            "sampled": survey.sampled,
+            "sampled": summary.sampled,
             "fields": fields,
         }
     if as_json:
@@ -82,46 +78,26 @@ def info(path: str, as_json: bool, batch_size: int, everything: bool, opener: Op
         _show(report)
 
 
-def _lacks_shards(opener: Opener, path: str) -> bool:
+def _is_whole(opener: Opener, path: str) -> bool:
+    """Whether it opens without --partial."""
     try:
-        dataclasses.replace(opener, partial=False)(path).close()
+        if opener.options["partial"]:
+            opener(path, partial=False).close()
     except (ValueError, OSError, click.UsageError):
-        return True
-    return False
+        return False
+    return True
 
 
-def _size_on_disk(files: ShardSet) -> int:
-    return sum(one.nbytes for one in files.descriptions)
+def _is_flat_integers(field: dict[str, Any]) -> bool:
+    dtype, ranks = field["dtype"] or "", [len(shape["min"]) for shape in field["shapes"]]
+    return ranks == [1] and "int" in dtype and "float" not in dtype
 
 
-def _holds_tokens(field: dict[str, Any]) -> bool:
-    is_flat = [len(shape["min"]) for shape in field["shapes"]] == [1]
-    return (
-        "lengths" in field
-        and "images" not in field
-        and is_flat
-        and "int" in (field["dtype"] or "")
-        and "float" not in field["dtype"]
-    )
-
-
-def _describe(summary: Summary) -> dict[str, Any]:
-    shapes = [shape for _, shape in sorted(summary.shapes.items())]
-    return {
-        "kind": " or ".join(summary.kinds),
-        "dtype": " or ".join(summary.dtypes) or None,
-        "shapes": [
-            {"min": [a for a, _ in shape], "max": [b for _, b in shape]} for shape in shapes
-        ],
-        "optional": summary.optional,
-    }
-
-
-def _spread(lengths: NDArray[np.int64], batch_size: int) -> dict[str, Any]:
+def _spread(lengths: Indices, batch_size: int) -> dict[str, Any]:
     least, greatest = int(lengths.min()), int(lengths.max())
     width = (greatest - least) // _BINS + 1
     counts = np.zeros((greatest - least) // width + 1, np.int64)
-    for start in range(0, len(lengths), 1 << 16):  # in pieces that stay in the cache
+    for start in range(0, len(lengths), 1 << 16):  # in slices that stay in the CPU's cache
         bins = (lengths[start : start + (1 << 16)] - least) // width
         counts += np.bincount(bins, minlength=len(counts))
     histogram = [
@@ -135,20 +111,20 @@ def _spread(lengths: NDArray[np.int64], batch_size: int) -> dict[str, Any]:
         "mean": float(lengths.mean()),
         "max": greatest,
         "histogram": histogram,
-        "padding": {"batch_size": batch_size, **_padding(lengths, batch_size, least == greatest)},
+        "padding": {"batch_size": batch_size, **_padding(lengths, batch_size)},
     }
 
 
-def _padding(lengths: NDArray[np.int64], batch_size: int, equal: bool) -> dict[str, float]:
+def _padding(lengths: Indices, batch_size: int) -> dict[str, float]:
     """The share of all batches' places, along the first axis, that no record fills."""
-    if equal:
+    if lengths.min() == lengths.max():
         return {"random": 0.0, "bucketed": 0.0}
     count = min(len(lengths), max(_PADDING_SAMPLE, 256 * batch_size))
     shuffled = lengths[permute(len(lengths), 0, 0, count)]
     random = [shuffled[start : start + batch_size] for start in range(0, count, batch_size)]
     bucketed = [shuffled[batch] for batch in BucketSampler(shuffled, batch_size)]
 
-    def waste(batches: list[NDArray[np.int64]]) -> float:
+    def waste(batches: list[Indices]) -> float:
         places = sum(len(batch) * int(batch.max()) for batch in batches)
         return 1 - int(shuffled.sum()) / places if places else 0.0
 
@@ -208,7 +184,7 @@ def _shape_text(field: dict[str, Any]) -> str:
 def _show_images(name: Any, images: dict[str, Any]) -> None:
     say()
     say(f"images in {name}, from the headers of {counted(images['records'], 'record')}")
-    for side in ("width", "height") if "width" in images else ():
+    for side in filter(images.get, ("width", "height")):
         say("  {:6}  {min:,}..{max:,}, median {median:,}".format(side, **images[side]))
     digits = len(f"{max(images['kinds'].values()):,}")
     for kind, count in images["kinds"].items():

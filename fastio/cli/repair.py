@@ -9,23 +9,26 @@ import click
 
 import fastio
 from fastio._base.failures import corrupt, unsupported
+from fastio._base.progress import progress
 from fastio._base.records import merged
 from fastio._formats.fio.chain import Key, list_shards, shard_name
 from fastio._formats.fio.salvage import Salvage
-from fastio._formats.fio.structs import CONTINUED
+from fastio._formats.fio.structs import CLOSED, CONTINUED
+from fastio._formats.fio.writer import Settings
+from fastio._saving.destination import Destination
+from fastio._saving.frames import Encoded
 from fastio._storage.local import source_of
 from fastio._storage.source import Source
-from fastio.cli import _destination
-from fastio.cli._sources import PATH
-from fastio.cli._terminal import counted, progress, say
+from fastio.cli._options import PATH, overwrite_option, shard_size_option
+from fastio.cli._terminal import counted, say
 
 
-@click.command()
+@click.command("repair")
 @click.argument("source", type=PATH)
 @click.argument("dest", type=PATH)
-@_destination.shard_size_option
-@_destination.overwrite_option
-def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> None:
+@shard_size_option
+@overwrite_option
+def command(source: str, dest: str, shard_size: int | None, overwrite: bool) -> None:
     """Copy every sound record of damaged .fio data.
 
     SOURCE is a file or a folder of shards, and is never changed. Its header and its index may be
@@ -36,35 +39,28 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
       fastio repair broken.fio saved.fio
       fastio repair shards/ saved/ --shard-size 1GB
     """
-    _destination.check_name(dest, sharded=shard_size is not None)
+    destination = Destination(dest, shard_size, overwrite)
     top = source_of(source)
     source, is_folder = top.path, top.is_folder()
     paths = dict(sorted(list_shards(top).items())) if is_folder else {(0, 1, 0): top}
     if not paths:
         raise unsupported(source, "no saver's shards are here; name one .fio file")
     sizes = [shard.size() for shard in paths.values()]
-    _destination.check_apart(
-        dest, [source, *(s.path for s in paths.values())], [source] if is_folder else []
-    )
-    if os.path.lexists(dest) and not overwrite:
-        raise click.UsageError(f"{dest} exists; --overwrite replaces it")
+    destination.check([source, *(s.path for s in paths.values())], [source] if is_folder else [])
 
     found, notes = _search(paths, 2 * sum(sizes), is_folder)
     salvages = list(found.values())
-    if not any(salvage.found_any for salvage in salvages) and not (
-        salvages and all(salvage.is_closed and not salvage.count for salvage in salvages)
-    ):
+    is_empty = salvages and all(salvage.is_closed and not salvage.count for salvage in salvages)
+    if not (is_empty or any(salvage.runs for salvage in salvages)):
         raise corrupt(source, "no sound record was found in it")
-    by_member = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
-    metadata, mode = merged(list(by_member.values())), "w" if overwrite else "x"
-    with (
-        _destination.saving(dest, mode, shard_size, metadata=metadata) as saver,
-        progress("Copying", sum(sizes), "B") as advance,
-    ):
+    by_part = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
+    settings = Settings(metadata=merged(by_part.values()), is_job=True)
+    with destination.writing(settings) as writer, progress("Copying", sum(sizes), "B") as advance:
         for salvage in salvages:
-            for piece in salvage.pieces():
-                saver._splice(piece, salvage.layouts)
-                advance(len(piece))
+            for frames in salvage.frames():
+                Encoded(frames, salvage.layouts).write_to(writer)
+                advance(len(frames))
+        writer.commit(flags=CLOSED)
 
     if is_folder:
         notes += _missing(source, paths, found)
@@ -78,7 +74,7 @@ def repair(source: str, dest: str, shard_size: int | None, overwrite: bool) -> N
         verdict = f"{lost:,} known to be lost"
     else:
         verdict = f"{lost:,} lost" if lost else "none lost"
-    say(f"{dest}: {counted(len(saver), 'record')} recovered, {verdict}")
+    say(f"{dest}: {counted(writer.count, 'record')} recovered, {verdict}")
 
 
 def _search(
@@ -100,9 +96,7 @@ def _search(
             if before and preamble and preamble.previous_id != before.file_id:
                 foreign = part, parts
             if foreign == (part, parts):
-                notes.append(
-                    f"{path.path}: left out, since it is of another run than the shards before"
-                )
+                notes.append(f"{path.path}: left out, since another saver wrote the shards before")
             else:
                 found[part, parts, shard] = salvage
     return found, notes

@@ -3,57 +3,47 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import functools
+import inspect
 import itertools
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import click
-import numpy as np
 
 import fastio
-from fastio import _formats
+from fastio._base.extras import imported
 from fastio._base.failures import corrupt, unsupported
-from fastio._base.layouts import Hidden
 from fastio._base.machine import count_cores
-from fastio._formats.base import Options, Shard
+from fastio._base.progress import Advance, progress
+from fastio._formats.base import Options
 from fastio._formats.fio import FioShard
-from fastio._formats.fio.audit import Audit, Run
+from fastio._formats.fio.audit import audit
 from fastio._opening.discovery import find_shards
+from fastio._saving.copying import entries_of
+from fastio._saving.frames import runs_of
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.urls import shown
 from fastio._storage.streams import FileStream, pieces_of
-from fastio._views.shard_set import ShardSet
-from fastio._views.stored import Stored
-from fastio.cli._images import bad_images, image_fields, why_not_decoded
-from fastio.cli._sizes import reading_pace, weigh
-from fastio.cli._sources import PATH, Opener, OpeningCommand, files_of, opening
-from fastio.cli._terminal import (
-    BAD_DATA,
-    complain,
-    counted,
-    explain,
-    progress,
-    say,
-    to_json,
-    with_flags,
-)
+from fastio._views.reader import Reader
+from fastio.cli import _images, _options
+from fastio.cli._options import PATH, Opener, OpeningCommand, files_of, pass_opener
+from fastio.cli._terminal import BAD_DATA, complain, counted, explain, say, to_json, with_flags
+from fastio.dataset import reader_of
 
-Advance = Callable[[int], Any]
-
-_MOST_THREADS = 8
+_MOST_AUDITING_THREADS = 8
 _IMAGES_AT_ONCE = 32
-_TROUBLES = (ValueError, OSError)
+_READ_ERRORS = (ValueError, OSError)
 
 
-@click.command(cls=OpeningCommand)
+@click.command("verify", cls=OpeningCommand)
 @click.argument("path", type=PATH)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_options.json_option
 @click.option("--images/--no-images", default=True, help="Decode every image (the default).")
-@opening
-def verify(path: str, as_json: bool, images: bool, opener: Opener) -> int:
+@pass_opener
+def command(opener: Opener, path: str, as_json: bool, images: bool) -> int:
     """Read everything, and name each bad record.
 
     In .fio that covers every checksum, the index, both copies of the header, and that the saver
@@ -68,24 +58,23 @@ def verify(path: str, as_json: bool, images: bool, opener: Opener) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", fastio.IncompleteFileWarning)  # It is a problem instead.
         opened, unopened = _open_what_opens(opener, path)
-    if not (opened or as_json or unopened[1:]):
+    if len(unopened) == 1 and not (opened or as_json):
         raise unopened[0]
-    total = sum(sum(files.counts) for files in opened)
-
-    listed, count = [], 0
+    total, listed, count = sum(map(len, opened)), [], 0
     with progress("Verifying", total) as advance:
-        problems = _problems(opened, unopened, opener.partial, advance)
-        for problem in itertools.chain(problems, *map(_check_images, opened if images else [])):
+        checks = [_check(dataset, opener.options["partial"], advance) for dataset in opened]
+        checks += [_check_images(dataset) for dataset in opened if images]
+        for problem in itertools.chain(unopened, *checks):
             count += 1
             message = with_flags(explain(problem))
-            if not as_json:
+            if as_json:
+                where = getattr(problem, "path", None) or getattr(problem, "filename", None)
+                index = getattr(problem, "index", None)
+                listed.append({"path": where or shown(path), "index": index, "message": message})
+            else:
                 say(message)
-                continue
-            where = getattr(problem, "path", None) or getattr(problem, "filename", None)
-            index = getattr(problem, "index", None)
-            listed.append({"path": where or shown(path), "index": index, "message": message})
     if as_json:
-        name = opened[0].format if opened else None
+        name = files_of(opened[0]).format if opened else None
         say(to_json({"ok": not count, "format": name, "records": total, "problems": listed}))
     elif not count:
         say(f"{shown(path)}: ok, {counted(total, 'record')}")
@@ -94,139 +83,100 @@ def verify(path: str, as_json: bool, images: bool, opener: Opener) -> int:
     return BAD_DATA if count else 0
 
 
-def _open_what_opens(opener: Opener, path: str) -> tuple[list[ShardSet], list[Exception]]:
+def _open_what_opens(opener: Opener, path: str) -> tuple[list[fastio.Dataset], list[Exception]]:
     """One shard that is damaged or missing should not hide the state of the others."""
     try:
-        return [files_of(opener(path))], []
-    except _TROUBLES as error:
-        problems: dict[str, Exception] = {str(error): error}
-        refused = getattr(error, "path", None)
-    opener = dataclasses.replace(opener, partial=True)
-    with contextlib.suppress(*_TROUBLES):
-        files = files_of(opener(path))
-        # An unfinished job is named with its shard.
-        is_named = any(shard.incomplete and shard.path == refused for shard in files)
-        return [files], [] if is_named else list(problems.values())
+        return [opener(path)], []
+    except _READ_ERRORS as error:
+        first = error
+    with contextlib.suppress(*_READ_ERRORS):
+        dataset = opener(path, partial=True)
+        unfinished = [shard.path for shard in files_of(dataset) if shard.incomplete]
+        # `_check` reports an unfinished job with its shard.
+        return [dataset], [] if getattr(first, "path", None) in unfinished else [first]
+    given, common = opener.options, {"no_classes", *inspect.signature(fastio.open).parameters}
+    extra = {name: value for name, value in given.items() if name not in common}
     try:
-        options = Options(extra=opener.extra, partial=True, session=Session(None))
-        name, _, groups, _ = find_shards(path, opener.format, options, opener.exclude)
-    except _TROUBLES:
-        return [], list(problems.values())
-    opened, paths = [], [source.path for group in groups for source in group.sources]
-    for shard in paths if len(paths) > 1 and opener.extra.get("record") != "file" else ():
+        options = Options(extra=extra, partial=True, session=Session(None))
+        found = find_shards(path, given.get("format"), options, given["exclude"])
+    except _READ_ERRORS:
+        return [], [first]
+    paths = [source.path for group in found.groups for source in group.sources]
+    if len(paths) < 2 or extra.get("record") == "file":
+        return [], [first]
+    opened, problems = [], dict[str, Exception]({str(first): first})
+    for shard in paths:
         try:
-            opened.append(files_of(dataclasses.replace(opener, format=name)(shard)))
-        except (*_TROUBLES, click.UsageError) as error:
+            opened.append(opener(shard, format=found.format, partial=True))
+        except (*_READ_ERRORS, click.UsageError) as error:
             problems.setdefault(str(error), error)
     return opened, list(problems.values())
 
 
-def _problems(
-    opened: list[ShardSet], unopened: list[Exception], partial: bool, advance: Advance
-) -> Iterator[Exception]:
-    yield from unopened
-    for files in opened:
-        for shard in files:
-            if shard.incomplete is not None and not partial:
-                yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
-            if files.format == "fio":
-                yield from _check_fio(Audit(cast(FioShard, shard).contents), advance)
-            elif _formats.load(files.format).has_endless_records:
-                yield from _check_in_pieces(shard, advance)
-            else:
-                yield from _check_by_reading(
-                    ShardSet.of(files.format, files.options, [shard]), advance
-                )
+def _in_threads(
+    function: Callable[[Any], Any], items: Iterable[Any], threads: int
+) -> Iterator[Any]:
+    """`map`, in threads. Unlike an executor's, it runs few items ahead, so Ctrl-C waits for few."""
+    with imported("concurrent.futures").ThreadPoolExecutor(threads) as pool:
+        futures = (pool.submit(function, item) for item in items)
+        running = deque(itertools.islice(futures, 4 * threads))
+        while running:
+            running.extend(itertools.islice(futures, 1))
+            yield running.popleft().result()
 
 
-def _check_fio(audit: Audit, advance: Advance) -> Iterator[Exception]:
-    from concurrent.futures import Future, ThreadPoolExecutor
+def _check(dataset: fastio.Dataset, partial: bool, advance: Advance) -> Iterator[Exception]:
+    files = files_of(dataset)
+    in_threads = functools.partial(_in_threads, threads=min(count_cores(), _MOST_AUDITING_THREADS))
+    for shard, start in zip(files, files.starts.tolist(), strict=False):
+        if shard.incomplete is not None and not partial:
+            yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
+        if isinstance(shard, FioShard):
+            yield from audit(shard.contents, in_threads, advance)
+        elif _options.may_exceed_memory(dataset):
+            try:  # Opening has checked its size, so this finds only what the disk can't read.
+                deque(pieces_of(FileStream(shard.watched[0])), maxlen=0)
+            except _READ_ERRORS as error:
+                yield error
+            advance(shard.count)
+        else:
+            for run in runs_of(range(start, start + shard.count)):
+                yield from _unreadable(reader_of(dataset), run)
+                advance(len(run))
 
-    threads = min(count_cores(), _MOST_THREADS)
-    running: deque[Future[Run]] = deque()
 
-    def finish(leave: int) -> Iterator[Exception]:
-        while len(running) > leave:
-            run = running.popleft().result()
-            advance(run.records)
-            yield from audit.follow(run)
+def _unreadable(reader: Reader, run: range) -> Iterator[Exception]:
+    """An error for each record that can't be read, with its `path` and `index`."""
+    try:
+        deque(entries_of(reader, run), maxlen=0)
+    except _READ_ERRORS as error:
+        path, number = reader.locate(run.start)[0][:2]
+        if len(run) > 1:
+            for half in runs_of(run, (len(run) + 1) // 2):
+                yield from _unreadable(reader, half)
+        elif getattr(error, "index", None) is not None:
+            yield error
+        elif isinstance(error, fastio.FastioError):
+            yield corrupt(path, error.cause, number)
+        elif isinstance(error, OSError) or f"record {number}" not in str(error):
+            yield corrupt(path, explain(error), number)
+        else:
+            yield fastio.CorruptDataError(str(error), path, number)
 
-    yield from audit.check_head()
-    with ThreadPoolExecutor(threads) as pool:
-        for numbers in audit.runs():
-            running.append(pool.submit(audit.check_run, numbers))
-            yield from finish(4 * threads)
-        yield from finish(0)
-    yield from audit.check_tail()
 
-
-def _check_images(files: ShardSet) -> Iterator[Exception]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    fields = files.options.fields
-    reader = Stored(files, () if fields is None else (fields,))
-    names = image_fields(reader, files)
+def _check_images(dataset: fastio.Dataset) -> Iterator[Exception]:
+    names = _images.image_fields(dataset)
     if not names:
         return
-    if cause := why_not_decoded():
-        yield unsupported(files.paths[0], f"{cause}; --no-images verifies the rest")
+    if cause := _images.why_not_decoded():
+        yield unsupported(files_of(dataset).paths[0], f"{cause}; --no-images verifies the rest")
         return
 
-    def check(start: int) -> list[Exception]:
-        stop = min(start + _IMAGES_AT_ONCE, reader.count)
-        return [error for name in names for error in bad_images(reader, files, name, start, stop)]
+    def check(run: range) -> tuple[range, list[Exception]]:
+        return run, [error for name in names for error in _images.bad_images(dataset, name, run)]
 
-    threads, starts = count_cores(), range(0, reader.count, _IMAGES_AT_ONCE)
-    with progress("Decoding images", reader.count) as advance, ThreadPoolExecutor(threads) as pool:
-        for first in range(0, len(starts), 16 * threads):  # so that Ctrl-C waits for few
-            some = starts[first : first + 16 * threads]
-            for start, problems in zip(some, pool.map(check, some), strict=True):
-                advance(min(_IMAGES_AT_ONCE, reader.count - start))
-                yield from problems
-
-
-def _check_in_pieces(shard: Shard, advance: Advance) -> Iterator[Exception]:
-    """Opening it has checked all that can be, so this finds only what the disk can't read."""
-    try:
-        for file in shard.watched:
-            deque(pieces_of(FileStream(file)), 0)
-    except _TROUBLES as error:
-        yield error
-    advance(shard.count)
-
-
-def _check_by_reading(files: ShardSet, advance: Advance) -> Iterator[Exception]:
-    fields = files.options.fields
-    reader, pace = Stored(files, () if fields is None else (fields,)), reading_pace([files.format])
-    hidden = [name for name in Hidden if reader.has(name)]
-
-    def read(start: int, count: int) -> int:
-        indices = np.arange(start, start + count, dtype=np.int64)
-        for name in hidden:
-            reader.hidden(name, indices)
-        return weigh(reader.read(indices))
-
-    start = 0
-    while start < reader.count:
-        count = min(pace.step, reader.count - start)
-        try:
-            pace.took(count, read(start, count))
-        except _TROUBLES:
-            for number in range(start, start + count):
-                try:
-                    read(number, 1)
-                except _TROUBLES as error:
-                    yield _placed(error, files.paths[0], number)
-        advance(count)
-        start += count
-
-
-def _placed(error: Exception, path: str, number: int) -> Exception:
-    """The error, with `path` and `index` whatever its type."""
-    if getattr(error, "index", None) is not None:
-        return error
-    if isinstance(error, fastio.FastioError):
-        return corrupt(path, error.cause, number)
-    if isinstance(error, OSError) or f"record {number}" not in str(error):
-        return corrupt(path, explain(error), number)
-    return fastio.CorruptDataError(str(error), path, number)
+    runs = runs_of(range(len(dataset)), _IMAGES_AT_ONCE)
+    with progress("Decoding images", len(dataset)) as advance:
+        for run, problems in _in_threads(check, runs, count_cores()):
+            advance(len(run))
+            yield from problems

@@ -84,13 +84,13 @@ def _places(folder: str) -> Iterator[tuple[str, str]]:
     if not (os.path.lexists(data) or os.path.lexists(index)):
         yield data, index
         return
-    with disk.Draft(folder) as new_data, disk.Draft(folder) as new_index:
-        yield new_data.path, new_index.path
+    with disk.drafting(folder) as new_data, disk.drafting(folder) as new_index:
+        yield new_data, new_index
         # In this order a crash leaves no index, rather than the old one beside the new data.
         disk.remove(index)
         for draft, path in ((new_data, data), (new_index, index)):
             disk.sync_folder(folder)
-            draft.publish(path)
+            disk.rename(draft, path)
 
 
 def _as_json(value: Any) -> Any:

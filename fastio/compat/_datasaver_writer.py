@@ -13,7 +13,8 @@ from fastio._base import exits
 from fastio._base.dtypes import dtype_to_json
 from fastio._storage import disk
 from fastio._storage.paths import resolved
-from fastio.compat import _old_pickles
+from fastio._storage.remote.urls import refuse_url
+from fastio.compat import _numpy1_pickles
 
 _HEADER_NBYTES = 8
 _MIN_ROOM_NBYTES = 2**20
@@ -27,27 +28,17 @@ class DatasaverWriter:
     """
 
     def __init__(self, path: str, comment: Any) -> None:
-        self._path = path
-        self._pid = os.getpid()
-        self._comment = comment
+        refuse_url(path)
+        if os.path.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        self._path, self._comment = resolved(path), comment
         # Each record's start, end and description, together so that no interrupt parts them.
         self._records: list[tuple[int, int, list[tuple[Any, ...]]]] = []
-        self._footer_at = _HEADER_NBYTES
-        self._footer = b""
-        self._flushed = -1
-        self._target = resolved(path)
-        if os.path.isdir(self._target):
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-        # Where it is written, until its first flush replaces an old file.
-        self._hidden: str | None = disk.new_draft(path).path
-        self._file = open(self._hidden, "r+b", buffering=0)  # noqa: SIM115
-        try:
-            self._commit()
-            if not os.path.exists(self._target):
-                self.flush()
-        except BaseException:
-            self._release()
-            raise
+        self._footer, self._footer_at, self._flushed = self._new_footer(), _HEADER_NBYTES, 0
+        # Where it is written until its first flush, if there is an old file to replace.
+        self._hidden = disk.draft_path(os.path.dirname(self._path)) if os.path.exists(path) else ""
+        content = self._footer_at.to_bytes(_HEADER_NBYTES, "little") + self._footer
+        self._file = disk.create(self._path, content, replace=True, hidden=self._hidden or None)
         exits.call_at_exit(self)
 
     @property
@@ -65,74 +56,61 @@ class DatasaverWriter:
         data = b"".join([array.tobytes() for array in arrays])
         end = self._end + len(data)
         if end > self._footer_at:
-            self._publish(self._footer, 2 * end + _MIN_ROOM_NBYTES)
-        self._write(data, self._end)
+            self._move_footer(self._footer, 2 * end + _MIN_ROOM_NBYTES)
+        self._file.write(self._end, data)
         described = [(array.shape, array.dtype, array.nbytes) for array in arrays]
         self._records.append((self._end, end, described))
         if exits.has_begun:
             self.flush()
 
-    def _at_exit(self) -> None:
-        if self._hidden and not self._records:
-            self._release()
-        elif not self._file.closed:
-            self.flush()
-
-    def _commit(self) -> None:
-        count = len(self._records)
-        if count != self._flushed:
-            offsets, descriptions = ([record[k] for record in self._records] for k in (0, 2))
-            self._publish(_old_pickles.dumps((offsets, descriptions, self._comment), 2), self._end)
-            self._flushed = count
-
     def flush(self) -> None:
         self._require_open()
-        self._commit()
+        if (count := len(self._records)) != self._flushed:
+            self._move_footer(self._new_footer(), self._end)
+            self._flushed = count
         if self._hidden:
-            disk.rename(self._hidden, self._target)
-            self._hidden = None
-            disk.sync_folder(os.path.dirname(self._target))
+            self._file.publish(self._hidden)
+            self._hidden = ""
 
-    def close(self) -> None:
-        try:
-            if not self._file.closed and os.getpid() == self._pid:
-                self.flush()
-        finally:
-            self._release()
+    def close(self, flush: bool = True) -> None:
+        """Without `flush`, an old file that has not been replaced stays."""
+        with contextlib.closing(self._file):
+            try:
+                if self._file.is_open and (flush or not self._hidden):
+                    self.flush()
+            finally:
+                self._file.discard(self._hidden)
 
     def abandon(self) -> None:
-        """Callers never close it, so this does, unless that would replace a file by no record."""
-        if self._records:
-            self.close()
-        self._release()
+        """Closes a saver that was dropped. It replaces an old file only if it has records."""
+        self.close(flush=bool(self._records))
+
+    def _at_exit(self) -> None:
+        if self._hidden and not self._records:
+            self.abandon()
+        elif self._file.is_open:  # It stays so, since a later exit hook may save.
+            self.flush()
 
     def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        if kind is None or not self._hidden:
-            self.close()
-        self._release()
-
-    def _release(self) -> None:
-        self._file.close()
-        if self._hidden and os.getpid() == self._pid:
-            with contextlib.suppress(OSError):
-                os.unlink(self._hidden)
+        self.close(flush=kind is None)
 
     def _require_open(self) -> None:
-        if self._file.closed:
-            raise ValueError(f"the saver of {self._path} is closed")
-        if os.getpid() != self._pid:
-            raise ValueError(f"the saver of {self._path} belongs to the process that opened it")
+        if not self._file.is_open:
+            raise ValueError(f"the saver of {self._path} is closed, or is another process's")
 
-    def _publish(self, footer: bytes, offset: int) -> None:
-        taken_to = self._footer_at + len(self._footer)
-        if offset < taken_to and self._footer_at < offset + len(footer):
-            self._publish(footer, max(taken_to, offset + len(footer)))
-        self._write(footer, offset)
-        os.fsync(self._file.fileno())
-        self._write(offset.to_bytes(_HEADER_NBYTES, "little"), 0)
+    def _new_footer(self) -> bytes:
+        offsets, descriptions = ([record[k] for record in self._records] for k in (0, 2))
+        return _numpy1_pickles.dumps((offsets, descriptions, self._comment), 2)
+
+    def _move_footer(self, footer: bytes, offset: int) -> None:
+        old_end = self._footer_at + len(self._footer)
+        if offset < old_end and self._footer_at < offset + len(
+            footer
+        ):  # It would tear the old one.
+            self._move_footer(footer, max(old_end, offset + len(footer)))
+        self._file.write(offset, footer)
+        self._file.sync()
+        self._file.write(0, offset.to_bytes(_HEADER_NBYTES, "little"))
         self._footer, self._footer_at = footer, offset
-        os.fsync(self._file.fileno())
-        self._file.truncate(offset + len(footer))
-
-    def _write(self, data: bytes, offset: int) -> None:
-        disk.write_at(self._file.fileno(), offset, data, self._path)
+        self._file.sync()
+        self._file.resize(offset + len(footer))

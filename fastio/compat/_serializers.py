@@ -22,7 +22,7 @@ from fastio._codecs import msgpack_values
 from fastio._core import permute
 from fastio._formats.tfrecord import frame
 from fastio._storage.disk import replacing
-from fastio.compat import _old_pickles
+from fastio.compat import _numpy1_pickles
 from fastio.compat._common import Path, shuffle_key
 from fastio.compat._components import datapoints
 from fastio.compat._hdf5_writer import write_hdf5
@@ -125,7 +125,7 @@ def _one_pass(df: Iterable[Any]) -> Iterator[Any]:
 def _encoder(codec: str) -> Callable[[Any], bytes]:
     if codec not in ("pickle", "msgpack"):
         raise ValueError(f"codec must be 'pickle' or 'msgpack', not {codec!r}")
-    dumps: Any = _old_pickles.dumps if codec == "pickle" else msgpack_values.dumps
+    dumps: Any = _numpy1_pickles.dumps if codec == "pickle" else msgpack_values.dumps
     dumps(None)  # A missing package is reported before any file is made.
     return dumps
 
@@ -172,7 +172,7 @@ class NumpySerializer:
         ):
             header = np.lib.format.header_data_from_array_1_0(buffer)
             np.lib.format.write_array_header_1_0(member, header)
-            member.write(_old_pickles.dumps(buffer))
+            member.write(_numpy1_pickles.dumps(buffer))
 
     @staticmethod
     def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:

@@ -14,7 +14,9 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio.cli import convert, main
+from fastio._saving import job
+from fastio._saving.frames import Encoded
+from fastio.cli import main
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 SHAPES = pytest.mark.parametrize("shape", [[], ["--shard-size", "40kB"]], ids=["file", "folder"])
@@ -270,7 +272,7 @@ def test_a_destination_named_like_another_format_is_refused(
 def test_an_overwrite_that_fails_keeps_the_old_data(
     refused, save, jsonl, tmp_path, monkeypatch, shape, old_size
 ):
-    monkeypatch.setattr(convert, "COMMIT_BYTES", 1)
+    monkeypatch.setattr(job, "COMMIT_BYTES", 1)
     dest, source = save(documents(900), "dest", shard_size=old_size), jsonl(documents(3000))
     source.write_text(source.read_text() + "{bad\n")
     before = snapshot(tmp_path)
@@ -317,11 +319,11 @@ def test_unfinished_data_is_copied_only_with_partial(run, refused, tmp_path, opt
 @SHAPES
 def test_a_repair_that_is_interrupted_does_not_open(run, save, tmp_path, monkeypatch, shape):
     def interrupt(*arguments):
-        splice(*arguments)
+        write_to(*arguments)
         raise KeyboardInterrupt
 
-    splice = fastio.Saver._splice
-    monkeypatch.setattr(fastio.Saver, "_splice", interrupt)
+    write_to = Encoded.write_to
+    monkeypatch.setattr(Encoded, "write_to", interrupt)
     run("repair", save(documents(900)), tmp_path / "dest", *shape, status=130)
     with pytest.raises(fastio.CorruptDataError, match="did not finish"):
         fastio.open(tmp_path / "dest")
@@ -414,7 +416,7 @@ def test_resume_checks_the_job_and_changes_nothing_if_it_differs(
 def test_resume_after_an_interrupt_at_any_sync(run, gzjson, tmp_path, monkeypatch, fsyncs, shape):
     records = [{"n": k, "text": "x" * 30_000} for k in range(12)]
     source = gzjson(records)
-    monkeypatch.setattr(convert, "COMMIT_BYTES", 1)
+    monkeypatch.setattr(job, "COMMIT_BYTES", 1)
     run("convert", source, tmp_path / "whole", *shape)
     syncs, resumed = -fsyncs.left, 0
     for k in range(1, syncs + 1):
@@ -428,18 +430,20 @@ def test_resume_after_an_interrupt_at_any_sync(run, gzjson, tmp_path, monkeypatc
 
 # The command, made to commit often and to stand still once it has saved something.
 STALLING = """
-import sys, time, fastio
-from fastio.cli import convert, main
-convert.COMMIT_BYTES = 1
-splice = fastio.Saver._splice
-def stall(saver, *piece):
-    committed = len(saver)
-    splice(saver, *piece)
+import sys
+from fastio._saving import job
+from fastio._saving.frames import Encoded
+from fastio.cli import main
+job.COMMIT_BYTES = 1
+write_to = Encoded.write_to
+def stall(encoded, writer):
+    committed = writer.count
+    write_to(encoded, writer)
     if committed > 1000:
-        fastio.Saver._splice = splice
+        Encoded.write_to = write_to
         print("stalled", flush=True)
         sys.stdin.readline()
-fastio.Saver._splice = stall
+Encoded.write_to = stall
 sys.exit(main(sys.argv[1:]))
 """
 

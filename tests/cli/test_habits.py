@@ -111,7 +111,7 @@ def test_a_terminal_gets_a_progress_bar_on_standard_error(save, tmp_path):
     with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as stream:
         while chunk := stream.read(4096):
             shown += chunk
-    assert b"Converting: 100%" in shown
+    assert b"Saving: 100%" in shown
     assert b"<00:00" in shown
     assert b" records/s" in shown
     assert out.decode() == f"{tmp_path / 'dest'}: 100 records\n"

@@ -6,7 +6,7 @@ import pytest
 import fastio
 from fastio._formats.fio.contents import Contents
 from fastio._storage.local import source_of
-from fastio.cli import _survey
+from fastio.cli import _summaries
 
 
 def varied(count):
@@ -77,7 +77,7 @@ def test_a_source_and_its_conversion_are_described_alike(run, jsonl, tmp_path):
 
 
 def test_a_sample_is_called_one(run, jsonl, monkeypatch):
-    monkeypatch.setattr(_survey, "SAMPLE_RECORDS", 20)
+    monkeypatch.setattr(_summaries, "SAMPLE_RECORDS", 20)
     source = jsonl([{"t": [0] * k} for k in range(200)])
     assert "from 20 records" in run("info", source).out
     report = run("info", source, "--json", "--all").json
@@ -120,7 +120,7 @@ def test_the_total_of_tokens(run, save, tmp_path):
 
 def test_only_a_few_blocks_of_large_parquet_are_decoded(run, tmp_path, monkeypatch):
     monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(_survey, "SAMPLE_BYTES", 2**23)
+    monkeypatch.setattr(_summaries, "SAMPLE_BYTES", 2**23)
     values = pa.FixedSizeListArray.from_arrays(np.zeros(2**22, np.int32), 256)
     pq.write_table(pa.table({"x": values}), tmp_path / "a", 1024)
     report = run("info", tmp_path / "a", "--json").json

@@ -16,7 +16,7 @@ from fastio.compat import (
     NumpySerializer,
     TFRecordSerializer,
     _lmdb_writer,
-    _old_pickles,
+    _numpy1_pickles,
 )
 from tests.codecs.support import assert_same
 from tests.compat.support import run
@@ -130,7 +130,7 @@ def test_other_classes_need_allow_pickle(tmp_path, name):
 def test_pickles_name_numpy_as_numpy_1_does_and_values_stay_as_they_are():
     nested = b"cnumpy._core.multiarray\nscalar\n"
     value = [nested, np.arange(3), np.float32(1), nested.decode()]
-    data = _old_pickles.dumps(value)
+    data = _numpy1_pickles.dumps(value)
     assert (data.count(b"numpy._core"), data.count(b"numpy.core")) == (2, 2)
     assert_same(pickle.loads(data), value)
 

@@ -10,7 +10,7 @@ from tests.faults.simulated_disk import Disk
 def job(request, monkeypatch):
     """Each kind of saver, with its upkeep due after kilobytes rather than megabytes."""
     monkeypatch.setattr(writer, "COMMIT_BYTES", 9000)
-    monkeypatch.setattr(writer, "TEND_BYTES", 700)
+    monkeypatch.setattr(writer, "MAINTENANCE_BYTES", 700)
     monkeypatch.setattr(writer, "INDEX_ENTRIES", 9)
     monkeypatch.setattr(writer, "MAX_SCHEMAS", 4)
     return request.param

@@ -12,7 +12,7 @@ import fastio
 from fastio import _formats
 from fastio._formats.base import Format, Option, Shard
 from fastio._formats.ranges import ByteRanges
-from fastio.cli._sources import OpeningCommand, opening
+from fastio.cli._options import OpeningCommand, pass_opener
 
 
 class Slices(Format):
@@ -55,7 +55,7 @@ def test_open_finds_it_and_makes_its_paths_absolute(monkeypatch):
 
 def test_the_command_gets_its_flags():
     @click.command(cls=OpeningCommand)
-    @opening
+    @pass_opener
     def show(opener):
         print(list(opener("data")))
 

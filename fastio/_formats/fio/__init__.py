@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -17,9 +18,9 @@ from fastio._base.records import merged
 from fastio._base.sequences import LazySequence
 from fastio._core import Request, catalog_of
 from fastio._formats.base import Format, Options, Probe, Shard
-from fastio._formats.fio import structs
 from fastio._formats.fio.chain import follow_chain, shard_name
 from fastio._formats.fio.contents import Contents, looks_like_fio
+from fastio._formats.fio.structs import BLOCK_BYTES, CLOSED, LIVE, NO_LENGTH
 from fastio._storage import bulk
 from fastio._storage.source import Source
 from fastio.errors import FastioError
@@ -35,7 +36,7 @@ class FioShard(Shard):
         self.version = contents.preamble.file_id.hex()
         self.gil_free = not contents.directory.compressed
         self.has_all_fields = not contents.directory.inline
-        if not contents.slot.flags & (structs.CLOSED | structs.LIVE):
+        if not contents.slot.flags & (CLOSED | LIVE):
             self.incomplete = (
                 f"its saver is running or did not finish; it has {self.count:,} records"
             )
@@ -68,7 +69,7 @@ class FioShard(Shard):
             return None
         stored = self.contents.column(1 + columns.index(name))
         lengths = np.full(self.count, -1, np.int64)
-        np.copyto(lengths[: len(stored)], stored, where=stored != structs.NO_LENGTH)
+        np.copyto(lengths[: len(stored)], stored, where=stored != NO_LENGTH)
         return lengths
 
     def nbytes(self) -> int:
@@ -93,66 +94,61 @@ class Fio(Format):
         if not sharded:
             return shards
         folder, parts = sharded[0].source.parent, sharded[0].contents.preamble.parts
-        by_member: dict[int, dict[int, Contents]] = {}
+        by_part: dict[int, dict[int, Contents]] = defaultdict(dict)
         for shard in shards:
             preamble = shard.contents.preamble
             if preamble.parts != parts or not preamble.part < parts:
                 raise corrupt(
                     shard.path, f"it was not saved with {sharded[0].path}, of {parts} parts"
                 )
-            twin = by_member.setdefault(preamble.part, {}).setdefault(
-                preamble.shard, shard.contents
-            )
+            twin = by_part[preamble.part].setdefault(preamble.shard, shard.contents)
             if twin is not shard.contents:
                 raise corrupt(shard.path, f"it is the same shard of the same part as {twin.path}")
 
         opened = {shard.path: shard for shard in shards}
         ordered, excluded = [], options.exclusion
-        for part in sorted(by_member) if options.partial else range(parts):
-            if part not in by_member and excluded(folder.child(shard_name(part, parts, 0)).path):
+        for part in sorted(by_part) if options.partial else range(parts):
+            if part not in by_part and excluded(folder.child(shard_name(part, parts, 0)).path):
                 continue
-            found = by_member.get(part, {})
+            found = by_part[part]
             chain = follow_chain(folder, part, parts, found, options.io, excluded, options.partial)
             ordered += [opened.get(one.path) or FioShard(one, options.verify) for one in chain]
         return ordered
 
     def check(self, shards: Sequence[FioShard], options: Options) -> None:
         # Not in `open`: a worker opens the files again, perhaps while a later job appends to them.
-        for shard in shards:
-            if shard.contents.is_unfinished_job and not options.partial:
-                raise corrupt(
-                    shard.path,
-                    "the job that saves it is running or did not finish; run that to its end, or"
-                    " give partial=True to read what it has committed",
-                )
+        unfinished = [shard.path for shard in shards if shard.contents.is_unfinished_job]
+        if unfinished and not options.partial:
+            raise corrupt(
+                unfinished[0],
+                "the job that saves it is running or did not finish; run that to its end, or"
+                " give partial=True to read what it has committed",
+            )
         with contextlib.suppress(FastioError):  # Damaged metadata raises when it is asked for.
-            _joint_classes(shards)
+            _classes(shards)
 
     def metadata(self, shards: Sequence[FioShard]) -> dict[str, Any]:
-        """A saver gives each shard all of it, so equal blocks are decoded once."""
-        places = {shard.contents.file: shard.contents.slot.metadata for shard in shards}
-        bulk.prepare_reads({file: [(at, at + structs.BLOCK_BYTES)] for file, at in places.items()})
-        last = {_saver_of(shard): shard for shard in shards}
-        distinct: dict[Any, Contents] = {}
-        for shard in shards:  # An append can change the metadata only from the last shard on.
-            for contents in (last[_saver_of(shard)].contents, shard.contents):
-                distinct.setdefault(contents.metadata_checksum(), contents)
-        return merged(contents.metadata() for contents in distinct.values()) | _joint_classes(
-            shards
-        )
+        last = {_saver_of(shard): shard.contents for shard in shards}
+        # An append changes the metadata only from the last shard on, so that one comes first.
+        ranked = [one for shard in shards for one in (last[_saver_of(shard)], shard.contents)]
+        return merged(one.metadata() for one in _with_distinct_metadata(ranked)) | _classes(shards)
 
 
-def _joint_classes(shards: Sequence[FioShard]) -> dict[str, Any]:
+def _with_distinct_metadata(files: list[Contents]) -> list[Contents]:
+    """The first with each metadata block. A saver gives all its shards equal ones."""
+    places = {one.file: [(one.slot.metadata, one.slot.metadata + BLOCK_BYTES)] for one in files}
+    bulk.prepare_reads(places)
+    distinct: dict[Any, Contents] = {}
+    for one in files:
+        distinct.setdefault(one.metadata_checksum(), one)
+    return list(distinct.values())
+
+
+def _classes(shards: Sequence[FioShard]) -> dict[str, Any]:
     """Raises if two savers number their classes differently."""
     last = {_saver_of(shard): shard.contents for shard in shards if shard.contents.slot.metadata}
-    if len(last) < 2:
-        return {}
-    places = {contents.file: contents.slot.metadata for contents in last.values()}
-    bulk.prepare_reads({file: [(at, at + structs.BLOCK_BYTES)] for file, at in places.items()})
-    distinct = {contents.metadata_checksum(): contents for contents in last.values()}
-    if len(distinct) < 2:
-        return {}
-    return joint_classes((contents.path, contents.metadata()) for contents in distinct.values())
+    distinct = _with_distinct_metadata(list(last.values())) if len(last) > 1 else []
+    return joint_classes((one.path, one.metadata()) for one in distinct) if distinct[1:] else {}
 
 
 def _saver_of(shard: FioShard) -> Hashable:

@@ -47,10 +47,6 @@ def read_preamble(file: File) -> Preamble:
     return preamble
 
 
-def read_slots(file: File, salt: int) -> list[Slot | None]:
-    return [Slot.from_bytes(file.read(at, structs.SLOT_BYTES), salt) for at in structs.SLOT_OFFSETS]
-
-
 def read_block(file: File, offset: int, file_id: bytes) -> Block | None:
     """The block whose header is at `offset`, if there is a sound one of this file."""
     if offset + BLOCK_BYTES > file.size:
@@ -66,7 +62,7 @@ def read_payload(file: File, block: Block) -> bytes | None:
     return payload if crc32c(payload) == block.crc else None
 
 
-def index_runs(start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+def index_ranges(start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
     """(extent, place in it, its capacity, count) for the entries of records `start` to `stop`."""
     while start < stop:
         extent, place, capacity = extent_of(start)
@@ -103,14 +99,14 @@ class Contents:
         self.directory = Directory()
         if self.slot.directory:
             self.directory = self._load("directory", structs.DIRECTORY, Directory.from_text)
-        self.tail: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
+        self.tail = np.empty(0, np.int64)  # the offsets of a live file's frames after its commit
         self.count = self.slot.records
         if self.slot.flags & structs.LIVE:
             self._scan_tail()
         self.file_size = self.file.size
         self.file.narrow(self.end)
-        self.file.watch(0, structs.PREAMBLE_BYTES)  # By this it is known, if it is opened again.
-        self.frames = self._frames(np.concatenate(self.tail))
+        self.file.watch(0, structs.PREAMBLE_BYTES)  # Its id, which a rewrite changes.
+        self.frames = self._frames(self.tail)
 
     @property
     def is_unfinished_job(self) -> bool:
@@ -121,7 +117,8 @@ class Contents:
 
     def _newest_slot(self) -> Slot:
         for _ in range(3):  # Both could be caught half written by a saver that is very quick.
-            self.slots = read_slots(self.file, self.preamble.salt)
+            pages = (self.file.read(at, structs.SLOT_BYTES) for at in structs.SLOT_OFFSETS)
+            self.slots = [Slot.from_bytes(page, self.preamble.salt) for page in pages]
             if any(self.slots):
                 return max(filter(None, self.slots))
         raise corrupt(self.path, "both its headers are damaged; fastio repair can save the records")
@@ -139,23 +136,15 @@ class Contents:
             raise corrupt(self.path, f"its {name} can't be read: {error}") from None
 
     def _frames(self, tail: Any = ()) -> Frames:
-        layouts, extents = self.directory.layouts, self.directory.extents
-        return Frames(
-            self.file,
-            layouts,
-            self.preamble.salt,
-            decompress_frames,
-            extents,
-            self.slot.records,
-            tail,
-        )
+        layouts, extents, salt = self.directory.layouts, self.directory.extents, self.preamble.salt
+        return Frames(self.file, layouts, salt, decompress_frames, extents, self.slot.records, tail)
 
     def _scan_tail(self) -> None:
         """Takes in the sound frames and schemas that follow the commit without a gap."""
-        directory, frames = self.directory, self._frames()
+        directory, frames, found = self.directory, self._frames(), []
         while True:
             offsets, self.end = frames.scan(self.end, self.count)
-            self.tail.append(offsets)
+            found.append(offsets)
             self.count += len(offsets)
             block = read_block(self.file, self.end, self.preamble.file_id)
             if block is None or self.end + BLOCK_BYTES + block.size > self.file.size:
@@ -170,19 +159,14 @@ class Contents:
                     raise corrupt(self.path, str(error), self.count) from None
                 frames = self._frames()
             self.end += BLOCK_BYTES + block.size
+        self.tail = np.concatenate(found)
         if self.end > self.slot.end:
             directory.ranges = [None] * len(directory.layouts)
 
-    def metadata_checksum(self) -> tuple[int, int] | None:
-        """The size and CRC32C that its block claims."""
+    def metadata_checksum(self) -> tuple[int, int]:
+        """The size and CRC32C that its block claims. Where there is none, -1 and its offset."""
         block = read_block(self.file, self.slot.metadata, self.preamble.file_id)
-        return (
-            (block.size, block.crc)
-            if block
-            else (-1, self.slot.metadata)
-            if self.slot.metadata
-            else None
-        )
+        return (block.size, block.crc) if block else (-1, self.slot.metadata)
 
     def metadata(self) -> dict[str, Any]:
         if not self.slot.metadata:
@@ -198,13 +182,13 @@ class Contents:
     def column(self, column: int) -> NDArray[Any]:
         """A whole column of the index, checked: 0 for the offsets, then the lengths."""
         values = np.empty(self.slot.records, "<u4" if column else "<u8")
-        done, runs = 0, []
-        for extent, place, capacity, count in index_runs(0, len(values)):
-            runs.append(
-                (self.directory.extents[extent] + entry_offset(column, place, capacity), count)
-            )
-        bulk.prepare_reads({self.file: [(at, at + n * values.itemsize) for at, n in runs]})
-        for at, count in runs:
+        extents, done = self.directory.extents, 0
+        parts = [
+            (extents[extent] + entry_offset(column, place, capacity), count)
+            for extent, place, capacity, count in index_ranges(0, len(values))
+        ]
+        bulk.prepare_reads({self.file: [(at, at + n * values.itemsize) for at, n in parts]})
+        for at, count in parts:
             self.file.read_into(at, values[done : done + count])
             done += count
         if crc32c(values) != self.slot.column_crcs[column]:

@@ -27,7 +27,7 @@ from fastio._formats.fio.chain import (
 )
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import NO_ID, Preamble
-from fastio._formats.fio.writer import FileWriter, Settings, settle
+from fastio._formats.fio.writer import FileWriter, Settings, sync_last_commit
 from fastio._storage import disk
 from fastio._storage.local import source_of
 from fastio._storage.paths import absolute
@@ -43,19 +43,18 @@ class _Lock:
         self._path = os.path.join(folder, f".part-{part:05}.lock")
         while True:
             self._file = disk.LockedFile(folder, os.O_RDWR | os.O_CREAT, opened_as=self._path)
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(self._file.fd), os.stat(self._path)):
-                    return
+            if self._file.is_at(self._path):
+                return
             self._file.close()  # Its last holder removed it after it was opened here.
 
     def close(self) -> None:
         with contextlib.closing(self._file), contextlib.suppress(OSError):
-            if self._file.fd >= 0:
+            if self._file.is_open:
                 os.unlink(self._path)
 
 
 class PartWriter:
-    """Stands in for a FileWriter."""
+    """Has the methods of a FileWriter, and begins a new shard whenever the last is full."""
 
     def __init__(
         self,
@@ -90,7 +89,7 @@ class PartWriter:
     def _open(self, mode: str, whole: bool) -> FileWriter:
         folder = source_of(self.folder)
         names = os.listdir(self.folder)
-        if self._settle_hidden(names):
+        if self._resolve_hidden(names):
             names = os.listdir(self.folder)
         names = names if whole else without_other_parts(names, self.part, self.parts)
         listed = {key: shard.path for key, shard in shards_among(folder, names).items()}
@@ -106,35 +105,34 @@ class PartWriter:
         if mode == "x" and whole and visible:
             cause = "File exists; mode='w' would replace it"
             raise FileExistsError(errno.EEXIST, cause, mine[min(mine)] if mine else self.folder)
-        for name in visible:
-            if name.endswith(".fio") and not is_shard_name(name):
-                cause = "It is no shard, and would keep the folder from opening"
-                raise FileExistsError(errno.EEXIST, cause, os.path.join(self.folder, name))
-        for (_, parts, _), path in sorted(listed.items(), reverse=True):
-            if parts != self.parts and mode != "w":
-                raise ValueError(f"{path} is one of {parts} parts, not of {self.parts}")
-            if parts != self.parts:
-                self._others.append(path)
+        if strays := [n for n in visible if n.endswith(".fio") and not is_shard_name(n)]:
+            cause = "It is no shard, and would keep the folder from opening"
+            raise FileExistsError(errno.EEXIST, cause, os.path.join(self.folder, strays[0]))
+        others = sorted((key for key in listed if key[1] != self.parts), reverse=True)
+        self._others = [listed[key] for key in others]
+        if others and mode != "w":
+            raise ValueError(
+                f"{self._others[0]} is one of {others[0][1]} parts, not of {self.parts}"
+            )
         self._stale = set(mine)
         if mode == "w" and (mine or self._others):
             self.is_hidden = True
             disk.sync_folder(self.folder)  # A killed saver's renames must not come undone later.
-        if mode == "w" or not mine:
-            return self._create(0, NO_ID)
+        return self._create(0, NO_ID) if mode == "w" or not mine else self._reopen(mine)
 
-        chain = self._chain(mine)
+    def _reopen(self, paths: dict[int, str]) -> FileWriter:
+        chain = self._chain(paths)
         for contents in chain[:-1]:
             self._before += contents.count
-            if contents.slots[0] != contents.slots[1]:  # Later shards hang on its last commit.
+            if contents.slots[0] != contents.slots[1]:  # Its last commit was cut off.
                 with contextlib.closing(disk.LockedFile(contents.path, os.O_RDWR)) as file:
                     file.admit_readers()
-                    settle(file, contents)
+                    sync_last_commit(file, contents)
         # Each shard has all of the metadata so far, and a reader goes by the last.
         metadata = {**chain[-1].metadata(), **self.settings.metadata}
         self.settings = dataclasses.replace(self.settings, metadata=metadata)
-        return FileWriter.reopen(
-            disk.LockedFile(chain[-1].path, os.O_RDWR), self.settings, sharded=True
-        )
+        file = disk.LockedFile(chain[-1].path, os.O_RDWR)
+        return FileWriter.reopen(file, self.settings, sharded=True)
 
     def _chain(self, paths: dict[int, str]) -> list[Contents]:
         found = {shard: Contents(source_of(path)) for shard, path in paths.items()}
@@ -153,13 +151,13 @@ class PartWriter:
         return os.path.join(self.folder, hidden_name(self.part, self.parts, shard))
 
     def _create(self, shard: int, previous_id: bytes) -> FileWriter:
-        preamble = Preamble(os.urandom(16), self.part, self.parts, shard, previous_id)
+        place = {"part": self.part, "parts": self.parts, "shard": shard, "previous_id": previous_id}
         hidden = self._hidden_path(shard) if self.is_hidden else None
         self._stale.add(shard)
         # It replaces any that an earlier, failed try left.
-        return FileWriter.create(self._path(shard), preamble, self.settings, True, hidden)
+        return FileWriter.create(self._path(shard), self.settings, True, hidden, **place)
 
-    def _settle_hidden(self, names: list[str]) -> bool:
+    def _resolve_hidden(self, names: list[str]) -> bool:
         """Gives hidden shards their names if shard 0 has taken its own, and else removes them.
 
         Returns whether there were any.
@@ -168,7 +166,7 @@ class PartWriter:
         shards = sorted(key[2] for key in keys if key[:2] == (self.part, self.parts))
         if not shards:
             return False
-        # What becomes of the others depends on shard 0, so the disk must see it change apart.
+        # Shard 0 decides the fate of the others, so a sync comes between its change and theirs.
         if shards[0] and os.path.exists(self._path(0)):
             disk.sync_folder(self.folder)
             for shard in shards:
@@ -193,11 +191,11 @@ class PartWriter:
         current = self._current
         with current.file.critical():
             if not self._has_replaced():
-                for shard in range(current.preamble.shard + 1):
-                    if not os.path.exists(hidden := self._hidden_path(shard)):
-                        raise FileNotFoundError(errno.ENOENT, f"{hidden} was removed")
+                paths = map(self._hidden_path, range(current.preamble.shard + 1))
+                if gone := [path for path in paths if not os.path.exists(path)]:
+                    raise FileNotFoundError(errno.ENOENT, f"{gone[0]} was removed")
                 disk.rename(self._hidden_path(0), self._path(0))
-            self._settle_hidden(os.listdir(self.folder))
+            self._resolve_hidden(os.listdir(self.folder))
             for path in self._others:
                 disk.remove(path)
             disk.sync_folder(self.folder)
@@ -225,19 +223,21 @@ class PartWriter:
         return self._before + self._current.count
 
     @property
-    def has_unstated_records(self) -> bool:
+    def has_records_after_state(self) -> bool:
         current = self._current
-        return current.has_unstated_records or (self._before > 0 and not current.slot.state)
+        return current.has_records_after_state or (self._before > 0 and not current.slot.state)
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         if self._current.count and self.frames.position >= self.shard_size:
-            self._roll()
-        self._current.tend()
+            self._begin_next_shard()
+        self._current.maintain()
         self.due = min(self._current.due, self.shard_size)
 
-    def _roll(self) -> None:
+    tend = maintain
+
+    def _begin_next_shard(self) -> None:
         if self._full and self._full[0].slot.flags & structs.CONTINUED:
-            self._seal()  # Its commit was cut off, and may no longer hide what follows.
+            self._close_full()  # Its commit was cut off, so the shards after it may count already.
         old = self._current
         try:
             new = self._create(old.preamble.shard + 1, old.preamble.file_id)
@@ -249,9 +249,9 @@ class PartWriter:
         # One statement that calls nothing, so that Ctrl-C comes before it or after.
         self._full, self._before, self._current, self.frames, self.due = after
         # With a state, the oldest stays open, which hides the others until the next commit.
-        self._seal(leave=0 if self.settings.auto_commit else 1)
+        self._close_full(leave=0 if self.settings.auto_commit else 1)
 
-    def _seal(self, leave: int = 0) -> None:
+    def _close_full(self, leave: int = 0) -> None:
         while len(self._full) > leave:
             self._full[-1].commit(flags=_FULL)
             self._full.pop().close()
@@ -262,7 +262,7 @@ class PartWriter:
         elif flags & structs.CLOSED:  # A shard after the last one would be damage.
             self._remove_stale()
         self._current.commit(state, flags)
-        self._seal()
+        self._close_full()
 
     def close(self) -> None:
         # No ExitStack: Ctrl-C in one leaves a cycle, which holds the locks until it is collected.
@@ -271,4 +271,4 @@ class PartWriter:
                 writer.close()
             if self.is_hidden:
                 with contextlib.suppress(OSError):  # The next saver tries again.
-                    self._settle_hidden(os.listdir(self.folder))
+                    self._resolve_hidden(os.listdir(self.folder))

@@ -17,17 +17,11 @@ from numpy.typing import NDArray
 from fastio._base.failures import corrupt, unsupported
 from fastio._base.layouts import Layout, layout_from_text, layout_of
 from fastio._base.limits import MAX_RANK
+from fastio._base.progress import Advance
 from fastio._codecs.zstd import decompress_frames
-from fastio._core import (
-    Catalog,
-    Frames,
-    audit_frames,
-    catalog_of,
-    crc32c,
-    decode_object,
-    find_frame,
-)
+from fastio._core import Frames, catalog_of, crc32c, decode_object, find_frame
 from fastio._formats.fio import structs
+from fastio._formats.fio.audit import check_frames
 from fastio._formats.fio.contents import looks_like_fio, read_preamble
 from fastio._formats.fio.directory import Directory
 from fastio._formats.fio.structs import BLOCK_BYTES, BLOCK_MAGIC, Block, Preamble, Slot
@@ -35,13 +29,12 @@ from fastio._storage.source import Source
 from fastio.errors import CorruptDataError, FormatError
 
 T = TypeVar("T")
-Advance = Callable[[int], Any]
 
 _LEAST_FRAME_BYTES = 11
 _MOST_SCHEMAS = 0xFFFF
 _SEARCH_BYTES = 64 << 10  # at a time, which is also what a bad sector costs
-_PIECE_BYTES = 1 << 20
-_PIECE_RECORDS = 256
+_CHECKED_BYTES = 1 << 20
+_CHECKED_RECORDS = 256
 # It holds the place of a lost schema, and fits no frame.
 _LOST_SCHEMA = layout_of("dict", [(str(k), "array", np.dtype("V7"), MAX_RANK) for k in range(3)])
 _UNREADABLE = (OSError, CorruptDataError)
@@ -58,7 +51,7 @@ class _Run(NamedTuple):
 class Salvage:
     """Making one searches the file; `advance` is told of twice its size in all. It only reads.
 
-    `recovered` and `lost` are runs of record numbers, and are whole once `pieces` has been read.
+    `recovered` and `lost` are runs of record numbers, and are whole once `frames` has been read.
     """
 
     def __init__(self, source: Source, advance: Advance = lambda nbytes: None) -> None:
@@ -77,22 +70,16 @@ class Salvage:
         self.file_id = file_id
         self._blocks = [(at, block) for at, block in blocks if block.file_id == file_id]
         self._salt = Preamble(file_id).salt
-        slots = (self._read(at, structs.SLOT_BYTES) for at in structs.SLOT_OFFSETS)
-        self.slot = max(
-            filter(None, (Slot.from_bytes(data, self._salt) for data in slots)), default=None
-        )
+        pages = (self._read(at, structs.SLOT_BYTES) for at in structs.SLOT_OFFSETS)
+        self.slot = max(filter(None, (Slot.from_bytes(p, self._salt) for p in pages)), default=None)
         self.layouts = self._find_layouts()
         self.metadata, self.metadata_lost = self._find_metadata()
         counts = [block.records for _, block in self._blocks]
         # The file had at least this many records.
         self.count = max([self.slot.records if self.slot else 0, *counts])
-        self._runs = sorted(self._find_runs(advance), key=lambda run: run.number)
-        self.count = max([self.count, *(run.number + len(run.offsets) for run in self._runs)])
+        self.runs = sorted(self._find_runs(advance), key=lambda run: run.number)
+        self.count = max([self.count, *(run.number + len(run.offsets) for run in self.runs)])
         self.recovered: list[range] = []
-
-    @property
-    def found_any(self) -> bool:
-        return bool(self._runs)
 
     @property
     def is_closed(self) -> bool:
@@ -109,7 +96,7 @@ class Salvage:
     def unexplained_bytes(self) -> int:
         """What follows the last sound frame or block."""
         ends = [at + BLOCK_BYTES + block.size for at, block in self._blocks]
-        last = max([structs.BODY_OFFSET, *ends, *(run.end for run in self._runs)])
+        last = max([structs.BODY_OFFSET, *ends, *(run.end for run in self.runs)])
         return max(self.file.size - last, 0)
 
     def _read(self, offset: int, nbytes: int) -> bytes:
@@ -161,7 +148,7 @@ class Salvage:
         return {}, kinds in ([], [structs.METADATA])  # It would have been the first block.
 
     def _find_runs(self, advance: Advance) -> Iterator[_Run]:
-        frames = Frames(self.file, self.layouts, self._salt, decompress_frames)
+        frames = self._frames()
         fences = [block for at, block in self._blocks if at == block.offset]
         # Where bytes have gone from the file, a block may be shorter than it says.
         shifted = len(fences) < len(self._blocks)
@@ -199,40 +186,31 @@ class Salvage:
                     yield _Run(found[1], offsets, end)
                     following, sound_until, offset = found[1] + len(offsets), end, end
 
-    def pieces(self) -> Iterator[bytes]:
+    def frames(self) -> Iterator[bytes]:
         """The frames of the sound records in order, a few at a time, to splice with `layouts`."""
-        for run in self._runs:
-            numbers = np.arange(run.number, run.number + len(run.offsets))
-            frames = Frames(
-                self.file,
-                self.layouts,
-                self._salt,
-                decompress_frames,
-                tail=run.offsets,
-                numbers=numbers,
-            )
-            catalog = catalog_of(frames)
+        for first, offsets, _ in self.runs:
+            numbers = np.arange(first, first + len(offsets))
+            catalog = catalog_of(self._frames(tail=offsets, numbers=numbers))
             # A disk that wrote to the wrong place can leave two copies of a record.
-            start = max(self.recovered[-1].stop - run.number, 0) if self.recovered else 0
-            while start < len(numbers):
-                fitting = int(run.offsets.searchsorted(run.offsets[start] + _PIECE_BYTES))
-                stop = min(fitting, start + _PIECE_RECORDS)
-                yield from self._checked(catalog, run.number, range(start, stop))
+            start = max(self.recovered[-1].stop - first, 0) if self.recovered else 0
+            while start < len(offsets):
+                fitting = int(offsets.searchsorted(offsets[start] + _CHECKED_BYTES))
+                stop = min(fitting, start + _CHECKED_RECORDS)
+                for rows, found in check_frames(catalog, range(start, stop)):
+                    if isinstance(found, FormatError):  # a limit, which the user can raise
+                        raise found
+                    if isinstance(found, range) and (data := self._read(found.start, len(found))):
+                        self._recover(first + rows.start, first + rows.stop)
+                        yield data
                 start = stop
 
-    def _checked(self, catalog: Catalog, first: int, rows: range) -> Iterator[bytes]:
-        try:
-            starts, ends = audit_frames(catalog, np.arange(rows.start, rows.stop))
-            data = self.file.read(int(starts[0]), int(ends[-1] - starts[0]))
-        except _UNREADABLE:
-            for row in rows if len(rows) > 1 else ():
-                yield from self._checked(catalog, first, range(row, row + 1))
-            return
-        start = first + rows.start
+    def _recover(self, start: int, stop: int) -> None:
         if self.recovered and self.recovered[-1].stop == start:
             start = self.recovered.pop().start
-        self.recovered.append(range(start, first + rows.stop))
-        yield data
+        self.recovered.append(range(start, stop))
+
+    def _frames(self, **where: Any) -> Frames:
+        return Frames(self.file, self.layouts, self._salt, decompress_frames, **where)
 
 
 def _confirmed(

@@ -13,13 +13,13 @@ import os
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from fastio._base.layouts import Hidden, Layout, layout_from_text
 from fastio._codecs import zstd
 from fastio._core import FrameWriter, crc32c, encode_object
 from fastio._formats.fio import structs
-from fastio._formats.fio.contents import Contents, entry_offset, index_runs
+from fastio._formats.fio.contents import Contents, entry_offset, index_ranges
 from fastio._formats.fio.directory import Directory, to_text
 from fastio._formats.fio.structs import (
     BLOCK_BYTES,
@@ -33,10 +33,8 @@ from fastio._storage import disk
 from fastio._storage.local import source_of
 from fastio._storage.paths import resolved
 
-Writer = TypeVar("Writer", bound="FileWriter")
-
 COMMIT_BYTES = 64 << 20
-TEND_BYTES = 256 << 10
+MAINTENANCE_BYTES = 256 << 10
 INDEX_ENTRIES = 1 << 15  # held in memory before they are written
 MAX_SCHEMAS = 1024
 MAX_SCHEMA_BYTES = 1 << 20  # of all together, since every open reads them
@@ -50,7 +48,7 @@ class Settings:
     auto_commit: bool = True
     # For compat.DataSaver: readers see each record at once, and an open file may be replaced.
     live: bool = False
-    is_job: bool = False
+    is_job: bool = False  # whether the data refuses to open until it is closed
 
     @property
     def flags(self) -> int:
@@ -59,12 +57,11 @@ class Settings:
 
 
 def _block(file_id: bytes, kind: bytes, offset: int, records: int, payload: bytes, n: int) -> bytes:
-    return (
-        Block(file_id, kind, n, offset, records, len(payload), crc32c(payload)).to_bytes() + payload
-    )
+    header = Block(file_id, kind, n, offset, records, len(payload), crc32c(payload))
+    return header.to_bytes() + payload
 
 
-def settle(file: disk.LockedFile, contents: Contents) -> Slot:
+def sync_last_commit(file: disk.LockedFile, contents: Contents) -> Slot:
     """Puts on the disk what an earlier saver may have left only in the cache, and returns the slot.
 
     If it was killed, a sync would do. If its own sync failed, the kernel has forgotten that those
@@ -87,27 +84,27 @@ def open_file(path: str, mode: str, settings: Settings) -> FileWriter:
     path = resolved(path)
     if os.path.isdir(path):
         cause = "Is a directory; a folder of shards needs shard_size= or part="
-        raise (FileExistsError if mode == "x" else IsADirectoryError)(
-            errno.EEXIST if mode == "x" else errno.EISDIR, cause, path
-        )
+        raise OSError(errno.EEXIST if mode == "x" else errno.EISDIR, cause, path)
     while True:
         try:
             old = disk.open_existing(path, to_write=mode == "a")
         except BlockingIOError:
             if not settings.live:
                 raise
-            return FileWriter.create(path, Preamble(os.urandom(16)), settings, replace=True)
+            return FileWriter.create(path, settings, replace=True)
         try:
             if old is not None and mode == "x":
                 raise FileExistsError(errno.EEXIST, "File exists; mode='w' would replace it", path)
-            if os.path.lexists(left := _hidden_path(path)):  # by a saver that was killed
-                disk.remove(left)
+            if os.path.lexists(hidden := _hidden_path(path)):  # left by a saver that was killed
+                disk.remove(hidden)
             # An empty file is a name that someone has claimed, as `create` does without hard links.
             if old is None or not os.fstat(old.fd).st_size:
-                return FileWriter.create(path, Preamble(os.urandom(16)), settings, old is not None)
-            writer = (
-                FileWriter.reopen(old, settings) if mode == "a" else _Replacer.of(old, settings)
-            )
+                return FileWriter.create(path, settings, replace=old is not None)
+            if mode == "a":
+                writer = FileWriter.reopen(old, settings)
+            else:
+                writer = FileWriter.create(path, settings, replace=True, hidden=hidden)
+                writer.replaced = old
             old = None  # The writer closes it.
             return writer
         except FileExistsError:
@@ -125,7 +122,10 @@ def _hidden_path(path: str) -> str:
 
 
 class FileWriter:
-    is_hidden = False  # whether readers see other data at its path until `publish`
+    """A saver appends to `frames`, and calls `maintain` once their position passes `due`."""
+
+    # Under mode "w", the old file. Its lock keeps other savers out until `publish` replaces it.
+    replaced: disk.LockedFile | None = None
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class FileWriter:
         self.directory = directory
         self.settings = settings
         self.state: Any = None  # as found on opening
-        self.due = position + TEND_BYTES  # where `tend` should next be called
+        self.due = position + MAINTENANCE_BYTES
         self._saved_directory = directory.to_text()
         self._metadata = slot.metadata
         self._old_metadata: dict[str, Any] | None = None  # of a reopened file
@@ -165,22 +165,16 @@ class FileWriter:
 
     @classmethod
     def create(
-        cls: type[Writer],
-        path: str,
-        preamble: Preamble,
-        settings: Settings,
-        replace: bool = False,
-        hidden: str | None = None,
-    ) -> Writer:
+        cls, path: str, settings: Settings, replace: bool, hidden: str | None = None, **shard: Any
+    ) -> FileWriter:
+        """`shard` has the fields of the preamble that place the file in a folder."""
+        preamble = Preamble(os.urandom(16), **shard)
         body = b""
         if settings.metadata:
             payload = encode_object(settings.metadata)
             body = _block(preamble.file_id, structs.METADATA, BODY_OFFSET, 0, payload, 0)
-        slot = Slot(
-            end=BODY_OFFSET + len(body),
-            metadata=BODY_OFFSET if body else 0,
-            flags=settings.flags,
-        )
+        metadata = BODY_OFFSET if body else 0
+        slot = Slot(end=BODY_OFFSET + len(body), metadata=metadata, flags=settings.flags)
         pages = (preamble.to_bytes(), *[slot.to_bytes(preamble.salt)] * 2)
         content = b"".join(page.ljust(SLOT_OFFSETS[0], b"\0") for page in pages) + body
         file = disk.create(path, content, replace, hidden)
@@ -196,14 +190,13 @@ class FileWriter:
                 raise ValueError(f"{file.path} is a shard; append to its folder, with shard_size=")
             settings.is_job |= contents.is_unfinished_job  # Only a clean close ends a job.
             disk.sync_folder(os.path.dirname(file.path))
-            slot, directory = settle(file, contents), contents.directory
+            slot, directory = sync_last_commit(file, contents), contents.directory
             self = cls(file, contents.preamble, slot, directory, settings, contents.end)
             self.state = contents.state()
             if contents.end > slot.end:  # Even with no record, it may have taken in a schema.
                 self._saved_directory = b""
-            for offsets in contents.tail:
-                for offset in offsets.tolist():
-                    self.frames.adopt(offset)
+            for offset in contents.tail.tolist():
+                self.frames.adopt(offset)
             self._old_metadata = contents.metadata()
             return self
         except BaseException:
@@ -224,7 +217,12 @@ class FileWriter:
         return self.frames.count
 
     @property
-    def has_unstated_records(self) -> bool:
+    def is_hidden(self) -> bool:
+        """Whether readers see the old data until `publish`."""
+        return self.replaced is not None
+
+    @property
+    def has_records_after_state(self) -> bool:
         return self.count > (self.slot.state_records if self.slot.state else 0)
 
     def _write_block(self, kind: bytes, payload: bytes, number: int = 0) -> int:
@@ -254,15 +252,12 @@ class FileWriter:
     def _write_index(self) -> None:
         frames, extents = self.frames, self.directory.extents
         columns = [memoryview(column) for column in frames.index_entries()]
-        done = 0
-        for extent, place, capacity, count in index_runs(
-            frames.count - frames.pending, frames.count
-        ):
+        first, done = frames.count - frames.pending, 0
+        for extent, place, capacity, count in index_ranges(first, frames.count):
             if extent == len(extents):
                 size, file_id = entry_offset(len(columns), 0, capacity), self.preamble.file_id
-                block = Block(
-                    file_id, structs.EXTENT, extent, frames.position, frames.count, size, 0
-                )
+                at = frames.position
+                block = Block(file_id, structs.EXTENT, extent, at, frames.count, size, 0)
                 extents.append(frames.write(block.to_bytes(), size) + BLOCK_BYTES)
             for k, column in enumerate(columns):
                 width = 4 if k else 8
@@ -288,13 +283,15 @@ class FileWriter:
             return self.slot.directory, text
         return self._write_block(structs.DIRECTORY, text), text
 
-    def tend(self) -> None:
-        """The upkeep that is due every so many bytes."""
+    def maintain(self) -> None:
+        """Commits, or writes the index entries that are in memory, if enough has built up."""
         if self.settings.auto_commit and self.frames.position - self.slot.end >= COMMIT_BYTES:
             self.commit()
         elif self.frames.pending >= INDEX_ENTRIES:
             self._write_index()
-        self.due = self.frames.position + TEND_BYTES
+        self.due = self.frames.position + MAINTENANCE_BYTES
+
+    tend = maintain
 
     def commit(self, state: Any = None, flags: int = 0) -> None:
         frames, old = self.frames, self.slot
@@ -331,46 +328,17 @@ class FileWriter:
         self._is_committed = True
 
     def publish(self) -> None:
-        """Has what is committed replace the old data, if that has not happened yet."""
+        """Replaces the old data by what is committed, if that has not happened yet."""
+        if (old := self.replaced) is not None:
+            self.file.publish(_hidden_path(self.file.path))
+            self.replaced = None
+            old.close()
 
     def close(self) -> None:
-        self.file.close()
-
-
-class _Replacer(FileWriter):
-    """Writes under a hidden name, while the old file's lock keeps other savers out."""
-
-    is_hidden = True
-    _old: disk.LockedFile
-
-    @classmethod
-    def of(cls, old: disk.LockedFile, settings: Settings) -> _Replacer:
-        self = cls.create(
-            old.path, Preamble(os.urandom(16)), settings, True, _hidden_path(old.path)
-        )
-        self._old = old
-        return self
-
-    def publish(self) -> None:
-        if not self.is_hidden:
-            return
-        file, hidden = self.file, _hidden_path(self.file.path)
-        with file.critical():
-            if file.is_at(hidden):
-                disk.rename(hidden, file.path)
-            elif not file.is_at(file.path):  # It is there if an earlier call was interrupted.
-                raise FileNotFoundError(errno.ENOENT, f"The new data was removed from {hidden}")
-            disk.sync_folder(os.path.dirname(file.path))
-        file.admit_readers()
-        self.is_hidden = False
-        self._old.close()
-
-    def close(self) -> None:
-        with contextlib.closing(self._old), contextlib.closing(self.file):
-            hidden = _hidden_path(self.file.path)
-            with contextlib.suppress(OSError):
-                if self.file.is_at(hidden):
-                    disk.remove(hidden)
+        with contextlib.closing(self.file):
+            if self.replaced is not None:
+                with contextlib.closing(self.replaced):
+                    self.file.discard(_hidden_path(self.file.path))
 
 
 def _hidden_names(layouts: list[Layout]) -> set[Any]:

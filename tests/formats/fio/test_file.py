@@ -106,7 +106,7 @@ def test_an_unknown_required_feature_is_refused_by_name(save, monkeypatch):
 
 def test_a_newer_version_is_refused_by_number(tmp_path):
     path = str(tmp_path / "a.fio")
-    FileWriter.create(path, structs.Preamble(bytes(16), version=2), Settings()).close()
+    FileWriter.create(path, Settings(), replace=False, version=2).close()
     for attempt in (fastio.open, lambda path: fastio.Saver(path, "a")):
         with pytest.raises(fastio.FormatError, match="version 2"):
             attempt(path)

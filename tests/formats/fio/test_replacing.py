@@ -31,7 +31,7 @@ def path(save, options):
 @pytest.mark.parametrize("count", [0, 2, 9])
 def test_an_error_leaves_the_old_data_and_nothing_else(path, options, count, monkeypatch):
     monkeypatch.setattr(writer, "COMMIT_BYTES", 1)
-    monkeypatch.setattr(writer, "TEND_BYTES", 1)
+    monkeypatch.setattr(writer, "MAINTENANCE_BYTES", 1)
     before = names_in(path.parent)
     with pytest.raises(KeyError), Saver(path, "w", **options) as saver:
         for _ in range(count):

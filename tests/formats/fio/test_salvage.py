@@ -9,6 +9,8 @@ from fastio._core import FrameWriter, audit_frames, catalog_of, find_frame
 from fastio._formats.fio import salvage, structs, writer
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.salvage import Salvage
+from fastio._saving.destination import Destination
+from fastio._saving.frames import Encoded
 from fastio._storage.local import source_of
 
 
@@ -21,9 +23,11 @@ def bounds_of(path):
 
 def salvaged(path):
     found = Salvage(source_of(path))
-    with fastio.Saver(path.with_name("saved.fio"), "w") as saver:
-        for piece in found.pieces():
-            saver._splice(piece, found.layouts)
+    destination = Destination(str(path.with_name("saved.fio")), overwrite=True)
+    with destination.writing(writer.Settings()) as saving:
+        for frames in found.frames():
+            Encoded(frames, found.layouts).write_to(saving)
+        saving.commit(flags=structs.CLOSED)
     return found, list(fastio.open(path.with_name("saved.fio")))
 
 

@@ -1,0 +1,102 @@
+"""Encoding a dataset's records so that they read back equal, with their keys and properties."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from fastio._base.failures import place
+from fastio._base.layouts import Hidden, Name
+from fastio._base.records import Single, split_record
+from fastio._saving.frames import ENCODED_BYTES, Encoded, FrameBuffer
+from fastio._views.reader import Reader
+from fastio._views.shard_set import ShardSet
+
+
+def entries_of(reader: Reader, run: range) -> Iterator[tuple[Any, Any, Any]]:
+    """Each record, with its key and its properties or None."""
+    indices = np.arange(run.start, run.stop)
+    keys, properties = (
+        reader.hidden(name, indices) if reader.has(name) else itertools.repeat(None)
+        for name in (Hidden.KEY, Hidden.PROPERTIES)
+    )
+    return zip(reader.iterate(indices), keys, properties, strict=False)
+
+
+def is_number_list(value: Any) -> bool:
+    return type(value) is list and set(map(type, value)) <= {int, float, bool}
+
+
+class Copier:
+    """An `Encode` that saves each record as it is."""
+
+    def __init__(self, reader: Reader, compress: bool = False) -> None:
+        self.reader, self._compress = reader, compress
+        self._lists_are_values = any(_lists_are_values(files) for files, _ in reader.shard_sets())
+
+    def change(self, record: Any) -> Any:
+        """For a subclass that saves something else in a record's place."""
+        return record
+
+    def split(self, record: Any) -> tuple[str, Mapping[Name, Any]]:
+        """The form and the fields that a record has in the copy."""
+        is_value = self._lists_are_values and is_number_list(record)
+        return ("single", {0: record}) if is_value else split_record(record)
+
+    def __call__(self, run: range) -> Iterator[Encoded]:
+        buffer = FrameBuffer(self._compress)
+        for index, (record, key, properties) in zip(run, entries_of(self.reader, run), strict=True):
+            frames = buffer.frames
+            try:
+                record = self.change(record)
+                if self._lists_are_values and is_number_list(record):
+                    record = Single(record)
+                try:
+                    frames.append(record, key, properties)
+                except TypeError:
+                    frames.append(_storable(record), key, properties)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise ValueError(f"{place(*self.reader.locate(index)[0][:2])}: {error}") from None
+            if frames.position >= ENCODED_BYTES:
+                yield buffer.finish(frames.count)
+                buffer = FrameBuffer(self._compress)
+        if buffer.frames.count:
+            yield buffer.finish(buffer.frames.count)
+
+
+def _lists_are_values(files: ShardSet) -> bool:
+    """Whether a record that is a list of numbers is one value, rather than that many fields.
+
+    The record can't tell: [3, 1] is two tokens in JSON, and two components in a pickle.
+    """
+    if files.options.fields is not None:
+        return False
+    if files.format != "fio":
+        return files.format in ("json", "jsonl", "gzjson")
+    return any(
+        layout.form == "single" and layout.fields[0].kind in ("list", "mixed-list")
+        for shard in files
+        for layout in cast(Any, shard.segment).layouts
+    )
+
+
+def _storable(record: Any) -> Any:
+    """The nearest thing to a record that a saver has refused."""
+    record = _without_objects(record)
+    if isinstance(record, dict) and not all(isinstance(name, str) for name in record):
+        return Single(record)
+    return record
+
+
+def _without_objects(value: Any) -> Any:
+    """With lists for arrays of Python objects, such as HDF5's rows of strings."""
+    if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
+        return _without_objects(value.tolist())
+    if isinstance(value, dict):
+        return {name: _without_objects(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_without_objects, value))
+    return bytes(value) if isinstance(value, bytearray) else value

@@ -1,0 +1,226 @@
+"""What a dataset's fields hold: from the directory and index of .fio, or from a sample."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import fastio
+from fastio._base.layouts import Field, Hidden, Name
+from fastio._base.progress import progress
+from fastio._base.records import split_record
+from fastio._core import permute
+from fastio._saving.copying import Copier
+from fastio._views.numbering import Indices
+from fastio.cli import _images
+from fastio.cli._options import files_of, may_exceed_memory
+from fastio.cli._terminal import complain
+from fastio.dataset import reader_of
+
+SAMPLE_RECORDS = 10_000
+SAMPLE_IMAGES = 2_000
+SAMPLE_BYTES = 256 << 20
+_MOST_FIELDS = 4096  # of a sample, whose records may each have names of their own
+_NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+
+
+@dataclass
+class FieldSummary:
+    """Its kinds are array, list (flat, of numbers), number, bytes, str and object."""
+
+    kinds: dict[str, None] = field(default_factory=dict)
+    dtypes: dict[str | None, None] = field(default_factory=dict)
+    shapes: dict[int, dict[str, list[int]]] = field(default_factory=dict)  # by rank
+    seen: int = 0
+    sampled_lengths: list[int] = field(default_factory=list)
+
+    def add(self, kind: str, dtype: str | None, least: Sequence[int], most: Sequence[int]) -> None:
+        self.seen += 1
+        self.kinds[kind] = self.dtypes[dtype] = None
+        if kind != "object":
+            shape = self.shapes.setdefault(len(least), {"min": list(least), "max": list(most)})
+            shape["min"] = list(map(min, shape["min"], least))
+            shape["max"] = list(map(max, shape["max"], most))
+
+    @property
+    def may_hold_images(self) -> bool:
+        is_flat_uint8 = "uint8" in self.dtypes and 1 in self.shapes
+        return is_flat_uint8 or bool(self.kinds.keys() & {"bytes", "object"})
+
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.kinds.keys() & {"array", "list", "bytes"}) and max(self.shapes) > 0
+
+
+class Summary:
+    """`sampled` is how many records the fields were found from, or None if they hold for all."""
+
+    def __init__(self, dataset: fastio.Dataset, everything: bool) -> None:
+        self.fields: dict[Name, FieldSummary] = defaultdict(FieldSummary)
+        self.sampled: int | None = None
+        self._seen = 0  # records or schemas
+        self._reader, self._files = reader_of(dataset), files_of(dataset)
+        self._dataset, self._everything = dataset, everything
+        if may_exceed_memory(dataset):
+            self._add_lengths()
+        elif self._files.format != "fio" or not self._add_directories():
+            self._add_sample()
+
+    def describe(self, name: Name) -> dict[str, Any]:
+        summary = self.fields[name]
+        return {
+            "kind": " or ".join(summary.kinds),
+            "dtype": " or ".join(filter(None, summary.dtypes)) or None,
+            "shapes": [summary.shapes[rank] for rank in sorted(summary.shapes)],
+            "optional": summary.seen < self._seen,
+        }
+
+    def _add_directories(self) -> bool:
+        """False, with nothing added, if they don't cover every record."""
+        shards: list[Any] = [shard for shard in self._files if shard.count]
+        directories, chosen = [s.contents.directory for s in shards], self._files.options.fields
+        if any(directory.inline or None in directory.ranges for directory in directories):
+            return False
+        for directory in directories:
+            for layout, ranges in zip(directory.layouts, directory.ranges, strict=True):
+                if any(least > most for least, most in ranges):
+                    continue  # No record has this schema.
+                self._seen += 1
+                bounds = iter(ranges)
+                for entry in layout.fields:
+                    pairs, name = list(itertools.islice(bounds, entry.rank)), entry.name
+                    if not isinstance(name, Hidden) and (chosen is None or name in chosen):
+                        least, most = [a for a, _ in pairs], [b for _, b in pairs]
+                        self.fields[name].add(*_describe_stored(entry), least, most)
+        return True
+
+    def _add_lengths(self) -> None:
+        firsts = self._files.starts[np.flatnonzero(self._files.counts)]
+        for record in self._reader.shapes(firsts):
+            for name, (entry, shape) in record.items():
+                self.fields[name].add(*_describe_stored(entry), shape, shape)
+        for name, summary in self.fields.items():
+            lengths = self._reader.lengths(name)
+            summary.shapes[1] = {"min": [int(lengths.min())], "max": [int(lengths.max())]}
+
+    def _add_sample(self) -> None:
+        split = Copier(self._reader).split  # so that a source and its copy are described alike
+        for record in self._sample("Reading", SAMPLE_RECORDS):
+            self._seen += 1
+            for name, value in split(record)[1].items():
+                if name in self.fields or len(self.fields) < _MOST_FIELDS:
+                    kind, dtype, shape = _describe_value(value)
+                    self.fields[name].add(kind, dtype, shape, shape)
+                    if shape and kind != "str":
+                        self.fields[name].sampled_lengths.append(shape[0])
+        self.sampled = self._seen if self._seen < self._reader.count else None
+
+    def _sample(self, title: str, most: int) -> Iterator[Any]:
+        indices = np.arange(self._reader.count) if self._everything else self._shuffled[:most]
+        nbytes = 0
+        with progress(title, len(indices)) as advance:
+            for record in self._reader.iterate(indices):
+                yield record
+                advance(1)
+                if not self._everything and (nbytes := nbytes + nbytes_of(record)) >= SAMPLE_BYTES:
+                    return
+
+    @functools.cached_property
+    def _shuffled(self) -> Indices:
+        """The records to sample, so that a sample that stops early is still a fair one."""
+        if self._files.cached_nbytes(()) <= SAMPLE_BYTES:
+            return permute(self._reader.count, 0, 0, min(self._reader.count, SAMPLE_RECORDS))
+        # A sample from all over would decode or fetch much, so it is from a few blocks.
+        bounds, nbytes, _ = self._reader.blocks()
+        order = permute(len(nbytes), 0, 0, len(nbytes))
+        chosen = order[: max(nbytes[order].cumsum().searchsorted(SAMPLE_BYTES // 4), 1)]
+        among = np.concatenate([np.arange(*bounds[k : k + 2])[: 10**6] for k in chosen])
+        return among[permute(len(among), 0, 0, min(len(among), SAMPLE_RECORDS))]
+
+    def images(self) -> dict[Name, dict[str, Any]]:
+        """A description of each field that holds encoded images, from a sample of their own."""
+        names = [name for name, summary in self.fields.items() if summary.may_hold_images]
+        found = _images.image_fields(self._dataset) if names else []
+        headers: dict[Name, list[Any]] = {name: [] for name in found if name in names}
+        if not headers:
+            return {}
+        if cause := _images.why_not_decoded():
+            complain(cause)
+            return {}
+        for record in self._sample("Reading images", SAMPLE_IMAGES):
+            values = split_record(record)[1]
+            for name in headers.keys() & values.keys():
+                headers[name].append(_images.kind_and_size(values[name]))
+        return {name: _images.describe(some) for name, some in headers.items() if some}
+
+    def lengths(self, name: Name) -> Indices:
+        """The field's first dimension, in as many records as can be had without reading more."""
+        summary = self.fields[name]
+        sampled = np.array(summary.sampled_lengths, np.int64)
+        if not summary.is_padded or (len(sampled) and self.sampled is None):
+            return sampled
+        listed = self._listed_lengths(name)
+        if len(listed) and self.sampled is not None and len(summary.shapes) == 1:
+            (shape,) = summary.shapes.values()
+            shape["min"][0], shape["max"][0] = int(listed.min()), int(listed.max())
+        return listed if len(listed) else sampled
+
+    def _listed_lengths(self, name: Name) -> Indices:
+        files, none = self._files, np.empty(0, np.int64)
+        if files.format == "fio":
+            known = [found for shard in files if (found := shard.lengths(name)) is not None]
+            lengths = known[0] if len(known) == 1 else np.concatenate([none, *known])
+            return lengths if lengths.min(initial=0) >= 0 else lengths[lengths >= 0]
+        is_costly = self.sampled is not None and files.cached_nbytes(((name,),)) > SAMPLE_BYTES
+        if files.has_segments and not is_costly and files.format != "files":  # It would open each.
+            with contextlib.suppress(ValueError):  # Some record lacks the field.
+                return self._reader.lengths(name)
+        return none
+
+
+def _describe_stored(entry: Field) -> tuple[str, str | None]:
+    dtype = None if entry.dtype is None else str(entry.dtype)
+    if entry.kind.endswith(("list", "tuple")):
+        # Lists of small ints are stored in 32 bits, but batch as all Python ints do.
+        return "list", "int64" if dtype == "int32" and "mixed" not in entry.kind else dtype
+    return "number" if entry.kind == "scalar" else entry.kind, dtype
+
+
+def _describe_value(value: Any) -> tuple[str, str | None, Sequence[int]]:
+    if isinstance(value, np.ndarray | np.generic):
+        return "array" if isinstance(value, np.ndarray) else "number", str(value.dtype), value.shape
+    if type(value) in _NUMBERS:
+        return "number", _NUMBERS[type(value)], ()
+    if isinstance(value, bytes):
+        return "bytes", None, (len(value),)
+    if isinstance(value, str):
+        return "str", None, (len(value.encode("utf-8", "surrogatepass")),)
+    if isinstance(value, list | tuple):
+        types = set(map(type, value))
+        if all(kind in _NUMBERS or issubclass(kind, np.number | np.bool_) for kind in types):
+            return "list", str(np.result_type(*types)) if types else None, (len(value),)
+    return "object", None, ()
+
+
+def nbytes_of(value: Any, seen: set[int] | None = None) -> int:
+    """Roughly the bytes of data in a record or batch. A long list is judged by its first item."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.nbytes
+    if isinstance(value, bytes | str):
+        return len(value)
+    seen = set() if seen is None else seen
+    # A pickled container may be shared many times over, or hold itself.
+    if not isinstance(value, dict | list | tuple) or id(value) in seen:
+        return 8
+    seen.add(id(value))
+    if isinstance(value, dict) or len(value) <= 16:
+        items = value.values() if isinstance(value, dict) else value
+        return sum([nbytes_of(item, seen) for item in items])
+    return len(value) * nbytes_of(value[0], seen)
