@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from fastio import _formats
 from fastio._base.failures import errors_in, unsupported
-from fastio._base.names import LFS_POINTER, is_never_data, is_note, is_picture
+from fastio._base.names import LFS_POINTER, is_note, is_picture
 from fastio._codecs import compressions
 from fastio._codecs.compressions import compression_of, without_suffix
 from fastio._codecs.inflate import wrapper_of
@@ -20,11 +20,6 @@ from fastio._storage.source import Source
 
 _SNIFFED = 8  # files of a series, before its format counts as unknown
 _first_key = re.compile(rb'\s*(\[)?\s*\{\s*("[^"]*")').match
-
-
-def is_beside_shards(name: str) -> bool:
-    """Whether a file of this name may be passed over in a folder of shards."""
-    return is_never_data(name) or is_note(name) is not None
 
 
 def sniff(source: Source, options: Options, names: Sequence[str] | None = None) -> str | None:
