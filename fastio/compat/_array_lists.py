@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 import fastio
 from fastio._base.checks import checked_int
 from fastio._base.failures import refused
+from fastio._base.handles import Handle
 from fastio._core import decode_object, encode_object, permute
 from fastio._storage.remote.urls import shown
 from fastio._views.reader import AHEAD_NBYTES, AHEAD_RECORDS
@@ -82,7 +83,7 @@ class DataSaver:
         self._writer.__exit__(*exc_info)
 
 
-class DataLoader:
+class DataLoader(Handle):
     """Hands out a DataSaver's records, in either layout, round and round.
 
     `shuffle` gives each pass a new order, `max_items` keeps the first records only, and

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.failures import replaced
+from fastio._base.handles import Handle
 from fastio._core import as_indices
 from fastio._formats import hdf5
 from fastio._formats.base import Options
@@ -76,7 +77,7 @@ def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int] | str)
     return opener(path)
 
 
-class HDF5Dataset(TorchDataset):
+class HDF5Dataset(Handle, TorchDataset):
     """Item `i` is `custom_getitem(file, i % num_per_shard)` on shard `ps[i // num_per_shard]`.
 
     `transform` then maps its "sample", and `transform_label` its "label".

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fastio._base.failures import placed
+from fastio._base.handles import Handle
 from fastio._base.sequences import LazySequence
 from fastio._codecs.json_values import decompress
 from fastio._core import as_indices
@@ -148,7 +149,7 @@ class _Bytes:
         return file.read(low, high + 1 - low)[:: chosen.step]
 
 
-class MMAPDataset(TorchDataset):
+class MMAPDataset(Handle, TorchDataset):
     """The values that `create_mmap` saved. `specify_data` and `specify_index` name other files.
 
     A subclass may read `_indexes[i]` (id, start, end) and `_properties[i]`, assign filtered lists

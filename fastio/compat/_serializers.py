@@ -18,6 +18,7 @@ import numpy as np
 import fastio
 from fastio._base.checks import checked_int
 from fastio._base.extras import require
+from fastio._base.handles import Handle
 from fastio._codecs import msgpack_values
 from fastio._core import permute
 from fastio._formats.tfrecord import frame
@@ -32,7 +33,7 @@ from fastio.dataset import reader_of
 _INDICES_AT_ONCE = 16384
 
 
-class DataFlow:
+class DataFlow(Handle):
     """A dataset's records, pass after pass. Shuffled orders follow `random.seed`.
 
     With `size`, a pass has that many records, and the next goes on from there, round and round.
