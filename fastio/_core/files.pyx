@@ -234,6 +234,10 @@ cdef class Span:
         self.file.copy(self.offset, self.nbytes, cnp.PyArray_DATA(array), index)
         return array
 
+    def __getitem__(self, member: str) -> Any:
+        """A member of a structured dtype."""
+        return self.read()[member]
+
 
 def read_spans(record: Any, index: int) -> Any:
     """The record, with an array in place of each Span."""

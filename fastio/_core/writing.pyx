@@ -343,7 +343,7 @@ cdef class FrameWriter:
 
 @cython.final
 cdef class Gate:
-    """Lets one call at a time reach a writer, which has `frames`, `due`, `tend()` and `count`."""
+    """Lets one call at a time reach a writer, which has `frames`, `due`, `maintain()` and `count`."""
 
     cdef PyThread_type_lock lock
     cdef unsigned long holder  # the thread that is inside, or 0
@@ -399,7 +399,7 @@ cdef class Gate:
             if self.frames is None or self.frames.position >= self.due:
                 self.frames = None
                 if writer.frames.position >= writer.due:
-                    writer.tend()
+                    writer.maintain()
                 self.due, self.frames = writer.due, writer.frames
             self.frames.append(record, key, properties)
             if self.live:
