@@ -59,7 +59,7 @@ def command(context: click.Context) -> None:
 
 
 def _without_secrets(message: str, arguments: Sequence[str] | None) -> str:
-    """A URL may have been given where none is taken, and the complaint repeats it."""
+    """A message may repeat any argument, and so a URL that was given where none is taken."""
     for word in sorted(sys.argv[1:] if arguments is None else arguments, key=len, reverse=True):
         value = word.partition("=")[2] if word.startswith("--") else word
         if (name := shown(value)) != value.rstrip("/"):

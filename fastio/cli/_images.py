@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,11 +16,10 @@ from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._batching.images import pillow
 from fastio._batching.images.libjpeg import jpeg_decoder
-from fastio._batching.images.values import encoded_in, is_missing
+from fastio._batching.images.values import encoded_in
 from fastio._core import permute
-from fastio._formats.files import FilesShard
 from fastio.cli._options import files_of, may_exceed_memory
-from fastio.collate import collation
+from fastio.collate import DecodeImage, collation
 from fastio.dataset import reader_of
 
 _starts_as_image = re.compile(
@@ -55,22 +55,12 @@ def image_fields(dataset: fastio.Dataset) -> list[Name]:
     is_files = files_of(dataset).format == "files"
     for index in sample:
         with contextlib.suppress(ValueError, OSError):  # The command comes to it in its turn.
-            is_named = is_files and _NAME_OF_IMAGE(_file_of(dataset, index)[0])
+            is_named = is_files and _NAME_OF_IMAGE(cast(Any, dataset.keys)[index])
             for name, value in split_record(dataset[index])[1].items():
                 data = encoded_in(value)
                 if data is not None and (is_named or _starts_as_image(data)):
                     images[name] += 1
     return [name for name, count in images.items() if 2 * count >= len(sample)]
-
-
-def _file_of(dataset: fastio.Dataset, index: int) -> tuple[str, int]:
-    """The file that a record is in, and its number in its shard."""
-    files = files_of(dataset)
-    k = int(files.starts.searchsorted(index, "right")) - 1
-    shard, number = files.shard(k), index - int(files.starts[k])
-    if isinstance(shard, FilesShard):
-        return shard.listing.root.child(shard.listing.names(np.array([number]))[0]).path, number
-    return shard.path, number
 
 
 def kind_and_size(value: Any) -> tuple[str, tuple[int, int] | None]:
@@ -93,30 +83,25 @@ def describe(headers: list[tuple[str, tuple[int, int] | None]]) -> dict[str, Any
     return {"records": len(headers), **spreads, "kinds": dict(kinds.most_common())}
 
 
-def bad_images(dataset: fastio.Dataset, name: Any, run: range) -> list[Exception]:
+def bad_images(dataset: fastio.Dataset, name: Name, run: range) -> Iterator[Exception]:
     """An error for each of these records whose image won't decode. Other damage is left out."""
-    suspects, problems = np.array(run), list[Exception]()
+    field, suspects = reader_of(dataset).select((name,)), np.array(run)
+
+    def decode(indices: Any, decoded: str | None = None) -> Any:
+        return field.request(indices, collation(DecodeImage(1, None, decoded=decoded))).batch()
+
     with contextlib.suppress(ValueError, OSError):  # Then each is looked at by itself.
-        rules = collation(fastio.DecodeImage(1, None, decoded="fastio decoded"))
-        batch = reader_of(dataset).select((name,)).request(suspects, rules).batch()
+        batch = decode(suspects, "fastio decoded")
         suspects = suspects[~(batch["fastio decoded"] if isinstance(batch, dict) else batch[-1])]
+    label = f" (field {name!r})" if isinstance(name, str) else ""
     for index in suspects.tolist():
         with contextlib.suppress(ValueError, OSError):
-            values = split_record(dataset[index])[1]
-            if name in values and (cause := _why_bad(values[name])):
-                path, number = _file_of(dataset, index)
-                label = f" (field {name!r})" if isinstance(name, str) else ""
-                problems.append(corrupt(path, cause + label, number))
-    return problems
-
-
-def _why_bad(value: Any) -> str | None:
-    data = b"" if is_missing(value) else encoded_in(value)
-    if data is None:
-        return "it holds no encoded image"
-    try:
-        pillow.check_size(len(data))
-        pillow.decoded(data)
-    except fastio.FastioError as error:
-        return error.cause
-    return None
+            if name not in split_record(dataset[index])[1]:
+                continue
+            try:
+                decode([index])
+            except fastio.FastioError as error:
+                yield corrupt(str(error.path), error.cause + label, error.index)
+            except ValueError:
+                path, number = dataset.locate(index)[0][:2]
+                yield corrupt(path, f"it holds no encoded image{label}", number)

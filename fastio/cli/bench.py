@@ -7,7 +7,6 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from typing import Any
 
 import click
 
@@ -66,8 +65,8 @@ def command(
     with opener(path) as dataset:
         if not len(dataset):
             raise unsupported(shown(path), "it has no records to time")
-        files = files_of(dataset)
-        size = f"{counted(len(dataset), 'record')} in batches of {min(batch_size, len(dataset)):,}"
+        files, batch_size = files_of(dataset), min(batch_size, len(dataset))
+        size = f"{counted(len(dataset), 'record')} in batches of {batch_size:,}"
         say(f"{shown(path)}: {files.format}, {size}, {'shuffled' if shuffle else 'in order'}")
 
     def measure(io: str, count: int, as_lists: bool) -> tuple[float, float]:
@@ -76,7 +75,9 @@ def command(
                 _evict(files.paths)
             # As one nested value, a record is never padded or compared with another.
             source = dataset.map(lambda record: [{"record": record}]) if as_lists else dataset
-            loader = fastio.Loader(source, batch_size, shuffle=shuffle, threads=count, world_size=1)
+            loader = fastio.Loader(
+                source, batch_size, shuffle=shuffle, drop_last=True, threads=count, world_size=1
+            )
             return _time([loader] if cold else itertools.repeat(loader), seconds)
 
     def measure_all(as_lists: bool) -> dict[tuple[str, int], tuple[float, float]]:
@@ -95,8 +96,8 @@ def command(
         say(f"Timing lists of records, since these make no batch: {error}")
         rates = measure_all(as_lists=True)
     say(f"{'io':6}{'threads':>8}{'records/s':>14}{'GB/s':>10}")
-    for (io, count), (records, nbytes) in rates.items():
-        say(f"{io:6}{count:>8}{records:>14,.0f}{nbytes / 1e9:>10.3f}")
+    for (io, count), (batches, nbytes) in rates.items():
+        say(f"{io:6}{count:>8}{batches * batch_size:>14,.0f}{nbytes / 1e9:>10.3f}")
     io, count = max(rates, key=lambda setting: rates[setting])
     say(f"fastest: io={io!r}, threads={count}")
 
@@ -109,19 +110,12 @@ def _evict(paths: list[str]) -> None:
                 os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _rows(batch: Any) -> int:
-    fields = list(batch.values()) if isinstance(batch, dict) else batch
-    if isinstance(batch, dict | tuple) and not fields:
-        raise ValueError("the records have no fields")
-    return len(fields[0] if isinstance(batch, dict | tuple) else batch)
-
-
 def _time(epochs: Iterable[fastio.Loader], seconds: float) -> tuple[float, float]:
-    """Records and bytes a second."""
-    records = nbytes = 0
+    """Batches and bytes a second."""
+    batches = nbytes = 0
     began = now = time.perf_counter()
     for batch in itertools.chain.from_iterable(epochs):
-        records, nbytes = records + _rows(batch), nbytes + nbytes_of(batch)
+        batches, nbytes = batches + 1, nbytes + nbytes_of(batch)
         if (now := time.perf_counter()) - began >= seconds:
             break
-    return records / (now - began), nbytes / (now - began)
+    return batches / (now - began), nbytes / (now - began)

@@ -47,24 +47,13 @@ __all__ = [
     "pad_collate_func",
 ]
 
-# These modules import torch, so each is loaded when one of its names is first used.
-_WITH_TORCH = {
-    "_binaries": ("BinaryDataset", "RandomChunkSampler", "pad_collate_func"),
-    "_hdf5_shards": (
-        "HDF5Dataset",
-        "default_opener",
-        "get_loaders",
-        "get_num_in_shard",
-        "getitem_func",
-    ),
-    "_mmap_dataset": ("MMAPDataset",),
-}
-
 
 def __getattr__(name: str) -> Any:
-    for module, names in _WITH_TORCH.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    """The other public names need torch, so they are imported at their first use."""
+    if name in __all__:
+        for module in ("_binaries", "_mmap_dataset", "_hdf5_shards"):
+            if name in (found := vars(importlib.import_module(f"{__name__}.{module}"))):
+                return found[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

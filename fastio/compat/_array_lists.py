@@ -27,23 +27,29 @@ from fastio.dataset import reader_of
 class _LiveSaver(fastio.Saver):
     _live = True
 
-    def replace_old(self) -> None:
+    def publish(self) -> None:
+        """Replaces the old file, without the syncs of a flush."""
         self._gate.call(lambda writer, _: writer.publish(), None)
 
 
 class DataSaver:
-    """Saves lists of arrays, replacing any file at `save_path`.
+    """Saves records that are lists of arrays.
 
-    Each record is readable as soon as `save` returns. `format="datasaver"` writes the old layout
-    for old readers instead, which is readable after `flush()`, `close()` or exit. An old file stays
-    until there is something readable to take its place.
+        with DataSaver("pairs.dat", comment="run 7") as saver:
+            saver.save([np.arange(3), np.array([1])])
+
+    Args:
+        save_path: The file. An old one stays until there is something readable to replace it.
+        comment: Any value that a field can hold.
+        format: "fio", whose records are readable as soon as `save` returns. "datasaver" is the
+            layout of the classic reader, and is readable after `flush()`, `close()` or exit.
     """
 
     def __init__(self, save_path: Path, comment: Any = None, *, format: str = "fio") -> None:
         if format not in ("fio", "datasaver"):
             raise ValueError(f"format must be 'fio' or 'datasaver', not {format!r}")
         try:
-            comment = decode_object(encode_object(comment))  # as it is now, whatever happens to it
+            comment = decode_object(encode_object(comment))  # a copy, which the caller can't change
         except TypeError as error:
             raise TypeError(f"comment: {error}") from None
         self._path = os.fsdecode(save_path)
@@ -56,6 +62,11 @@ class DataSaver:
             weakref.finalize(self, self._writer.abandon).atexit = False
 
     def save(self, list_of_arrays: Iterable[np.ndarray]) -> None:
+        """Add a record.
+
+        Args:
+            list_of_arrays: NumPy arrays or scalars.
+        """
         arrays = list(list_of_arrays)
         for position, array in enumerate(arrays):
             if type(array) is np.ndarray:
@@ -66,7 +77,7 @@ class DataSaver:
             arrays[position] = np.asarray(array)
         self._writer.save(arrays)
         if self._awaits_first:
-            cast(_LiveSaver, self._writer).replace_old()
+            cast(_LiveSaver, self._writer).publish()
             self._awaits_first = False
 
     def flush(self) -> None:
@@ -74,6 +85,7 @@ class DataSaver:
         self._writer.flush()
 
     def close(self) -> None:
+        """Flush, and let go of the file."""
         self._writer.close()
 
     def __enter__(self) -> DataSaver:
@@ -84,10 +96,16 @@ class DataSaver:
 
 
 class DataLoader(Handle):
-    """Hands out a DataSaver's records, in either layout, round and round.
+    """Hands out a DataSaver's records, round and round. Randomness follows `random.seed`.
 
-    `shuffle` gives each pass a new order, `max_items` keeps the first records only, and
-    `random_seed` starts at a random position. Randomness follows `random.seed`.
+        tokens, label = DataLoader("pairs.dat", shuffle=True).getItem()
+
+    Args:
+        path: A file in either of DataSaver's formats.
+        shuffle: Give each pass a new order.
+        load_into_memory: Read all the records at the start.
+        max_items: Keep only the first so many records.
+        random_seed: Start at a random position.
     """
 
     def __init__(
@@ -102,9 +120,7 @@ class DataLoader(Handle):
         self._dataset = fastio.open(path)
         found = cast(Stored, reader_of(self._dataset)).files.format
         if found not in ("fio", "datasaver"):
-            raise refused(
-                self._path, f"is {found}, which no DataSaver writes; fastio.open reads it"
-            )
+            raise refused(self._path, f"is {found}, which no DataSaver writes; use fastio.open")
         self._count = len(self._dataset)
         if max_items is not None:
             self._count = min(self._count, checked_int("max_items", max_items, 0))
@@ -121,13 +137,14 @@ class DataLoader(Handle):
         return {**vars(self), "_records": None, "_ahead": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _ahead={})
+        vars(self).update(state)
         self._records = self._load()
 
     def __len__(self) -> int:
         return self._count
 
     def getComment(self) -> Any:
+        """The comment that the DataSaver was given."""
         return self._dataset.metadata.get("comment")
 
     def getItem(self) -> list[np.ndarray]:
@@ -154,7 +171,7 @@ class DataLoader(Handle):
         reader, indices = reader_of(self._dataset), self._indices(position, AHEAD_RECORDS)
         try:
             records = list(reader.read_some(indices, AHEAD_NBYTES))
-        except (ValueError, OSError):  # A later record's fault waits for its turn.
+        except (ValueError, OSError):  # If a later record is at fault, it raises in its turn.
             records = reader.read(indices[:1])
         self._ahead = dict(enumerate(records[1:], position + 1))
         return records[0]

@@ -57,6 +57,12 @@ class BinaryDataset(TorchDataset):
 
     An item is `(x, y)`: the first `max_len` bytes, each plus one, as int16; and `tensor([label])`.
     `all_files` lists `(path, label, size on disk)`.
+
+    Args:
+        good_dir: The folder of label 0.
+        bad_dir: The folder of label 1.
+        sort_by_size: Order the files by their size on disk, smallest first.
+        max_len: The most bytes to take of each.
     """
 
     def __init__(
@@ -85,7 +91,11 @@ class BinaryDataset(TorchDataset):
 
 
 def pad_collate_func(batch: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    """`(x, y)` items as x of shape (B, longest), padded with 0, and y of shape (B,)."""
+    """`(x, y)` items as x of shape (B, longest), padded with 0, and y of shape (B,).
+
+    Args:
+        batch: A BinaryDataset's items.
+    """
     if type(batch) is _UnreadFiles and "data" not in vars(batch):
         return build_tensors(batch.padded().batch)
     x, y = _FROM_ITEMS([item[:2] for item in batch])
@@ -96,6 +106,10 @@ class RandomChunkSampler(torch.utils.data.Sampler[int]):
     """Indices in runs of `batch_size` neighbours: the runs shuffled, the short one last.
 
     Each pass has a new order, which follows `random.seed`.
+
+    Args:
+        data_source: Anything with a `len`.
+        batch_size: The length of a run.
     """
 
     def __init__(self, data_source: Sized, batch_size: int) -> None:

@@ -2,53 +2,46 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-import fastio
 from fastio._views.numbering import Indices
-from fastio._views.reader import AHEAD_NBYTES
-from fastio.collate import Pad
-from fastio.dataset import reader_of
+from fastio._views.reader import AHEAD_NBYTES, Reader
+from fastio.collate import collation
 
 _MOST_ROWS = 2048
 
 
-def datapoints(
-    dataset: fastio.Dataset, names: Sequence[str], indices: Indices
-) -> Iterator[Iterable[list[Any]]]:
-    """In stretches. Small rows of one shape are views of a batch, which is much quicker than an
-    array for each; tensorpack's own are views of the whole dataset.
+def datapoints(reader: Reader, names: Sequence[str], indices: Indices) -> Iterator[Iterable[Any]]:
+    """Several at a time.
+
+    Small rows of one shape are views of a batch, which is much quicker than an array for each.
+    tensorpack's own are views of the whole dataset.
     """
 
-    def one_by_one(some: Indices) -> Iterator[list[Any]]:
-        return ([record[name] for name in names] for record in reader_of(dataset).iterate(some))
+    def as_records(some: Indices) -> Iterator[list[Any]]:
+        return ([record[name] for name in names] for record in reader.iterate(some))
 
-    (first,) = one_by_one(indices[:1])
-    start, most = 1, _rows_at_once(first)
-    # Only a flat array can be of variable length.
-    flat = {n: len(v) for n, v in zip(names, first, strict=True) if most and v.ndim == 1}
-    rules: dict[Any, Pad] = {name: Pad(lengths=f"{name}/lengths") for name in flat}
-    yield [first]
-    while most > 1 and start < len(indices):
-        step = min(4 * start, most)  # so that rows of other lengths show early
-        try:
-            batch = dataset.batch(indices[start : start + step], rules or None)
-        except (ValueError, OSError):  # It comes again, after the sound records before it.
-            break
-        if any((batch[f"{name}/lengths"] != length).any() for name, length in flat.items()):
-            break
-        yield map(list, zip(*(batch[name] for name in names), strict=True))
-        start += step
-    yield one_by_one(indices[start:])
+    def as_views(some: Indices) -> Iterator[list[Any]]:
+        with contextlib.suppress(ValueError, OSError):  # It comes again, after the sound records.
+            if all((reader.measure(name, some) == length).all() for name, length in flat.items()):
+                batch = reader.request(some, collation(None)).batch()
+                return map(list, zip(*(batch[name] for name in names), strict=True))
+        return as_records(some)
+
+    (first,) = as_records(indices[:1])
+    nbytes = sum(v.nbytes if _batches_unchanged(v) else AHEAD_NBYTES for v in first)
+    step = min(AHEAD_NBYTES // max(nbytes, 1), _MOST_ROWS)
+    if step < 2 or not reader.native:
+        return iter([[first], as_records(indices[1:])])
+    # In HDF5, only a flat array can vary in length.
+    flat = {name: len(value) for name, value in zip(names, first, strict=True) if value.ndim == 1}
+    return (as_views(indices[start : start + step]) for start in range(0, len(indices), step))
 
 
-def _rows_at_once(values: list[Any]) -> int:
-    """0, unless a batch would hold such values just as they are."""
-    for value in values:
-        is_numpy = isinstance(value, np.ndarray | np.generic)
-        if not (is_numpy and value.dtype.kind in "biufc" and value.dtype.isnative):
-            return 0
-    return min(AHEAD_NBYTES // max(sum(value.nbytes for value in values), 1), _MOST_ROWS)
+def _batches_unchanged(value: Any) -> bool:
+    is_numpy = isinstance(value, np.ndarray | np.generic)
+    return is_numpy and value.dtype.kind in "biufc" and value.dtype.isnative

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fastio._base.checks import checked_int
-from fastio._base.extras import require
+from fastio._base.extras import imported
 from fastio._codecs.json_values import compress
 from fastio._formats.gzjson import DATA_NAME, INDEX_NAME
 from fastio._storage import disk
@@ -29,23 +29,27 @@ def create_mmap(
 ) -> None:
     """Write `(id, value, properties, entry_idx)` items to `data.bin` and `index.txt` in `out_dir`.
 
-    The progress bar counts `entry_idx`, which may be left out, against `total_len`. Both files are
-    put on disk every `commit_batch` records, and when an exception ends the call. An old set in
-    `out_dir` stays until the new one is whole.
+    An old set in `out_dir` stays until the new one is whole.
+
+    Args:
+        iterator: The items. `value` is anything that JSON holds, `properties` are saved as strings,
+            and `entry_idx`, which may be left out, is how far the progress bar has come.
+        out_dir: The folder, which is made if need be.
+        total_len: Where the progress bar ends.
+        commit_batch: Both files are put on disk every so many records, and after an exception.
     """
     commit_batch = checked_int("commit_batch", commit_batch, 1)
     items = iter(iterator)  # If that fails, nothing is made.
-    progress = require("tqdm", "the progress bar").tqdm
     refuse_url(out_dir)
     os.makedirs(out_dir, exist_ok=True)
     with (
         _places(absolute(os.fsdecode(out_dir))) as (data_path, index_path),
         open(data_path, "wb") as data,
         open(index_path, "wb") as index,
-        progress(total=total_len) as bar,
+        imported("tqdm").tqdm(total=total_len) as bar,
     ):
         lines: list[bytes] = []  # held back, so that none is on disk before its data
-        end = saved = done = 0
+        end = 0
 
         def commit() -> None:
             data.flush()
@@ -56,20 +60,17 @@ def create_mmap(
             index.flush()
             os.fsync(index.fileno())
 
-        def show() -> None:
-            status = f"saved={saved}"
-            if total_len and done > 0:
-                status += f", estimated size={bar.format_sizeof(end * total_len / done, 'B')}"
-            bar.set_postfix_str(status, refresh=False)
-
         try:
-            for item in items:
+            for saved, item in enumerate(items, 1):
                 member, line = _encode(item, end)
                 data.write(member)
                 lines.append(line)
-                end, saved = end + len(member), saved + 1
+                end += len(member)
                 done = saved if len(item) < 4 or item[3] is None else int(item[3])
-                show()
+                status = f"saved={saved}"
+                if total_len and done > 0:
+                    status += f", estimated size={bar.format_sizeof(end * total_len / done, 'B')}"
+                bar.set_postfix_str(status, refresh=False)
                 bar.update(done - bar.n)
                 if len(lines) >= commit_batch:
                     commit()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,17 +27,24 @@ Opener = Callable[[Any], Any]
 Counts = Mapping[str, int] | None
 Transform = Callable[[Any], Any] | None
 
-_FACE_FIELDS = ("data", "label")
-
 
 def default_opener(path: Path) -> Any:
-    """The h5py file, read-only."""
+    """Open an h5py file, read-only.
+
+    Args:
+        path: The file.
+    """
     with library.errors_of(os.fspath(path)):
         return library.open_file(path)
 
 
 def getitem_func(file: Any, index: int) -> dict[str, Any]:
-    """Row `index` of `data`, from channels-first BGR to channels-last RGB, and of `label`."""
+    """Row `index` of `data`, from channels-first BGR to channels-last RGB, and of `label`.
+
+    Args:
+        file: An h5py file.
+        index: The row.
+    """
     return _face(file["data"][index], file["label"][index])
 
 
@@ -54,7 +61,13 @@ def _face(image: np.ndarray, label: Any) -> dict[str, Any]:
 def get_num_in_shard(
     shard_p: Path, files_and_shards: Counts, opener: Opener = default_opener
 ) -> int:
-    """The shard's rows: those that `files_and_shards` gives for its base name, else its own."""
+    """How many rows a shard has.
+
+    Args:
+        shard_p: Its path.
+        files_and_shards: Row counts by base name. A shard that is not in it is opened and counted.
+        opener: Gives the h5py file for a path.
+    """
     name = os.path.basename(shard_p)
     if files_and_shards and name in files_and_shards:
         return int(files_and_shards[name])
@@ -69,10 +82,8 @@ def _sample_of(path: Path) -> str:
     return source_of(path).open("pread").watch()
 
 
-def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int] | str) -> Any:
-    """`identity` is a sample of the content, or in a pickle from release 0.1 the size and time."""
-    source = source_of(path)
-    if (_sample_of(path) if isinstance(identity, str) else source.identity()) != identity:
+def _open_unchanged(opener: Opener, path: Path, sample: str) -> Any:
+    if _sample_of(path) != sample:
         raise replaced(os.fspath(path))
     return opener(path)
 
@@ -80,7 +91,15 @@ def _open_unchanged(opener: Opener, path: Path, identity: tuple[int, int] | str)
 class HDF5Dataset(Handle, TorchDataset):
     """Item `i` is `custom_getitem(file, i % num_per_shard)` on shard `ps[i // num_per_shard]`.
 
-    `transform` then maps its "sample", and `transform_label` its "label".
+    Args:
+        file_ps: The shards' paths. All have as many rows, but a shorter last one is dropped.
+        custom_getitem: Gives an item for an h5py file and a row, as `getitem_func` does.
+        files_and_shards: Row counts by base name. A shard that is not in it is counted.
+        transform: Maps each item's "sample".
+        transform_label: Maps each item's "label".
+        shuffle_shards: Put the shards in a random order, once.
+        opener: Gives the h5py file for a path.
+        seed: The random seed of that order.
     """
 
     def __init__(
@@ -105,23 +124,27 @@ class HDF5Dataset(Handle, TorchDataset):
             path: library.Handle(_open_unchanged, opener, path, _sample_of(path))
             for path in self.ps
         }
-        self.__native: dict[Any, Stored] = {}
-        if custom_getitem is getitem_func and opener is default_opener:
-            self.__native = {path: _open_faces(path, self.num_per_shard) for path in self.ps}
+        is_native = custom_getitem is getitem_func and opener is default_opener
+        self.__faces = _Faces(self.ps, self.num_per_shard) if is_native else None
 
     @staticmethod
     def filter_smaller_shards(
         file_ps: Iterable[Path], opener: Opener = default_opener, files_and_shards: Counts = None
     ) -> tuple[list[Any], int]:
-        """The sorted paths and their one row count. The last may be shorter, and is dropped."""
+        """The sorted paths and their one row count. The last may be shorter, and is dropped.
+
+        Args:
+            file_ps: The shards' paths.
+            opener: Gives the h5py file for a path.
+            files_and_shards: Row counts by base name. A shard that is not in it is counted.
+        """
         if isinstance(file_ps, str):
             raise TypeError(f"file_ps must be a list of paths, not the one path {file_ps!r}")
         paths = sorted(file_ps, key=os.fspath)
         if not paths:
             raise ValueError("there are no shards: the list of files is empty")
-        for path in paths:
-            if not os.path.isfile(path):
-                raise ValueError(f"the shard {path} is missing")
+        if missing := [path for path in paths if not os.path.isfile(path)]:
+            raise ValueError(f"the shard {missing[0]} is missing")
         counts = [get_num_in_shard(path, files_and_shards, opener) for path in paths]
         return paths[: equal_shards(list(map(str, paths)), counts)], counts[0]
 
@@ -133,21 +156,12 @@ class HDF5Dataset(Handle, TorchDataset):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         checked = as_indices(indices, len(self.ps) * self.num_per_shard).tolist()
-        places = [divmod(index, self.num_per_shard) for index in checked]
-        if not (self.__native and self.custom_getitem is getitem_func):
-            files = (self.__handles[self.ps[shard]].get() for shard, _ in places)
-            return [
-                self.__transformed(self.custom_getitem(file, row))
-                for file, (_, row) in zip(files, places, strict=True)
-            ]
-        rows: dict[int, list[int]] = {}
-        for shard, row in places:
-            rows.setdefault(shard, []).append(row)
-        records = {
-            shard: iter(self.__native[self.ps[shard]].read(np.array(wanted, np.int64)))
-            for shard, wanted in rows.items()
-        }
-        return [self.__transformed(_face(*next(records[shard]).values())) for shard, _ in places]
+        places = [(self.ps[k // self.num_per_shard], k % self.num_per_shard) for k in checked]
+        if self.__faces is not None and self.custom_getitem is getitem_func:
+            items = self.__faces.read(places)
+        else:
+            items = (self.custom_getitem(self.__handles[path].get(), row) for path, row in places)
+        return list(map(self.__transformed, items))
 
     def __transformed(self, item: Any) -> Any:
         if self.transform is not None:
@@ -157,12 +171,23 @@ class HDF5Dataset(Handle, TorchDataset):
         return item
 
 
-def _open_faces(path: Path, rows: int) -> Stored:
-    options = Options(fields=_FACE_FIELDS, extra={"decode": False})
-    shard = hdf5.FORMAT.open(source_of(path), options)
-    if shard.count < rows:
-        raise ValueError(f"{path} has {shard.count:,} rows, but files_and_shards says {rows:,}")
-    return Stored(ShardSet.of("hdf5", options, [shard]))
+class _Faces:
+    """Gives what `getitem_func` does, without h5py."""
+
+    def __init__(self, paths: list[Path], rows: int) -> None:
+        options = Options(fields=("data", "label"), extra={"decode": False})
+        files = ShardSet.of(
+            "hdf5", options, [hdf5.FORMAT.open(source_of(p), options) for p in paths]
+        )
+        count, path = min(zip(files.counts, files.paths, strict=True))
+        if count < rows:
+            raise ValueError(f"{path} has {count:,} rows, but files_and_shards says {rows:,}")
+        self._reader = Stored(files)
+        self._starts = dict(zip(paths, files.starts.tolist(), strict=False))
+
+    def read(self, places: list[tuple[Path, int]]) -> Iterator[Any]:
+        indices = np.array([self._starts[path] + row for path, row in places], np.int64)
+        return (_face(*record.values()) for record in self._reader.read(indices))
 
 
 def get_loaders(
@@ -179,7 +204,18 @@ def get_loaders(
 ) -> tuple[torch.utils.data.DataLoader[Any], torch.utils.data.DataLoader[Any]]:
     """Train and test loaders over the files that match `files_path + "*" + extension`.
 
-    Those whose name contains one of `test_filenames` are the test set. `use_gpu` pins memory.
+    Args:
+        files_and_shards: Row counts by base name. A shard that is not in it is counted.
+        files_path: What the files' paths start with.
+        test_filenames: A file whose name contains one of these is in the test set, which is read
+            in order. The rest are shuffled, and their last batch is dropped if it is short.
+        custom_getitem: Gives an item for an h5py file and a row, as `getitem_func` does.
+        extension: What the files' paths end with.
+        transform: Maps each item's "sample".
+        transform_label: Maps each item's "label".
+        batch_size: Items in a batch.
+        num_workers: Processes of each loader.
+        use_gpu: Pin the batches' memory.
     """
     # A Path can't keep the slash that makes the prefix a folder.
     folder = isinstance(files_path, os.PathLike) and os.path.isdir(files_path)

@@ -87,7 +87,7 @@ class _Indexes(_Column):
 
 
 class _Row(list[Any]):
-    """A record's properties, made for one look. Its first change has the column keep it."""
+    """A record's properties, made anew for each look. The column keeps one that is changed."""
 
     __slots__ = ("changed", "number")
     changed: dict[int, Any] | None
@@ -150,10 +150,15 @@ class _Bytes:
 
 
 class MMAPDataset(Handle, TorchDataset):
-    """The values that `create_mmap` saved. `specify_data` and `specify_index` name other files.
+    """The values that `create_mmap` saved.
 
     A subclass may read `_indexes[i]` (id, start, end) and `_properties[i]`, assign filtered lists
     to both, and call `decompress(self._mmap[start:end])`.
+
+    Args:
+        mmap_dir: The folder with `data.bin` and `index.txt`.
+        specify_data: Another path for the data.
+        specify_index: Another path for the index.
     """
 
     def __init__(
@@ -162,9 +167,8 @@ class MMAPDataset(Handle, TorchDataset):
         data = source_of(specify_data or os.path.join(mmap_dir, gzjson.DATA_NAME)).path
         index = source_of(specify_index or os.path.join(mmap_dir, gzjson.INDEX_NAME)).path
         options = Options(extra={"data": data, "index": index})
-        self.__files = ShardSet.of(
-            "gzjson", options, [gzjson.FORMAT.open(source_of(data), options)]
-        )
+        shard = gzjson.FORMAT.open(source_of(data), options)
+        self.__files = ShardSet.of("gzjson", options, [shard])
         self._indexes: Any = _Indexes(self.__files)
         self._properties: Any = _Properties(self.__files)
         self._mmap: Any = _Bytes(self.__files)

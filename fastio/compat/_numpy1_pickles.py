@@ -1,4 +1,4 @@
-"""Pickles that the classic readers load, which mostly run on NumPy 1."""
+"""Writing pickles that NumPy 1 loads too, since the classic readers mostly run on it."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import fastio
 from fastio._base.checks import checked_int
-from fastio._base.extras import require
+from fastio._base.extras import imported
 from fastio._base.handles import Handle
 from fastio._codecs import msgpack_values
 from fastio._core import permute
@@ -40,8 +40,6 @@ class DataFlow(Handle):
     With `components` instead, a datapoint is the list of those fields.
     """
 
-    _keys: random.Random | None = None
-
     def __init__(
         self,
         dataset: fastio.Dataset,
@@ -53,21 +51,19 @@ class DataFlow(Handle):
         self._shuffle = shuffle
         self._size = None if size is None else checked_int("size", size, 0)
         self._components = components
-        self._position = 0
+        self.reset_state()
         if size and not len(dataset):
-            raise ValueError(
-                f"size={size} needs at least one record, but there are none: {dataset}"
-            )
-        # tensorpack asks isinstance of whatever it is given.
+            raise ValueError(f"size={size} needs records, but there are none: {dataset}")
+        # tensorpack checks with isinstance that it is given a dataflow.
         with contextlib.suppress(KeyError, AttributeError):
             sys.modules["tensorpack.dataflow.base"].DataFlow.register(DataFlow)
 
     def reset_state(self) -> None:
+        """Go back to the first record and, under tensorpack's `fix_rng_seed`, the first order."""
         self._position = 0
-        self._keys = None
+        self._keys: random.Random | None = None
 
     def _shuffle_key(self) -> int:
-        """After tensorpack's `fix_rng_seed`, each `reset_state` starts the same orders again."""
         seed = getattr(sys.modules.get("tensorpack.utils.utils"), "_RNG_SEED", None)
         if seed is None:
             return shuffle_key()
@@ -80,7 +76,7 @@ class DataFlow(Handle):
     def __iter__(self) -> Iterator[Any]:
         if self._size is not None:
             return self._round_and_round(self._size)
-        # No generator of its own: each would add a tenth to the cost of a small record.
+        # Not a generator, which would add a tenth to the cost of a small record.
         return itertools.chain.from_iterable(self._stretches())
 
     # Older tensorpack code calls these.
@@ -95,7 +91,7 @@ class DataFlow(Handle):
             if self._components is None:
                 yield reader_of(self._dataset).iterate(indices)
             else:
-                yield from datapoints(self._dataset, self._components, indices)
+                yield from datapoints(reader_of(self._dataset), self._components, indices)
 
     def _round_and_round(self, left: int) -> Iterator[Any]:
         count = len(self._dataset)
@@ -104,7 +100,7 @@ class DataFlow(Handle):
             stop = min(start + min(left, _INDICES_AT_ONCE), count)
             records = reader_of(self._dataset).iterate(np.arange(start, stop))
             for index in range(start, stop):
-                if index != self._position:  # by `reset_state`, or by another pass
+                if index != self._position:  # It was moved by `reset_state`, or by another pass.
                     break
                 self._position, left = (index + 1) % count, left - 1
                 yield next(records)
@@ -117,7 +113,7 @@ def _one_pass(df: Iterable[Any]) -> Iterator[Any]:
     total = None
     with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
         total = len(df)  # type: ignore[arg-type]
-    with require("tqdm", "the progress bar").tqdm(total=total) as bar:
+    with imported("tqdm").tqdm(total=total) as bar:
         for datapoint in df:
             yield datapoint
             bar.update()
@@ -147,15 +143,28 @@ class LMDBSerializer:
     def save(
         df: Iterable[Any], path: Path, write_frequency: int = 5000, *, codec: str = "pickle"
     ) -> None:
-        """Make a new database: in `path` if that is a folder, else as a single file."""
+        """Make a new database.
+
+        Args:
+            df: Any iterable of datapoints. Its `reset_state` is called first, if it has one.
+            path: A folder to make it in, or else its one file.
+            write_frequency: Datapoints in a commit.
+            codec: "pickle" or "msgpack".
+        """
         per_commit, dumps = checked_int("write_frequency", write_frequency, 1), _encoder(codec)
         write_lmdb(_encoded(df, path, dumps), os.fsdecode(path), per_commit, dumps)
 
     @staticmethod
     def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
-        return DataFlow(
-            fastio.open(path, "lmdb", record="row", order="key", allow_pickle=allow_pickle), shuffle
-        )
+        """A dataflow of the database.
+
+        Args:
+            path: Its folder or file.
+            shuffle: Give each pass a new order.
+            allow_pickle: Whether datapoints may hold any class, and so run any code.
+        """
+        dataset = fastio.open(path, "lmdb", record="row", order="key", allow_pickle=allow_pickle)
+        return DataFlow(dataset, shuffle)
 
 
 class NumpySerializer:
@@ -163,7 +172,12 @@ class NumpySerializer:
 
     @staticmethod
     def save(df: Iterable[Any], path: Path) -> None:
-        """Like `np.savez`, this adds ".npz" to a name that lacks it."""
+        """Write the file, replacing any old one.
+
+        Args:
+            df: Any iterable of datapoints. Its `reset_state` is called first, if it has one.
+            path: The file. As under `np.savez`, ".npz" is added to a name that lacks it.
+        """
         # One axis, whatever the shapes: with more, NumPy would turn arrays into Python numbers.
         buffer = np.fromiter(map(copy.deepcopy, _one_pass(df)), object)
         with (
@@ -177,6 +191,13 @@ class NumpySerializer:
 
     @staticmethod
     def load(path: Path, shuffle: bool = True, *, allow_pickle: bool = False) -> DataFlow:
+        """A dataflow of the file.
+
+        Args:
+            path: The file, with or without its ".npz".
+            shuffle: Give each pass a new order.
+            allow_pickle: Whether datapoints may hold any class, and so run any code.
+        """
         if not os.path.isfile(path) and os.path.isfile(_with_npz(path)):
             path = _with_npz(path)
         return DataFlow(fastio.open(path, "npz", record="row", allow_pickle=allow_pickle), shuffle)
@@ -191,13 +212,26 @@ class TFRecordSerializer:
 
     @staticmethod
     def save(df: Iterable[Any], path: Path, *, codec: str = "pickle") -> None:
+        """Write the file, replacing any old one.
+
+        Args:
+            df: Any iterable of datapoints. Its `reset_state` is called first, if it has one.
+            path: The file.
+            codec: "pickle" or "msgpack".
+        """
         dumps = _encoder(codec)
         with replacing(path) as partial, open(partial, "wb") as file:
             file.writelines(map(frame, _encoded(df, path, dumps)))
 
     @staticmethod
     def load(path: Path, size: int | None = None, *, allow_pickle: bool = False) -> DataFlow:
-        """In stored order. `size` fixes the length, going round the file if need be."""
+        """A dataflow of the file, in stored order.
+
+        Args:
+            path: The file.
+            size: The length of a pass. The next goes on from there, round the file.
+            allow_pickle: Whether datapoints may hold any class, and so run any code.
+        """
         return DataFlow(fastio.open(path, "tfrecord", allow_pickle=allow_pickle), False, size)
 
 
@@ -206,12 +240,27 @@ class HDF5Serializer:
 
     @staticmethod
     def save(df: Iterable[Any], path: Path, data_paths: Sequence[str]) -> None:
+        """Write the file, replacing any old one.
+
+        Args:
+            df: Any iterable of datapoints. Its `reset_state` is called first, if it has one.
+            path: The file.
+            data_paths: The dataset of each component, within the file.
+        """
         write_hdf5(_one_pass(df), os.fsdecode(path), data_paths)
 
     @staticmethod
     def load(
         path: Path, data_paths: Sequence[str], shuffle: bool = True, *, allow_pickle: bool = False
     ) -> DataFlow:
+        """A dataflow of the file.
+
+        Args:
+            path: The file.
+            data_paths: The dataset of each component, within the file.
+            shuffle: Give each pass a new order.
+            allow_pickle: Whether datapoints may hold any class, and so run any code.
+        """
         names = [data_paths] if isinstance(data_paths, str) else list(data_paths)
         dataset = fastio.open(
             path,
