@@ -9,11 +9,12 @@
  *   span        the stored bytes of one field of one row
  *   recipe      what to build from fields of given types
  *   request     one batch on its way: locate -> match a recipe -> plan -> gather -> decode
+ *   job         one encoded field of one row, for a decoder
  *
  * The caller owns every struct declared here, and keeps what a request points to alive and
  * unchanged until the request is freed. A request belongs to one thread at a time; all else may be
- * shared between threads and survives fork(). Nothing here calls back into the caller. A member
- * named `owner` is the caller's, and is never read.
+ * shared between threads and survives fork(). Nothing here calls back into the caller, other than
+ * a fio_decoder's functions. A member named `owner` is the caller's, and is never read.
  *
  * Every size or offset that comes from a file is checked before it is used. Only this library may
  * touch a mapping, since it turns the SIGBUS of a file that has shrunk into FIO_SHRUNK.
@@ -45,6 +46,9 @@ typedef enum {
      * contents, if it is gzip, and give the row its segment's layout. For a row of strips, set one
      * in which each FIO_SPAN_NULL or FIO_SPAN_IRREGULAR is empty. */
     FIO_NEEDS_LAYOUT,
+    /* Some rows have a projection with `has_paths`. Read the fields that those lead into, and give
+     * each such row spans, a layout and a projection for what they name. */
+    FIO_NEEDS_MEMBERS,
     /* None of request.known fits request.found: set request.recipe to one that does. */
     FIO_NEEDS_RECIPE,
     /* Point each compressed span that the recipe uses at its contents, and clear
@@ -54,9 +58,13 @@ typedef enum {
     FIO_NEEDS_MEMORY,
     /* The `runs` of some join have stopped short: run them to their end, or to their failure. */
     FIO_NEEDS_RUNS,
-    /* The core could not decode some images: call fio_request_draw until request.n_undecoded is 0.
-     */
-    FIO_NEEDS_PIXELS,
+    /* A decoder has declined to measure some jobs: set each job.length that is negative. */
+    FIO_NEEDS_LENGTHS,
+    /* A decoder has declined some jobs: in their order, fill in the rows of each that is
+     * FIO_JOB_DECLINED, and make it FIO_JOB_DONE or FIO_JOB_BAD. */
+    FIO_NEEDS_DECODING,
+    /* Only from a decoder, which leaves its job to the caller. */
+    FIO_DECLINED,
 
     /* A system call failed. Its code is in errno, or for a request in problem.error. */
     FIO_OS_ERROR,
@@ -352,6 +360,7 @@ typedef struct {
     const void *const *traits; /* n_selected + 1 of them */
     const uint32_t *fields;    /* the number, in the layout, of each selected field */
     uint32_t n_selected;
+    bool has_paths; /* whether only a member inside some of those fields is wanted */
     void *owner;
 } fio_projection;
 
@@ -440,79 +449,6 @@ fio_status fio_parse_frame_fields(const uint8_t *frame, uint64_t nbytes, const f
 fio_status fio_find_frame(const fio_segment *segment, uint64_t *offset, uint64_t stop,
                           uint64_t *number, uint64_t n_numbers);
 
-/* ---- Images --------------------------------------------------------------------------------- */
-
-#define FIO_UPRIGHT 1
-
-/* An image's sides as it is stored, and EXIF's number for how it is to be turned, from 1 to 8. */
-typedef struct {
-    int32_t width, height, orientation;
-} fio_stance;
-
-/* What a JPEG's markers say. */
-typedef struct {
-    int32_t width, height; /* 0 if it has no frame header */
-    int32_t orientation;   /* from EXIF, else from XMP, else FIO_UPRIGHT */
-    uint64_t n_scans;
-    uint64_t decoded_nbytes; /* that decoding all of it takes */
-    bool is_progressive;
-    bool has_end;      /* whether they lead to the end marker */
-    bool is_too_short; /* to hold as many pixels as it claims */
-    bool is_plain;     /* whether it is whole, and of a kind that the core decodes */
-} fio_jpeg;
-
-/* Takes ordinary memory. False if it does not start as a JPEG. */
-bool fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg);
-
-#define FIO_N_LIBJPEG_FUNCTIONS 9
-extern const char *const fio_libjpeg_names[FIO_N_LIBJPEG_FUNCTIONS];
-
-/* A libjpeg-turbo that the caller has loaded, and never unloads. */
-typedef struct {
-    void *functions[FIO_N_LIBJPEG_FUNCTIONS]; /* the addresses of fio_libjpeg_names */
-    /* private */
-    int version;
-    size_t struct_nbytes;
-} fio_libjpeg;
-
-/* Call it once `functions` is set. False if the library's binary interface is not a known one. */
-bool fio_libjpeg_init(fio_libjpeg *library);
-
-typedef struct {
-    int32_t left, top, right, bottom, flipped;
-} fio_box;
-
-/* Decodes a box of a plain JPEG that is in ordinary memory, as pixels of red, green, blue and an
- * unused byte. False if it is no such JPEG, the box is not within it, or the library complains. */
-bool fio_libjpeg_decode(const fio_libjpeg *library, const uint8_t *data, size_t nbytes, fio_box box,
-                        uint8_t *out);
-
-typedef enum {
-    FIO_CROP_NONE,   /* the whole image */
-    FIO_CROP_CENTER, /* the largest central box of the output's shape, times image.fraction */
-    FIO_CROP_RANDOM, /* a box that is drawn by image.scale and image.ratio */
-} fio_crop;
-
-/* How an encoded image becomes a row of RGB pixels. */
-typedef struct {
-    int32_t width, height; /* at least 1 */
-    fio_crop crop;
-    double fraction;            /* of each side */
-    double scale[2], ratio[2];  /* the ranges of the box's share of the area, and width to height */
-    bool flip;                  /* mirror half of the rows */
-    bool exif;                  /* crop and flip the image as it is once turned upright */
-    bool planar;                /* a plane for each colour, rather than each pixel's together */
-    uint64_t stream;            /* sets this output's random choices apart from the others' */
-    float mean[3], std[3];      /* items of 4 bytes are the floats (value / 255 - mean) / std */
-    const uint8_t *levels;      /* for items of 2 or 8 bytes: the 256 of each colour; else NULL */
-    const fio_libjpeg *library; /* NULL to leave every image to the caller */
-} fio_image;
-
-/* An image past any of these is left to the caller, untouched. */
-typedef struct {
-    uint64_t pixels, nbytes, scans;
-} fio_image_limits;
-
 /* ---- What to build -------------------------------------------------------------------------- */
 
 /* clang-format off */
@@ -544,22 +480,22 @@ typedef struct fio_input {
 } fio_input;
 
 typedef enum {
-    FIO_PAD,   /* stack, padding every axis to the largest */
-    FIO_PACK,  /* join along one axis */
-    FIO_LOAD,  /* build nothing: bring each span into memory, checked, for the caller to decode */
-    FIO_IMAGE, /* decode each span, and stack the images */
+    FIO_PAD,    /* stack, padding every axis to the largest */
+    FIO_PACK,   /* join along one axis */
+    FIO_LOAD,   /* build nothing: bring each span into memory, checked, for the caller to read */
+    FIO_DECODE, /* have a decoder make each span an array, and stack those, padded on one axis */
 } fio_mode;
 
 /* The arrays that an output can give. A length is a row's size on output.axis, after max_length. */
 enum {
     FIO_VALUES,    /* the data */
     FIO_LENGTHS,   /* int64: each row's length */
-    FIO_MASK,      /* FIO_PAD, a byte per row and place on the axis: 1 for data, else 0 */
+    FIO_MASK,      /* not FIO_PACK, a byte per row and place on the axis: 1 for data, else 0 */
     FIO_OFFSETS,   /* FIO_PACK, int32: where each row starts, and then the total */
     FIO_POSITIONS, /* FIO_PACK, int64: 0, 1, 2, ... from the start of each row */
     FIO_SEGMENTS,  /* FIO_PACK, int64: the row of each place on the axis */
-    FIO_BOXES,     /* FIO_IMAGE: a fio_box per row */
-    FIO_DECODED,   /* FIO_IMAGE, a byte per row: 0 if it was drawn with no pixels, else 1 */
+    FIO_CROPS,     /* FIO_DECODE, decoding.crop_nbytes per row: which part the decoder took */
+    FIO_DECODED,   /* FIO_DECODE, a byte per row: 0 if its job was bad, else 1 */
     FIO_N_ARRAYS,
 };
 
@@ -569,8 +505,17 @@ typedef struct {
     fio_type type;     /* of the output: an integer */
 } fio_shift_by;
 
-/* FIO_LOAD reads only `mode`, `selected` and `inputs`. FIO_IMAGE also reads `item_nbytes`, `wanted`
- * and `image`, and has the rank 3. */
+/* How an output of the mode FIO_DECODE gets its rows. Outputs that have the same field and the same
+ * decoder share their jobs, so that a field is decoded once. They must have the same lengths. */
+typedef struct {
+    const struct fio_decoder *decoder;
+    const void *options;        /* this output's, of a type that the decoder knows */
+    int64_t dims[FIO_MAX_RANK]; /* of a row; -1 on the output's axis, if that must be measured */
+    uint64_t crop_nbytes;
+} fio_decoding;
+
+/* FIO_LOAD reads only `mode`, `selected` and `inputs`. FIO_DECODE converts and cuts nothing, and
+ * pads on the right; with no `fill`, its decoder writes the padding. */
 typedef struct {
     fio_mode mode;
     uint32_t selected;            /* which of a projection's fields it is built from */
@@ -589,7 +534,7 @@ typedef struct {
     const uint8_t *fill;          /* the item that pads, or NULL to refuse padding */
     const uint8_t *first;         /* the item that replaces each row's first element, or NULL */
     const fio_shift_by *shift_by; /* for FIO_PACK, or NULL */
-    const fio_image *image;
+    const fio_decoding *decoding; /* for FIO_DECODE, else NULL */
 } fio_output;
 
 /* Distinct traits, for one place in the projections' lists. */
@@ -697,11 +642,6 @@ typedef struct {
     uint32_t field;    /* the number, in the row's layout, of the field that was being read */
 } fio_problem;
 
-/* An image that is left to the caller. It stands for every image output of that field. */
-typedef struct {
-    size_t row, output;
-} fio_undecoded;
-
 typedef struct fio_request {
     /* Set by the caller, after fio_request_init. */
     const fio_recipe *const *known; /* recipes to try before FIO_NEEDS_RECIPE */
@@ -712,11 +652,11 @@ typedef struct fio_request {
     const fio_slice *slices;  /* NULL, or one per row: fio_request_run takes only that of it */
     const fio_join *joins;    /* NULL, or a list; it is cleared once their rows are filled in */
     const uint64_t *seeds;    /* NULL, or one per row: all that its random choices depend on */
-    fio_image_limits image_limits;
-    bool decodes; /* whether its rules decode images */
+    bool decodes;             /* whether its recipe may have outputs of the mode FIO_DECODE */
     /* Read by the caller. */
-    fio_undecoded *undecoded;
-    size_t n_undecoded;
+    struct fio_job *jobs; /* once a recipe is matched: in the order of the outputs, then of rows */
+    size_t n_jobs;
+    size_t n_declined; /* of those, when a call last ended for FIO_NEEDS_LENGTHS or _DECODING */
     fio_row *rows;
     size_t n_rows;
     const fio_projection **variants; /* the rows' distinct projections, in order of appearance */
@@ -750,7 +690,7 @@ void *fio_request_allocate(fio_request *request, size_t nbytes);
 
 /* The functions below describe a failure in request.problem, and then keep returning it. */
 
-/* Finds every row's layout and spans. May return FIO_NEEDS_RUNS or FIO_NEEDS_LAYOUT. */
+/* Finds every row's layout and spans. May return FIO_NEEDS_RUNS, _LAYOUT or _MEMBERS. */
 fio_status fio_request_locate(fio_request *request);
 
 /* Finishes locating a row, given what the text of its `header` describes. */
@@ -770,9 +710,9 @@ fio_status fio_request_survey(fio_request *request);
 /* Builds the batch in request.results, as far as it can without the caller. It needs a row. */
 fio_status fio_request_run(fio_request *request);
 
-/* The answer to FIO_NEEDS_PIXELS, for the first of request.undecoded, which it removes. A pixel is
- * red, green, blue and an unused byte, and each side at least 1. NULL gives zeros. */
-fio_status fio_request_draw(fio_request *request, const uint8_t *pixels, fio_stance stance);
+/* Forgets a recipe that had only outputs of the mode FIO_LOAD, once the caller has given the rows
+ * further fields from those. The next run matches another. */
+void fio_request_rematch(fio_request *request);
 
 /* Whether the batch is built. */
 bool fio_request_is_done(const fio_request *request);
@@ -780,6 +720,65 @@ bool fio_request_is_done(const fio_request *request);
 /* The answer to FIO_NEEDS_MEMORY. The memory is aligned to FIO_ALIGNMENT, and stays the caller's.
  */
 void fio_request_place(fio_request *request, uint8_t *memory);
+
+/* ---- Decoders ------------------------------------------------------------------------------- */
+
+#define FIO_N_SCRATCH 3
+
+/* Memory that is used for one job after another. It starts as zeros. */
+typedef struct {
+    uint8_t *data;
+    size_t nbytes;
+} fio_scratch;
+
+/* NULL if out of memory. What it held is lost. */
+uint8_t *fio_reserve(fio_scratch *scratch, size_t nbytes);
+
+typedef enum {
+    FIO_JOB_WAITING,
+    FIO_JOB_DECLINED, /* it is left to the caller */
+    FIO_JOB_DONE,
+    FIO_JOB_BAD, /* the caller could not decode it either: its rows become zeros, of length 0 */
+} fio_job_state;
+
+typedef struct fio_job {
+    fio_request *request;
+    size_t row, output; /* the first output that it fills; fio_job_next gives the others */
+    int64_t length;     /* on the output's axis; -1 until it is measured */
+    void *note;         /* decoder.note_nbytes of zeros, which are the decoder's to change */
+    fio_job_state state;
+} fio_job;
+
+/* Its functions run on any thread, outside the guard, and so reach the field only through
+ * fio_job_read. They return FIO_OK, FIO_DECLINED, FIO_NO_MEMORY, or what a read failed with. After
+ * FIO_NEEDS_BYTES the job comes again. A function that is NULL declines every job. */
+typedef struct fio_decoder {
+    /* Sets job.length from the field's header, before the batch has memory. It is called only where
+     * decoding.dims lacks the length. A job that it declines is never given to `decode`. */
+    fio_status (*measure)(fio_job *job, fio_scratch scratch[FIO_N_SCRATCH]);
+    /* Writes the row's FIO_VALUES, and its FIO_CROPS if they are wanted, in each of the job's
+     * outputs. A row has the padded dimensions of request.results. */
+    fio_status (*decode)(fio_job *job, fio_scratch scratch[FIO_N_SCRATCH]);
+    size_t note_nbytes;
+    bool reads_parts; /* whether a field is not worth fetching whole, ahead of the reads */
+} fio_decoder;
+
+/* The size of the job's field. */
+uint64_t fio_job_nbytes(const fio_job *job);
+
+/* Points *data at these bytes of the field that an output has in the job's row, checked. They are
+ * copied into the scratch, unless they are in ordinary memory already. */
+fio_status fio_job_read(const fio_job *job, size_t output, uint64_t offset, uint64_t nbytes,
+                        fio_scratch *scratch, const uint8_t **data);
+
+/* The job's next output after this one, or recipe.n_outputs. */
+size_t fio_job_next(const fio_job *job, size_t output);
+
+/* The job's row in an array of an output, or NULL if that array is not wanted. */
+void *fio_job_row(const fio_job *job, size_t output, int array);
+
+/* The jobs that fill an output, one for each row. */
+fio_job *fio_jobs_of(const fio_request *request, size_t output);
 
 /* ---- Threads -------------------------------------------------------------------------------- */
 
@@ -796,7 +795,7 @@ void fio_workers_submit(fio_workers *workers, fio_request *request);
 bool fio_workers_poll(fio_workers *workers, const fio_request *request);
 
 /* Returns when the request has run. Rather than sleep, the caller runs waiting requests itself,
- * unless they decode images: one of those would keep it long after its own was ready. */
+ * unless they decode: one of those would keep it long after its own was ready. */
 void fio_workers_wait(fio_workers *workers, fio_request *request);
 
 /* Finishes the requests that have begun, drops the others, and frees the object. */

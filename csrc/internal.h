@@ -88,35 +88,7 @@ FIO_INLINE uint64_t fio_next_random(uint64_t *state)
 
 /* ---- kernels/: cpu.c picks one set. CRC kernels work on the register, without inversions. */
 
-/* The pixels that one output of a resize is made of. */
-typedef struct {
-    int32_t first, count;
-} fio_reach;
-
-/* One axis of a resize. An output is the sum of its weighted pixels, rounded and shifted right. */
-typedef struct {
-    const fio_reach *reaches; /* one per output */
-    const int16_t *weights;   /* n_taps per output: not negative, and 0 past its reach */
-    size_t count, n_taps;     /* n_taps is a multiple of 4 */
-    int shift;
-} fio_filter;
-
-/* A pixel is four bytes. Every set gives the same bytes. */
-typedef struct {
-    /* `weights` has an even count, with a 0 at its end if n_rows is odd. */
-    void (*blend_down)(uint8_t *out, const uint8_t *rows, size_t nbytes, size_t stride,
-                       size_t n_rows, const int16_t *weights, int shift);
-    /* Makes the outputs from `from` on. The weights are the first four of every output, then the
-     * next four, and so on. It may read n_taps pixels past the row. */
-    void (*blend_across)(uint8_t *out, const uint8_t *row, const fio_filter *filter, size_t from);
-    void (*to_planes)(uint8_t *out, size_t plane_nbytes, const uint8_t *pixels, size_t count);
-    void (*to_triples)(uint8_t *out, const uint8_t *pixels, size_t count);
-    /* (byte / 255 - mean) / std, each step rounded as torchvision's is. */
-    void (*normalize)(float *out, const uint8_t *bytes, const float *means, const float *stds,
-                      size_t count);
-} fio_image_kernels;
-
-extern const fio_image_kernels fio_image_portable, fio_image_avx2, fio_image_neon;
+typedef enum { FIO_PORTABLE, FIO_AVX2, FIO_NEON } fio_vectors;
 
 typedef struct {
     uint32_t (*crc)(uint32_t state, const uint8_t *data, size_t nbytes);
@@ -124,7 +96,7 @@ typedef struct {
     /* False if a value is unfit. `in` may be unaligned. */
     bool (*convert)(const fio_conversion *how, uint8_t *out, const uint8_t *in, size_t count);
     void (*fill)(uint8_t *out, const uint8_t *item, size_t item_nbytes, size_t count);
-    fio_image_kernels image;
+    fio_vectors vectors; /* by which a decoder picks kernels of its own */
 } fio_kernels;
 
 extern fio_kernels fio_active;
@@ -224,7 +196,6 @@ fio_status fio_narrow_to_blocks(fio_request *request, fio_span *span, uint64_t s
 typedef enum {
     FIO_WANTS_PLACES,       /* no span */
     FIO_WANTS_SELECTED,     /* those that the recipe uses, or else the projection */
-    FIO_WANTS_IMAGES,       /* those of image outputs */
     FIO_WANTS_DESTINATIONS, /* those that have one */
     FIO_WANTS_ALL,
 } fio_wanted;
@@ -285,6 +256,18 @@ FIO_INLINE const fio_span *fio_input_span(const fio_row *row, size_t output)
     return &row->spans[row->bindings[output].field];
 }
 
+/* Whether an output's spans are worth asking for ahead of their turn. */
+FIO_INLINE bool fio_reads_whole(const fio_output *output)
+{
+    return !output->decoding || !output->decoding->decoder->reads_parts;
+}
+
+/* Where a span is to be copied to, or NULL. */
+FIO_INLINE uint8_t *fio_destination(const fio_span *span)
+{
+    return span->flags & FIO_SPAN_NARROW ? NULL : span->destination;
+}
+
 FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *span)
 {
     int64_t length = span->dims[output->axis];
@@ -302,6 +285,9 @@ fio_status fio_locate_frames(fio_request *request);
 fio_status fio_parse_inline_frame(fio_request *request, fio_row *row, const fio_layout *layout);
 fio_status fio_match_recipe(fio_request *request);
 fio_status fio_slice_rows(fio_request *request);
+/* Makes a span cover as little as it can, and still be checked, of its bytes from `start` to
+ * `stop`. */
+fio_status fio_narrow_span(fio_request *request, fio_span *span, uint64_t start, uint64_t stop);
 /* It touches no mapping. With `for_gather`, spans may be left under FIO_SPAN_NARROW. */
 fio_status fio_join_rows(fio_request *request, bool for_gather);
 /* Rows in file order are left to the read-ahead of the kernel and of the processor. */
@@ -311,8 +297,14 @@ fio_status fio_gather(fio_request *request);
 bool fio_can_stack(const fio_request *request);
 fio_status fio_stack(fio_request *request);
 fio_status fio_shift_rows(fio_request *request, size_t output);
-fio_status fio_decode_images(fio_request *request); /* outside the guard, which it enters itself */
+/* FIO_NEEDS_LENGTHS while a job has none. */
+fio_status fio_list_jobs(fio_request *request);
 fio_status fio_fetch(fio_request *request);
 fio_status fio_check(fio_request *request);
+
+/* ---- batch/decode.c. These stages run outside the guard, which only their reads enter. */
+
+fio_status fio_measure_jobs(fio_request *request);
+fio_status fio_decode_jobs(fio_request *request);
 
 #endif

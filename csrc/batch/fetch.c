@@ -10,17 +10,17 @@ fio_status fio_fetch(fio_request *request)
     fio_hints hints = fio_hints_for(request);
     for (size_t i = 0; request->cold && i < request->n_rows; i++)
         FOR_SPANS(span, &rows[i])
-            if (span->destination)
+            if (fio_destination(span))
                 fio_hint_span(&hints, span);
     fio_hints_flush(&hints);
 
     for (size_t i = 0; i < request->n_rows; i++) {
         if (i + AHEAD_ROWS < request->n_rows)
             FOR_SPANS(span, &rows[i + AHEAD_ROWS])
-                if (span->destination)
+                if (fio_destination(span))
                     fio_prefetch_span(span);
         FOR_SPANS(span, &rows[i])
-            if (span->destination) {
+            if (fio_destination(span)) {
                 request->problem.field = (uint32_t)(span - rows[i].spans);
                 fio_at_row(request, i);
                 TRY(fio_move_span(request, span, span->destination));

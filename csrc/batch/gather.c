@@ -219,7 +219,7 @@ FIO_INLINE fio_status gather_span(fio_request *request, target *to, size_t i, si
             TRY(widen(request, span));
     }
     if (output->mode >= FIO_LOAD) {
-        if (output->mode == FIO_IMAGE || (!span->file && !(span->flags & FIO_SPAN_CHECK)))
+        if (output->mode == FIO_DECODE || (!span->file && !(span->flags & FIO_SPAN_CHECK)))
             return FIO_OK;
         uint8_t *memory = fio_allocate(request, span->nbytes);
         return memory ? fio_move_span(request, span, memory) : FIO_NO_MEMORY;
@@ -279,7 +279,8 @@ fio_status fio_gather(fio_request *request)
     fio_hints hints = fio_hints_for(request);
     for (size_t i = 0; request->cold && i < n_rows; i++)
         for (size_t k = 0; k < n_outputs; k++)
-            fio_hint_span(&hints, fio_input_span(&request->rows[i], k));
+            if (fio_reads_whole(&outputs[k]))
+                fio_hint_span(&hints, fio_input_span(&request->rows[i], k));
     fio_hints_flush(&hints);
     if (fio_can_stack(request))
         return fio_stack(request);

@@ -188,7 +188,7 @@ fio_status fio_join_rows(fio_request *request, bool for_gather)
         if (fio_request_run(join->runs) != FIO_OK)
             return FIO_NEEDS_RUNS;
     for (const fio_join *join = request->joins; join; join = join->next)
-        TRY(join_all(request, join, for_gather));
+        TRY(join_all(request, join, for_gather && !join->projection->has_paths));
     request->joins = NULL;
     return FIO_OK;
 }

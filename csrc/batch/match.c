@@ -21,6 +21,9 @@ static fio_status list_variants(fio_request *request)
     fio_row *rows = request->rows;
     while (alike < n_rows && rows[alike].projection == rows[0].projection)
         alike++;
+    if (request->n_variants > 1) /* from an earlier match */
+        for (size_t i = 0; i < n_rows; i++)
+            rows[i].variant = 0;
     request->variants = &rows[0].projection;
     request->n_variants = 1;
     if (alike == n_rows)
@@ -49,8 +52,18 @@ static fio_status list_variants(fio_request *request)
     return FIO_OK;
 }
 
+static bool has_paths(const fio_request *request)
+{
+    for (size_t v = 0; v < request->n_variants; v++)
+        if (request->variants[v]->has_paths)
+            return true;
+    return false;
+}
+
 static fio_status list_traits(fio_request *request)
 {
+    request->found = NULL;
+    request->n_found = 0;
     const fio_projection **variants = request->variants;
     size_t n_variants = request->n_variants, n_sets = (size_t)variants[0]->n_selected + 1;
     for (size_t v = 1; v < n_variants; v++)
@@ -118,6 +131,10 @@ fio_status fio_match_recipe(fio_request *request)
 {
     if (!request->variants) {
         TRY(list_variants(request));
+        if (has_paths(request)) {
+            request->variants = NULL; /* The caller is about to give the rows other projections. */
+            return FIO_NEEDS_MEMBERS;
+        }
         TRY(list_traits(request));
     }
     if (request->recipe && !fits(request->recipe, request))

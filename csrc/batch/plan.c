@@ -1,6 +1,23 @@
 /* From a recipe and the rows' dimensions to the shape and size of every array. */
 #include "internal.h"
 
+/* Sets the size of the output's axis, which must hold `width`. */
+static fio_status set_width(const fio_output *output, int64_t width, fio_result *result)
+{
+    if (output->n_widths) {
+        size_t k = 0;
+        while (output->widths[k] < width)
+            if (++k == output->n_widths)
+                return FIO_TOO_LONG;
+        width = output->widths[k];
+    }
+    int64_t over = width % output->multiple_of;
+    if (__builtin_add_overflow(width, over ? output->multiple_of - over : 0,
+                               &result->dims[output->axis]))
+        return FIO_TOO_LARGE;
+    return output->wanted[FIO_OFFSETS] && width > INT32_MAX ? FIO_OFFSETS_OVERFLOW : FIO_OK;
+}
+
 static fio_status measure(fio_request *request, size_t which, fio_result *result)
 {
     const fio_output *output = &request->recipe->outputs[which];
@@ -34,18 +51,22 @@ static fio_status measure(fio_request *request, size_t which, fio_result *result
     memcpy(result->dims, dims, sizeof dims);
     result->varying = varying;
     request->problem.row = longest_row;
-    if (output->n_widths) {
-        size_t k = 0;
-        while (output->widths[k] < width)
-            if (++k == output->n_widths)
-                return FIO_TOO_LONG;
-        width = output->widths[k];
-    }
-    int64_t over = width % output->multiple_of;
-    if (__builtin_add_overflow(width, over ? output->multiple_of - over : 0,
-                               &result->dims[output->axis]))
-        return FIO_TOO_LARGE;
-    return output->wanted[FIO_OFFSETS] && width > INT32_MAX ? FIO_OFFSETS_OVERFLOW : FIO_OK;
+    return set_width(output, width, result);
+}
+
+static fio_status measure_decoded(fio_request *request, size_t which, fio_result *result)
+{
+    const fio_output *output = &request->recipe->outputs[which];
+    const fio_job *jobs = fio_jobs_of(request, which);
+    memcpy(result->dims, output->decoding->dims, sizeof result->dims);
+    if (result->dims[output->axis] >= 0)
+        return FIO_OK;
+    size_t longest_row = 0;
+    for (size_t i = 0; i < request->n_rows; i++)
+        if (jobs[i].length > jobs[longest_row].length)
+            longest_row = i;
+    request->problem.row = longest_row;
+    return set_width(output, jobs[longest_row].length, result);
 }
 
 /* The first row that has other dimensions than these, or else the number of rows. */
@@ -79,13 +100,6 @@ static fio_status check_padding(fio_request *request, size_t which, const fio_re
     return FIO_NO_FILL;
 }
 
-static void shape_image(const fio_image *image, int64_t *dims)
-{
-    dims[image->planar ? 0 : 2] = 3;
-    dims[image->planar] = image->height;
-    dims[image->planar + 1] = image->width;
-}
-
 static fio_status size_arrays(fio_request *request, const fio_output *output, fio_result *result)
 {
     int64_t n = (int64_t)request->n_rows, width = result->dims[output->axis];
@@ -99,7 +113,7 @@ static fio_status size_arrays(fio_request *request, const fio_output *output, fi
         [FIO_OFFSETS] = {n + 1, 4},
         [FIO_POSITIONS] = {width, 8},
         [FIO_SEGMENTS] = {width, 8},
-        [FIO_BOXES] = {n, sizeof(fio_box)},
+        [FIO_CROPS] = {n, output->decoding ? (int64_t)output->decoding->crop_nbytes : 0},
         [FIO_DECODED] = {n, 1},
     };
     for (int k = 0; k < FIO_N_ARRAYS; k++) {
@@ -127,8 +141,8 @@ fio_status fio_plan(fio_request *request)
         request->problem.output = i;
         if (output->mode == FIO_LOAD)
             continue;
-        if (output->mode == FIO_IMAGE)
-            shape_image(output->image, results[i].dims);
+        if (output->mode == FIO_DECODE)
+            TRY(measure_decoded(request, i, &results[i]));
         else if (output->rank)
             TRY(measure(request, i, &results[i]));
         if (output->mode == FIO_PAD)

@@ -1,4 +1,11 @@
-/* A request's memory, and the order of its stages. */
+/*
+ * A request's memory, and the order of its stages.
+ *
+ * The core never waits for Python or for a store. A stage that needs either returns a status, and
+ * the next call starts that stage from its beginning. So every stage must be safe to run again,
+ * wherever it stopped. It stops at the first byte of a fetched file that is missing; the survey
+ * then lists all that the batch lacks, so that a .fio batch takes two or three rounds.
+ */
 #include "internal.h"
 
 #define BLOCK_NBYTES (96u << 10) /* under the size at which malloc maps fresh pages */
@@ -90,6 +97,17 @@ static fio_status locate(fio_request *request)
     return FIO_OK;
 }
 
+/* A batch leaves this check to fio_match_recipe, which has only the distinct projections to look
+ * at. */
+static fio_status locate_members(fio_request *request)
+{
+    TRY(locate(request));
+    for (const fio_row *row = request->rows; row < request->rows + request->n_rows; row++)
+        if (row->projection && row->projection->has_paths)
+            return FIO_NEEDS_MEMBERS;
+    return FIO_OK;
+}
+
 static fio_status run(fio_request *request)
 {
     if (request->stage < MATCHED) {
@@ -100,6 +118,8 @@ static fio_status run(fio_request *request)
     if (request->stage < PLANNED) {
         if (request->slices) /* A compressed span can't be sliced. */
             TRY(request->compressed ? FIO_NEEDS_DECOMPRESS : fio_slice_rows(request));
+        if (request->decodes)
+            TRY(fio_list_jobs(request));
         TRY(fio_plan(request));
         request->stage = PLANNED;
     }
@@ -177,7 +197,7 @@ static fio_status perform(fio_request *request, fio_status (*step)(fio_request *
 
 fio_status fio_request_locate(fio_request *request)
 {
-    return perform(request, locate, FIO_WANTS_PLACES);
+    return perform(request, locate_members, FIO_WANTS_PLACES);
 }
 fio_status fio_request_fetch(fio_request *request)
 {
@@ -201,34 +221,43 @@ fio_status fio_request_survey(fio_request *request)
     return status;
 }
 
-bool fio_request_is_done(const fio_request *request)
-{
-    return request->stage == DECODED && !request->n_undecoded;
-}
+bool fio_request_is_done(const fio_request *request) { return request->stage == DECODED; }
 
-/* What is missing is looked for first, since the images would all be decoded again after it. */
-static fio_status decode_images(fio_request *request)
+static fio_status perform_unguarded(fio_request *request, fio_status (*step)(fio_request *))
 {
     fio_use_supply(&request->supply);
-    fio_status status = fio_survey_spans(request, FIO_WANTS_IMAGES);
-    if (status == FIO_OK)
-        status = remember(request, fio_decode_images(request));
+    fio_status status = remember(request, step(request));
     fio_use_supply(NULL);
     return status;
 }
 
 fio_status fio_request_run(fio_request *request)
 {
-    if (request->stage < GATHERED)
-        TRY(perform(request, run, FIO_WANTS_SELECTED));
+    while (request->stage < GATHERED) {
+        fio_status status = perform(request, run, FIO_WANTS_SELECTED);
+        TRY(status == FIO_NEEDS_LENGTHS ? perform_unguarded(request, fio_measure_jobs) : status);
+    }
     TRY(request->problem.status);
     if (request->stage < DECODED) {
-        if (request->decodes)
-            TRY(decode_images(request));
+        fio_status status = request->n_jobs ? perform_unguarded(request, fio_decode_jobs) : FIO_OK;
         fio_rest_files(request);
+        TRY(status);
         request->stage = DECODED;
     }
-    return request->n_undecoded ? FIO_NEEDS_PIXELS : FIO_OK;
+    return FIO_OK;
+}
+
+void fio_request_rematch(fio_request *request)
+{
+    request->stage = LOCATED;
+    request->recipe = NULL;
+    request->variants = NULL;
+    request->results = NULL;
+    for (fio_row *row = request->rows; row < request->rows + request->n_rows; row++) {
+        row->bindings = NULL;
+        for (uint32_t f = 0; f < row->layout->n_fields; f++)
+            request->compressed |= row->spans[f].flags & FIO_SPAN_COMPRESSED;
+    }
 }
 
 fio_status fio_request_resolve(fio_request *request, size_t row, const fio_layout *layout,

@@ -3,6 +3,20 @@
 
 #define SMALL_NBYTES (32u << 10) /* A field up to this size is checked whole for every slice. */
 
+fio_status fio_narrow_span(fio_request *request, fio_span *span, uint64_t start, uint64_t stop)
+{
+    if (span->flags & FIO_SPAN_CHECK) {
+        if (span->nbytes > SMALL_NBYTES && span->file)
+            return fio_narrow_to_blocks(request, span, start, stop);
+        span->lead_nbytes = (uint32_t)start;
+        return FIO_OK;
+    }
+    span->offset += start;
+    span->data = span->data ? span->data + start : NULL;
+    span->nbytes = stop - start;
+    return FIO_OK;
+}
+
 static fio_status slice_span(fio_request *request, fio_span *span, uint32_t rank,
                              uint64_t item_nbytes, const fio_slice *slice)
 {
@@ -18,16 +32,7 @@ static fio_status slice_span(fio_request *request, fio_span *span, uint32_t rank
     uint64_t step;
     fio_product(item_nbytes, dims + 1, rank - 1, &step); /* It fitted with the first axis too. */
     uint64_t start = (uint64_t)slice->start * step, stop = (uint64_t)slice->stop * step;
-    if (span->flags & FIO_SPAN_CHECK) {
-        if (span->nbytes > SMALL_NBYTES && span->file)
-            return fio_narrow_to_blocks(request, span, start, stop);
-        span->lead_nbytes = (uint32_t)start;
-        return FIO_OK;
-    }
-    span->offset += start;
-    span->data = span->data ? span->data + start : NULL;
-    span->nbytes = stop - start;
-    return FIO_OK;
+    return fio_narrow_span(request, span, start, stop);
 }
 
 fio_status fio_slice_rows(fio_request *request)

@@ -68,17 +68,16 @@ static fio_status survey_spans(void *argument)
         const fio_slice *slice = request->slices ? &request->slices[i] : NULL;
         if (!row->layout)
             continue;
-        if (call->wanted == FIO_WANTS_SELECTED || call->wanted == FIO_WANTS_IMAGES) {
+        if (call->wanted == FIO_WANTS_SELECTED) {
             for (size_t k = 0; row->bindings && k < request->recipe->n_outputs; k++)
-                if (call->wanted == FIO_WANTS_SELECTED
-                    || request->recipe->outputs[k].mode == FIO_IMAGE)
+                if (fio_reads_whole(&request->recipe->outputs[k]))
                     want_span(fio_input_span(row, k), slice);
             for (size_t k = 0; !row->bindings && k < row->projection->n_selected; k++)
                 want_span(&row->spans[row->projection->fields[k]], slice);
             continue;
         }
         for (uint32_t f = 0; f < row->layout->n_fields; f++)
-            if (call->wanted == FIO_WANTS_ALL || row->spans[f].destination)
+            if (call->wanted == FIO_WANTS_ALL || fio_destination(&row->spans[f]))
                 want_span(&row->spans[f], NULL);
     }
     return FIO_OK;

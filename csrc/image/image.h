@@ -4,6 +4,8 @@
 
 #include "internal.h"
 
+#include "fastio_image.h"
+
 #define PIXEL_NBYTES 4
 
 /* Decoded pixels, whose first is at (left, top) of their image. */
@@ -19,20 +21,48 @@ FIO_INLINE const uint8_t *fio_pixel_at(const fio_pixels *pixels, int32_t x, int3
          + (size_t)(x - pixels->left) * PIXEL_NBYTES;
 }
 
-/* Memory that is used for one image after another. */
-typedef struct {
-    uint8_t *data;
-    size_t nbytes;
-} fio_scratch;
+/* ---- kernels_*.c */
 
-/* NULL if out of memory. What it held is lost. */
-FIO_INLINE uint8_t *fio_reserve(fio_scratch *scratch, size_t nbytes)
+/* The pixels that one output of a resize is made of. */
+typedef struct {
+    int32_t first, count;
+} fio_reach;
+
+/* One axis of a resize. An output is the sum of its weighted pixels, rounded and shifted right. */
+typedef struct {
+    const fio_reach *reaches; /* one per output */
+    const int16_t *weights;   /* n_taps per output: not negative, and 0 past its reach */
+    size_t count, n_taps;     /* n_taps is a multiple of 4 */
+    int shift;
+} fio_filter;
+
+/* A pixel is four bytes. Every set gives the same bytes. */
+typedef struct {
+    /* `weights` has an even count, with a 0 at its end if n_rows is odd. */
+    void (*blend_down)(uint8_t *out, const uint8_t *rows, size_t nbytes, size_t stride,
+                       size_t n_rows, const int16_t *weights, int shift);
+    /* Makes the outputs from `from` on. The weights are the first four of every output, then the
+     * next four, and so on. It may read n_taps pixels past the row. */
+    void (*blend_across)(uint8_t *out, const uint8_t *row, const fio_filter *filter, size_t from);
+    void (*to_planes)(uint8_t *out, size_t plane_nbytes, const uint8_t *pixels, size_t count);
+    void (*to_triples)(uint8_t *out, const uint8_t *pixels, size_t count);
+    /* (byte / 255 - mean) / std, each step rounded as torchvision's is. */
+    void (*normalize)(float *out, const uint8_t *bytes, const float *means, const float *stds,
+                      size_t count);
+} fio_image_kernels;
+
+extern const fio_image_kernels fio_image_portable, fio_image_avx2, fio_image_neon;
+
+FIO_INLINE const fio_image_kernels *fio_active_image_kernels(void)
 {
-    if (!scratch->data || nbytes > scratch->nbytes) {
-        fio_buffer_release(scratch->data);
-        scratch->data = fio_buffer_acquire(scratch->nbytes = nbytes);
-    }
-    return scratch->data;
+#if defined(__x86_64__)
+    if (fio_active.vectors == FIO_AVX2)
+        return &fio_image_avx2;
+#elif defined(__aarch64__)
+    if (fio_active.vectors == FIO_NEON)
+        return &fio_image_neon;
+#endif
+    return &fio_image_portable;
 }
 
 /* ---- crop.c. Users count on the same box from the same seed, in every release. */
@@ -64,7 +94,7 @@ bool fio_decode_jpeg(const fio_libjpeg *library, const uint8_t *data, size_t nby
 /* ---- resize.c */
 
 /* Writes one row of an image output: the view, resized, turned and converted. */
-fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_view view,
-                      fio_scratch *scratch, uint8_t *out);
+fio_status fio_resize(const fio_image *image, size_t item_nbytes, const fio_pixels *pixels,
+                      fio_view view, fio_scratch *scratch, uint8_t *out);
 
 #endif

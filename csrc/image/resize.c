@@ -69,6 +69,7 @@ static void weigh(fio_filter *filter, axis a, bool reversed, size_t output_step,
 /* One output on its way out. For floats, each of a row's items has its mean and deviation. */
 typedef struct {
     const fio_image *image;
+    const fio_image_kernels *kernels;
     uint8_t *out;
     size_t width, item_nbytes;
     size_t step, plane; /* in items: from a pixel to the next, and from a colour to the next */
@@ -81,15 +82,15 @@ static size_t target_nbytes(size_t width)
     return fio_aligned(3 * width * (2 * sizeof(float) + 1));
 }
 
-static target target_for(const fio_output *output, uint8_t *out, uint8_t *memory)
+static target target_for(const fio_image *image, size_t item_nbytes, uint8_t *out, uint8_t *memory)
 {
-    const fio_image *image = output->image;
     size_t width = (size_t)image->width;
     float *floats = (float *)memory;
     target to = {.image = image,
+                 .kernels = fio_active_image_kernels(),
                  .out = out,
                  .width = width,
-                 .item_nbytes = output->item_nbytes,
+                 .item_nbytes = item_nbytes,
                  .step = image->planar ? 1 : 3,
                  .plane = image->planar ? width * (size_t)image->height : 1,
                  .means = floats,
@@ -107,9 +108,9 @@ static target target_for(const fio_output *output, uint8_t *out, uint8_t *memory
 static void store_bytes(const target *to, uint8_t *out, size_t plane, const uint8_t *pixels)
 {
     if (to->image->planar)
-        fio_active.image.to_planes(out, plane, pixels, to->width);
+        to->kernels->to_planes(out, plane, pixels, to->width);
     else
-        fio_active.image.to_triples(out, pixels, to->width);
+        to->kernels->to_triples(out, pixels, to->width);
 }
 
 static void store_floats(const target *to, float *out, const uint8_t *pixels)
@@ -117,8 +118,8 @@ static void store_floats(const target *to, float *out, const uint8_t *pixels)
     size_t n_runs = to->image->planar ? 3 : 1, count = to->width * to->step;
     store_bytes(to, to->bytes, to->width, pixels);
     for (size_t k = 0; k < n_runs; k++)
-        fio_active.image.normalize(out + k * to->plane, to->bytes + k * count,
-                                   to->means + k * count, to->stds + k * count, count);
+        to->kernels->normalize(out + k * to->plane, to->bytes + k * count, to->means + k * count,
+                               to->stds + k * count, count);
 }
 
 #define LOOK_UP(Item) \
@@ -157,10 +158,9 @@ static void store_columns(target to, const uint8_t *restrict rows, size_t stride
     }
 }
 
-fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_view view,
-                      fio_scratch *scratch, uint8_t *out)
+fio_status fio_resize(const fio_image *image, size_t item_nbytes, const fio_pixels *pixels,
+                      fio_view view, fio_scratch *scratch, uint8_t *out)
 {
-    const fio_image *image = output->image;
     fio_box box = view.stored;
     axis x = axis_of(box.right - box.left, view.transposed ? image->height : image->width);
     axis y = axis_of(box.bottom - box.top, view.transposed ? image->width : image->height);
@@ -176,7 +176,7 @@ fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_vi
                      + kept_stride * down.count + wide_nbytes + spare_nbytes);
     if (!memory)
         return FIO_NO_MEMORY;
-    target to = target_for(output, out, memory);
+    target to = target_for(image, item_nbytes, out, memory);
     weigh(&across, x, view.reversed_x, 4, 4 * across.count, memory += target_nbytes(width));
     weigh(&down, y, view.reversed_y, down.n_taps, 4, memory += nbytes_of(&across));
     uint8_t *narrow = memory + nbytes_of(&down), *kept = narrow + narrow_nbytes;
@@ -185,11 +185,11 @@ fio_status fio_resize(const fio_output *output, const fio_pixels *pixels, fio_vi
 
     for (size_t i = 0; i < down.count; i++) {
         fio_reach reach = down.reaches[i];
-        fio_active.image.blend_down(wide, fio_pixel_at(pixels, box.left, box.top + reach.first),
-                                    wide_nbytes, pixels->stride, (size_t)reach.count,
-                                    down.weights + i * down.n_taps, down.shift);
-        fio_active.image.blend_across(view.transposed ? kept + i * kept_stride : narrow, wide,
-                                      &across, 0);
+        to.kernels->blend_down(wide, fio_pixel_at(pixels, box.left, box.top + reach.first),
+                               wide_nbytes, pixels->stride, (size_t)reach.count,
+                               down.weights + i * down.n_taps, down.shift);
+        to.kernels->blend_across(view.transposed ? kept + i * kept_stride : narrow, wide, &across,
+                                 0);
         if (!view.transposed)
             store_row(to, i, narrow);
     }

@@ -22,7 +22,7 @@ bool fio_select_avx2(fio_kernels *kernels)
         || !__builtin_cpu_supports("pclmul"))
         return false;
     prepare_streams();
-    *kernels = (fio_kernels){crc, copy_crc, convert, fill, fio_image_avx2};
+    *kernels = (fio_kernels){crc, copy_crc, convert, fill, FIO_AVX2};
     return true;
 }
 #endif

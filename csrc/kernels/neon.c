@@ -32,7 +32,7 @@ bool fio_select_neon(fio_kernels *kernels)
         return false;
 #endif
     prepare_streams();
-    *kernels = (fio_kernels){crc, copy_crc, convert, fill, fio_image_neon};
+    *kernels = (fio_kernels){crc, copy_crc, convert, fill, FIO_NEON};
     return true;
 }
 #endif

@@ -40,6 +40,6 @@ bool fio_select_portable(fio_kernels *kernels)
             for (int lower = 0; lower < 1 << bit; lower++)
                 tables[k][1 << bit | lower] = effect ^ tables[k][lower];
         }
-    *kernels = (fio_kernels){crc, copy_crc, convert, fill, fio_image_portable};
+    *kernels = (fio_kernels){crc, copy_crc, convert, fill, FIO_PORTABLE};
     return true;
 }

@@ -43,6 +43,13 @@ def member_of(value: Any, top: str, name: str) -> Any:
     return member_of(value[key], f"{top}.{key}", name)
 
 
+def follow_path(name: Any, entries: Mapping[Any, Any], inside: Any = member_of) -> Any:
+    top = top_field(name, entries)
+    if top not in entries:
+        raise missing_field(name, entries)
+    return inside(entries[top], top, name)
+
+
 def missing_field(name: Any, names: Iterable[Any], which: str = "the fields") -> ValueError:
     listed = ", ".join(map(repr, names)) or "none"
     return ValueError(f"there is no field {name!r}; {which} are {listed}")

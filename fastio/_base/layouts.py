@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.dtypes import dtype_from_json, dtype_to_json
+from fastio._base.field_paths import follow_path, member_of, missing_field  # noqa: F401
 from fastio._base.limits import FIELDS, MAX_RANK
 from fastio.errors import FormatError
 
@@ -62,11 +63,19 @@ class Layout:
     def __reduce__(self) -> tuple[Any, ...]:
         return layout_of, (self.form, self.fields)
 
-    def field_numbers(self, selection: Selection = ()) -> dict[Name, int]:
-        """The number of each field that a reader sees, by the name that it sees."""
-        names = enumerate(field.name for field in self.fields)
-        numbers: dict[Name, int] = {name: f for f, name in names if not isinstance(name, Hidden)}
-        return select_fields(numbers, self.form, selection)
+    def field_numbers(self) -> dict[Name, int]:
+        """The number of each field that a reader sees, by its name."""
+        return {
+            one.name: f for f, one in enumerate(self.fields) if not isinstance(one.name, Hidden)
+        }
+
+    def select(self, selection: Selection) -> dict[Name, tuple[Any, ...]]:
+        """By the name that a reader sees: a field's number, and then the steps that lead into it.
+
+        Each step is a `top` and a `name` for `member_of`.
+        """
+        places = {name: (f,) for name, f in self.field_numbers().items()}
+        return select_fields(places, self.form, selection, lambda place, *step: (*place, step))
 
     def to_json(self) -> dict[str, Any]:
         fields = [
@@ -147,16 +156,11 @@ def _is_sound(field: Field) -> bool:
     return kind in KINDS and dtype is None and rank == 1
 
 
-def missing_field(name: Name, names: Iterable[Name]) -> ValueError:
-    listed = ", ".join(map(repr, names)) or "none"
-    return ValueError(f"there is no field {name!r}; the fields are {listed}")
-
-
-def select_fields(entries: Mapping[Name, Any], form: str, selection: Selection) -> dict[Name, Any]:
+def select_fields(
+    entries: Mapping[Name, Any], form: str, selection: Selection, inside: Any = member_of
+) -> dict[Name, Any]:
+    """The entries are a record's values, or whatever else `inside` can follow a path into."""
     for names in selection:
-        for name in names:
-            if name not in entries:
-                raise missing_field(name, entries)
-        kept = [entries[name] for name in names]
+        kept = [entries[n] if n in entries else follow_path(n, entries, inside) for n in names]
         entries = dict(zip(names, kept, strict=True) if form == "dict" else enumerate(kept))
     return dict(entries)

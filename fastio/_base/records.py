@@ -35,7 +35,7 @@ def join_record(form: str, entries: dict[Name, Any]) -> Any:
 
 
 def select_record(record: Any, selection: Selection) -> Any:
-    """What `Layout.field_numbers` does for a stored record, for a decoded one."""
+    """What `Layout.select` does for a stored record, for a decoded one."""
     form, entries = split_record(record)
     return join_record(form, select_fields(entries, form, selection))
 

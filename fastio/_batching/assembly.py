@@ -7,67 +7,54 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.layouts import Name, missing_field
-from fastio._batching.attention import finishing_step
-from fastio._batching.offsets import offsets_of
+from fastio._batching.attention import attention_finisher
+from fastio._batching.fields import Unlisted, Where
 from fastio._batching.outputs import Output
+from fastio._batching.rule import Finisher, add_output
 from fastio._core import EXTRAS
 
 
 def assembler(
-    form: str, outputs: dict[Name, Output], offsets: dict[Name, Any]
-) -> Callable[[list[Any]], Any]:
-    """The function from the core's list, each output followed by its extras, to the batch."""
-    places: dict[Name, int] = {}
-    extras: list[tuple[int, Name, int]] = []
-    unswapped: list[int] = []
-    for name, output in outputs.items():
-        at = places[name] = len(places) + len(extras)
-        if output.mode != "list" and not output.dtype.isnative:
-            unswapped.append(at)
-        for extra, extra_name in output.extras.items():
-            if extra_name in outputs:
-                raise ValueError(f"{extra}={extra_name!r} would hide the field of that name")
-            extras.append((EXTRAS.index(extra), extra_name, len(places) + len(extras)))
-    for order_of_extra, name, _ in extras:
-        if (
-            EXTRAS[order_of_extra] in ("boxes", "decoded")
-            and [e[1] for e in extras].count(name) > 1
-        ):
-            raise ValueError(f"the name {name!r} comes twice in the batch")
-    # One rule for several fields names each extra several times, which is fine if they agree.
-    twins = [
-        (name, places[name], at) for _, name, at in sorted(extras, key=lambda extra: extra[0])
-        if places.setdefault(name, at) != at
-    ]  # fmt: skip
-    sources: list[tuple[Name, int]] = []
-    for name, rule in offsets.items():
-        if rule.source not in places:
-            raise ValueError(f"for Offsets, {missing_field(rule.source, places)}")
-        for k, made in enumerate([name] if rule.longest is None else [name, rule.longest]):
-            if made in places:
-                raise ValueError(f"the name {made!r} comes twice in the batch")
-            places[made] = len(outputs) + len(extras) + 2 * len(sources) + k
-        sources.append((rule.source, places[rule.source]))
-    named, order = list(places.items()), list(places.values())
-    finish = finishing_step(outputs, places)
+    form: str, outputs: dict[Any, Output], finishers: list[Finisher | None]
+) -> Callable[[list[Any], Where], Any]:
+    """The function from the core's list to the batch.
 
-    def assemble(built: list[Any]) -> Any:
+    Both have all the outputs, and then their extras in the order of EXTRAS.
+    """
+    places = {name: at for at, name in enumerate(outputs)}
+    extras = [(e, one) for e in EXTRAS for one in outputs.values() if e in one.extras]
+    twins = []  # Several fields may name one extra, as one rule for all does, if they agree.
+    for at, (extra, output) in enumerate(extras, len(outputs)):
+        name = output.extras[extra]
+        if name in outputs:
+            raise ValueError(f"the further output {name!r} would hide the field of that name")
+        if name in places and extra not in ("crops", "decoded"):
+            twins.append((name, places[name], at))
+        else:
+            add_output(places, name, at)
+    swapped = [n for n, one in outputs.items() if one.mode != "list" and not one.dtype.isnative]
+    unlisted = [name for name in places if isinstance(name, Unlisted)]
+    for_attention = attention_finisher(outputs, places) if form == "dict" else None
+    steps = [finish for finish in (*finishers, for_attention) if finish is not None]
+    named = list(places.items())
+
+    def assemble(built: list[Any], where: Where) -> Any:
         for name, one, other in twins:
             if not np.array_equal(built[one], built[other]):
                 raise ValueError(f"the fields that share the output {name!r} differ in length")
-        for at in unswapped:
-            native = built[at].view(built[at].dtype.newbyteorder("="))
-            native[...] = built[at].copy()
-            built[at] = native
-        for source, at in sources:
-            built += offsets_of(source, built[at])
+        batch = {name: built[at] for name, at in named}
+        for name in swapped:  # The core swaps only units of 2, 4 and 8 bytes.
+            native = batch[name].view(batch[name].dtype.newbyteorder("="))
+            native[...] = batch[name].copy()
+            batch[name] = native
+        for finish in steps:
+            finish(batch, where)
+        for name in unlisted:
+            del batch[name]
         if form == "dict":
-            batch = {name: built[at] for name, at in named}
-            return batch if finish is None else finish(batch)
-        if form == "single" and len(order) == 1:
-            return built[0]
-        return tuple([built[at] for at in order])
+            return batch
+        values = tuple(batch.values())
+        return values[0] if form == "single" and len(values) == 1 else values
 
     return assemble
 
@@ -76,6 +63,6 @@ def with_extras(batch: Any, extras: dict[Any, Any]) -> Any:
     """The batch with further outputs. Any but a dict becomes a tuple, with them at its end."""
     if type(batch) is not dict:
         return (*(batch if type(batch) is tuple else [batch]), *extras.values())
-    for name in extras.keys() & batch.keys():
-        raise ValueError(f"the name {name!r} comes twice in the batch")
-    return batch | extras
+    for name, value in extras.items():
+        add_output(batch, name, value)
+    return batch

@@ -6,24 +6,21 @@ Under flash attention it does so only in a batch of one row, and else needs to b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from fastio._base.layouts import Name
+from fastio._batching.fields import Where
 from fastio._batching.offsets import offsets_of
 from fastio._batching.outputs import Output
+from fastio._batching.rule import Batch, Finisher
 
 TOKENS, POSITIONS, LABELS, MASK = "input_ids", "position_ids", "labels", "attention_mask"
 MASK_JOINS = f"an {MASK!r} makes transformers join the records of a packed row"
 
-Batch = dict[Name, Any]
 
-
-def finishing_step(
-    outputs: Mapping[Name, Output], names: Collection[Name]
-) -> Callable[[Batch], Batch] | None:
+def attention_finisher(outputs: Mapping[Name, Output], names: Collection[Name]) -> Finisher | None:
     """Rows are known by their fields alone, so that no view or wrapper can hide what they are.
 
     `names` are all of the batch's: those of `outputs`, and of what their rules add.
@@ -38,7 +35,7 @@ def finishing_step(
     return _refuse_masked_rows if is_made else None
 
 
-def _with_boundaries(batch: Batch) -> Batch:
+def _with_boundaries(batch: Batch, where: Where) -> None:
     positions = batch[POSITIONS]
     # Stored positions may count from another number, as RoBERTa's do.
     first = int(positions.min()) if positions.size and positions[0, 0] else 0
@@ -48,14 +45,12 @@ def _with_boundaries(batch: Batch) -> Batch:
     batch.setdefault("cu_seq_lens_k", starts.copy())
     batch.setdefault("max_length_q", longest)
     batch.setdefault("max_length_k", longest)
-    return batch
 
 
-def _refuse_masked_rows(batch: Batch) -> Batch:
+def _refuse_masked_rows(batch: Batch, where: Where) -> None:
     """Padded records of one run each need their mask."""
     positions, mask = batch[POSITIONS], batch[MASK]
     if mask.shape == positions.shape and np.any(
         mask[:, :-1] & mask[:, 1:] & (positions[:, 1:] == 0)
     ):
         raise ValueError(f"{MASK_JOINS}, and these rows need none; leave mask= out of their rule")
-    return batch

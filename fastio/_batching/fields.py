@@ -13,6 +13,8 @@ from fastio._base.traits import FieldType, Outline, type_of
 from fastio._batching.conversions import as_gathered
 from fastio._core import Projection
 
+Where = Callable[[int], str]  # names the record of a row or of a variant, for an error
+
 _PYTHON_DTYPES = {"b": "bool", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 
 
@@ -24,6 +26,16 @@ def _list_types(*dtypes: str | None) -> list[FieldType]:
     ]
 
 
+@dataclass(frozen=True)
+class Unlisted:
+    """The name of a field or an output that only rules use. The user's batch does not have it."""
+
+    name: Any
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+
 @dataclass
 class BatchField:
     """`types` has each type that it has in the batch, with the first variant that has it."""
@@ -31,7 +43,7 @@ class BatchField:
     name: Name
     selected: int  # its place among the sorted names
     types: dict[FieldType, int]
-    where: Callable[[int], str]
+    where: Where
 
     def error(self, cause: str, variant: int = 0) -> ValueError:
         return ValueError(f"{self.where(variant)}: field {self.name!r} {cause}")
@@ -93,6 +105,9 @@ class BatchField:
         return [t for t in self.types if t not in optional]
 
 
+Fields = dict[Any, BatchField]
+
+
 def stored_dtype(type_: FieldType) -> np.dtype[Any]:
     return np.dtype("uint8") if type_.dtype is None else type_.dtype
 
@@ -127,7 +142,7 @@ def _form(outline: Outline) -> str:
     return "tuple" if outline.form == "list" else outline.form
 
 
-def outlines_of(variants: Sequence[Projection], where: Callable[[int], str]) -> list[Outline]:
+def outlines_of(variants: Sequence[Projection], where: Where) -> list[Outline]:
     """The distinct outlines. Raises unless they have one form and the same names."""
     outlines: dict[Outline, None] = {}
     first = variants[0].traits[0]
@@ -140,17 +155,15 @@ def outlines_of(variants: Sequence[Projection], where: Callable[[int], str]) -> 
             other = f"{where(0)} a {_form(first)} one"
             raise ValueError(f"{where(k)} is a {_form(outline)} record but {other}")
         if outline.sorted_names != first.sorted_names:
-            names = {0: set(first.names), k: set(outline.names)}
-            for has, lacks in ((0, k), (k, 0)):
-                for name in names[has] - names[lacks]:
-                    raise ValueError(f"{where(lacks)} lacks field {name!r}, which {where(has)} has")
+            if differing := set(first.names) ^ set(outline.names):
+                name = min(differing, key=repr)
+                has, lacks = (0, k) if name in first.names else (k, 0)
+                raise ValueError(f"{where(lacks)} lacks field {name!r}, which {where(has)} has")
             raise ValueError(f"{where(k)} and {where(0)} have fields whose names differ in type")
     return list(outlines)
 
 
-def fields_of(
-    variants: Sequence[Projection], outlines: Sequence[Outline], where: Callable[[int], str]
-) -> dict[Name, BatchField]:
+def fields_of(variants: Sequence[Projection], outlines: Sequence[Outline], where: Where) -> Fields:
     """In the order of the batch's keys, which must not depend on the order of its records."""
     outline = min(outlines, key=lambda outline: repr(list(outline.names)))
     fields = {n: BatchField(n, at, {}, where) for at, n in enumerate(outline.sorted_names)}

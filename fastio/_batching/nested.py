@@ -1,22 +1,32 @@
-"""Fields that hold nested lists or None, where a rule or their neighbours call for numbers.
+"""Fields that hold dicts, nested lists or None, where a rule or their neighbours call for numbers.
 
-Their type does not say whether they are arrays, so each value is looked at in Python.
+Their type does not say what is in them, so each value is looked at in Python.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.field_paths import member_of
 from fastio._base.layouts import Name
 from fastio._base.limits import MAX_RANK
-
-Where = Callable[[int], str]
+from fastio._batching.fields import Unlisted, Where
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+def members(top: str, path: Unlisted, values: list[Any], where: Where) -> list[Any]:
+    """What a path names inside each value of the field `top`."""
+    found: list[Any] = []
+    try:
+        for value in values:
+            found.append(member_of(value, top, path.name))
+    except ValueError as error:
+        raise ValueError(f"{where(len(found))}: for a rule, {error}") from None
+    return found
 
 
 def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:

@@ -15,7 +15,12 @@ cdef class Projection:
     cdef readonly tuple traits  # an Outline, then a FieldType for each of its sorted names
     cdef dict numbers  # of the selected fields in the layout, by the names that a reader sees
     cdef tuple names, order  # the keys and the values of `numbers`, which are quicker to walk
+    cdef dict paths  # for the names that lead inside their field: the steps of `Layout.select`
+    cdef dict sources  # by number, the stored field that each added one was made from
+    cdef dict extensions
     cdef list owners
+
+    cdef tuple extended(self, CoreLayout core, CoreLayout added, tuple sources)
 
 
 @cython.final

@@ -7,36 +7,53 @@ from fastio._core.libfastio cimport addresses, zeroed
 
 import numpy as np
 
-from fastio._base.layouts import KINDS
+from fastio._base.layouts import KINDS, layout_of
 from fastio._base.traits import outline_of, type_of
 from fastio.errors import FormatError
 
 cdef enum:
     N_PROJECTIONS = 16  # that a layout remembers
+    N_EXTENSIONS = 64  # that a projection remembers
 
 
 @cython.no_gc_clear
 cdef class Projection:
     """A layout, as seen through a selection of its fields."""
 
-    def __cinit__(self, layout: Layout, selection: Selection):
-        cdef list selected = []
-        try:
-            self.numbers = layout.field_numbers(selection)
-        except ValueError as error:
-            # It is raised only for a record that is read. No recipe accepts this trait.
-            self.problem, self.traits = str(error), (object(),)
-        else:
-            self.names, self.order = tuple(self.numbers), tuple(self.numbers.values())
-            outline = outline_of(layout.form, self.names)
-            selected = [self.numbers[name] for name in outline.sorted_names]
-            self.traits = (outline, *[type_of(layout.fields[f]) for f in selected])
-        self.owners = []
+    def __cinit__(self, layout: Layout, places: dict[Name, Any], problem: str | None = None):
+        """`places` are what `Layout.select` gives."""
+        self.numbers = {name: place[0] for name, place in places.items()}
+        self.paths = {name: place[1:] for name, place in places.items() if len(place) > 1}
+        self.names, self.order = tuple(self.numbers), tuple(self.numbers.values())
+        outline = outline_of(layout.form, self.names)
+        cdef list selected = [self.numbers[name] for name in outline.sorted_names]
+        self.traits = (outline, *[type_of(layout.fields[f]) for f in selected])
+        if problem is not None:  # It is raised only for a record that is read.
+            self.problem, self.traits = problem, (object(),)  # No recipe accepts this trait.
+        self.owners, self.extensions, self.sources = [], {}, {}
         cdef uint32_t *fields = <uint32_t *>zeroed(self.owners, len(selected) * sizeof(uint32_t))
         for k in range(len(selected)):
             fields[k] = selected[k]
-        self.c = fio_projection(
-            addresses(self.owners, self.traits), fields, len(selected), <void *>self)
+        self.c = fio_projection(addresses(self.owners, self.traits), fields, len(selected),
+                                bool(self.paths), <void *>self)
+
+    cdef tuple extended(self, CoreLayout core, CoreLayout added, tuple sources):
+        """The layout `core` with further fields at its end, and a projection that sees those too.
+
+        They are made from the fields `sources`. Each hides any field of the same name.
+        """
+        cdef Projection projection
+        found = self.extensions.get((added, sources))
+        if found is None:
+            layout = layout_of(core.form, core.layout.fields + added.layout.fields)
+            numbers = self.numbers | {name: f for f, name in enumerate(added.names, core.c.n_fields)}
+            projection = Projection(layout, {name: (f,) for name, f in numbers.items()})
+            stored = [self.sources.get(f, f) for f in sources]
+            projection.sources = self.sources | dict(enumerate(stored, core.c.n_fields))
+            if len(self.extensions) >= N_EXTENSIONS:
+                self.extensions.clear()
+            found = self.extensions[added, sources] = core_layout_of(layout), projection
+        return found
 
 
 @cython.no_gc_clear
@@ -48,7 +65,11 @@ cdef class CoreLayout:
         if projection is None:
             if len(self.projections) >= N_PROJECTIONS:
                 self.projections.clear()
-            projection = self.projections[selection] = Projection(self.layout, selection)
+            try:
+                projection = Projection(self.layout, self.layout.select(selection))
+            except ValueError as error:
+                projection = Projection(self.layout, {}, str(error))
+            self.projections[selection] = projection
         return projection
 
 

@@ -62,7 +62,7 @@ def misfit_error(
     other_shape: tuple[int, ...],
 ) -> ValueError:
     """For a sound record that does not fit an output. `other` is the batch's first record."""
-    subject = f"{where}: field {output.source!r}"
+    subject = f"{where}: field {output.source.name!r}"
     if status == statuses.TOO_LARGE:
         return ValueError(limits.BATCH_BYTES.refusal(f"{subject} makes a batch that"))
     predicate = _MISFITS[status].format(

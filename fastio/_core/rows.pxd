@@ -1,8 +1,9 @@
 cimport cython
 cimport numpy as cnp
 from fastio_h cimport *
-from fastio._core.layouts cimport CoreLayout
+from fastio._core.layouts cimport CoreLayout, Projection
 from fastio._core.libfastio cimport Buffer
+from fastio._core.values cimport Splitter
 
 ctypedef fio_status (*step_t)(fio_request *) noexcept nogil
 
@@ -14,24 +15,27 @@ cdef list read_hidden(Rows request, name)
 cdef class Rows:
     cdef fio_request c
     cdef list owners  # all that the C side points to
-    cdef list values  # the fields of each row that was put
+    cdef list values  # the fields of each row that was put or added to
     cdef list origins  # for rows of no catalog: which they are, and what errors call them
     cdef list runs  # the requests of its joins
     cdef object supplier  # of the bytes that it has lacked
-    cdef Rows original  # whose records these are, if they are batched a second time
-    cdef dict readers  # by row, for images that were put with no path
 
     cdef const int64_t *places(self, cnp.ndarray rows, size_t count) except? NULL
-    cdef int put_row(self, size_t at, CoreLayout core, list fields) except -1
+    cdef int add_fields(self, size_t at, dict made, tuple sources, Splitter splitter) except -1
+    cdef int put_row(self, size_t at, CoreLayout core, Projection projection,
+                     list fields) except -1
     cdef void *allocate(self, size_t nbytes) except NULL
-    cdef int note_origin(self, rows, path, numbers, merged=*) except -1
+    cdef int note_origin(self, rows, path, numbers, merged=*, reader=*) except -1
+    cdef tuple noted(self, size_t at)
     cdef tuple holder(self, size_t at, uint32_t f)
     cdef tuple origin(self, size_t at)
+    cdef tuple stored_place(self, size_t at, uint32_t f)
     cdef str where(self, size_t at)
     cdef fio_status step(self, step_t function, bint quick=*) except? FIO_NO_MEMORY
     cdef bint is_one_mapped_row(self) noexcept
     cdef finish(self, allocate)
     cdef int resolve_layouts(self) except -1
+    cdef int follow_paths(self) except -1
     cdef error(self)
     cdef undecodable(self, size_t at, error)
     cdef value(self, size_t at, uint32_t f)

@@ -4,6 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.string cimport memcpy
 from fastio_h cimport *
 from fastio._core.files cimport File, Span, serve
 from fastio._core.indices cimport checked
@@ -19,9 +20,11 @@ import numpy as np
 
 from fastio._base import limits
 from fastio._base.failures import corrupt, place
-from fastio._base.layouts import missing_field
+from fastio._base.field_paths import member_of, missing_field
 from fastio._core.messages import field_label, file_error, undecodable
 from fastio.errors import CorruptDataError, FormatError
+
+cdef object _STORED = object()  # among a row's values, for a field that only its span has
 
 
 @cython.no_gc_clear
@@ -47,33 +50,51 @@ cdef class Rows:
             numbers: NDArray[np.int64] | None = None, reader: Any = None) -> None:
         """Row `rows[k]` (or k) is `records[k]`, which errors call record `numbers[k]` of `path`.
 
-        Without a path, `reader.locate` finds the file of a bad image.
+        Without a path, `reader.locate` finds the file of a value that won't decode.
         """
         cdef const int64_t *places = self.places(rows, len(records))
         cdef Splitter splitter = Splitter.__new__(Splitter)
         cdef size_t k, at
-        if self.values is None:
-            self.values = [None] * <Py_ssize_t>self.c.n_rows
-        self.note_origin(rows, path, numbers)
+        self.note_origin(rows, path, numbers, None, reader)
         for k in range(<size_t>len(records)):
             at = k if places == NULL else places[k]
-            if self.c.decodes:
-                self.readers[at] = reader
             try:
                 fields = splitter.split(records[k])
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{self.where(at)}: {error}") from None
-            self.put_row(at, splitter.core, fields)
+            self.put_row(at, splitter.core, splitter.core.project(()), fields)
 
-    cdef int put_row(self, size_t at, CoreLayout core, list fields) except -1:
+    cdef int add_fields(self, size_t at, dict made, tuple sources, Splitter splitter) except -1:
+        """Gives a located row more fields, which were made from its fields `sources`.
+
+        Those that it has keep their numbers and their spans, so they are still read only once.
+        """
         cdef fio_row *row = &self.c.rows[at]
-        cdef fio_span *span = <fio_span *>self.allocate(len(fields) * sizeof(fio_span))
+        try:
+            fields = splitter.split(made)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self.where(at)}: {error}") from None
+        core, projection = (<Projection>row.projection.owner).extended(
+            layout_at(row), splitter.core, sources)
+        return self.put_row(at, core, projection, fields)
+
+    cdef int put_row(self, size_t at, CoreLayout core, Projection projection,
+                     list fields) except -1:
+        """`fields` are the last of the layout's. The row has any others already."""
+        cdef fio_row *row = &self.c.rows[at]
+        cdef fio_span *span = <fio_span *>self.allocate(core.c.n_fields * sizeof(fio_span))
+        cdef Py_ssize_t n_kept = core.c.n_fields - len(fields)
         cdef FieldValue field
         cdef Span unread
-        cdef Projection projection = core.project(())
+        cdef list values = [field.value for field in fields]
         self.owners.append((core, projection, fields))
-        self.values[at] = [field.value for field in fields]
-        row.spans = span
+        if self.values is None:
+            self.values = [None] * <Py_ssize_t>self.c.n_rows
+        if n_kept:
+            memcpy(span, row.spans, n_kept * sizeof(fio_span))
+            values = (self.values[at] or [_STORED] * n_kept) + values
+        self.values[at], row.spans = values, span
+        span += n_kept
         for field in fields:
             span[0] = fio_span(field.data, NULL, 0, field.nbytes, &field.dims[0], NULL, 0, 0, 0, 0)
             if type(field.value) is Span:
@@ -97,30 +118,49 @@ cdef class Rows:
             raise MemoryError()
         return memory
 
-    cdef int note_origin(self, rows, path, numbers, merged=None) except -1:
+    cdef int note_origin(self, rows, path, numbers, merged=None, reader=None) except -1:
         if self.origins is None:
             self.origins = []
-        self.origins.append((rows, path, numbers, merged))
+        self.origins.append((rows, path, numbers, merged, reader))
         return 0
 
+    cdef tuple noted(self, size_t at):
+        """A row of no catalog: its place among those that were noted with it, and that note."""
+        for note in self.origins or ():
+            for k in [at] if note[0] is None else np.flatnonzero(note[0] == at):
+                return k, note
+        return at, (None,) * 5
+
     cdef tuple holder(self, size_t at, uint32_t f):
-        """The request, row and field that a field was merged from, or else its own."""
-        for rows, _, _, merged in self.origins if self.c.rows[at].segment == NULL else ():
+        """The request, row and field that a field was merged or made from, or else its own."""
+        cdef fio_row *row = &self.c.rows[at]
+        if row.projection != NULL:
+            f = (<Projection>row.projection.owner).sources.get(f, f)
+        if row.segment == NULL:
+            k, (_, _, _, merged, _) = self.noted(at)
             if merged is not None:
-                for k in [at] if rows is None else np.flatnonzero(rows == at):
-                    member, field = merged[1][k][2][f]
-                    return (<Rows>merged[0][member]).holder(k, field)
+                member, field = merged[1][k][2][f]
+                return (<Rows>merged[0][member]).holder(k, field)
         return self, at, f
 
     cdef tuple origin(self, size_t at):
         cdef fio_row *row = &self.c.rows[at]
-        if self.original is not None:
-            return self.original.origin(at)
         if row.segment != NULL:
             return segment_at(row).path_of(row.number), row.number
-        for rows, path, numbers, _ in self.origins:
-            for k in [at] if rows is None else np.flatnonzero(rows == at):
-                return path, at if numbers is None else int(numbers[k])
+        k, (_, path, numbers, _, _) = self.noted(at)
+        return path, at if numbers is None else int(numbers[k])
+
+    cdef tuple stored_place(self, size_t at, uint32_t f):
+        """The file and the record that a field came from, through whatever views."""
+        cdef Rows holder
+        holder, at, f = self.holder(at, f)
+        path, number = holder.origin(at)
+        values = None if holder.values is None else holder.values[at]
+        if values is not None and type(values[f]) is Span:
+            return values[f].file.name, number
+        reader = holder.noted(at)[1][4] if path is None else None
+        places = [] if reader is None else reader.locate(number)
+        return places[0][:2] if places else (path, number)
 
     cdef str where(self, size_t at):
         return place(*self.origin(at))
@@ -144,6 +184,9 @@ cdef class Rows:
             return self.step(function, quick)
         if status == FIO_NEEDS_LAYOUT:
             self.resolve_layouts()
+            return self.step(function, quick)
+        if status == FIO_NEEDS_MEMBERS:
+            self.follow_paths()
             return self.step(function, quick)
         return status
 
@@ -172,6 +215,29 @@ cdef class Rows:
                 row.layout, row.projection = &core.c, &projection.c
             elif fio_request_resolve(&self.c, at, &core.c, &projection.c) != FIO_OK:
                 raise self.error()
+        return 0
+
+    cdef int follow_paths(self) except -1:
+        """The answer to FIO_NEEDS_MEMBERS. A field is read once, however many paths lead into it."""
+        cdef Projection projection
+        cdef Splitter splitter = Splitter.__new__(Splitter)
+        projections = [<object>self.c.rows[at].projection.owner for at in range(self.c.n_rows)]
+        sources = [tuple([projection.numbers[name] for name in projection.paths])
+                   for projection in projections]
+        wanted = [tuple(set(numbers)) for numbers in sources]
+        self.owners.append(read_values(self, wanted))  # Their spans may point into them.
+        values = iter(self.owners[-1])
+        for at, projection in enumerate(projections):
+            tops, made = dict(zip(wanted[at], values)), {}
+            for name, steps in projection.paths.items():
+                made[name] = tops[projection.numbers[name]]
+                try:
+                    for top, path in steps:
+                        made[name] = member_of(made[name], top, path)
+                except ValueError as error:
+                    raise ValueError(f"{self.where(at)}: {error}") from None
+            if made:
+                self.add_fields(at, made, sources[at], splitter)
         return 0
 
     cdef error(self):
@@ -206,9 +272,9 @@ cdef class Rows:
     cdef value(self, size_t at, uint32_t f):
         """A field whose span is in memory, checked and decompressed."""
         cdef fio_row *row = &self.c.rows[at]
-        values = None if self.values is None else self.values[at]
-        if values is not None and type(values[f]) is not Span and type(values[f]) is not Integers:
-            return values[f]
+        value = _STORED if self.values is None or self.values[at] is None else self.values[at][f]
+        if value is not _STORED and type(value) is not Span and type(value) is not Integers:
+            return value
         cdef CoreLayout core = layout_at(row)
         cdef fio_span *span = &row.spans[f]
         if span.flags & FIO_SPAN_NULL:

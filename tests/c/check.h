@@ -24,6 +24,7 @@ void test_kernels(void);
 void test_files(void);
 void test_hints(void);
 void test_requests(void);
+void test_decoding(void);
 void test_images(void);
 
 #endif

@@ -41,7 +41,6 @@ static void test_resizing(void)
 {
     int32_t width = between(1, between(1, 150)), height = between(1, 24);
     fio_image image = {.width = between(1, 75), .height = between(1, 6), .planar = between(0, 1)};
-    fio_output output = {.mode = FIO_IMAGE, .item_nbytes = 1, .image = &image};
     fio_view view = {.stored = {between(0, width / 3), between(0, height / 3), width, height, 0},
                      .reversed_x = between(0, 1),
                      .reversed_y = between(0, 1),
@@ -53,7 +52,7 @@ static void test_resizing(void)
         memset(data, 255, nbytes);
     fio_pixels pixels = {data, (size_t)width * PIXEL_NBYTES, 0, 0};
     fio_scratch scratch = {0};
-    CHECK(fio_resize(&output, &pixels, view, &scratch, out) == FIO_OK);
+    CHECK(fio_resize(&image, 1, &pixels, view, &scratch, out) == FIO_OK);
     for (size_t at = 0; at < plane; at++)
         for (int color = 0; color < 3; color++) {
             double exact =
@@ -62,20 +61,19 @@ static void test_resizing(void)
         }
 
     float *floats = malloc(3 * plane * sizeof *floats);
-    fio_output normalized = {.mode = FIO_IMAGE, .item_nbytes = sizeof *floats, .image = &image};
     memcpy(image.mean, (float[]){0.4f, 0.5f, 0.6f}, sizeof image.mean);
     memcpy(image.std, (float[]){0.3f, 0.2f, 0.1f}, sizeof image.std);
-    CHECK(fio_resize(&normalized, &pixels, view, &scratch, (uint8_t *)floats) == FIO_OK);
+    CHECK(fio_resize(&image, sizeof *floats, &pixels, view, &scratch, (uint8_t *)floats) == FIO_OK);
     for (size_t at = 0; at < 3 * plane; at++) {
         size_t color = image.planar ? at / plane : at % 3;
         CHECK(floats[at] == (out[at] / 255.f - image.mean[color]) / image.std[color]);
     }
     free(floats);
 
-    fio_image_kernels active = fio_active.image;
-    fio_active.image = fio_image_portable;
-    CHECK(fio_resize(&output, &pixels, view, &scratch, plain) == FIO_OK);
-    fio_active.image = active;
+    fio_vectors active = fio_active.vectors;
+    fio_active.vectors = FIO_PORTABLE;
+    CHECK(fio_resize(&image, 1, &pixels, view, &scratch, plain) == FIO_OK);
+    fio_active.vectors = active;
     CHECK(memcmp(out, plain, 3 * plane) == 0);
     fio_buffer_release(scratch.data);
     free(data);

@@ -50,6 +50,7 @@ int main(void)
         test_files();
         test_hints();
         test_requests();
+        test_decoding();
         test_images();
         remove_files();
         printf("core tests pass with %s\n", fio_isa());

@@ -35,7 +35,8 @@ static void build_file(void)
 
 static const void *const traits[] = {"one field named x", "bytes"};
 static const uint32_t first_field = 0;
-static const fio_projection projection = {traits, &first_field, 1, NULL};
+static const fio_projection projection = {
+    .traits = traits, .fields = &first_field, .n_selected = 1};
 static const fio_projection *const projections[] = {&projection};
 
 typedef struct {

@@ -1,1 +1,1 @@
-"""The `DecodeImage` rule: its outputs, the two decoders, and the values that hold an image."""
+"""Images: their rule, and the two libraries that decode them."""

@@ -14,17 +14,17 @@ import numpy as np
 
 from fastio._base.extras import imported
 from fastio._batching.images.pillow import pillow
-from fastio._core import Libjpeg
+from fastio._core.images import Libjpeg
 
 VARIABLE = "FASTIO_JPEG"
 
 
-class Decoder(NamedTuple):
+class JpegDecoder(NamedTuple):
     library: Libjpeg | None  # None where Pillow decodes everything
     description: str
 
 
-def jpeg_decoder() -> Decoder:
+def jpeg_decoder() -> JpegDecoder:
     """Raises ModuleNotFoundError without Pillow."""
     choice = os.environ.get(VARIABLE, "auto")
     if choice not in ("auto", "pillow"):
@@ -33,10 +33,10 @@ def jpeg_decoder() -> Decoder:
 
 
 @functools.cache
-def _find(is_refused: bool) -> Decoder:
+def _find(is_refused: bool) -> JpegDecoder:
     name = f"Pillow {pillow().__version__}"
     if is_refused:
-        return Decoder(None, f"{name} alone, as {VARIABLE} asks")
+        return JpegDecoder(None, f"{name} alone, as {VARIABLE} asks")
     ctypes, extension = imported("ctypes"), imported("PIL._imaging")
     try:
         # A symbol is also looked for in the libraries that the extension was linked with.
@@ -45,9 +45,9 @@ def _find(is_refused: bool) -> Decoder:
         if not _agrees_with_pillow(library):
             raise OSError("it gives other pixels")
     except (OSError, AttributeError) as error:
-        return Decoder(None, f"{name} alone, since its JPEG library can't be borrowed: {error}")
+        return JpegDecoder(None, f"{name} alone, since its JPEG library can't be borrowed: {error}")
     version = getattr(extension, "libjpeg_turbo_version", "")
-    return Decoder(library, f"libjpeg-turbo {version} in the core, and {name}")
+    return JpegDecoder(library, f"libjpeg-turbo {version} in the core, and {name}")
 
 
 def _agrees_with_pillow(library: Libjpeg) -> bool:

@@ -12,7 +12,7 @@ from fastio._base.extras import require
 from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
 from fastio._batching.images.modes import as_rgb, scale_clear_color
-from fastio._core import survey_jpeg
+from fastio._core.images import survey_jpeg
 from fastio.errors import CorruptDataError, FastioError
 
 _CUT = "the image is cut short"

@@ -1,5 +1,5 @@
 /* The resizing kernels in plain C. The vector ones leave their last few pixels to these. */
-#include "internal.h"
+#include "image.h"
 
 #define BLOCK_NBYTES 256
 

@@ -1,5 +1,5 @@
 /* The resizing kernels for AVX2. Bytes are widened in pairs, which one multiply-add then weighs. */
-#include "internal.h"
+#include "image.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>

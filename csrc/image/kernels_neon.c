@@ -1,5 +1,5 @@
 /* The resizing kernels for NEON. No weight is negative, so they are read as unsigned. */
-#include "internal.h"
+#include "image.h"
 
 #if defined(__aarch64__)
 #include <arm_neon.h>

@@ -1,0 +1,177 @@
+"""The `DecodeImage` rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastio._base.checks import checked_int
+from fastio._base.dtypes import as_dtype
+from fastio._base.keys import IMAGE_VIEWS
+from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
+from fastio._batching.decoding import DecodingRule
+from fastio._batching.images.libjpeg import jpeg_decoder
+from fastio._batching.images.pillow import ORIENTATION, check_size, decoded
+from fastio._batching.outputs import Output
+from fastio._batching.rule import Context
+from fastio._core.decoders import Job
+from fastio._core.images import ImageDecoder
+
+_LONGEST_SIDE = 65_535
+_DTYPES = ("uint8", "float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class DecodeImage(DecodingRule):
+    """Decode a field's images to RGB, crop them, resize them to `size`, and stack them.
+
+        batch = ds.batch([0, 1], {"jpg": fastio.DecodeImage(224, "random", flip=True)})
+
+    16 bits are scaled to 8, and what is transparent lies on white. An image of floats raises.
+
+    Args:
+        size: A side, or (height, width).
+        crop: "center" for the largest central box of that shape, "random", or None to stretch it.
+        crop_fraction: The share of each side of the central box that is kept.
+        scale: The least and the most of the area that a random box has.
+        ratio: The least and the most of a random box's width over its height.
+        flip: Mirrors half of the images.
+        exif: Turns each image upright as its EXIF says, before it is cropped and flipped.
+        layout: "CHW" or "HWC".
+        dtype: uint8, or a float that holds `(value / 255 - mean) / std`.
+        mean: A number, or one for each of R, G and B.
+        std: Likewise.
+        boxes: Names an int32 output of left, top, right, bottom and flipped, in the upright image.
+        decoded: Names a bool output. A bad image then gives zeros and false, instead of an error.
+        source: The field, if the output has another name.
+    """
+
+    size: int | Sequence[int]
+    crop: str | None = "center"
+    _: KW_ONLY
+    crop_fraction: float = 1.0
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    flip: bool = False
+    exif: bool = True
+    layout: str = "CHW"
+    dtype: Any = "uint8"
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    boxes: str | int | None = None
+    decoded: str | int | None = None
+    source: str | int | None = None
+
+    _sources = ("source",)
+    _extras: ClassVar = {"boxes": "crops", "decoded": "decoded"}
+    _noun = "image"
+    _seed_word = IMAGE_VIEWS
+
+    @property
+    def _is_random(self) -> bool:
+        return self.flip or self.crop == "random"
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        """A recipe holds the settings too. Finding them imports Pillow, ahead of any thread."""
+        return *super()._key, *_settings()
+
+    def _checked(self) -> dict[str, Any]:
+        if self.crop not in ("center", "random", None):
+            raise ValueError(f"crop must be 'center', 'random' or None, not {self.crop!r}")
+        if self.layout not in ("CHW", "HWC"):
+            raise ValueError(f"layout must be 'CHW' or 'HWC', not {self.layout!r}")
+        fraction = self.crop_fraction
+        if not (isinstance(fraction, Real) and 0 < float(fraction) <= 1):
+            raise ValueError(f"crop_fraction must be above 0 and at most 1, not {fraction!r}")
+        dtype = as_dtype(self.dtype)
+        mean, std = _per_color("mean", self.mean), _per_color("std", self.std)
+        if dtype.name not in _DTYPES:
+            raise ValueError(f"dtype must be uint8 or a float, not {dtype}")
+        if dtype == np.uint8 and (mean or std):
+            raise ValueError("mean and std need a float dtype, such as dtype='float32'")
+        if std and min(std) <= 0:
+            raise ValueError(f"std must be above 0, not {std}")
+        if not np.isfinite(_levels(mean, std, dtype).astype(np.float64)).all():
+            raise ValueError(f"{dtype} can't hold the values that this mean and std give")
+        return {
+            "size": _size(self.size),
+            "crop_fraction": float(fraction),
+            "scale": _range("scale", self.scale),
+            "ratio": _range("ratio", self.ratio),
+            "flip": _switch("flip", self.flip),
+            "exif": _switch("exif", self.exif),
+            "dtype": dtype,
+            "mean": mean,
+            "std": std,
+        }
+
+    def _outputs(self, context: Context) -> dict[Any, Output]:
+        levels = _levels(self.mean, self.std, self.dtype).tobytes()
+        decoder = _Decoder(self, self._stream(context), levels, *_settings())
+        source, extras = context.fields["source"], self._core_extras()
+        return {
+            context.name: Output(source, "decode", 3, self.dtype, extras=extras, decoder=decoder)
+        }
+
+
+class _Decoder(ImageDecoder):
+    def decode(self, job: Job) -> None:
+        check_size(job.nbytes)
+        image = decoded(job.read())
+        self.draw(job, image.tobytes("raw", "RGBX"), *image.size, image.info[ORIENTATION])
+
+
+def _settings() -> tuple[Any, tuple[int, int, int]]:
+    """What the environment says: the JPEG library, and the fields of fio_image_limits."""
+    return jpeg_decoder().library, (IMAGE_PIXELS.get(), IMAGE_BYTES.get(), IMAGE_SCANS.get())
+
+
+def _levels(mean: Any, std: Any, dtype: np.dtype[Any]) -> Any:
+    """What each byte of each colour becomes in a float dtype."""
+    mean, std = np.array(mean or [0.0] * 3), np.array(std or [1.0] * 3)
+    with np.errstate(over="ignore"):
+        return ((np.arange(256) / 255 - mean[:, None]) / std[:, None]).astype(dtype)
+
+
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _size(size: Any) -> tuple[int, ...]:
+    sides = list(size) if np.iterable(size) else [size, size]
+    sides = [checked_int("size", side, 1, of_rule=True) for side in sides]
+    if len(sides) != 2 or max(sides) > _LONGEST_SIDE:
+        raise ValueError(f"size must be a side or (height, width), up to 65,535, not {size!r}")
+    return tuple(sides)
+
+
+def _reals(value: Any) -> tuple[float, ...]:
+    """Empty unless they are finite numbers."""
+    listed = value.tolist() if hasattr(value, "tolist") else value
+    items = listed if isinstance(listed, list | tuple) else [listed]
+    are_finite = all(isinstance(item, Real) and math.isfinite(item) for item in items)
+    return tuple(map(float, items)) if are_finite else ()
+
+
+def _range(name: str, value: Any) -> tuple[float, ...]:
+    ends = _reals(value)
+    if len(ends) != 2 or not 0 < ends[0] <= ends[1]:
+        raise ValueError(f"{name} must be (least, most), both above 0, not {value!r}")
+    return ends
+
+
+def _per_color(name: str, value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    values = _reals(value)
+    if len(values) not in (1, 3):
+        raise ValueError(f"{name} must be a number, or one for each of R, G and B, not {value!r}")
+    return values * (3 // len(values))

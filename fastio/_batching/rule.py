@@ -1,0 +1,119 @@
+"""What every rule declares, which is all that the code for recipes knows of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastio._base.layouts import Name
+from fastio._batching.fields import BatchField, Fields, Where
+from fastio._batching.nested import as_arrays
+from fastio._batching.outputs import Output
+
+Batch = dict[Any, Any]
+# From a field's name and its value in each row to the values that replace those.
+Converter = Callable[[Any, list[Any], Where], list[Any]]
+# Changes a batch that the core has built. At that point even a batch of tuples is a dict.
+Finisher = Callable[[Batch, Where], None]
+
+
+class Context(NamedTuple):
+    """What a rule makes its outputs from."""
+
+    name: Name  # of the rule, and of its main output
+    fields: dict[str, BatchField]  # those of `Rule._reads`, under the same keys
+    rules: dict[Name, Rule]  # all of the batch's
+    is_alone: bool  # whether it was given for all fields, and not by name
+
+
+class Rule:
+    """A subclass is a frozen dataclass of its options. It writes `_outputs`, and any other member
+    whose default does not suit it. The underscores keep those out of the public interface.
+    """
+
+    _sources: ClassVar[tuple[str, ...]] = ()  # the options that name a field
+    # The options that name a further output, each with the one of the core's EXTRAS that it is.
+    # None is for one that the rule's finisher adds.
+    _extras: ClassVar[dict[str, str | None]] = {}
+    _decodes: ClassVar[bool] = False  # Such a rule's source is left out of the batch.
+    _seed_word: ClassVar[int] = 0  # from _base/keys.py, if it can make random choices
+
+    @property
+    def _is_random(self) -> bool:
+        """Whether the rows need seeds."""
+        return False
+
+    @property
+    def _cuts(self) -> bool:
+        """Whether its output may lack some of a record's elements."""
+        return False
+
+    def _checked(self) -> dict[str, Any]:
+        """Raises ValueError for a bad option. Gives those that have several spellings, in one."""
+        return {}
+
+    def _check_beside(self, rules: dict[Name, Rule]) -> None:
+        """Raises ValueError if it can't go with the other rules of its dict."""
+
+    def _choose(self, fields: Fields) -> list[Name]:
+        """The fields that it is for, when it is given alone."""
+        plain = {name: field for name, field in fields.items() if not field.has_objects()}
+        arrays = [name for name, field in plain.items() if field.is_numeric() and field.rank()]
+        return arrays or [name for name, field in plain.items() if field.is_bytes()]
+
+    def _reads(self, name: Name) -> dict[str, Name]:
+        """The fields that it reads under this name, by option. The main one is "source"."""
+        return {"source": name, **self._given(self._sources)}
+
+    def _converter(self, option: str, field: BatchField) -> Converter | None:
+        """What Python must first do to such a field. For the result, this must give None."""
+        return as_arrays if field.has_objects() else None
+
+    def _outputs(self, context: Context) -> dict[Any, Output]:
+        """What the core is to build, in a row. One that only the rule needs is `Unlisted`."""
+        raise NotImplementedError
+
+    def _finisher(self, name: Name) -> Finisher | None:
+        return None
+
+    # Derived
+
+    def __post_init__(self) -> None:
+        vars(self).update(self._checked())
+        for option, name in self._given([*self._sources, *self._extras]).items():
+            if not isinstance(name, str | int):
+                raise ValueError(f"{option} must be a name, not {name!r}")
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
+
+    def __setstate__(self, options: dict[str, Any]) -> None:
+        """An option that an earlier release lacked keeps its default, which is the class's."""
+        vars(self).update(options)
+        vars(self).pop("_key", None)
+        self.__post_init__()
+
+    @functools.cached_property
+    def _key(self) -> tuple[Any, ...]:
+        """Rules with equal keys share recipes. It holds reprs, since 0 == -0.0 and NaN != NaN."""
+        values = self.__getstate__().values()
+        return type(self), *[v if isinstance(v, np.dtype) else repr(v) for v in values]
+
+    def _given(self, options: Iterable[str]) -> dict[str, Any]:
+        values = {option: getattr(self, option) for option in options}
+        return {option: value for option, value in values.items() if value is not None}
+
+    def _core_extras(self) -> dict[str, Name]:
+        """For `Output.extras`."""
+        given = self._given(self._extras).items()
+        return {extra: name for option, name in given if (extra := self._extras[option])}
+
+
+def add_output(batch: Batch, name: Name, value: Any) -> None:
+    if name in batch:
+        raise ValueError(f"the name {name!r} comes twice in the batch")
+    batch[name] = value

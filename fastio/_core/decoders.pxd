@@ -1,0 +1,19 @@
+cimport cython
+cimport numpy as cnp
+from fastio_h cimport *
+from fastio._core.rows cimport Rows
+
+cdef int take_declined(Rows request, tuple outputs, bint measuring) except -1
+
+
+cdef class Decoder:
+    cdef fio_decoding c
+    cdef fio_decoder declining  # its table, unless a subclass sets another
+    cdef cnp.dtype crop_dtype
+
+
+@cython.final
+cdef class Job:
+    cdef fio_job *c
+    cdef Rows request
+    cdef cnp.dtype dtype
