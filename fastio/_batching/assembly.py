@@ -49,8 +49,8 @@ def assembler(
             batch[name] = native
         for finish in steps:
             finish(batch, where)
-        for name in unlisted:
-            del batch[name]
+        for hidden in unlisted:
+            del batch[hidden]
         if form == "dict":
             return batch
         values = tuple(batch.values())

@@ -31,9 +31,10 @@ def compile_recipe(
         raise FormatError(UNPACKED_BYTES.refusal("the size of its dtypes"))
     named = dict.fromkeys(rules._choose(fields), rules) if isinstance(rules, Rule) else rules or {}
     in_order = [fields[name] for name in outlines[0].sorted_names]
+    accepted: list[Any] = [(outlines, ())]  # the required and the optional traits
 
     if converters := _converters(named, fields, where):
-        accepted = [(outlines, ()), *[(list(field.types), ()) for field in in_order]]
+        accepted += [(list(field.types), ()) for field in in_order]
         loaded = [Output(fields[source]) for source, _ in converters.values()]
         steps = {name: convert for name, (_, convert) in converters.items()}
         return Recipe(accepted, loaded, functools.partial(_converted, steps), gives_fields=True)
@@ -45,7 +46,7 @@ def compile_recipe(
     for output in outputs.values():
         name = output.source.name
         optional[name] = [type_ for type_ in optional[name] if type_ in output.inputs]
-    accepted = [(outlines, ()), *[(f.required_types(), optional[f.name]) for f in in_order]]
+    accepted += [(field.required_types(), optional[field.name]) for field in in_order]
     finishers = [rule._finisher(name) for name, rule in named.items()]
     return Recipe(accepted, list(outputs.values()), assembler(form, outputs, finishers))
 

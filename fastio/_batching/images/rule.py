@@ -124,7 +124,8 @@ class _Decoder(ImageDecoder):
     def decode(self, job: Job) -> None:
         check_size(job.nbytes)
         image = decoded(job.read())
-        self.draw(job, image.tobytes("raw", "RGBX"), *image.size, image.info[ORIENTATION])
+        pixels = image.tobytes("raw", "RGBX")
+        self.draw(job, pixels, image.width, image.height, image.info[ORIENTATION])
 
 
 def _settings() -> tuple[Any, tuple[int, int, int]]:
