@@ -28,11 +28,11 @@ class Collation(Recipes):
         if isinstance(rules, Rule) and (sources := list(rules._given(rules._sources))):
             raise ValueError(f"a rule with {sources[0]}= needs a name: give it in a dict of rules")
         named = rules if isinstance(rules, dict) else {}
-        if not all(isinstance(rule, Rule) for rule in named.values()):
-            raise _not_rules(rules)
-        for rule in named.values():
-            rule._check_beside(named)
         listed = [rules] if isinstance(rules, Rule) else named.values()
+        if not all(isinstance(rule, Rule) for rule in listed):
+            raise _not_rules(rules)
+        for rule in listed:
+            rule._prepare(named)
         self.decodes = any(rule._decodes for rule in listed)
         self.is_random = any(rule._is_random for rule in listed)
 

@@ -170,7 +170,7 @@ class Pack(_ArrayRule):
         checked_int("axis", self.axis, of_rule=True)  # Unlike Pad's, it can't be None.
         return super()._checked()
 
-    def _check_beside(self, rules: dict[Name, Rule]) -> None:
+    def _prepare(self, rules: dict[Name, Rule]) -> None:
         if self.shift_by in rules and rules[self.shift_by]._cuts:
             raise ValueError("shift_by= counts whole records, so their rule can't cut them")
 

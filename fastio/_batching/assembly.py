@@ -38,7 +38,7 @@ def assembler(
     steps = [finish for finish in (*finishers, for_attention) if finish is not None]
     named = list(places.items())
 
-    def assemble(built: list[Any], where: Where) -> Any:
+    def finished(built: list[Any], where: Where) -> dict[Any, Any]:
         for name, one, other in twins:
             if not np.array_equal(built[one], built[other]):
                 raise ValueError(f"the fields that share the output {name!r} differ in length")
@@ -51,12 +51,15 @@ def assembler(
             finish(batch, where)
         for hidden in unlisted:
             del batch[hidden]
-        if form == "dict":
-            return batch
-        values = tuple(batch.values())
-        return values[0] if form == "single" and len(values) == 1 else values
+        return batch
 
-    return assemble
+    is_plain = not (twins or swapped or steps or unlisted)
+
+    def as_tuple(built: list[Any], where: Where) -> Any:
+        values = built if is_plain else list(finished(built, where).values())
+        return values[0] if form == "single" and len(values) == 1 else tuple(values)
+
+    return finished if form == "dict" else as_tuple
 
 
 def with_extras(batch: Any, extras: dict[Any, Any]) -> Any:

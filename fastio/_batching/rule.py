@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +12,8 @@ from fastio._base.layouts import Name
 from fastio._batching.fields import BatchField, Fields, Where
 from fastio._batching.nested import as_arrays
 from fastio._batching.outputs import Output
+
+_NAME_OR_NONE = (str, int, type(None))
 
 Batch = dict[Any, Any]
 # From a field's name and its value in each row to the values that replace those.
@@ -41,6 +42,7 @@ class Rule:
     _extras: ClassVar[dict[str, str | None]] = {}
     _decodes: ClassVar[bool] = False  # Such a rule's source is left out of the batch.
     _seed_word: ClassVar[int] = 0  # from _base/keys.py, if it can make random choices
+    _key: Any  # Rules with equal keys share recipes.
 
     @property
     def _is_random(self) -> bool:
@@ -56,8 +58,10 @@ class Rule:
         """Raises ValueError for a bad option. Gives those that have several spellings, in one."""
         return {}
 
-    def _check_beside(self, rules: dict[Name, Rule]) -> None:
-        """Raises ValueError if it can't go with the other rules of its dict."""
+    def _prepare(self, rules: dict[Name, Rule]) -> None:
+        """Runs before any loader thread, to import what it needs. Raises ValueError if it can't go
+        with the `rules` of its dict, which is empty for one that is given alone.
+        """
 
     def _choose(self, fields: Fields) -> list[Name]:
         """The fields that it is for, when it is given alone."""
@@ -83,29 +87,26 @@ class Rule:
     # Derived
 
     def __post_init__(self) -> None:
-        vars(self).update(self._checked())
-        for option, name in self._given([*self._sources, *self._extras]).items():
-            if not isinstance(name, str | int):
-                raise ValueError(f"{option} must be a name, not {name!r}")
+        options = vars(self)
+        options.update(self._checked())
+        for option in (*self._sources, *self._extras):
+            if not isinstance(options[option], _NAME_OR_NONE):
+                raise ValueError(f"{option} must be a name, not {options[option]!r}")
+        # It holds reprs, since 0 == -0.0 and NaN != NaN.
+        key = [value if isinstance(value, np.dtype) else repr(value) for value in options.values()]
+        options["_key"] = type(self), *key
 
-    def __getstate__(self: Any) -> dict[str, Any]:
-        return {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
+    def __getstate__(self) -> dict[str, Any]:
+        return {option: value for option, value in vars(self).items() if option != "_key"}
 
-    def __setstate__(self, options: dict[str, Any]) -> None:
-        """An option that an earlier release lacked keeps its default, which is the class's."""
-        vars(self).update(options)
+    def __setstate__(self: Any, options: dict[str, Any]) -> None:
+        """An option that an earlier release lacked gets its default."""
+        vars(self).update({one.name: one.default for one in dataclasses.fields(self)} | options)
         vars(self).pop("_key", None)
         self.__post_init__()
 
-    @functools.cached_property
-    def _key(self) -> tuple[Any, ...]:
-        """Rules with equal keys share recipes. It holds reprs, since 0 == -0.0 and NaN != NaN."""
-        values = self.__getstate__().values()
-        return type(self), *[v if isinstance(v, np.dtype) else repr(v) for v in values]
-
     def _given(self, options: Iterable[str]) -> dict[str, Any]:
-        values = {option: getattr(self, option) for option in options}
-        return {option: value for option, value in values.items() if value is not None}
+        return {option: value for option in options if (value := vars(self)[option]) is not None}
 
     def _core_extras(self) -> dict[str, Name]:
         """For `Output.extras`."""

@@ -4,9 +4,11 @@ cimport cython
 cimport numpy as cnp
 from fastio_h cimport *
 from fastio._core.decoders cimport Decoder, Job
-from fastio._core.libfastio cimport UINT8, bytes_at
+from fastio._core.libfastio cimport UINT8, bytes_at, limit_of
 
 import numpy as np
+
+from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 
 cdef dict _CROPS = {None: FIO_CROP_NONE, "center": FIO_CROP_CENTER, "random": FIO_CROP_RANDOM}
 
@@ -40,14 +42,17 @@ def survey_jpeg(bytes data not None) -> dict[str, int] | None:
     return jpeg if fio_survey_jpeg(bytes_at(data), len(data), &jpeg) else None
 
 
+def image_limits() -> tuple[int, int, int]:
+    return limit_of(IMAGE_PIXELS), limit_of(IMAGE_BYTES), limit_of(IMAGE_SCANS)
+
+
 cdef class ImageDecoder(Decoder):
     """The arguments are a DecodeImage, and the other fields of fio_image."""
 
     cdef fio_image image
     cdef tuple owners
 
-    def __init__(self, rule: Any, uint64_t stream, bytes levels not None,
-                 library: Libjpeg | None, limits: tuple[int, int, int]):
+    def __init__(self, rule: Any, uint64_t stream, bytes levels not None, library: Libjpeg | None):
         cdef fio_image *image = &self.image
         image.height, image.width = rule.size
         image.crop, image.fraction = _CROPS[rule.crop], rule.crop_fraction
@@ -57,7 +62,7 @@ cdef class ImageDecoder(Decoder):
         image.mean, image.std = mean, std
         image.stream, image.levels = stream, bytes_at(levels)
         image.library = NULL if library is None else &(<Libjpeg?>library).c
-        image.limits.pixels, image.limits.nbytes, image.limits.scans = limits
+        image.limits.pixels, image.limits.nbytes, image.limits.scans = image_limits()
         Decoder.__init__(self, (3, *rule.size) if image.planar else (*rule.size, 3), (np.int32, 5))
         self.c.decoder, self.c.options, self.owners = &fio_image_decoder, image, (levels, library)
 

@@ -1,12 +1,14 @@
 import pytest
 
+from fastio import collate
 from fastio._batching.images import rule as image_rule
 
 
 @pytest.fixture(params=["auto", "pillow"])
 def route(request, monkeypatch):
-    """Each decoder in turn."""
+    """Each decoder in turn. A recipe keeps the one that it was made with."""
     monkeypatch.setenv("FASTIO_JPEG", request.param)
+    monkeypatch.setattr(collate, "_collations", {})
     return request.param
 
 

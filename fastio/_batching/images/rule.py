@@ -13,14 +13,13 @@ import numpy as np
 from fastio._base.checks import checked_int
 from fastio._base.dtypes import as_dtype
 from fastio._base.keys import IMAGE_VIEWS
-from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._batching.decoding import DecodingRule
 from fastio._batching.images.libjpeg import jpeg_decoder
 from fastio._batching.images.pillow import ORIENTATION, check_size, decoded
 from fastio._batching.outputs import Output
 from fastio._batching.rule import Context
 from fastio._core.decoders import Job
-from fastio._core.images import ImageDecoder
+from fastio._core.images import ImageDecoder, image_limits
 
 _LONGEST_SIDE = 65_535
 _DTYPES = ("uint8", "float16", "bfloat16", "float32", "float64")
@@ -77,9 +76,11 @@ class DecodeImage(DecodingRule):
         return self.flip or self.crop == "random"
 
     @property
-    def _key(self) -> tuple[Any, ...]:
-        """A recipe holds the settings too. Finding them imports Pillow, ahead of any thread."""
-        return *super()._key, *_settings()
+    def _key(self) -> Any:
+        return vars(self)["_key"], image_limits()  # which a recipe holds too
+
+    def _prepare(self, rules: Any) -> None:
+        jpeg_decoder()
 
     def _checked(self) -> dict[str, Any]:
         if self.crop not in ("center", "random", None):
@@ -97,7 +98,7 @@ class DecodeImage(DecodingRule):
             raise ValueError("mean and std need a float dtype, such as dtype='float32'")
         if std and min(std) <= 0:
             raise ValueError(f"std must be above 0, not {std}")
-        if not np.isfinite(_levels(mean, std, dtype).astype(np.float64)).all():
+        if dtype != np.uint8 and not np.isfinite(_levels(mean, std, dtype).astype(np.float64)).all():
             raise ValueError(f"{dtype} can't hold the values that this mean and std give")
         return {
             "size": _size(self.size),
@@ -113,7 +114,7 @@ class DecodeImage(DecodingRule):
 
     def _outputs(self, context: Context) -> dict[Any, Output]:
         levels = _levels(self.mean, self.std, self.dtype).tobytes()
-        decoder = _Decoder(self, self._stream(context), levels, *_settings())
+        decoder = _Decoder(self, self._stream(context), levels, jpeg_decoder().library)
         source, extras = context.fields["source"], self._core_extras()
         return {
             context.name: Output(source, "decode", 3, self.dtype, extras=extras, decoder=decoder)
@@ -126,11 +127,6 @@ class _Decoder(ImageDecoder):
         image = decoded(job.read())
         pixels = image.tobytes("raw", "RGBX")
         self.draw(job, pixels, image.width, image.height, image.info[ORIENTATION])
-
-
-def _settings() -> tuple[Any, tuple[int, int, int]]:
-    """What the environment says: the JPEG library, and the fields of fio_image_limits."""
-    return jpeg_decoder().library, (IMAGE_PIXELS.get(), IMAGE_BYTES.get(), IMAGE_SCANS.get())
 
 
 def _levels(mean: Any, std: Any, dtype: np.dtype[Any]) -> Any:
