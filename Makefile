@@ -2,7 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Python compiles the few modules that it imports, and keeps them. pip would compile them all.
+PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+BUILD_REQUIRES = $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 
 CORE = $(wildcard csrc/*/*.c)
 HEADERS = $(wildcard csrc/*.h csrc/*/*.h tests/c/*.h)
@@ -45,13 +48,18 @@ seaweedfs:
 		|| echo "SeaweedFS is not to be had"
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info $(addprefix fastio/_core/,*.so *.pyi status.py)
+	rm -rf $(VENV) build dist *.egg-info $(addprefix fastio/_core/,*.so *.pyi exports.py status.py)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.built: $(SOURCES) pyproject.toml | $(BIN)/python
-	$(PIP) -e .
+# The build's tools are installed once, here, instead of into a new environment for each build.
+$(VENV)/.tools: pyproject.toml | $(BIN)/python
+	$(PIP) $(BUILD_REQUIRES)
+	@touch $@
+
+$(VENV)/.built: $(SOURCES) $(VENV)/.tools
+	$(PIP) --no-build-isolation -e .
 	@touch $@
 
 $(VENV)/.dev: requirements-dev.txt $(VENV)/.built

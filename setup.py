@@ -1,5 +1,7 @@
+import gc
 import os
 import runpy
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
@@ -14,11 +16,12 @@ CORE = sorted(glob("csrc/**/*.c", recursive=True))
 # The core has global state, so it is linked into this module alone, and the others link to that.
 CORE_MODULE = "fastio._core.libfastio"
 
-FLAGS = ["-pthread", "-fvisibility=hidden", "-fno-trapping-math"]
+FLAGS = ["-g0", "-pthread", "-fvisibility=hidden", "-fno-trapping-math", "-fno-plt"]
 # The conversion kernels count on -O3, and on selects between floats, to become vector code.
-CORE_FLAGS = ["-g0", "-O3", "-fno-semantic-interposition"]
-# Cython's output is mostly calls to Python, which -O3 only takes longer over.
-BINDING_FLAGS = ["-g0", "-O2", "-ftree-vectorize", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+CORE_FLAGS = [*FLAGS, "-O3", "-fno-semantic-interposition"]
+# Cython's output is mostly calls to Python, which more would only take longer over. A module with
+# loops of its own asks for more in its first line.
+BINDING_FLAGS = [*FLAGS, "-O1", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # The annotations are for mypy.
@@ -33,6 +36,7 @@ class ParallelBuild(build_ext):
     def build_extensions(self) -> None:
         from Cython.Build import cythonize
 
+        gc.disable()  # Cython makes many objects and little garbage.
         jobs = len(os.sched_getaffinity(0))
         modules = cythonize(
             self.extensions,
@@ -43,10 +47,15 @@ class ParallelBuild(build_ext):
             quiet=True,
         )
         generated = {module.name: module.sources[0] for module in modules}
+        flags = dict.fromkeys(CORE, CORE_FLAGS)
+        flags |= {
+            module.sources[0]: BINDING_FLAGS + module.extra_compile_args for module in modules
+        }
         # The largest go first, so that no processor is left to finish one alone.
-        sources = sorted([*generated.values(), *CORE], key=os.path.getsize, reverse=True)
+        sources = sorted(flags, key=os.path.getsize, reverse=True)
         with ThreadPoolExecutor(jobs) as pool:
-            objects = dict(zip(sources, pool.map(self.compile, sources), strict=True))
+            compiled = pool.map(self.compile, sources, map(flags.get, sources))
+            objects = dict(zip(sources, compiled, strict=True))
 
         library = Path(self.get_ext_fullpath(CORE_MODULE))
         core = [objects[source] for source in [generated.pop(CORE_MODULE), *CORE]]
@@ -54,18 +63,17 @@ class ParallelBuild(build_ext):
         for name, source in generated.items():
             self.link(name, [objects[source]], [str(library), "-Wl,-rpath,$ORIGIN"])
 
-    def compile(self, source: str) -> str:
+    def compile(self, source: str, flags: list[str]) -> str:
         import numpy
 
-        [output] = self.compiler.object_filenames([source], output_dir=self.build_temp)
-        flags = FLAGS + (CORE_FLAGS if source in CORE else BINDING_FLAGS)
+        # pip's own folder for them is new each time, so nothing would be reused.
+        folder = f"build/{'debug' if self.debug else 'objects'}-{sysconfig.get_config_var('SOABI')}"
+        [output] = self.compiler.object_filenames([source], output_dir=folder)
         if self.debug:
-            flags += ["-g1", "-O1" if source in CORE else "-O0"]
+            flags = [*flags, "-g1", "-O1" if source in CORE else "-O0"]
         if self.force or newer_group([source, *HEADERS, "setup.py"], output):
-            include_dirs = ["csrc", numpy.get_include()]
-            self.compiler.compile(
-                [source], self.build_temp, include_dirs=include_dirs, extra_postargs=flags
-            )
+            headers = ["csrc", numpy.get_include()]
+            self.compiler.compile([source], folder, include_dirs=headers, extra_postargs=flags)
         return output
 
     def link(self, name: str, objects: list[str], flags: list[str]) -> None:

@@ -30,7 +30,8 @@ def list_files(folder: Path | None) -> list[Path]:
     if folder is not None:
         return sorted(path for path in folder.rglob("*") if path.is_file())
     library = Path(sysconfig.get_path("stdlib"))
-    return sorted(path for path in library.rglob("*.py") if "site-packages" not in path.parts)
+    packages = [path for path in library.iterdir() if path.name != "site-packages"]
+    return sorted([*library.glob("*.py"), *(p for top in packages for p in top.rglob("*.py"))])
 
 
 def save(files: list[Path], work: Path) -> np.ndarray:
