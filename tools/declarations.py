@@ -2,6 +2,7 @@
 
     build/cython/fastio_h.pxd   csrc/fastio*.h, for Cython
     fastio/_core/status.py      the header's fio_status, for Python
+    fastio/_core/exports.py     the module of each class and function of the binding
     fastio/_core/NAME.pyi       what Python sees of NAME.pyx and NAME.pxd, for mypy
 
 It reads them as text, so it does not depend on Cython's version. A mistake here can't pass in
@@ -153,23 +154,27 @@ def declarations_of(module: Path) -> dict[str, list[str]]:
     return blocks
 
 
-def stubs_of(modules: list[Path]) -> dict[Path, list[str]]:
-    declared = {module: declarations_of(module) for module in modules}
-    stubs = {}
-    for module, blocks in declared.items():
-        lines = list(STUB_IMPORTS)
-        for other in modules:
-            classes = re.findall(r"class (\w+)", "".join(declared[other]))
-            if classes and other != module:
-                lines.append(f"from fastio._core.{other.stem} import {', '.join(classes)}")
-        for first, members in blocks.items():
-            lines += [first, *(f"    {line}" for line in members or ["..."])] if first else members
-        stubs[module.with_suffix(".pyi")] = lines
-    return stubs
+def names_in(blocks: dict[str, list[str]]) -> list[str]:
+    return re.findall(r"^(?:class |def )?(\w+)", "\n".join([*blocks, *blocks[""]]), re.MULTILINE)
+
+
+def stub_of(blocks: dict[str, list[str]], others: dict[str, str]) -> list[str]:
+    lines = list(STUB_IMPORTS)
+    lines += [f"from fastio._core.{module} import {name}" for name, module in others.items()]
+    for first, members in blocks.items():
+        lines += [first, *(f"    {line}" for line in members or ["..."])] if first else members
+    return lines
 
 
 def main() -> None:
-    files = stubs_of(sorted(BINDING.glob("*.pyx")))
+    declared = {path.stem: declarations_of(path) for path in sorted(BINDING.glob("*.pyx"))}
+    modules = {name: module for module, blocks in declared.items() for name in names_in(blocks)}
+    files = {}
+    for module, blocks in declared.items():
+        others = {name: other for name, other in modules.items() if other != module}
+        files[BINDING / f"{module}.pyi"] = stub_of(blocks, others)
+    files[BINDING / "__init__.pyi"] = [f"from fastio._core.{name} import *" for name in declared]
+    files[BINDING / "exports.py"] = [f"MODULES = {modules}"]
     files[GENERATED / "fastio_h.pxd"] = [
         "from libc.stdint cimport *",
         *chain(*map(pxd_of, HEADERS)),

@@ -1,12 +1,14 @@
 """The binding to the C core: lifetimes, and the work that is done for each record.
 
-Each module's stub is written as it is built (tools/declarations.py). The parsers that only some
-formats need are imported by their own names, so that they load at first use.
+Import its classes and functions from here. Each module is loaded when one of its names is first
+asked for. tools/declarations.py lists those names, and writes the stubs, as the binding is built.
 """
 
-# ruff: noqa: F403, F405
+import importlib
+
 try:
-    from fastio._core.libfastio import *  # first, since it sets the core up
+    importlib.import_module("fastio._core.libfastio")  # It sets the core up.
+    from fastio._core.exports import MODULES
 except ModuleNotFoundError as error:
     if error.name != "fastio._core.libfastio":
         raise
@@ -15,18 +17,8 @@ except ModuleNotFoundError as error:
         "Run Python outside the source folder, or build in place with: pip install -e ."
     ) from None
 
-from fastio._core.catalogs import *
-from fastio._core.files import *
-from fastio._core.frames import *
-from fastio._core.indices import *
-from fastio._core.json_text import *
-from fastio._core.layouts import *
-from fastio._core.objects import *
-from fastio._core.pickles import *
-from fastio._core.requests import *
-from fastio._core.rows import *
-from fastio._core.segments import *
-from fastio._core.tables import *
-from fastio._core.tfrecord import *
-from fastio._core.views import *
-from fastio._core.writing import *
+
+def __getattr__(name: str) -> object:
+    if name not in MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{MODULES[name]}"), name)

@@ -1,6 +1,6 @@
 cimport cython
 cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.rows cimport Rows
 
 

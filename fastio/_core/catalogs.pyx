@@ -1,14 +1,13 @@
+# distutils: extra_compile_args = -O3
 """Shards end to end, numbered as one. Each may be opened, and let go again, while it is listed."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
 from fastio._core.indices cimport checked, find_members, index_error
 from fastio._core.layouts cimport CoreLayout, Projection
-from fastio._core.libfastio cimport int64s, new_int64s, zeroed
 from fastio._core.rows cimport Rows, read_hidden, read_records, read_values
 from fastio._core.segments cimport Segment, segment_at
 

@@ -1,6 +1,6 @@
 cimport cython
 cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 
 cdef object serve(fio_supply *supply, supplier)
 cdef fio_io io_named(io) except *
@@ -8,13 +8,14 @@ cdef bint is_plain(dtype) except -1
 
 
 @cython.final
-cdef class Supply:
-    cdef fio_supply c
+cdef class Read:
+    cdef fio_supply supply
     cdef object supplier
+    cdef fio_status status
+    cdef bint has_begun
 
-    cdef void begin(self) noexcept nogil
-    cdef void forget_given(self) noexcept
-    cdef bint was_short(self, fio_status status) except -1
+    cdef bint is_due(self, File file, index) except -1
+    cdef void end(self, fio_status status) noexcept nogil
 
 
 @cython.final
@@ -26,6 +27,7 @@ cdef class File:
     cdef object __weakref__
 
     cdef error(self, fio_status status, int code, index, str detail=*)
+    cdef int require(self, fio_status status, index) except -1
     cdef int check_range(self, offset, nbytes, index) except -1
     cdef int copy(self, uint64_t offset, uint64_t nbytes, void *out, index) except -1
     cpdef check(self, index=*)

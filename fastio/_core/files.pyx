@@ -2,13 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.errno cimport errno
-from libc.string cimport memcpy
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, mmap, munmap
-from fastio_h cimport *
-from fastio._core.libfastio cimport QUICK_NBYTES, bytes_at, int64s, new_int64s
+from fastio._core.libfastio cimport *
 
 import operator
 import os
@@ -18,16 +14,17 @@ import numpy as np
 from fastio._base.failures import corrupt, unsupported
 from fastio._core.messages import file_error
 
-# Answering FIO_NEEDS_BYTES. How they are had is up to the files' `origin`.
+cdef dict _IO = {"auto": FIO_IO_AUTO, "mmap": FIO_IO_MMAP, "pread": FIO_IO_PREAD}
+
 
 cdef object serve(fio_supply *supply, supplier):
-    """Returns the supplier, which holds what was given, and is for the same read's next round."""
-    cdef fio_range *item
+    """Answers FIO_NEEDS_BYTES. How the bytes are had is up to the files' `origin`.
+
+    Returns the supplier, which holds what was given, and is for the same read's next round.
+    """
     cdef File file
-    lacking = []
-    for k in range(supply.missing.count):
-        item = &supply.missing.items[k]
-        lacking.append((<File>item.file.owner, item.offset, item.nbytes))
+    lacking = [(<File>item.file.owner, item.offset, item.nbytes)
+               for item in supply.missing.items[:supply.missing.count]]
     if not lacking:  # There was no memory to list them in.
         raise MemoryError()
     if supplier is None:
@@ -38,26 +35,29 @@ cdef object serve(fio_supply *supply, supplier):
     return supplier
 
 
-cdef class Supply:
-    """For a read that is no request: `begin`, make the call, and repeat while `was_short`."""
+@cython.freelist(4)
+cdef class Read:
+    """A read that is no request. While it `is_due`, call the core, and give `end` the status.
+
+    No Python may run between the two, since this thread's reads then use the supply.
+    """
 
     def __dealloc__(self):
-        fio_supply_free(&self.c)
+        fio_supply_free(&self.supply)
 
-    cdef void begin(self) noexcept nogil:
-        fio_use_supply(&self.c)
+    cdef bint is_due(self, File file, index) except -1:
+        """Whether the call has yet to succeed. If it failed, this raises for record `index`."""
+        if self.status == FIO_NEEDS_BYTES:
+            self.supplier = serve(&self.supply, self.supplier)
+        elif self.has_begun:
+            return file.require(self.status, index)
+        self.has_begun = True
+        fio_use_supply(&self.supply)
+        return True
 
-    cdef void forget_given(self) noexcept:
-        self.c.given.count, self.supplier = 0, None
-
-    cdef bint was_short(self, fio_status status) except -1:
+    cdef void end(self, fio_status status) noexcept nogil:
+        self.status = status
         fio_use_supply(NULL)
-        if status == FIO_NEEDS_BYTES:
-            self.supplier = serve(&self.c, self.supplier)
-        return status == FIO_NEEDS_BYTES
-
-
-cdef dict _IO = {"auto": FIO_IO_AUTO, "mmap": FIO_IO_MMAP, "pread": FIO_IO_PREAD}
 
 
 cdef fio_io io_named(io) except *:
@@ -86,7 +86,6 @@ cdef class File:
             raise ValueError(f"the path {path!r} holds a null character")
         cdef const char *name = encoded
         cdef fio_status status
-        cdef int error = 0
         self.origin = origin
         if origin is not None:
             status = fio_file_open_fetched(&self.c, name, origin.size, mode)
@@ -94,9 +93,7 @@ cdef class File:
         else:
             with nogil:
                 status = fio_file_open(&self.c, name, mode, growing)
-                error = errno
-        if status != FIO_OK:
-            raise self.error(status, error, None)
+        self.require(status, None)
 
     def __dealloc__(self):
         fio_file_close(&self.c)
@@ -126,6 +123,12 @@ cdef class File:
     cdef error(self, fio_status status, int code, index, str detail=""):
         return file_error(status, code, self.name, index, detail, self.is_copy)
 
+    cdef int require(self, fio_status status, index) except -1:
+        """For the status of the call just made. Taking the GIL again leaves errno as it is."""
+        if status != FIO_OK:
+            raise self.error(status, errno, index)
+        return 0
+
     cdef int check_range(self, offset, nbytes, index) except -1:
         offset, nbytes = operator.index(offset), operator.index(nbytes)
         if offset < 0 or nbytes < 0 or offset + nbytes > self.c.size:
@@ -134,52 +137,29 @@ cdef class File:
         return 0
 
     cdef int copy(self, uint64_t offset, uint64_t nbytes, void *out, index) except -1:
-        cdef fio_status status
-        cdef int error
-        cdef Supply supply
         if self.c.map != NULL and nbytes < QUICK_NBYTES:
-            status, error = fio_file_read(&self.c, offset, nbytes, out), errno
-        elif self.c.fetched:
-            supply, error = Supply(), 0
-            while True:
-                supply.begin()
-                if nbytes < QUICK_NBYTES:
-                    status = fio_file_read(&self.c, offset, nbytes, out)
-                else:
-                    with nogil:
-                        status = fio_file_read(&self.c, offset, nbytes, out)
-                if not supply.was_short(status):
-                    break
-        else:
-            with nogil:
-                status = fio_file_read(&self.c, offset, nbytes, out)
-                error = errno
-        if status != FIO_OK:
-            raise self.error(status, error, index)
+            return self.require(fio_file_read(&self.c, offset, nbytes, out), index)
+        cdef Read read = Read.__new__(Read)
+        while read.is_due(self, index):
+            if self.c.fetched and nbytes < QUICK_NBYTES:
+                read.end(fio_file_read(&self.c, offset, nbytes, out))
+            else:
+                with nogil:
+                    read.end(fio_file_read(&self.c, offset, nbytes, out))
         return 0
 
     def watch(self, uint64_t start=0, stop: int | None = None) -> str:
         """The size and a sample of these bytes. Reads raise from a second after they change."""
         cdef uint64_t end = self.c.size if stop is None else stop
-        cdef fio_status status
-        cdef int error
-        cdef Supply supply = Supply()
-        while True:
+        cdef Read read = Read()
+        while read.is_due(self, None):
             with nogil:
-                supply.begin()
-                status = fio_file_watch(&self.c, start, end)
-                error = errno
-            if not supply.was_short(status):
-                break
-        if status != FIO_OK:
-            raise self.error(status, error, None)
+                read.end(fio_file_watch(&self.c, start, end))
         return f"{end - start}:{self.c.sample:08x}"
 
     cpdef check(self, index: int | None = None):
         """Raise as a read would if the file has changed, for code that reaches it another way."""
-        cdef fio_status status = fio_file_check(&self.c)
-        if status != FIO_OK:
-            raise self.error(status, errno, index)
+        self.require(fio_file_check(&self.c), index)
 
     def read(self, offset: int, nbytes: int, index: int | None = None) -> bytes:
         """Exactly these bytes, or CorruptDataError naming record `index`; bounds come first."""
@@ -204,9 +184,7 @@ cdef class File:
 
     def narrow(self, uint64_t size) -> None:
         """Ignore the file from `size` on. Call it before the file is shared."""
-        cdef fio_status status = fio_file_narrow(&self.c, size)
-        if status != FIO_OK:
-            raise self.error(status, 0, None)
+        self.require(fio_file_narrow(&self.c, size), None)
 
 
 cdef class Span:
@@ -259,8 +237,6 @@ cdef bint is_plain(dtype) except -1:
     return not (dtype.hasobject or dtype.subdtype or (dtype.kind in "SU" and not dtype.itemsize))
 
 
-# A shared lock on a file, which takes no descriptor: a mapping keeps a closed file's lock.
-
 cdef extern from "<sys/file.h>" nogil:
     enum: LOCK_SH
     int flock(int fd, int operation)
@@ -273,7 +249,10 @@ cdef size_t _n_pins = 0
 
 @cython.final
 cdef class Pin:
-    """A shared flock on the file, where there are locks, until it is released or dropped."""
+    """A shared flock on the file, where there are locks, until it is released or dropped.
+
+    It takes no descriptor, since a mapping keeps a closed file's lock.
+    """
 
     cdef void *page
 
@@ -309,13 +288,11 @@ def list_folder(str path not None) -> tuple[list[str], NDArray[np.int64]]:
     cdef const char *name = encoded
     cdef fio_folder folder
     cdef fio_status status
-    cdef int error
     with nogil:
         status = fio_folder_list(&folder, name)
-        error = errno
     try:
         if status != FIO_OK:
-            raise file_error(status, error, path, None)
+            raise file_error(status, errno, path)
         sizes = new_int64s(folder.count)
         if folder.count == 0:
             return [], sizes

@@ -2,15 +2,13 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.errno cimport errno
 from libc.stdlib cimport calloc, free
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.catalogs cimport Catalog
-from fastio._core.files cimport File, Supply
+from fastio._core.files cimport File, Read
 from fastio._core.layouts cimport (
     ARRAY, MIXED_LIST, MIXED_TUPLE, SCALAR, STR, CoreLayout, Kind, core_layout_of, layout_at,
 )
-from fastio._core.libfastio cimport INT64, Buffer, int64s, new_int64s
 from fastio._core.rows cimport Rows, read_values
 from fastio._core.segments cimport Segment
 
@@ -71,7 +69,7 @@ cdef class Frames(Segment):
         cdef fio_segment probe = self.c
         cdef fio_shard shard = fio_shard(&probe, NULL, True, NULL)
         probe.frames.indexed, probe.frames.tail, probe.frames.numbers = 0, &offset, &number
-        cdef Buffer found = Buffer.__new__(Buffer)
+        cdef Buffer found = Buffer()
         cdef Rows request
         while True:
             request = Rows(1)
@@ -88,18 +86,10 @@ cdef class Frames(Segment):
 def find_frame(Frames frames not None, uint64_t offset, uint64_t stop, uint64_t number,
                uint64_t count) -> tuple[int, int] | None:
     """The offset and number of the next likely header of one of `count` records from `number`."""
-    cdef fio_status status
-    cdef int error
-    cdef Supply supply = Supply()
-    while True:
+    cdef Read read = Read()
+    while read.is_due(frames.file, None):
         with nogil:
-            supply.begin()
-            status = fio_find_frame(&frames.c, &offset, stop, &number, count)
-            error = errno
-        if not supply.was_short(status):
-            break
-    if status != FIO_OK:
-        raise frames.file.error(status, error, None)
+            read.end(fio_find_frame(&frames.c, &offset, stop, &number, count))
     return None if offset >= stop else (offset, number)
 
 

@@ -1,5 +1,5 @@
 cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 
 cdef index_error(index, count)
 cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count) except NULL

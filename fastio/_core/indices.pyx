@@ -1,10 +1,8 @@
+# distutils: extra_compile_args = -O3
 """Record numbers, from whatever a user gives to checked int64 arrays, and their permutations."""
 
 cimport numpy as cnp
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.string cimport memset
-from fastio_h cimport *
-from fastio._core.libfastio cimport INT64, int64s, is_tensor, new_int64s
+from fastio._core.libfastio cimport *
 
 import operator
 

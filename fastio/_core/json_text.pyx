@@ -1,10 +1,8 @@
+# distutils: extra_compile_args = -O3
 """Finding the elements of a JSON array, and reading lists of integers for a batch."""
 
 cimport cython
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.string cimport memchr, memcpy
-from fastio_h cimport *
-from fastio._core.libfastio cimport INT64, Buffer, __builtin_ctzll, bytes_at
+from fastio._core.libfastio cimport *
 from fastio._core.values cimport Integers
 
 import numpy as np
@@ -31,7 +29,7 @@ cdef class JsonArrayScanner:
 
     def feed(self, bytes text not None) -> NDArray[np.int64]:
         """A row of offset and size for each element that ends in `text`, or ValueError."""
-        cdef Buffer found = Buffer.__new__(Buffer)
+        cdef Buffer found = Buffer()
         cdef const uint8_t *data = bytes_at(text)
         cdef Py_ssize_t at = 0, end = len(text)
         cdef uint8_t byte
@@ -188,7 +186,7 @@ cdef class JsonListReader:
     cdef int misses
 
     def __cinit__(self, loads: Callable[[bytes], Any]):
-        self.loads, self.rest, self.numbers = loads, Buffer.__new__(Buffer), Buffer.__new__(Buffer)
+        self.loads, self.rest, self.numbers = loads, Buffer(), Buffer()
 
     def __call__(self, bytes text not None) -> Any:
         # The loops that do not look for `end` stop at the zero that follows every bytes object.

@@ -1,7 +1,15 @@
+"""What all the modules share, which each takes whole: the core, the C API, and memory."""
+
 cimport cython
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_AS_STRING
-from libc.string cimport memcpy
+from cpython.buffer cimport (
+    PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer,
+)
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport PyObject, PyTypeObject, Py_DECREF, Py_INCREF, Py_XDECREF
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 from fastio_h cimport *
 
 cdef extern from *:
@@ -12,6 +20,10 @@ cdef enum:
     # the GIL back from a busy one takes milliseconds.
     QUICK_NBYTES = 1 << 16
 
+cdef struct Unread:  # what a parser has left
+    const uint8_t *next
+    uint64_t nbytes
+
 cdef cnp.dtype BOOL, UINT8, INT32, INT64, UINT64, FLOAT32, FLOAT64, COMPLEX128
 
 cdef uint64_t limit_of(limit) except? 0
@@ -21,6 +33,7 @@ cdef cnp.ndarray new_int64s(int64_t count)
 cdef void *zeroed(list owners, size_t nbytes) except NULL
 cdef const void **addresses(list owners, objects) except NULL
 cdef bint is_tensor(value) except -1
+cdef str name_at(const uint8_t *data, size_t nbytes, const char *errors)
 
 
 @cython.final
@@ -54,7 +67,7 @@ cdef class Buffer:
         return 0
 
 
-cdef inline int64_t *int64s(cnp.ndarray array) noexcept:
+cdef inline int64_t *int64s(cnp.ndarray array) noexcept nogil:
     return <int64_t *>cnp.PyArray_DATA(array)
 
 

@@ -1,13 +1,8 @@
-"""The C core, which is linked into this module: its set-up, its small functions and its memory."""
+"""The C core, which is linked into this module: its set-up, and what all modules share."""
 
 cimport numpy as cnp
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.ref cimport PyTypeObject, Py_INCREF
 from libc.stdlib cimport getenv
-from libc.string cimport memset
-from fastio_h cimport *
 
 import os
 import sys
@@ -18,6 +13,7 @@ from fastio._base import limits
 
 cdef extern from "Python.h":
     const char *PyUnicode_AsUTF8(object text) except NULL
+    void *PyUnicode_DATA(object text)
 
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
@@ -145,3 +141,19 @@ cdef const void **addresses(list owners, objects) except NULL:
 cdef bint is_tensor(value) except -1:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+# Every record repeats the names of its fields and of NumPy's functions, and hashes them.
+cdef list _recent_names = [""] * 256
+
+
+cdef str name_at(const uint8_t *data, size_t nbytes, const char *errors):
+    if not 1 < nbytes <= 32:
+        return PyUnicode_DecodeUTF8(<char *>data, nbytes, <char *>errors)
+    cdef uint8_t place = nbytes + 7 * data[0] + 31 * data[nbytes // 2] + 101 * data[nbytes - 1]
+    cdef str name = <str>_recent_names[place]
+    if len(name) != <Py_ssize_t>nbytes or memcmp(PyUnicode_DATA(name), data, nbytes):
+        name = PyUnicode_DecodeUTF8(<char *>data, nbytes, <char *>errors)
+        if len(name) == <Py_ssize_t>nbytes:  # so it is ASCII, and is held as these bytes
+            _recent_names[place] = name
+    return name

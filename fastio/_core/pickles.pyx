@@ -3,15 +3,9 @@
 cimport cython
 cimport numpy as cnp
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.ref cimport PyObject, Py_INCREF, Py_XDECREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from libc.string cimport memchr, memcpy, memmove
-from fastio_h cimport *
-from fastio._core.libfastio cimport bytes_at, is_number, new_array
-from fastio._core.objects cimport name_at
+from fastio._core.libfastio cimport *
 
 import numpy as np
 

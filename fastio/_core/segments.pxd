@@ -1,4 +1,4 @@
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
 from fastio._core.layouts cimport CoreLayout
 

@@ -2,11 +2,10 @@
 
 cimport cython
 cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport File, Span, io_named
 from fastio._core.indices cimport checked, find_members
 from fastio._core.layouts cimport CoreLayout, core_layout_of
-from fastio._core.libfastio cimport INT64, UINT8, zeroed
 
 import itertools
 import os

@@ -1,13 +1,10 @@
+# distutils: extra_compile_args = -O3
 """Arrow's values as Python objects, and Parquet's footer."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.string cimport memset
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
-from fastio._core.libfastio cimport INT64, Buffer, bytes_at, int64s, new_array
 
 import numpy as np
 
@@ -269,7 +266,7 @@ def scan_row_groups(bytes footer not None) -> tuple[int, int, NDArray[np.int64],
     each: about what it decodes to, and its place and size in the file.
     """
     cdef Thrift thrift = Thrift.__new__(Thrift)
-    cdef Buffer groups = Buffer.__new__(Buffer), chunks = Buffer.__new__(Buffer)
+    cdef Buffer groups = Buffer(), chunks = Buffer()
     cdef int member = 0
     cdef uint64_t k
     thrift.data, thrift.end = bytes_at(footer), len(footer)

@@ -1,15 +1,9 @@
+# distutils: extra_compile_args = -O3
 """The frames of a TFRecord file, and TensorFlow's Example."""
 
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.errno cimport errno
-from libc.string cimport memcpy
-from fastio_h cimport *
-from fastio._core.files cimport File, Supply
-from fastio._core.libfastio cimport (
-    FLOAT32, __builtin_ctzll, bytes_at, int64s, new_array, new_int64s,
-)
-from fastio._core.objects cimport Unread, name_at
+from fastio._core.libfastio cimport *
+from fastio._core.files cimport File, Read
 
 import numpy as np
 
@@ -20,33 +14,22 @@ def scan_tfrecord(File file not None) -> tuple[NDArray[np.int64], NDArray[np.int
     """The offset, size and unmasked CRC32C of each frame's data. Only the lengths are checked."""
     cdef uint64_t position = 0
     cdef size_t count, capacity = min(<uint64_t>65536, file.c.size // 16 + 1)
-    cdef fio_status status
-    cdef int error
-    cdef cnp.ndarray offsets, sizes, checksums
-    cdef Supply supply = Supply()
-    pieces, total = [], 0
-    while True:
-        offsets, sizes = new_int64s(capacity), new_int64s(capacity)
-        checksums = np.empty(capacity, np.uint32)
-        with nogil:
-            supply.begin()
-            status = fio_scan_tfrecord(
-                &file.c, &position, capacity, <int64_t *>cnp.PyArray_DATA(offsets),
-                <int64_t *>cnp.PyArray_DATA(sizes), <uint32_t *>cnp.PyArray_DATA(checksums), &count)
-            error = errno
-        total += count
-        if count:  # What was given for the frames before is of no more use.
-            supply.forget_given()
-        if supply.was_short(status):
-            pieces.append((offsets[:count].copy(), sizes[:count].copy(), checksums[:count].copy()))
-            continue
-        if status == FIO_BAD_HEADER:
-            raise corrupt(file.name, "the frame's length does not match its checksum", total)
-        if status != FIO_OK:
-            raise file.error(status, error, total)
-        pieces.append((offsets[:count], sizes[:count], checksums[:count]))
-        if position == file.c.size:
-            return tuple([np.concatenate(column) for column in zip(*pieces)])
+    cdef cnp.ndarray offsets = new_int64s(capacity), sizes = new_int64s(capacity)
+    cdef cnp.ndarray checksums = np.empty(capacity, np.uint32)
+    cdef Read read
+    parts, total = [], 0
+    while not parts or position < file.c.size:
+        # Each part is a new read, which forgets the bytes that a store gave for the one before.
+        read, count = Read(), 0
+        while not count and read.is_due(file, total):
+            with nogil:
+                read.end(fio_scan_tfrecord(&file.c, &position, capacity, int64s(offsets),
+                                           int64s(sizes), <uint32_t *>checksums.data, &count))
+            total += count
+            if read.status == FIO_BAD_HEADER:
+                raise corrupt(file.name, "the frame's length does not match its checksum", total)
+        parts.append([column[:count].copy() for column in (offsets, sizes, checksums)])
+    return tuple([np.concatenate(column) for column in zip(*parts)])
 
 
 # TensorFlow's Example, laid out as protobuf's own writers do it. All else is left to protobuf.

@@ -1,8 +1,9 @@
 cimport cython
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.layouts cimport CoreLayout, Kind
 
 cdef value_at(Kind kind, dtype, const uint8_t *data, const int64_t *dims, int rank, uint64_t nbytes)
+cdef prefixed(error, str where)
 
 
 @cython.final
@@ -35,4 +36,3 @@ cdef class Splitter:
     cdef int add(self, list fields, name, value, bint named) except -1
     cdef bint fits(self, str form, list fields) except -1
     cdef CoreLayout find_layout(self, str form, list fields)
-    cdef layout(self, str form, list fields)

@@ -1,15 +1,12 @@
+# distutils: extra_compile_args = -O3
 """Rows that are made of other records: windows, packed rows and merged datasets."""
 
 cimport cython
 cimport numpy as cnp
-from libc.string cimport memcpy, memmove, memset
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport is_plain
 from fastio._core.indices cimport checked, find_members, viewed
 from fastio._core.layouts cimport CoreLayout, Projection, core_layout_of, layout_at
-from fastio._core.libfastio cimport (
-    INT32, INT64, Buffer, bytes_at, int64s, new_array, new_int64s, zeroed,
-)
 from fastio._core.rows cimport Rows
 
 import numpy as np
@@ -26,8 +23,8 @@ cdef class Runs:
     cdef int64_t count
 
     def __cinit__(self):
-        self.numbers, self.slices = Buffer.__new__(Buffer), Buffer.__new__(Buffer)
-        self.firsts = Buffer.__new__(Buffer)
+        self.numbers, self.slices = Buffer(), Buffer()
+        self.firsts = Buffer()
         self.end_row()
 
     cdef inline int add(self, int64_t record, int64_t start, int64_t stop, int64_t length) except -1:
@@ -111,7 +108,7 @@ def run_starts(cnp.ndarray flat_positions, Py_ssize_t width,
                int64_t first) -> tuple[NDArray[np.int32], int]:
     """Each row's start and each place of `first`, then the total; and the longest step."""
     cdef const int64_t *positions = viewed(flat_positions)
-    cdef Buffer starts = Buffer.__new__(Buffer)
+    cdef Buffer starts = Buffer()
     cdef int32_t total = flat_positions.shape[0], start = 0, stop, row_end = 0, longest = 0
     while start < total:
         starts.add(&start, 4)

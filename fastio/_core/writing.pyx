@@ -1,3 +1,4 @@
+# distutils: extra_compile_args = -O3
 """Records as .fio frames. All that happens per saved record is here."""
 
 cimport cython
@@ -6,13 +7,9 @@ from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
     PyThread_get_thread_ident, PyThread_release_lock, PyThread_type_lock,
 )
-from libc.string cimport memcpy
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.layouts cimport STR, CoreLayout, core_layout_of
-from fastio._core.libfastio cimport (
-    INT64, UINT8, Buffer, bytes_at, int64s, limit_of, new_array, zeroed,
-)
-from fastio._core.values cimport FieldValue, Splitter
+from fastio._core.values cimport FieldValue, Splitter, prefixed
 
 import numpy as np
 
@@ -87,7 +84,7 @@ cdef enum:
     BUFFERED_NBYTES = 1 << 20
     MIN_COMPRESSED_NBYTES = 64
 
-cdef uint32_t NO_LENGTH = 0xFFFFFFFFu
+cdef int64_t NO_LENGTH = 0xFFFFFFFF
 
 
 @cython.final
@@ -128,14 +125,24 @@ cdef class FrameWriter:
         self.splitter = Splitter.__new__(Splitter)
         self.splitter.saving = True
         self.schemas, self.all_ranges = {}, {}
-        self.buffered, self.header = Buffer.__new__(Buffer), Buffer.__new__(Buffer)
-        self.entries = [Buffer.__new__(Buffer) for _ in range(1 + MAX_COLUMNS)]
+        self.buffered, self.header = Buffer(), Buffer()
+        self.entries = [Buffer() for _ in range(1 + MAX_COLUMNS)]
 
-    cdef Schema schema_for(self, CoreLayout core):
-        cdef Schema schema = self.schemas.get(core)
-        if schema is not None:
-            return schema
-        schema = Schema.__new__(Schema)
+    cdef inline int begin_header(self, CoreLayout core) except -1:
+        if self.schema is None or self.schema.core is not core:
+            self.schema = self.schemas.get(core) or self.new_schema(core)
+        cdef uint32_t nbytes
+        self.header.used = 0
+        self.header.reserve(FIO_FRAME_FIXED_NBYTES)
+        self.header.used = FIO_FRAME_FIXED_NBYTES
+        if self.schema.text is not None:
+            nbytes = len(self.schema.text)
+            self.header.add(&nbytes, 4)
+            self.header.add(bytes_at(self.schema.text), nbytes)
+        return 0
+
+    cdef Schema new_schema(self, CoreLayout core):
+        cdef Schema schema = Schema()
         schema.core = core
         registered = self.register(core.layout)
         ranges = np.tile(np.array([INT64_MAX, 0], INT64), core.c.n_dims)
@@ -158,72 +165,50 @@ cdef class FrameWriter:
             self.schemas[core] = schema
         return schema
 
-    cdef int try_compressing(self, FieldValue field) except -1:
-        """Swaps the field for its compressed form, and returns whether that was worth it."""
+    cdef int64_t try_compressing(self, FieldValue field) except -1:
+        """Swaps the field for its compressed form, and returns its size; or 0 if that is no gain."""
         limit = limit_of(limits.UNPACKED_BYTES)
         if not MIN_COMPRESSED_NBYTES <= field.nbytes <= min(limit, limits.UNPACKED_BYTES.default):
-            return False
+            return 0
         cdef bytes compressed = self.compress(self.view(field))
         if <uint64_t>len(compressed) >= field.nbytes:
-            return False
+            return 0
         field.hold(compressed)
-        return True
+        return field.nbytes
 
     cdef view(self, FieldValue field):
         cdef int64_t nbytes = field.nbytes
         return new_array(UINT8, 1, &nbytes, <void *>field.data, field)
 
-    cdef int64_t encode_header(self, Schema schema, list fields) except -1:
-        """Builds the frame's header, and returns the size of the whole frame."""
-        cdef Buffer header = self.header
-        cdef FieldValue field
-        cdef uint32_t word
-        cdef uint64_t nbytes = 0
-        cdef int axis
-        cdef bint compressed
-        self.begin_header(schema)
-        for field in fields:
-            for axis in range(field.rank):
-                header.add_varint(field.dims[axis])
-            if self.compress is not None:
-                compressed = self.try_compressing(field)
-                header.add_varint(field.nbytes if compressed else 0)
-            word = fio_crc32c(0, field.data, field.nbytes)
-            header.add(&word, 4)
-            nbytes += field.nbytes
-        self.seal_header(schema, 0 if self.compress is None else FIO_FRAME_COMPRESSED)
-        return nbytes + header.used
-
-    cdef inline int begin_header(self, Schema schema) except -1:
-        cdef Buffer header = self.header
-        cdef uint32_t word
-        header.used = 0
-        header.reserve(FIO_FRAME_FIXED_NBYTES)
-        header.used = FIO_FRAME_FIXED_NBYTES
-        if schema.text is not None:
-            word = len(schema.text)
-            header.add(&word, 4)
-            header.add(bytes_at(schema.text), word)
-        return 0
-
-    cdef inline int seal_header(self, Schema schema, uint8_t flags) except -1:
-        cdef Buffer header = self.header
-        cdef uint32_t word
-        if header.used > FIO_FRAME_MAX_HEADER_NBYTES:
-            raise ValueError(f"the record's names and shapes take {header.used:,} bytes; "
+    cdef inline int seal_header(self, uint8_t flags) except -1:
+        if self.header.used > FIO_FRAME_MAX_HEADER_NBYTES:
+            raise ValueError(f"the record's names and shapes take {self.header.used:,} bytes; "
                              f"the limit is {<int>FIO_FRAME_MAX_HEADER_NBYTES:,}")
-        word = header.used
-        memcpy(header.data + 4, &word, 4)
-        memcpy(header.data + 8, &schema.number, 2)
-        header.data[10] = flags
-        fio_seal_frame(header.data, word, self.salt, self.count)
+        cdef uint32_t nbytes = self.header.used
+        memcpy(self.header.data + 4, &nbytes, 4)
+        memcpy(self.header.data + 8, &self.schema.number, 2)
+        self.header.data[10] = flags
+        fio_seal_frame(self.header.data, nbytes, self.salt, self.count)
         return 0
 
     cpdef int append(self, record: Any, key: Any, properties: Any) except -1:
         cdef list fields = self.splitter.split(record, key, properties)
-        if self.schema is None or self.schema.core is not self.splitter.core:
-            self.schema = self.schema_for(self.splitter.core)
-        return self.add_frame(fields, self.encode_header(self.schema, fields))
+        cdef Buffer header = self.header
+        cdef FieldValue field
+        cdef uint32_t crc
+        cdef uint64_t nbytes = 0
+        cdef int axis
+        self.begin_header(self.splitter.core)
+        for field in fields:
+            for axis in range(field.rank):
+                header.add_varint(field.dims[axis])
+            if self.compress is not None:
+                header.add_varint(self.try_compressing(field))
+            crc = fio_crc32c(0, field.data, field.nbytes)
+            header.add(&crc, 4)
+            nbytes += field.nbytes
+        self.seal_header(0 if self.compress is None else FIO_FRAME_COMPRESSED)
+        return self.add_frame(fields, header.used + nbytes)
 
     def splice(self, bytes data not None, size_t start, layouts: Sequence[Layout],
                int64_t until) -> int:
@@ -235,11 +220,9 @@ cdef class FrameWriter:
         cdef FrameParser frame = FrameParser(data, start, layouts)
         while frame.at < <size_t>len(data):
             frame.advance()
-            if self.schema is None or self.schema.core is not frame.core:
-                self.schema = self.schema_for(frame.core)
-            self.begin_header(self.schema)
+            self.begin_header(frame.core)
             self.header.add(frame.header.entries, frame.entries_nbytes)
-            self.seal_header(self.schema, frame.header.flags)
+            self.seal_header(frame.header.flags)
             self.spliced_compressed |= frame.header.flags != 0
             self.add_frame(frame.fields, self.header.used + frame.fields_nbytes)
             if self.position >= until:
@@ -294,12 +277,11 @@ cdef class FrameWriter:
 
     cdef int add_entry(self, int64_t offset, list fields) except -1:
         cdef uint32_t length
-        cdef Py_ssize_t k
+        cdef Py_ssize_t k, f
         (<Buffer>self.entries[0]).add(&offset, 8)
         for k in range(len(self.columns)):
-            length = NO_LENGTH
-            if fields is not None and self.schema.column_fields[k] >= 0:
-                length = min((<FieldValue>fields[self.schema.column_fields[k]]).dims[0], <int64_t>NO_LENGTH)
+            f = -1 if fields is None else self.schema.column_fields[k]
+            length = NO_LENGTH if f < 0 else min((<FieldValue>fields[f]).dims[0], NO_LENGTH)
             (<Buffer>self.entries[1 + k]).add(&length, 4)
         self.count += 1
         self.pending += 1
@@ -339,11 +321,19 @@ cdef class FrameWriter:
         return None if ranges is None else ranges.reshape(-1, 2).tolist()
 
 
-# One call at a time to a saver's writer. In Python, the lock would cost more than a small record.
+cdef PyThread_type_lock new_lock() except NULL:
+    cdef PyThread_type_lock lock = PyThread_allocate_lock()
+    if lock == NULL:
+        raise MemoryError()
+    return lock
+
 
 @cython.final
 cdef class Gate:
-    """Lets one call at a time reach a writer, which has `frames`, `due`, `maintain()` and `count`."""
+    """Lets one call at a time reach a writer, which has `frames`, `due`, `maintain()` and `count`.
+
+    In Python, the lock would cost more than a small record does.
+    """
 
     cdef PyThread_type_lock lock
     cdef unsigned long holder  # the thread that is inside, or 0
@@ -357,9 +347,7 @@ cdef class Gate:
     def __cinit__(self, writer: Any, str path, bint live):
         """With `live`, each record is written at once."""
         self.writer, self.path, self.live = writer, path, live
-        self.lock = PyThread_allocate_lock()
-        if self.lock == NULL:
-            raise MemoryError()
+        self.lock = new_lock()
 
     def __dealloc__(self):
         if self.lock != NULL:
@@ -380,21 +368,19 @@ cdef class Gate:
         self.holder = 0
         PyThread_release_lock(self.lock)
 
-    cdef int check_open(self) except -1:
+    cdef open_writer(self):
         if self.writer is None:
             raise ValueError(f"the saver of {self.path} {self.why_closed}")
-        return 0
+        return self.writer
 
     def save(self, record: Any, key: Any, properties: Any) -> None:
         self.enter()
         try:
-            self.check_open()
-            self.append(record, key, properties)
+            self.append(self.open_writer(), record, key, properties)
         finally:
             self.leave()
 
-    cdef int append(self, record, key, properties) except -1:
-        writer = self.writer
+    cdef int append(self, writer, record, key, properties) except -1:
         try:
             if self.frames is None or self.frames.position >= self.due:
                 self.frames = None
@@ -404,19 +390,16 @@ cdef class Gate:
             self.frames.append(record, key, properties)
             if self.live:
                 self.frames.drain()
-        except TypeError as error:
-            raise TypeError(f"{self.path}, record {writer.count}: {error}") from None
-        except ValueError as error:
-            raise ValueError(f"{self.path}, record {writer.count}: {error}") from None
+        except (TypeError, ValueError) as error:
+            raise prefixed(error, f"{self.path}, record {writer.count}") from None
         return 0
 
     def call(self, action: Callable[[Any, Any], None], argument: Any) -> None:
         """Calls `action(writer, argument)`, or raises ValueError once closed."""
         self.enter()
         try:
-            self.check_open()
             self.frames = None
-            action(self.writer, argument)
+            action(self.open_writer(), argument)
         finally:
             self.leave()
 
@@ -432,21 +415,17 @@ cdef class Gate:
             self.leave()
 
     def count(self) -> int:
-        cdef bint outside = self.holder != <unsigned long>PyThread_get_thread_ident()
-        if outside:
-            self.enter()
-        try:
+        if self.holder == <unsigned long>PyThread_get_thread_ident():
             return self.final_count if self.writer is None else self.writer.count
+        self.enter()
+        try:
+            return self.count()
         finally:
-            if outside:
-                self.leave()
+            self.leave()
 
     def disown(self, str why) -> None:
         """Closes it in a forked child, with no call."""
-        cdef PyThread_type_lock fresh = PyThread_allocate_lock()
-        if fresh == NULL:
-            raise MemoryError()
-        self.lock, self.holder = fresh, 0  # The old one may be in any state, so it is left alone.
+        self.lock, self.holder = new_lock(), 0  # The old one may be in any state: leave it alone.
         if self.writer is not None:
             self.shut(why)
 
