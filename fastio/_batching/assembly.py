@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from fastio._batching.attention import attention_finisher
 from fastio._batching.fields import Unlisted, Where
 from fastio._batching.outputs import Output
-from fastio._batching.rule import Finisher, add_output
+from fastio._batching.rule import Batch, Finisher, add_output
 from fastio._core import EXTRAS
 
 
@@ -21,45 +23,52 @@ def assembler(
 
     Both have all the outputs, and then their extras in the order of EXTRAS.
     """
-    places = {name: at for at, name in enumerate(outputs)}
-    extras = [(e, one) for e in EXTRAS for one in outputs.values() if e in one.extras]
-    twins = []  # Several fields may name one extra, as one rule for all does, if they agree.
-    for at, (extra, output) in enumerate(extras, len(outputs)):
-        name = output.extras[extra]
+    names = dict.fromkeys(outputs)
+    arrays = {name: output for name, output in outputs.items() if output.mode != "list"}
+    steps: list[Finisher] = [partial(_swap, n) for n in arrays if not arrays[n].dtype.isnative]
+    for extra, output in itertools.product(EXTRAS, outputs.values()):
+        if (name := output.extras.get(extra)) is None:
+            continue
         if name in outputs:
             raise ValueError(f"the further output {name!r} would hide the field of that name")
-        if name in places and extra not in ("crops", "decoded"):
-            twins.append((name, places[name], at))
-        else:
-            add_output(places, name, at)
-    swapped = [n for n, one in outputs.items() if one.mode != "list" and not one.dtype.isnative]
-    unlisted = [name for name in places if isinstance(name, Unlisted)]
-    for_attention = attention_finisher(outputs, places) if form == "dict" else None
-    steps = [finish for finish in (*finishers, for_attention) if finish is not None]
-    named = list(places.items())
+        # Several fields may name one extra, as one rule for all does, if they agree.
+        is_twin = name in names and output.mode != "decode"
+        own_name = Unlisted((name, len(names))) if is_twin else name
+        add_output(names, own_name, None)
+        if is_twin:
+            steps.append(partial(_compare, name, own_name))
+    for_attention = attention_finisher(outputs, names) if form == "dict" else None
+    steps += [finish for finish in (*finishers, for_attention) if finish is not None]
+    steps += [partial(_drop, name) for name in names if isinstance(name, Unlisted)]
+    places = list(enumerate(names))
 
-    def finished(built: list[Any], where: Where) -> dict[Any, Any]:
-        for name, one, other in twins:
-            if not np.array_equal(built[one], built[other]):
-                raise ValueError(f"the fields that share the output {name!r} differ in length")
-        batch = {name: built[at] for name, at in named}
-        for name in swapped:  # The core swaps only units of 2, 4 and 8 bytes.
-            native = batch[name].view(batch[name].dtype.newbyteorder("="))
-            native[...] = batch[name].copy()
-            batch[name] = native
-        for finish in steps:
-            finish(batch, where)
-        for hidden in unlisted:
-            del batch[hidden]
-        return batch
+    def assemble(built: list[Any], where: Where) -> Any:
+        if steps or form == "dict":
+            batch = {name: built[at] for at, name in places}
+            for finish in steps:
+                finish(batch, where)
+            if form == "dict":
+                return batch
+            built = list(batch.values())
+        return built[0] if form == "single" and len(built) == 1 else tuple(built)
 
-    is_plain = not (twins or swapped or steps or unlisted)
+    return assemble
 
-    def as_tuple(built: list[Any], where: Where) -> Any:
-        values = built if is_plain else list(finished(built, where).values())
-        return values[0] if form == "single" and len(values) == 1 else tuple(values)
 
-    return finished if form == "dict" else as_tuple
+def _swap(name: Any, batch: Batch, where: Where) -> None:
+    """The core swaps only units of 2, 4 and 8 bytes."""
+    native = batch[name].view(batch[name].dtype.newbyteorder("="))
+    native[...] = batch[name].copy()
+    batch[name] = native
+
+
+def _compare(name: Any, twin: Unlisted, batch: Batch, where: Where) -> None:
+    if not np.array_equal(batch[name], batch[twin]):
+        raise ValueError(f"the fields that share the output {name!r} differ in length")
+
+
+def _drop(name: Unlisted, batch: Batch, where: Where) -> None:
+    del batch[name]
 
 
 def with_extras(batch: Any, extras: dict[Any, Any]) -> Any:
