@@ -12,4 +12,3 @@ cdef class Catalog:
     cdef object open
 
     cdef int fill(self, Rows request, cnp.ndarray indices, const int64_t *places) except -1
-    cdef dict opened_for(self, const int64_t *members, Py_ssize_t count)

@@ -6,10 +6,10 @@ cimport numpy as cnp
 from cpython.tuple cimport PyTuple_GET_ITEM
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
-from fastio._core.indices cimport checked, find_members, index_error
+from fastio._core.indices cimport checked, find_member, find_members, index_error
 from fastio._core.layouts cimport CoreLayout, Projection
 from fastio._core.rows cimport Rows, read_hidden, read_records, read_values
-from fastio._core.segments cimport Segment, segment_at
+from fastio._core.segments cimport Segment
 
 from time import monotonic
 
@@ -32,6 +32,7 @@ cdef class SelectedSegment:
 
     cdef fio_shard c
     cdef list owners
+    cdef uint64_t count  # This and the next are the segment's, kept here to spare a cache miss.
     cdef bint has_pieces
 
     def __cinit__(self, Segment segment not None, bint verify, tuple selection not None):
@@ -44,7 +45,7 @@ cdef class SelectedSegment:
             self.owners.append(projection)
             projections[k] = &projection.c
         self.c = fio_shard(&segment.c, projections, verify, <void *>selection)
-        self.has_pieces = segment.c.locator == FIO_PIECES
+        self.count, self.has_pieces = segment.count, segment.c.locator == FIO_PIECES
 
 
 @cython.final
@@ -77,34 +78,28 @@ cdef class Catalog:
         cdef bint has_pieces = False
         cdef dict opened = None
         cdef PyObject *handle
-        cdef PyObject *selected
+        cdef PyObject *selected = NULL
         cdef fio_row *row
         find_members(starts, len(self.handles), numbers, 1, count, members)
         for k in range(count):
-            handle = PyTuple_GET_ITEM(self.handles, members[k])
-            selected = <PyObject *>(<ShardHandle>handle).segment
-            if opened is not None or selected == <PyObject *>None:
-                if opened is None:
-                    opened = self.opened_for(members + k, count - k)
-                    request.owners.append(opened)
-                selected = <PyObject *><SelectedSegment?>opened[members[k]]
-            elif (<ShardHandle>handle).used != now:
-                request.owners.append(<object>selected)
-            (<ShardHandle>handle).used = now
+            if k == 0 or members[k] != members[k - 1]:
+                handle = PyTuple_GET_ITEM(self.handles, members[k])
+                selected = <PyObject *>(<ShardHandle>handle).segment
+                if opened is not None or selected == <PyObject *>None:
+                    if opened is None:
+                        opened = opened_for(self, members + k, count - k)
+                        request.owners.append(opened)
+                    selected = <PyObject *><SelectedSegment?>opened[members[k]]
+                elif (<ShardHandle>handle).used != now:
+                    request.owners.append(<object>selected)
+                (<ShardHandle>handle).used = now
+                has_pieces |= (<SelectedSegment>selected).has_pieces
             row = &request.c.rows[k if places == NULL else places[k]]
             row.shard = &(<SelectedSegment>selected).c
             row.segment, row.number = row.shard.segment, numbers[k] - starts[members[k]]
-            has_pieces |= (<SelectedSegment>selected).has_pieces
-            if row.number >= <uint64_t>segment_at(row).count:
-                raise index_error(row.number, segment_at(row).count)
+            if row.number >= (<SelectedSegment>selected).count:
+                raise index_error(row.number, (<SelectedSegment>selected).count)
         return bind_pieces(request, places, count) if has_pieces else 0
-
-    cdef dict opened_for(self, const int64_t *members, Py_ssize_t count):
-        """The segments of all of these, since opening some may let others go."""
-        found = {members[k]: self.handles[members[k]].segment for k in range(count)}
-        missing = [member for member, segment in found.items() if segment is None]
-        found.update(zip(missing, self.open(missing), strict=True))
-        return found
 
     def read(self, cnp.ndarray indices not None) -> list[Any]:
         cdef Rows request = Rows(len(indices))
@@ -118,23 +113,30 @@ cdef class Catalog:
         return read_hidden(request, name)
 
 
+cdef dict opened_for(Catalog catalog, const int64_t *members, Py_ssize_t count):
+    """The segments of all of these, since opening some may let others go."""
+    found = {member: catalog.handles[member].segment for member in members[:count]}
+    missing = [member for member, segment in found.items() if segment is None]
+    found.update(zip(missing, catalog.open(missing), strict=True))
+    return found
+
+
 def catalog_of(Segment segment not None, bint verify=True) -> Catalog:
     cdef ShardHandle handle = ShardHandle()
     handle.segment = SelectedSegment(segment, verify, ())
     return Catalog([handle], [segment.count], None)
 
 
-# Records that are decoded a row group at a time. A request's rows are bound to pieces as they are added,
-# with the GIL, and the request then keeps those pieces. So dropping one never pulls it from under a
-# thread of the core.
-
-
 cdef class Pieces(Segment):
-    """Row group k has the records from `starts[k]` to `starts[k + 1]`, which are read from `held[k]`.
+    """Records that are decoded a row group at a time. Group k has those from `starts[k]` to
+    `starts[k + 1]`, which are read from `held[k]`.
 
-    Adding rows to a request sets `used[k]`, calls `attend(now)` once `time.monotonic()` is past
-    `due`, and for the groups that are not held calls `supply(request, missing)`. That has a record's
-    number and all the rows for each (pieces, group), and must pass each row to `bind_rows`.
+    Rows are bound to pieces as they are added, with the GIL, and their request keeps those pieces.
+    So dropping one never pulls it from under a thread of the core.
+
+    Adding rows sets `used[k]`, calls `attend(now)` once `time.monotonic()` is past `due`, and for
+    the groups that are not held calls `supply(request, missing)`. That has a record's number and
+    all the rows for each (pieces, group), and must pass each row to `bind_rows`.
     """
 
     cdef const int64_t *starts
@@ -155,7 +157,7 @@ cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -
     cdef dict missing = {}
     cdef Pieces pieces = None
     cdef fio_row *row
-    cdef int64_t group
+    cdef Py_ssize_t group
     cdef size_t k, at
     cdef double now = monotonic()
     for k in range(count):
@@ -168,7 +170,7 @@ cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -
             if now >= pieces.due:
                 pieces.file.check(row.number)
                 pieces.attend(now)
-        find_members(pieces.starts, len(pieces.held), <int64_t *>&row.number, 1, 1, &group)
+        group = find_member(pieces.starts, len(pieces.held), row.number)
         pieces.used[group] = 1
         piece = pieces.held[group]
         if piece is None:

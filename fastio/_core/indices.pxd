@@ -6,3 +6,13 @@ cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count)
 cdef const int64_t *viewed(cnp.ndarray numbers) except? NULL
 cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *numbers,
                        int64_t scale, Py_ssize_t count, int64_t *found) noexcept
+
+
+cdef inline Py_ssize_t find_member(const int64_t *starts, Py_ssize_t size, int64_t number) noexcept:
+    """As `find_members`, for one number."""
+    cdef Py_ssize_t found = 0, half
+    while size > 1:
+        half = size >> 1
+        found += half * (starts[found + half] <= number)
+        size -= half
+    return found

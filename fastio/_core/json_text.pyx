@@ -33,17 +33,21 @@ cdef class JsonArrayScanner:
         cdef const uint8_t *data = bytes_at(text)
         cdef Py_ssize_t at = 0, end = len(text)
         cdef uint8_t byte
+        if self.in_string:
+            at = self.pass_string(data, at, end)
         while at < end:
-            if self.in_string:
-                at = self.pass_string(data, at, end)
-                continue
             byte = data[at]
-            if byte != b" " and byte != b"\n" and byte != b"\r" and byte != b"\t":
-                if not self.take(byte, self.offset + at, found):
-                    self.offset += at
-                    raise ValueError("text follows the JSON value" if self.closed
-                                     else "it is not well-formed JSON")
             at += 1
+            if self.depth > 1 and byte not in b'"[]{}':
+                continue
+            if byte == b" " or byte == b"\n" or byte == b"\r" or byte == b"\t":
+                continue
+            if not self.take(byte, self.offset + at - 1, found):
+                self.offset += at - 1
+                raise ValueError("text follows the JSON value" if self.closed
+                                 else "it is not well-formed JSON")
+            if byte == b'"':
+                at = self.pass_string(data, at, end)
         self.offset += end
         return np.frombuffer(found.to_bytes(), INT64).reshape(-1, 2)
 
@@ -72,7 +76,6 @@ cdef class JsonArrayScanner:
             return True
         if self.start < 0:
             self.start = offset
-        self.in_string = byte == b'"'
         self.depth += (byte == b"[" or byte == b"{") - (byte == b"]" or byte == b"}")
         return self.depth > 0
 

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport File, Span, io_named
-from fastio._core.indices cimport checked, find_members
+from fastio._core.indices cimport checked, find_member
 from fastio._core.layouts cimport CoreLayout, core_layout_of
 
 import itertools
@@ -247,7 +247,6 @@ cdef class Strips(Segment):
         return self.nesting.variant(row.spans)
 
     cdef value(self, uint32_t f, int64_t number):
-        cdef int64_t strip
-        find_members(self.c.strips.starts, self.c.strips.count, &number, 1, 1, &strip)
+        cdef Py_ssize_t strip = find_member(self.c.strips.starts, self.c.strips.count, number)
         return self.nesting.value_of(
             f, self.file, self.nodes[strip], number - self.c.strips.starts[strip])
