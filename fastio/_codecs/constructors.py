@@ -93,7 +93,7 @@ def _text(value: Any) -> str:
     return value
 
 
-def _whole(value: Any) -> int:
+def _checked_size(value: Any) -> int:
     if type(value) is not int or not 0 <= value < 2**31:
         raise ValueError("a dtype has a bad size or offset")
     return value
@@ -121,13 +121,15 @@ def _dtype(budget: Budget, state: Any, spec: Any, align: Any = False, copy: Any 
     if spec in ("M8", "m8"):
         metadata, (unit, count, *_) = metadata
         if _text(unit) != "generic":
-            spec += f"[{_whole(count)}{_text(unit)}]"
+            spec += f"[{_checked_size(count)}{_text(unit)}]"
     if subarray is not None:
         base, shape = subarray
         dtype = np.dtype((_checked_dtype(base), checked_shape(shape)))
         budget.nest(dtype, [base])
     elif names is not None:
-        dtype = _struct(budget, names, fields, _whole(itemsize), bool(flags & _ALIGNED_STRUCT))
+        dtype = _struct(
+            budget, names, fields, _checked_size(itemsize), bool(flags & _ALIGNED_STRUCT)
+        )
     else:
         dtype = plain_dtype(_text(order) + ("O" if spec in ("O4", "O8") else spec))
     if type(metadata) is dict and metadata:
@@ -148,7 +150,7 @@ def _struct(budget: Budget, names: Any, fields: Any, itemsize: int, aligned: boo
     layout: Any = {
         "names": names,
         "formats": formats,
-        "offsets": [_whole(member[1]) for member in members],
+        "offsets": [_checked_size(member[1]) for member in members],
         "titles": [_text(member[2]) if len(member) > 2 else None for member in members],
         "itemsize": itemsize,
     }

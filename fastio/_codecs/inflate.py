@@ -1,10 +1,10 @@
-"""gzip and zlib through isal, which releases the GIL, never unpacking more than was asked for."""
+"""gzip and zlib through isal, which releases the GIL. No more is decompressed than is asked for."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,7 +16,7 @@ from fastio.errors import CorruptDataError, FormatError
 GZIP_MAGIC = b"\x1f\x8b\x08"  # with the one compression method there is
 
 _MAX_RATIO = 1032  # the most that deflate can give for a byte
-_PIECE_NBYTES = 2**20
+_BUFFER_NBYTES = 2**20
 
 
 @functools.cache
@@ -41,15 +41,14 @@ def is_usual_gzip_header(head: bytes) -> bool:
 
 def gzip(data: bytes) -> bytes:
     """One gzip member with no time stamp, so that equal data gives equal bytes."""
-    import zlib  # isal compresses faster but less tightly, and a data set is written once
-
+    # isal compresses faster but less tightly, and a dataset is written once.
     compressor = zlib.compressobj(wbits=31)
     return compressor.compress(data) + compressor.flush()
 
 
 def gunzip(data: bytes, max_length: int | None = None) -> bytes:
     """What the gzip members in `data` hold, as far as `max_length`, checked against their CRCs."""
-    # The trailer's size is only a hint, but it lets the usual record be unpacked in one call.
+    # The trailer's size is only a hint, but it lets the usual record be decompressed in one call.
     hint = int.from_bytes(data[-4:], "little")
     wanted = max_length is None or hint <= max_length
     if wanted and hint <= _MAX_RATIO * len(data) and hint <= unpacked_limit():
@@ -67,66 +66,41 @@ def gunzip(data: bytes, max_length: int | None = None) -> bytes:
     return b"".join(within_limit(stream(io.BytesIO(data), max_length)))
 
 
-def unzlib(data: bytes, most: int) -> bytes | None:
-    """What a zlib stream holds, or None if it does not end within `most` bytes."""
+def unzlib(data: bytes, most: int) -> bytes:
+    """What a zlib stream holds, which must end within `most` bytes."""
     isal = _isal()
     decompressor = isal.IgzipDecompressor(isal.DECOMP_ZLIB)
     try:
         contents: bytes = decompressor.decompress(data, most)
     except isal.IsalError as error:
         raise CorruptDataError(f"its gzip data is damaged ({error})") from error
-    return contents if decompressor.eof else None
+    if not decompressor.eof:
+        raise CorruptDataError("its gzip data is cut short, or holds more than a chunk")
+    return contents
 
 
-def raw_stream(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """What bare deflate data holds, as far as it goes. The caller checks its size and checksum."""
-    isal = _isal()
-    decompressor = isal.IgzipDecompressor(isal.DECOMP_DEFLATE)
-    try:
-        for piece in pieces:
-            while not decompressor.eof and (piece or not decompressor.needs_input):
-                yield decompressor.decompress(piece, _PIECE_NBYTES)
-                piece = b""
-    except isal.IsalError as error:
-        raise CorruptDataError(f"its compressed data is damaged ({error})") from error
-
-
-def crc32(data: bytes, crc: int) -> int:
-    return int(imported("isal.isal_zlib").crc32(data, crc))
-
-
-def peek(head: bytes, wrapper: str, nbytes: int) -> bytes:
-    """As much of a stream's first `nbytes` as its `head` gives, for telling formats apart."""
-    isal = _isal()
-    flag = isal.DECOMP_GZIP if wrapper == "gzip" else isal.DECOMP_ZLIB
-    found = b""
-    with contextlib.suppress(isal.IsalError):
-        while head and len(found) < nbytes:
-            member = isal.IgzipDecompressor(flag)
-            found += member.decompress(head, nbytes - len(found))
-            head = member.unused_data.lstrip(b"\0")
-    return found
-
-
-def within_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """`pieces`, for a caller that keeps them all in memory."""
+def within_limit(buffers: Iterable[bytes], what: str = "the unpacked data") -> Iterator[bytes]:
+    """`buffers`, for a caller that keeps them all in memory."""
     left = UNPACKED_BYTES.get()
-    for piece in pieces:
-        left -= len(piece)
+    for buffer in buffers:
+        left -= len(buffer)
         if left < 0:
-            raise FormatError(UNPACKED_BYTES.refusal("the unpacked data"))
-        yield piece
+            raise FormatError(UNPACKED_BYTES.refusal(what))
+        yield buffer
 
 
 def stream(stored: Any, max_length: int | None = None) -> Iterator[bytes]:
-    """A gzip stream's contents piece by piece, as far as `max_length`. Members are joined."""
+    """A gzip stream's contents a buffer at a time, as far as `max_length`. Members are joined.
+
+    It needs isal's file reader: its decompressor misreads a header that is split between two calls.
+    """
     igzip = imported("isal.igzip")
     try:
         left = 2**63 if max_length is None else max_length
         with igzip.IGzipFile(fileobj=stored, mode="rb") as contents:
-            while left and (piece := contents.read1(min(left, _PIECE_NBYTES))):
-                left -= len(piece)
-                yield piece
+            while left and (buffer := contents.read1(min(left, _BUFFER_NBYTES))):
+                left -= len(buffer)
+                yield buffer
     except EOFError:
         raise CorruptDataError("the gzip stream is cut short") from None
     except (igzip.BadGzipFile, _isal().IsalError) as error:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.failures import failure
 from fastio._base.limits import UNPACKED_BYTES
 from fastio.errors import CorruptDataError, FormatError
 
@@ -91,14 +92,18 @@ def number_at(read: Read, offset: int) -> int:
     return Counter(read).number_at(offset)
 
 
+def bad_line(path: str, line: int, cause: str) -> CorruptDataError:
+    return failure(CorruptDataError, path, cause, message=f"{path}, line {line}: {cause}")
+
+
 def is_utf16(head: bytes) -> bool:
     """Windows PowerShell writes UTF-16, with a mark, whenever its output is redirected."""
     return head.startswith(_UTF16_MARKS)
 
 
-def from_utf16(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def from_utf16(buffers: Iterable[bytes]) -> Iterator[bytes]:
     try:
-        for text in codecs.iterdecode(chunks, "utf-16"):
+        for text in codecs.iterdecode(buffers, "utf-16"):
             yield text.encode()
     except UnicodeError as error:
         raise CorruptDataError("the text starts as UTF-16 but is cut or damaged") from error

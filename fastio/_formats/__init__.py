@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fastio._base.extras import imported
+from fastio._base.failures import errors_in
 from fastio._formats.base import Format, Option, Options, Shard
 from fastio._formats.whole_files import WholeFiles
 from fastio._storage.remote.urls import shown
@@ -39,7 +40,8 @@ def load(name: str) -> Format:
 def open_shard(name: str, source: Source, options: Options) -> Shard:
     if options.listing is not None and options.extra.get("record") == "file":
         return WholeFiles(load(name), options.listing[source.path], options)
-    return load(name).open(source, options)
+    with errors_in(source.path):
+        return load(name).open(source, options)
 
 
 def declared_options() -> dict[Option, list[str]]:

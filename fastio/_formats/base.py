@@ -26,7 +26,11 @@ from fastio._storage.patterns import Exclusion
 from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
 
+Numbers = NDArray[np.int64]
+Fields = tuple[Name, ...] | None  # those that are wanted; None for all
+
 HEAD_BYTES = 4096
+_KEPT_SEGMENTS = 16
 _SHARD_NBYTES = 2**14  # about how much memory any open shard holds
 
 
@@ -43,6 +47,7 @@ class Option:
 
 # Every format takes record="row". Those with other `records` declare this.
 RECORD = Option("record", "what a record is: row, file or group.", metavar="KIND")
+CODEC = Option("codec", "pickle, msgpack, raw, example or sequence_example.", metavar="NAME")
 DECODE = Option("decode", "decode a tar's members, or apply HDF5's scale_factor.", "switch")
 CLASSES = Option("classes", "the classes' names, in the order of their labels.", "names", "A,B")
 
@@ -55,7 +60,7 @@ class Options:
     verify: bool = True
     allow_pickle: bool = False
     # Selection is applied above the shard. This is for formats where `fields` defines the record.
-    fields: tuple[Name, ...] | None = None
+    fields: Fields = None
     # The values of the format's own options. Paths are absolute.
     extra: Mapping[str, Any] = field(default_factory=dict)
     is_format_named: bool = False
@@ -99,18 +104,13 @@ def probe_of(source: Source, extra: Mapping[str, Any]) -> Probe:
 class Format(ABC):
     """A format's module has one, as `FORMAT`, and is listed in `NAMES`.
 
-    It writes `sniff` and `open`. The rest is for formats with more to say.
+    It writes `sniff` and `open`. All else has a default.
     """
 
     options: tuple[Option, ...] = ()
     records: tuple[str, ...] = ("row",)  # what record= may be
     takes_partitions = False  # as fields, from Hive's folders
-    # Whether a record that is a list of numbers is one value, as in JSON, and not that many fields.
-    has_whole_lists = False
-    # Whether a file's records are all of about one size.
-    has_even_records = False
-    # Whether one record may be larger than memory. It is then a dict of one array.
-    has_endless_records = False
+    has_whole_lists = has_even_records = has_endless_records = False
     # Whether opening a file reads only its headers, so that many in a store can be opened at once.
     opens_by_headers = False
 
@@ -119,7 +119,8 @@ class Format(ABC):
         """Whether this file or folder is in the format. It may read more, but does not raise."""
 
     @abstractmethod
-    def open(self, source: Source, options: Options) -> Shard: ...
+    def open(self, source: Source, options: Options) -> Shard:
+        """An error that names no file gets the source's path from `open_shard`."""
 
     def arrange(self, shards: list[Any], options: Options) -> list[Any]:
         """Checks and orders the shards, where they are all that their folder holds."""
@@ -129,7 +130,7 @@ class Format(ABC):
         """Raises if these can't be one dataset. May return other options to reopen them with."""
         return None
 
-    def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
+    def read_file(self, source: Source, options: Options, fields: Fields) -> Any:
         """For record="file": the whole file, as a record of `Shard.read`."""
         raise NotImplementedError
 
@@ -155,8 +156,11 @@ class Description(NamedTuple):
 class Shard:
     """One file's records. Safe across threads and fork; released when the last reference goes.
 
-    A native shard sets `segment`, and its batches then need no Python per record. Any other
-    overrides `read`. Both call `watch`. All else has a default, and adds speed or detail.
+    A shard calls `watch`, and either sets `segment` or writes `read`. With a segment, its batches
+    need no Python per record. All else has a default, and adds speed or detail.
+
+    Most formats start from a subclass: `EncodedShard` for a value in each range of bytes,
+    `GroupedShard` for several such values in a record, or `ArraysShard` for the rows of arrays.
     """
 
     segment: Segment | None = None
@@ -170,42 +174,43 @@ class Shard:
     has_all_fields = True
     # True where `blocks` gives other blocks than those that the count and `nbytes` imply.
     has_own_blocks = False
-    # Without a segment: a catalog of the bytes that `read` decodes, for fetching them ahead.
-    encoded: Catalog | None = None
     index_nbytes = 24  # about how much memory it holds for each record
 
     def __init__(self, source: Source, count: int) -> None:
         self.source, self.path, self.count = source, source.path, count
         self.metadata: dict[str, Any] = {}
-        # The same for a copy, and not for other records. Saved loader states hold it.
+        # The same for a copy of the file, and not for other records. Saved loader states hold it.
         self.version = ""
         self.watched: list[File] = []
+        self._narrowed: dict[tuple[Name, ...], Segment | None] = {}
 
     def watch(self, file: File, start: int = 0, stop: int | None = None) -> None:
         """Adds a sample of these bytes to `version`, and has reads raise if they are rewritten."""
         self.version += file.watch(start, stop)
         self.watched.append(file)
 
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+    # For a shard with no segment
+
+    def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
         """New, writable records, for numbers that are in range, in any order and with repeats.
 
         A top-level field may be a `Span`. A dict record may leave out what is not in `fields`.
         """
         raise NotImplementedError
 
-    def read_for_batch(
-        self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None
-    ) -> list[Any]:
+    def read_for_batch(self, numbers: Numbers, fields: Fields) -> list[Any]:
         """As `read`, but a top-level field may be anything that a `Request` takes."""
         return self.read(numbers, fields)
 
-    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
+    def sizes(self, numbers: Numbers) -> Numbers | None:
         """About how many bytes each record has. With None, iteration does not read ahead."""
         return None
 
-    def expect(self, numbers: NDArray[np.int64]) -> tuple[Catalog, NDArray[np.int64]] | None:
-        """For one in a store with no segment: fetches these records, or says where they are."""
-        return None if self.encoded is None else (self.encoded, numbers)
+    def expect(self, numbers: Numbers) -> tuple[Catalog, Numbers] | None:
+        """For one in a store: fetches these records, or says where their bytes are."""
+        return None
+
+    # What it can tell without reading its records
 
     def field_names(self) -> Iterable[Name] | None:
         """None to have them found from the first record."""
@@ -217,25 +222,9 @@ class Shard:
         """Without `has_all_fields`: those that a look at every record finds."""
         raise NotImplementedError
 
-    def lengths(self, name: Name) -> NDArray[np.int64] | None:
+    def lengths(self, name: Name) -> Numbers | None:
         """Each record's first dimension (-1 if unknown), or None to have the records looked at."""
         return None
-
-    def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
-        """A segment of only these fields of a dict, where that spares work; else None."""
-        return None
-
-    def blocks(self) -> Blocks:
-        """From headers alone, and the same under any `fields`."""
-        return even_blocks(self.count, self.nbytes())
-
-    def cached_nbytes(self, fields: tuple[Name, ...] | None) -> int:
-        """About how much reading these fields of every record puts into the cache, by blocks."""
-        return 0
-
-    def fetched_nbytes(self, fields: tuple[Name, ...] | None) -> int:
-        """Likewise, of the file's own bytes, where it is in a store."""
-        return self.nbytes()
 
     def files(self) -> list[Source]:
         """The files that it is read from: the source, or else what goes with it."""
@@ -245,6 +234,23 @@ class Shard:
         """The size of its data. The order by blocks depends on it."""
         return sum(file.size for file in self.watched) or sum(file.size() for file in self.files())
 
+    # For a shard that decodes blocks of columns into the cache
+
+    def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
+        """A new segment of only these fields of a dict, where that spares work; else None."""
+        return None
+
+    def blocks(self) -> Blocks:
+        """From headers alone, and the same under any `fields`. Saved states depend on it."""
+        return even_blocks(self.count, self.nbytes())
+
+    def cached_nbytes(self, fields: Fields) -> int:
+        """About how much reading these fields of every record fetches or decodes into the cache."""
+        return self.nbytes() if self.source.is_remote else 0
+
+    def fetched_nbytes(self, fields: Fields) -> int:
+        return 0
+
     # Derived
 
     def hidden(self, name: Hidden) -> Sequence[Any] | None:
@@ -252,8 +258,15 @@ class Shard:
 
     def selected(self, selection: Selection) -> tuple[Segment, Selection]:
         """The segment to read these fields from, and what is left to select in it."""
-        narrow = self.segment_of(selection[-1]) if selection else None
         assert self.segment is not None
+        if not selection:
+            return self.segment, selection
+        if len(self._narrowed) > _KEPT_SEGMENTS:
+            self._narrowed.clear()
+        fields = selection[-1]
+        narrow = self._narrowed.get(fields)
+        if narrow is None:
+            narrow = self._narrowed[fields] = self.segment_of(fields)
         return (self.segment, selection) if narrow is None else (narrow, selection[-1:])
 
     def held_nbytes(self) -> int:

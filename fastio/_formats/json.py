@@ -12,25 +12,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.failures import corrupt, errors_in, failure, some_of, unsupported
-from fastio._base.layouts import Name
-from fastio._base.limits import UNPACKED_BYTES
+from fastio._base.failures import corrupt, some_of, unsupported
 from fastio._codecs import json_values, lines
+from fastio._codecs.inflate import within_limit
 from fastio._core import File, JsonArrayScanner
-from fastio._formats.base import HEAD_BYTES, RECORD, Format, Option, Options, Probe, Shard
+from fastio._formats.base import HEAD_BYTES, RECORD, Fields, Format, Option, Options, Probe, Shard
 from fastio._formats.text import (
     LINES_SUFFIXES,
     TextShard,
     head_of,
     starts_array_of_objects,
     suffix_of,
-    text_pieces,
+    text_of,
 )
 from fastio._storage import cache
 from fastio._storage.source import Source
-from fastio.errors import CorruptDataError, FastioError, FormatError
+from fastio._storage.streams import buffers_of
+from fastio.errors import FastioError, FormatError
 
-_BLOCK_NBYTES = 2**20
+_BUFFER_NBYTES = 2**20
 _starts_as_json = re.compile(rb'\s*(?:\[\s*(?:[][{"\d-]|true|false|null)|\{\s*["}])').match
 _array_member = re.compile(rb'("(?:[^"\\]|\\.)*")\s*:\s*(?=\[)').match
 
@@ -39,19 +39,16 @@ def _elements(text: File, start: int, stop: int, brackets: bytes) -> NDArray[np.
     """The offset and size of each element of the array, or member of the object."""
     scanner = JsonArrayScanner(start, brackets)
     found = [np.zeros((0, 2), np.int64)]
-    while scanner.offset < stop:
-        block = text.read(scanner.offset, min(_BLOCK_NBYTES, stop - scanner.offset))
+    for buffer in buffers_of(text, start, stop, _BUFFER_NBYTES):
         try:
-            found.append(scanner.feed(block))
+            found.append(scanner.feed(buffer))
         except ValueError as error:
             cause = (
                 f"{error}; values of several lines each need jq -c . to put each on a line, which"
                 " is format='jsonl'"
             )
             line = lines.number_at(text.read, scanner.offset)
-            raise failure(
-                CorruptDataError, text.name, cause, message=f"{text.name}, line {line}: {cause}"
-            ) from None
+            raise lines.bad_line(text.name, line, cause) from None
     if not scanner.closed:
         raise corrupt(text.name, "the JSON is cut short", scanner.count)
     return np.concatenate(found)
@@ -83,15 +80,15 @@ def _scan(text: File, key: str | None) -> cache.Arrays:
     return tuple(_elements(text, start, stop, b"[]").T)
 
 
-def _first_line(pieces: Iterable[bytes]) -> tuple[bool, bool]:
+def _first_line(buffers: Iterable[bytes]) -> tuple[bool, bool]:
     """Whether the first line is all of the text, and whether it ends with a closing bracket."""
     last, ended = b"", False
-    for piece in pieces:
+    for buffer in buffers:
         if not ended:
-            piece = piece if last else piece.removeprefix(codecs.BOM_UTF8).lstrip()
-            line, newline, piece = piece.partition(b"\n")
+            buffer = buffer if last else buffer.removeprefix(codecs.BOM_UTF8).lstrip()
+            line, newline, buffer = buffer.partition(b"\n")
             last, ended = line.rstrip()[-1:] or last, bool(newline)
-        if piece.strip():
+        if buffer.strip():
             return False, last in b"]}"
     return True, last in b"]}"
 
@@ -116,7 +113,7 @@ class Json(Format):
             stored = probe.source.open("pread")
             with contextlib.suppress(FastioError):  # Opening it says why.
                 is_alone, is_closed = cache.index(
-                    stored, "one line", lambda: [np.array(_first_line(text_pieces(stored)))]
+                    stored, "one line", lambda: [np.array(_first_line(text_of(stored)))]
                 )[0].tolist()
         if not is_alone:
             return not is_closed
@@ -140,19 +137,13 @@ class Json(Format):
                 " gives a record for each file, and format='json' one for each element",
             )
 
-    def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
-        text = bytearray()
-        with errors_in(source.path):
-            for piece in text_pieces(source.open("pread")):
-                text += piece
-                if len(text) > UNPACKED_BYTES.get():
-                    raise FormatError(UNPACKED_BYTES.refusal("its text"))
-            value = json_values.loads(bytes(text))
-            if (key := options.extra.get("key")) is None:
-                return value
-            if not isinstance(value, dict) or key not in value:
-                raise FormatError(f"it has nothing under key={key!r}")
-            return value[key]
+    def read_file(self, source: Source, options: Options, fields: Fields) -> Any:
+        value = json_values.loads(b"".join(within_limit(text_of(source.open("pread")), "its text")))
+        if (key := options.extra.get("key")) is None:
+            return value
+        if not isinstance(value, dict) or key not in value:
+            raise FormatError(f"it has nothing under key={key!r}")
+        return value[key]
 
 
 FORMAT = Json()

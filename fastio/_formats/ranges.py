@@ -1,55 +1,26 @@
-"""Runs of bytes in a file, which the core fetches many at a time."""
+"""Ranges of a file's bytes, which the core fetches many at a time, and shards that decode them."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from fastio._base.failures import failure, placed
+from fastio._base.field_paths import top_fields
 from fastio._base.layouts import layout_of
-from fastio._core import File, Request, Table, catalog_of
-from fastio._formats.columns import Column, segment_of
+from fastio._codecs.values import Decoder
+from fastio._core import Catalog, File, Table, catalog_of
+from fastio._formats.base import Fields, Numbers, Shard
+from fastio._storage.source import Source
+from fastio.errors import FastioError
 
-_GROUP_NBYTES = 2**19
-
-
-def in_groups(
-    read: Callable[[NDArray[np.int64]], list[bytes]],
-    numbers: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-) -> Iterable[bytes]:
-    """What `read(numbers)` gives, a few at a time. Each group is decoded while it is in the
-    processor's cache, and the next one takes its memory, where all at once would need new pages.
-    """
-    step = len(numbers)
-    if step > 1:
-        step = max(step * _GROUP_NBYTES // max(int(sizes[numbers].sum()), 1), 1)
-    if step >= len(numbers):
-        return read(numbers)
-    groups = (numbers[start : start + step] for start in range(0, len(numbers), step))
-    return itertools.chain.from_iterable(map(read, groups))
-
-
-class Rows:
-    """`count` pieces of `nbytes` each, end to end from `offset`."""
-
-    def __init__(self, file: File, offset: int, nbytes: int, count: int) -> None:
-        columns = {0: Column(np.dtype(np.uint8), (nbytes,), [offset])}
-        self._catalog = catalog_of(segment_of(file, "single", count, columns), False)
-
-    def fetch(self, numbers: NDArray[np.int64]) -> NDArray[np.uint8]:
-        request = Request(len(numbers))
-        request.add(self._catalog, numbers)
-        return request.fetch()[0]
+_AT_ONCE_NBYTES = 2**19
 
 
 class ByteRanges:
-    """Runs of bytes in a file, fetched by the core a batch at a time.
-
-    `segment` makes a native shard whose records are those bytes.
-    """
+    """`segment` makes a native shard whose records are those bytes."""
 
     def __init__(
         self,
@@ -60,9 +31,119 @@ class ByteRanges:
         verify: bool = True,
     ) -> None:
         layout = layout_of("single", [(0, "bytes", None, 1)])
-        self.sizes = sizes = np.asarray(sizes, np.int64)
-        self.segment = Table(file, [layout], offsets, sizes, checksums=checksums)
+        self.file, self.sizes = file, np.asarray(sizes, np.int64)
+        self.segment = Table(file, [layout], offsets, self.sizes, checksums=checksums)
         self.catalog = catalog_of(self.segment, verify)
 
-    def read(self, numbers: NDArray[np.int64]) -> list[bytes]:
+    def read(self, numbers: Numbers) -> list[bytes]:
         return self.catalog.read(numbers)
+
+
+class _RangesShard(Shard):
+    ranges: ByteRanges
+    # About how many bytes of objects a stored byte makes. None keeps iteration from reading ahead,
+    # since a user's codec must run only for the records that are taken.
+    growth: int | None = 1
+
+    def raise_in(self, number: int, error: Exception) -> NoReturn:
+        """Raises a decoder's error again, as one in this record."""
+        if isinstance(error, FastioError):
+            raise placed(error, self.ranges.file.name, number) from error
+        if hasattr(error, "add_note"):  # It is from the user's own codec, so it keeps its type.
+            error.add_note(f"while decoding {self.path}, record {number}")
+        raise error
+
+
+class EncodedShard(_RangesShard):
+    """Record i is what `decode` makes of range i."""
+
+    def __init__(self, source: Source, ranges: ByteRanges, decode: Decoder) -> None:
+        super().__init__(source, len(ranges.sizes))
+        self.ranges, self.decode = ranges, decode
+        # A few are read at a time. Those are decoded while they are in the processor's cache, and
+        # the next take their memory, where all at once would need new pages.
+        self._at_once = _AT_ONCE_NBYTES * self.count // (int(ranges.sizes.sum()) + 1) + 1
+
+    def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
+        return self.read_with(self.decode, numbers)
+
+    def read_with(self, decode: Decoder, numbers: Numbers) -> list[Any]:
+        records: list[Any] = []
+        while (done := len(records)) < len(numbers):
+            for data in self.ranges.read(numbers[done : done + self._at_once]):
+                try:
+                    records.append(decode(data))
+                except Exception as error:
+                    self.raise_in(int(numbers[len(records)]), error)
+        return records
+
+    def sizes(self, numbers: Numbers) -> Numbers | None:
+        return None if self.growth is None else self.ranges.sizes[numbers] * self.growth
+
+    def expect(self, numbers: Numbers) -> tuple[Catalog, Numbers]:
+        return self.ranges.catalog, numbers
+
+
+class GroupedShard(_RangesShard):
+    """Record i is a dict of the ranges from `bounds[i]` to `bounds[i + 1]`.
+
+    `decoders` has each field's name, and None where it stays bytes. Range k is the field with the
+    number `fields[k]` there.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        ranges: ByteRanges,
+        bounds: Numbers,
+        fields: Numbers,
+        decoders: dict[str, Decoder | None],
+    ) -> None:
+        super().__init__(source, len(bounds) - 1)
+        self.ranges, self._bounds, self._fields = ranges, bounds, fields.astype(np.int32)
+        self._names, self._decoders = list(decoders), list(decoders.values())
+        self._sizes = np.diff(np.append(0, ranges.sizes.cumsum())[bounds])
+
+    def _ranges_of(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        """The ranges of these records, and the place in `numbers` of each one's record."""
+        firsts = self._bounds[numbers]
+        counts = self._bounds[numbers + 1] - firsts
+        rows = np.arange(len(numbers)).repeat(counts)
+        return np.arange(len(rows)) + (firsts - counts.cumsum() + counts)[rows], rows
+
+    def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
+        names, decoders = self._names, self._decoders
+        wanted, rows = self._ranges_of(numbers)
+        if fields is not None:
+            fields = top_fields(fields, names)
+            kept = np.array([name in fields for name in names], bool)[self._fields[wanted]]
+            wanted, rows = wanted[kept], rows[kept]
+        try:
+            values = self.ranges.read(wanted)
+        except FastioError as error:
+            if error.index is None:
+                raise
+            number = int(self._bounds.searchsorted(error.index, "right")) - 1
+            raise failure(type(error), self.path, error.cause, number) from None
+        records: list[dict[str, Any]] = [{} for _ in range(len(numbers))]
+        for row, f, value in zip(rows.tolist(), self._fields[wanted].tolist(), values, strict=True):
+            decode = decoders[f]
+            try:
+                records[row][names[f]] = value if decode is None else decode(value)
+            except Exception as error:
+                self.raise_in(int(numbers[row]), error)
+        if fields is not None and len(wanted) < len(numbers) * len(fields):
+            # A record lacks a chosen field. The error for that lists the fields that it has.
+            wanted, rows = self._ranges_of(numbers)
+            for row, f in zip(rows.tolist(), self._fields[wanted].tolist(), strict=True):
+                records[row].setdefault(names[f], None)
+        return records
+
+    def sizes(self, numbers: Numbers) -> Numbers | None:
+        return None if self.growth is None else self._sizes[numbers]
+
+    def expect(self, numbers: Numbers) -> tuple[Catalog, Numbers]:
+        return self.ranges.catalog, self._ranges_of(numbers)[0]
+
+    def field_names(self) -> list[str]:
+        return self._names

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from fastio._base.failures import unsupported
 from fastio._base.names import template
 from fastio._formats.base import Options, Shard
+from fastio._formats.columns import ArraysShard
 
 
 def _words(text: str) -> set[str]:
@@ -27,14 +27,6 @@ _BOOKKEEPING = _words(
     "shard part chunk rank offset start stop end first last seed mean std min max scale sum total"
     " n num count size length version time timestamp created date ignore pad"
 )
-
-
-class ArraysShard(Shard):
-    """A shard whose records are a row of each of its arrays."""
-
-    shapes: dict[Any, tuple[int, ...]]  # of a row
-    kinds: dict[Any, str]  # of the dtypes
-    single_values: dict[str, Any]  # that are in no record; None stands for all but a number
 
 
 def is_label(name: str) -> bool:
@@ -65,14 +57,12 @@ def require_rows(shards: Sequence[Shard], options: Options) -> None:
 
 
 def _is_other_role(one: ArraysShard, other: ArraysShard) -> bool:
-    def types(shard: ArraysShard) -> dict[Any, tuple[int, bool]]:
-        return {
-            name: (len(shape), shard.kinds[name] in "fc") for name, shape in shard.shapes.items()
-        }
-
     if template(one.path) == template(other.path):
         return False
-    if one.shapes.keys() != other.shapes.keys() or (0 in one.shapes and types(one) != types(other)):
+    if one.columns.keys() != other.columns.keys():
+        return True
+    arrays = [shard.columns[0] for shard in (one, other) if 0 in shard.columns]  # of .npy files
+    if len({(len(array.shape), array.dtype.kind in "fc") for array in arrays}) > 1:
         return True
     if one.count != other.count:
         return False
@@ -90,11 +80,11 @@ def _sign_of_samples(shards: list[ArraysShard]) -> str | None:
         differs = any(value != first for value in values) and values != [s.count for s in shards]
         if is_label(name) or (differs and not _words(name) & _BOOKKEEPING):
             return f"its single value {name!r} would be in no row"
-    for name, shape in shards[0].shapes.items():
-        shapes = [(shard.count, *shard.shapes.get(name, shape)) for shard in shards]
+    for name, column in shards[0].columns.items():
+        shapes = [(shard.count, *shard.columns.get(name, column).shape) for shard in shards]
         subject = "its shape" if name == 0 else f"the shape of its {name!r}"
         for shard, other in zip(shards, shapes, strict=True):
-            if other[1:] != shape:
+            if other[1:] != column.shape:
                 return f"{subject} is {shapes[0]}, but in {shard.path} it is {other}"
         if _are_images(shapes):
             return f"{subject}, {shapes[0]}, is that of an image"

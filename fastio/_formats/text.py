@@ -5,18 +5,14 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fastio._base.failures import errors_in, failure
-from fastio._base.layouts import Name
+from fastio._base.failures import failure
 from fastio._codecs import json_values, lines
 from fastio._codecs.compressions import compression_of, contents, peek, without_suffix
 from fastio._core import File, JsonListReader
-from fastio._formats.base import HEAD_BYTES, Probe, Shard
-from fastio._formats.ranges import ByteRanges
+from fastio._formats.base import HEAD_BYTES, Fields, Numbers, Probe
+from fastio._formats.ranges import ByteRanges, EncodedShard
 from fastio._storage import cache
 from fastio._storage.source import Source
 from fastio.errors import FastioError
@@ -46,60 +42,41 @@ def suffix_of(source: Source) -> str:
     return "." + without_suffix(source.name).rpartition(".")[2].lower()
 
 
-def text_pieces(stored: File) -> Iterable[bytes]:
-    """The file's text, decompressed and in UTF-8."""
+def text_of(stored: File) -> Iterable[bytes]:
+    """The file's text, decompressed and in UTF-8, a buffer at a time."""
     compression = compression_of(stored.read(0, min(stored.size, 16)))
-    pieces = contents(stored, compression)
-    return lines.from_utf16(pieces) if lines.is_utf16(peek(stored, compression, 2)) else pieces
+    buffers = contents(stored, compression)
+    return lines.from_utf16(buffers) if lines.is_utf16(peek(stored, compression, 2)) else buffers
 
 
-def _as_utf8(stored: File, io: str) -> File:
-    head = stored.read(0, min(stored.size, 16))
-    if compression_of(head) or lines.is_utf16(head):
-        return cache.unpacked(stored, io, lambda: text_pieces(stored), "text")
-    return stored
-
-
-class TextShard(Shard):
+class TextShard(EncodedShard):
     """`scan` gives the offset and size of each record's text."""
+
+    growth = json_values.GROWTH
 
     def __init__(
         self, source: Source, io: str, kind: str, scan: Callable[[File], cache.Arrays]
     ) -> None:
-        stored = source.open(io)
-        self.text = text = _as_utf8(stored, io)
-        with errors_in(source.path):
-            self._starts, sizes = cache.index(stored, kind, lambda: scan(text))
-        super().__init__(source, len(sizes))
+        stored = text = source.open(io)
+        head = stored.read(0, min(stored.size, 16))
+        if compression_of(head) or lines.is_utf16(head):
+            text = cache.unpacked(stored, io, lambda: text_of(stored), "text")
+        self._starts, sizes = cache.index(stored, kind, lambda: scan(text))
+        super().__init__(source, ByteRanges(text, self._starts, sizes), json_values.loads)
         self.watch(stored)
-        self._ranges = ByteRanges(text, self._starts, sizes)
         self._lines = lines.Counter(text.read)
-        self.encoded = self._ranges.catalog
 
     def head(self) -> bytes:
         """The start of the text, with no byte-order mark."""
-        return self.text.read(0, min(self.text.size, HEAD_BYTES)).removeprefix(codecs.BOM_UTF8)
+        text = self.ranges.file
+        return text.read(0, min(text.size, HEAD_BYTES)).removeprefix(codecs.BOM_UTF8)
 
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        return self._parse(json_values.loads, numbers)
+    def read_for_batch(self, numbers: Numbers, fields: Fields) -> list[Any]:
+        return self.read_with(JsonListReader(json_values.loads), numbers)
 
-    def read_for_batch(
-        self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None
-    ) -> list[Any]:
-        return self._parse(JsonListReader(json_values.loads), numbers)
-
-    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self._ranges.sizes[numbers] * json_values.GROWTH
-
-    def _parse(self, loads: Callable[[bytes], Any], numbers: NDArray[np.int64]) -> list[Any]:
-        stored = self._ranges.read(numbers)
-        records: list[Any] = []
-        try:
-            for value in stored:
-                records.append(loads(value))
-        except FastioError as error:
-            number = int(numbers[len(records)])
-            line = self._lines.number_at(int(self._starts[number]))
-            message = f"{self.path}, line {line} (record {number}): {error.cause}"
-            raise failure(type(error), self.path, error.cause, number, message) from error
-        return records
+    def raise_in(self, number: int, error: Exception) -> NoReturn:
+        if not isinstance(error, FastioError):
+            raise error
+        line = self._lines.number_at(int(self._starts[number]))
+        message = f"{self.path}, line {line} (record {number}): {error.cause}"
+        raise failure(type(error), self.path, error.cause, number, message) from error

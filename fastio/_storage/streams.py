@@ -1,4 +1,4 @@
-"""An open file as a Python file object, for the libraries that decompress."""
+"""An open file from start to end: as a Python file object, or a buffer at a time."""
 
 from __future__ import annotations
 
@@ -30,8 +30,13 @@ class FileStream(io.RawIOBase):
         self._offset = offset
         return offset
 
-    def readall(self) -> bytes:
-        return self.read(max(self._file.size - self._offset, 0))
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._file.size - self._offset, 0)
+        data = self._file.read(self._offset, left if size < 0 else min(size, left)) if left else b""
+        self._offset += len(data)
+        return data
+
+    readall = read
 
     def readinto(self, buffer: Any) -> int:
         with memoryview(buffer) as view:
@@ -39,6 +44,15 @@ class FileStream(io.RawIOBase):
             self._file.read_into(min(self._offset, self._file.size), view[:nbytes])
         self._offset += nbytes
         return nbytes
+
+
+def buffers_of(
+    file: File, start: int = 0, stop: int | None = None, nbytes: int = 2**20
+) -> Iterator[bytes]:
+    """The file's bytes from `start` to `stop`, `nbytes` at a time."""
+    stop = file.size if stop is None else stop
+    for at in range(start, stop, nbytes):
+        yield file.read(at, min(nbytes, stop - at))
 
 
 def pieces_of(stream: Any, nbytes: int = 2**20) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ ROWS = [{"a": 'x]"\\', "b": [1, {"c": "}"}]}, {"a": "é,", "b": []}, {}]
 
 @pytest.mark.parametrize("block_nbytes", [1, 7, 2**20])
 def test_random_arrays_read_as_the_standard_library_reads_them(tmp_path, monkeypatch, block_nbytes):
-    monkeypatch.setattr(json_format, "_BLOCK_NBYTES", block_nbytes)
+    monkeypatch.setattr(json_format, "_BUFFER_NBYTES", block_nbytes)
     rng = random.Random(0)
     for trial in range(40):
         rows = [{"k": random_json(rng), '"\\': "\\" * rng.randrange(3)} for _ in range(trial % 5)]

@@ -5,23 +5,17 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from fastio._base.failures import errors_in, unsupported
-from fastio._formats.arrow.contents import MAGIC
-from fastio._formats.arrow.shard import ArrowShard
+from fastio._base.failures import unsupported
+from fastio._formats.arrow.batches import Batches
+from fastio._formats.arrow.contents import MAGIC, Contents
 from fastio._formats.base import Options, Probe, Shard
+from fastio._formats.tables.library import pyarrow
 from fastio._formats.tables.messages import CONTINUATION, SCHEMA, Flat
-from fastio._formats.tables.shard import TableFormat
+from fastio._formats.tables.shard import TableFormat, TableShard
 from fastio._storage.source import Source
 from fastio.errors import CorruptDataError
 
 _SUFFIXES = (".arrow", ".arrows", ".stream", ".ipc")
-
-
-def _is_indices(shard: Any) -> bool:
-    """`datasets` keeps the order of a shuffle or a filter in such a file."""
-    return shard.names == ["indices"] and all(
-        c.description == "uint64" for c in shard.columns.values()
-    )
 
 
 class Arrow(TableFormat):
@@ -37,12 +31,15 @@ class Arrow(TableFormat):
         return is_named and head.startswith(CONTINUATION)
 
     def open(self, source: Source, options: Options) -> Shard:
-        with errors_in(source.path):
-            return ArrowShard(source, options)
+        pyarrow(path=source.path)
+        contents = Contents(source.open(options.io), options.partial)
+        return TableShard(source, Batches(contents), options)
 
     def check(self, shards: Any, options: Options) -> Options | None:
         for shard in shards:
-            if _is_indices(shard) and shard.source.name.startswith(("cache-", "indices", "tmp")):
+            types = [column.description for column in shard.columns.values()]
+            is_indices = shard.names == ["indices"] and set(types) <= {"uint64"}
+            if is_indices and shard.source.name.startswith(("cache-", "indices", "tmp")):
                 raise unsupported(
                     shard.path,
                     "it holds the indices of a shuffle or a filter by datasets, and no data;"

@@ -5,29 +5,17 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from fastio._base.failures import errors_in, refused, unsupported
-from fastio._base.limits import UNPACKED_BYTES
+from fastio._base.failures import placed, refused, unsupported
 from fastio._core import File
-from fastio._formats.tables.annotations import class_names
-from fastio._formats.tables.joined import require_one_file
+from fastio._formats.tables import messages
+from fastio._formats.tables.labels import class_names
 from fastio._formats.tables.library import decoding, pyarrow
-from fastio._formats.tables.messages import (
-    CONTINUATION,
-    DAMAGED,
-    DICTIONARY,
-    RECORD_BATCH,
-    SCHEMA,
-    Batch,
-    Flat,
-    batch_of,
-    schema_message,
-)
+from fastio._formats.tables.messages import CONTINUATION, DICTIONARY, RECORD_BATCH, SCHEMA, Flat
+from fastio._formats.tables.row_groups import require_one_file
 from fastio._storage import bulk
-from fastio.errors import CorruptDataError, FormatError
+from fastio.errors import CorruptDataError, FastioError
 
 MAGIC = b"ARROW1"
 _MOST_PADDING = 2**16
@@ -42,8 +30,12 @@ class Message(NamedTuple):
     kind: int
     version: int
 
+    @property
+    def stop(self) -> int:
+        return self.body + self.body_nbytes
 
-def _message_at(file: File, start: int, is_modern: bool | None = None) -> Message | None:
+
+def message_at(file: File, start: int, is_modern: bool | None = None) -> Message | None:
     """None for the marker at a stream's end. Before version 0.15 there was no CONTINUATION."""
     head = file.read(start, min(8, file.size - start))
     if is_modern is None:
@@ -53,7 +45,7 @@ def _message_at(file: File, start: int, is_modern: bool | None = None) -> Messag
         raise CorruptDataError(_CUT)
     nbytes = int.from_bytes(head[4:8] if is_modern else head[:4], "little")
     if is_modern and not head.startswith(CONTINUATION):
-        raise CorruptDataError(DAMAGED)
+        raise CorruptDataError(messages.DAMAGED)
     if not nbytes:
         return None
     if text + nbytes > file.size:
@@ -62,49 +54,44 @@ def _message_at(file: File, start: int, is_modern: bool | None = None) -> Messag
     body_nbytes = root.number(3, "<Q")
     if text + nbytes + body_nbytes > file.size:
         raise CorruptDataError(_CUT)
-    return Message(
-        start, text + nbytes, body_nbytes, root.table(2), root.number(1, "B"), root.number(0, "<h")
-    )
+    kind, version = root.number(1, "B"), root.number(0, "<h")
+    return Message(start, text + nbytes, body_nbytes, root.table(2), kind, version)
 
 
 class Contents:
-    """`places` has, for each record batch, its start, its body's start and its body's size."""
+    """A file's schema, and the record batches that have rows."""
 
     def __init__(self, file: File, partial: bool) -> None:
         self.file, self._partial = file, partial
-        self.batches: list[Batch] = []
+        self.batches: list[messages.Batch] = []
+        self.places: list[tuple[int, int, int]] = []  # the first three of each one's Message
         self.is_old = False  # Before version 5, a union had one more buffer.
-        self._places: list[tuple[int, int, int]] = []
         # Each dictionary's id, whether it adds to the last, its start, and the batches before it.
-        self._dictionaries: list[tuple[int, bool, int, int]] = []
+        self.dictionaries: list[tuple[int, int, int, int]] = []
         is_file = file.read(0, min(file.size, len(MAGIC))) == MAGIC
         count = 0
-        messages = self._in_footer() if is_file else self._in_stream()
-        while True:
-            with errors_in(file.name, count or None):
-                if (message := next(messages, None)) is None:
-                    break
+        try:
+            for message in self._in_footer() if is_file else self._in_stream():
                 count += self._note(message)
-        self.places = np.array(self._places, np.int64).reshape(-1, 3)
-        self._places = []
+        except FastioError as error:
+            raise placed(error, file.name, count or None) from error.__cause__
 
     def _note(self, message: Message) -> int:
         header = message.header
         self.is_old |= message.version < 4
         if message.kind == DICTIONARY:
-            is_delta = bool(header.number(2, "B"))
-            self._dictionaries.append(
-                (header.number(0, "<q"), is_delta, message.start, len(self.batches))
-            )
+            number, is_delta = header.number(0, "<q"), header.number(2, "B")
+            self.dictionaries.append((number, is_delta, message.start, len(self.batches)))
             return 0
         if message.kind != RECORD_BATCH:
             raise CorruptDataError("it holds a message that is no record batch, or is damaged")
-        self.batches.append(batch_of(header))
-        self._places.append(message[:3])
-        return self.batches[-1].count
+        if (batch := messages.batch_of(header)).count:
+            self.batches.append(batch)
+            self.places.append(message[:3])
+        return batch.count
 
     def _begin(self, message: bytes, header: Flat) -> None:
-        self._schema_message, self.is_big_endian = message, bool(header.number(0, "<h"))
+        self.schema_message, self.is_big_endian = message, bool(header.number(0, "<h"))
         with decoding("its schema"):
             self.schema = pyarrow().ipc.open_stream(message).schema
 
@@ -115,19 +102,16 @@ class Contents:
         if not tail.endswith(MAGIC) or nbytes > file.size - 18:
             raise CorruptDataError("it has no footer, so it is cut short or still being written")
         footer = Flat(file.read(file.size - 10 - nbytes, nbytes))
-        self._begin(schema_message(footer), footer.table(1))
+        self._begin(messages.schema_message(footer), footer.table(1))
         blocks = struct.iter_unpack("<QI4xQ", footer.structs(3, 24))
         require_one_file(file, MAGIC, max(map(sum, blocks), default=0), file.size - 10 - nbytes)
         for member, kind in ((2, DICTIONARY), (3, RECORD_BATCH)):
             listed = list(struct.iter_unpack("<QI4xQ", footer.structs(member, 24)))
             bulk.prepare_reads({file: [(start, start + size) for start, size, _ in listed]})
             for start, header_nbytes, body_nbytes in listed:
-                message = _message_at(file, start) if start < file.size else None
-                if not message or (message.kind, message.body, message.body_nbytes) != (
-                    kind,
-                    start + header_nbytes,
-                    body_nbytes,
-                ):
+                message = message_at(file, start) if start < file.size else None
+                listed_as = start, start + header_nbytes, body_nbytes
+                if not message or message.kind != kind or message[:3] != listed_as:
                     raise CorruptDataError("its footer does not lead to its record batches")
                 yield message
 
@@ -135,7 +119,7 @@ class Contents:
         file = self.file
         is_modern = file.read(0, min(file.size, 4)) == CONTINUATION
         try:
-            message = _message_at(file, 0, is_modern)
+            message = message_at(file, 0, is_modern)
         except CorruptDataError:
             if is_modern or file.size < 4:
                 raise CorruptDataError("its schema is cut short or damaged") from None
@@ -143,16 +127,11 @@ class Contents:
         if message is None or message.kind != SCHEMA:
             raise refused(file.name, "is not an Arrow file or stream")
         self._begin(file.read(0, message.body), message.header)
-        start = message.body + message.body_nbytes
-        while start < file.size:
-            if (message := _message_at(file, start, is_modern)) is None:
-                if (
-                    message := self._next_stream(start + (8 if is_modern else 4), is_modern)
-                ) is None:
-                    return
-            else:
+        while (start := message.stop) < file.size:
+            if (message := message_at(file, start, is_modern)) is not None:
                 yield message
-            start = message.body + message.body_nbytes
+            elif (message := self._next_stream(start + 4 + 4 * is_modern, is_modern)) is None:
+                return
         if not self._partial:
             raise unsupported(
                 file.name,
@@ -167,7 +146,7 @@ class Contents:
             return None
         message = None
         with contextlib.suppress(CorruptDataError), decoding("its schema"):
-            message = _message_at(file, start, is_modern)
+            message = message_at(file, start, is_modern)
             if message is not None and message.kind == SCHEMA:
                 schema = pyarrow().ipc.open_stream(file.read(start, message.body - start)).schema
                 # The metadata says what the numbers of a ClassLabel mean.
@@ -182,53 +161,3 @@ class Contents:
             f"{what} the end of its stream, at byte {start:,}; partial=True reads the records"
             " before that",
         )
-
-    def places_of(self, batch: int, wanted: set[int] | None) -> list[tuple[int, int]]:
-        """Where the buffers of this record batch that `as_stream` reads start and stop."""
-        message = _message_at(self.file, int(self.places[batch, 0]))
-        if message is None:
-            return []
-        buffers = np.frombuffer(batch_of(message.header).buffers, np.uint64).reshape(-1, 2).tolist()
-        return [
-            (message.body + place, message.body + place + nbytes)
-            for k, (place, nbytes) in enumerate(buffers)
-            if wanted is None or k in wanted
-        ]
-
-    def as_stream(self, batch: int, wanted: set[int] | None) -> Any:
-        """A stream of only this record batch, in which only the `wanted` buffers are read."""
-        latest: dict[int, list[int]] = {}
-        for number, is_delta, start, before in self._dictionaries:
-            if before <= batch:
-                latest[number] = [*latest.get(number, ()), start] if is_delta else [start]
-        starts = [
-            *sorted(start for own in latest.values() for start in own),
-            int(self.places[batch, 0]),
-        ]
-        messages = [message for start in starts if (message := _message_at(self.file, start))]
-        sizes = [message.body + message.body_nbytes - message.start for message in messages]
-        # Pages of zeros that are never touched take no memory.
-        stream = np.zeros(len(self._schema_message) + sum(sizes), np.uint8)
-        at = len(self._schema_message)
-        stream[:at] = np.frombuffer(self._schema_message, np.uint8)
-        nbytes = 0
-        for message, size in zip(messages, sizes, strict=True):
-            is_last = message is messages[-1]
-            listed = batch_of(message.header if is_last else message.header.table(1))
-            buffers = np.frombuffer(listed.buffers, np.uint64).reshape(-1, 2).tolist()
-            body = at + message.body - message.start
-            self.file.read_into(message.start, stream[at:body])
-            for k, (place, stored) in enumerate(buffers):
-                if not stored or (is_last and wanted is not None and k not in wanted):
-                    continue
-                if place + stored > message.body_nbytes:
-                    raise CorruptDataError("a buffer lies outside its record batch")
-                claimed = self.file.read(message.body + place, 8) if listed.is_compressed else b""
-                nbytes += max(int.from_bytes(claimed, "little", signed=True), stored)
-                if nbytes > UNPACKED_BYTES.get():
-                    raise FormatError(UNPACKED_BYTES.refusal("its record batch"))
-                self.file.read_into(
-                    message.body + place, stream[body + place : body + place + stored]
-                )
-            at += size
-        return pyarrow().py_buffer(stream)

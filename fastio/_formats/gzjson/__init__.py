@@ -2,44 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
-from fastio._base.layouts import Name
-from fastio._codecs import decode_all, inflate, json_values
-from fastio._formats.base import Format, Option, Options, Probe, Shard
+from fastio._base.sequences import LazySequence
+from fastio._codecs import inflate, json_values
+from fastio._core import crc32c
+from fastio._formats.base import Format, Option, Options, Probe
 from fastio._formats.gzjson.index import Index
-from fastio._formats.ranges import ByteRanges
+from fastio._formats.ranges import ByteRanges, EncodedShard
 from fastio._storage.source import Source
 
 INDEX_NAME = "index.txt"
 DATA_NAME = "data.bin"
-_USUAL_RATIO = 4  # of gzip, on JSON
 
 
-class GzjsonShard(Shard):
+class GzjsonShard(EncodedShard):
+    growth = 4 * json_values.GROWTH  # gzip makes JSON about a quarter of its size
+
     def __init__(self, source: Source, index_source: Source, data: Source, io: str) -> None:
         # The index comes first: a running writer flushes the data before the lines about it.
         self.index = index = Index(index_source)
         self.file = file = data.open(io)
         index.check_against(file)
-        super().__init__(source, len(index))
+        members = ByteRanges(file, index.starts, index.ends - index.starts)
+        super().__init__(source, members, json_values.decompress)
         self.watch(file)
-        self.version += f" {index.checksum():08x}"
+        self.version += f" {crc32c(index.ends, crc32c(index.starts)):08x}"
         self._files = [index_source, data]
-        self.keys = index.ids
-        self.properties = index.properties
-        self._members = ByteRanges(file, index.starts, index.ends - index.starts)
-        self.encoded = self._members.catalog
-
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        members = self._members.read(numbers)
-        return decode_all(json_values.decompress, members, self.file.name, numbers)
-
-    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self._members.sizes[numbers] * (_USUAL_RATIO * json_values.GROWTH)
+        self.keys = LazySequence(self.count, lambda rows: list(map(index.id_of, rows.tolist())))
+        self.properties = LazySequence(
+            self.count, lambda rows: list(map(index.properties_of, rows.tolist()))
+        )
 
     def files(self) -> list[Source]:
         return self._files

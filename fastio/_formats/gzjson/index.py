@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastio._base.failures import corrupt, failure, placed
-from fastio._base.sequences import LazySequence
+from fastio._base.failures import corrupt, errors_in
 from fastio._codecs import lines
-from fastio._core import File, crc32c
+from fastio._core import File
+from fastio._formats.base import Numbers
 from fastio._storage.source import Source
-from fastio.errors import CorruptDataError, FastioError
+from fastio.errors import CorruptDataError
 
 _MAX_DIGITS = 18  # which int64 always holds
 
@@ -22,39 +21,19 @@ class Index:
     """
 
     def __init__(self, source: Source) -> None:
-        self.path = path = source.path
+        self.path = source.path
         with source.stream() as stream:
             self._text = text = stream.read()
-        try:
+        with errors_in(self.path):
             if lines.is_utf16(text):
                 self._text = text = b"".join(lines.from_utf16([text]))
             if b"\n" not in text and b"\r" in text.strip():
                 raise self._bad_line(0, "it holds carriage returns, but only \\n ends a line")
             parsed = [self._parse(block) for block in lines.blocks(self._read, len(text))]
-        except FastioError as error:
-            raise placed(error, path) from None
-        line_starts, line_ends, self.starts, self.ends = (
-            np.concatenate([np.zeros(0, np.int64), *(block[column] for block in parsed)])
-            for column in range(4)
-        )
+        table = np.hstack([np.zeros((4, 0), np.int64), *parsed])
+        line_starts, line_ends, self.starts, self.ends = table
         # A memoryview gives Python ints, and is quicker than NumPy at one item.
         self._line_starts, self._line_ends = line_starts.data, line_ends.data
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def checksum(self) -> int:
-        return crc32c(self.ends, crc32c(self.starts))
-
-    @property
-    def ids(self) -> LazySequence[str]:
-        return LazySequence(len(self), lambda numbers: list(map(self.id_of, numbers.tolist())))
-
-    @property
-    def properties(self) -> LazySequence[list[str]]:
-        return LazySequence(
-            len(self), lambda numbers: list(map(self.properties_of, numbers.tolist()))
-        )
 
     def id_of(self, number: int) -> str:
         start = self._line_starts[number]
@@ -81,7 +60,7 @@ class Index:
     def _read(self, offset: int, nbytes: int) -> bytes:
         return self._text[offset : offset + nbytes]
 
-    def _parse(self, block: lines.Block) -> tuple[NDArray[np.int64], ...]:
+    def _parse(self, block: lines.Block) -> tuple[Numbers, ...]:
         try:
             block.text.decode()
         except UnicodeDecodeError as error:
@@ -115,15 +94,10 @@ class Index:
         return start, end
 
     def _bad_line(self, offset: int, cause: str) -> CorruptDataError:
-        line = lines.number_at(self._read, offset)
-        return failure(
-            CorruptDataError, self.path, cause, message=f"{self.path}, line {line}: {cause}"
-        )
+        return lines.bad_line(self.path, lines.number_at(self._read, offset), cause)
 
 
-def _numbers(
-    codes: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
-) -> NDArray[np.int64]:
+def _numbers(codes: np.ndarray, starts: Numbers, ends: Numbers) -> Numbers:
     """The decimal number in each range of `codes`, or -1 where there is anything else."""
     widths = ends - starts
     bad = (widths < 1) | (widths > _MAX_DIGITS)

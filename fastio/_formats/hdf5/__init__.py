@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fastio._base.failures import refused
-from fastio._base.layouts import Name
+from fastio._base.failures import refused, replaced
 from fastio._core import File
-from fastio._formats.base import DECODE, RECORD, Format, Option, Options, Probe, Shard
+from fastio._formats.base import DECODE, RECORD, Fields, Format, Option, Options, Probe, Shard
 from fastio._formats.hdf5 import contents, library
-from fastio._formats.hdf5.groups import GroupsShard
-from fastio._formats.hdf5.numbered import NumberedShard
+from fastio._formats.hdf5.children import GroupsShard, NumberedShard
 from fastio._formats.hdf5.rows import RowsShard
 from fastio._formats.hdf5.through_h5py import read_group
 from fastio._formats.samples import require_rows
@@ -33,16 +31,13 @@ def _has_magic(stored: File) -> bool:
     return False
 
 
-def _shard(
-    source: Source, stored: File, file: Any, access: contents.Access, options: Options
-) -> Shard:
-    root = access.root(file)
+def _shard(source: Source, stored: File, access: contents.Access, options: Options) -> Shard:
     if options.extra.get("record") == "group":
-        return GroupsShard(source, stored, root, access, options.fields)
+        return GroupsShard(source, stored, access, options)
     by_name = any(isinstance(name, str) for name in options.fields or ())
-    if not by_name and (count := contents.numbered_count(root)):
-        return NumberedShard(source, stored, file, access, count, options.verify)
-    return RowsShard(source, stored, file, access, options)
+    if not by_name and contents.numbered_count(access.root):
+        return NumberedShard(source, stored, access, options)
+    return RowsShard(source, stored, access, options)
 
 
 class Hdf5(Format):
@@ -73,9 +68,10 @@ class Hdf5(Format):
                 if file.mode != "r":
                     library.flush_writers(file)
                     stored = source.open(options.io)
-                library.require_same(file, source, stored.identity)
-                access = contents.Access.of(file, options)
-                shard = _shard(source, stored, file, access, options)
+                if library.identity_of(file, source)() != stored.identity:
+                    raise replaced(source.path)
+                access = contents.Access(file, options)
+                shard = _shard(source, stored, access, options)
         if access.group != "/":  # Two groups may have as many records.
             shard.version += f" {access.group}"
         return shard
@@ -93,11 +89,11 @@ class Hdf5(Format):
                 )
         require_rows(shards, options)
 
-    def read_file(self, source: Source, options: Options, fields: tuple[Name, ...] | None) -> Any:
+    def read_file(self, source: Source, options: Options, fields: Fields) -> Any:
         source = source.downloaded()
         with library.errors_of(source.path), library.open_source(source) as file:
-            access = contents.Access.of(file, options)
-            return read_group(access.root(file).id, fields or options.fields, access)
+            access = contents.Access(file, options)
+            return read_group(access.root.id, fields or options.fields, access)
 
 
 FORMAT = Hdf5()

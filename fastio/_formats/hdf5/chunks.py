@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.failures import corrupt
 from fastio._core import File
+from fastio._formats.base import Numbers
 from fastio._formats.columns import Column
-from fastio._formats.hdf5 import filters
-from fastio._formats.hdf5.cached import Runs
+from fastio._formats.hdf5.filters import Undoing
 from fastio._formats.hdf5.placement import Chunked, grid_of
 from fastio.errors import CorruptDataError
 
@@ -21,97 +21,59 @@ from fastio.errors import CorruptDataError
 _Band = tuple[int, Any, Any, int]
 
 
-class ChunkedColumn:
+class ChunkedColumn(Column):
     """A band is the chunks that share their rows: one, unless chunks split the inner axes."""
 
-    first_record = 0  # what errors call row 0
-
     def __init__(self, stored: File, name: str, where: Chunked, verify: bool) -> None:
-        self._stored = stored
-        self._name = name
-        self._where = where
-        self._verify = verify
-        # A memoryview gives Python ints, and is quicker than NumPy at a few items.
-        self._offsets, self._sizes, self._masks = (column.data for column in where.table[1:])
-        self._grid = grid_of(where.shape[1:], where.chunk_shape[1:])
-        self._band_chunks = math.prod(self._grid)
-        self._band_rows = where.chunk_shape[0]
-        self._chunk_nbytes = math.prod(where.chunk_shape) * where.dtype.itemsize
-        self._steps = filters.undoing(where.filters, 0, self._chunk_nbytes, verify)
-        self._whole_rows = where.fill is None and where.shape[1:] == where.chunk_shape[1:]
-        self.row_nbytes = math.prod(where.shape[1:]) * where.dtype.itemsize
+        super().__init__(where.dtype, where.shape[1:])
+        self._stored, self._where, self.band_rows = stored, where, where.chunk_shape[0]
+        self._grid = grid_of(self.shape, where.chunk_shape[1:])
+        nbytes = math.prod(where.chunk_shape) * where.dtype.itemsize
+        self._undo = Undoing(name, where.filters, nbytes, verify)
 
-    def runs(self) -> Runs:
+    def offer_to_core(self) -> None:
+        """It reads rows that each lie whole in a chunk that is plain, or is that row alone."""
         where = self._where
-        return Runs(where.dtype, where.shape[1:], self.row_nbytes, self._band_rows, self.run)
+        if where.fill is None and self.shape == where.chunk_shape[1:]:
+            if not where.filters:
+                self.offsets, self.block_rows = where.table[1], self.band_rows
+            elif self.band_rows == 1 and not where.table[3].any():
+                self.offsets, self.sizes = where.table[1], where.table[2]
+                self.block_rows, self.decompress = 1, self._undo
 
-    def located(self) -> Column | None:
-        """For the core, if each row lies whole in one chunk that is plain, or is that row alone."""
-        dtype, shape, _, used, (_, offsets, sizes, masks), _ = self._where
-        if self._whole_rows and not used:
-            return Column(dtype, shape[1:], offsets, self._band_rows)
-        if self._whole_rows and self._band_rows == 1 and not masks.any():
-            return Column(dtype, shape[1:], offsets, 1, sizes, self._decompress)
-        return None
+    def rows(self, numbers: Numbers) -> list[Any]:
+        by_band: dict[int, list[int]] = {}
+        for position, band in enumerate((numbers // self.band_rows).tolist()):
+            by_band.setdefault(band, []).append(position)
+        within, bands = numbers % self.band_rows, []
+        for band, positions in by_band.items():
+            chosen = positions if len(positions) > 1 else positions[0]  # A list would be slower.
+            bands.append((band, chosen, within[chosen], int(numbers[positions[0]])))
+        return list(self.assemble(bands, len(numbers)))
 
-    def rows(self, numbers: NDArray[np.int64]) -> list[Any]:
-        return list(self.block(numbers.tolist()))
-
-    def block(self, numbers: list[int]) -> NDArray[Any]:
-        dtype, shape = self._where.dtype, (len(numbers), *self._where.shape[1:])
-        if not self._whole_rows:
-            return self._from_tiles(self._scattered(numbers), shape)
-        step, band_rows = self.row_nbytes, self._band_rows
-        pieces: list[Any]
-        if not self._where.filters:
-            read, offsets = self._stored.read, self._offsets
-            pieces = [
-                read(offsets[n // band_rows] + n % band_rows * step, step, n) for n in numbers
-            ]
-        else:
-            pieces = [None] * len(numbers)
-            for band, positions in self._by_band(numbers):
-                chunk = self._chunk(band, numbers[positions[0]])
-                for position in positions:
-                    start = numbers[position] % band_rows * step
-                    pieces[position] = chunk[start : start + step]
-        return np.ndarray(shape, dtype, bytearray().join(pieces))
-
-    def run(self, start: int, stop: int) -> NDArray[Any]:
-        step, bands = self._band_rows, []
+    def between(self, start: int, stop: int) -> np.ndarray:
+        step, bands = self.band_rows, []
         for band in range(start // step, -(-stop // step)):
             first, last = max(start, band * step), min(stop, (band + 1) * step)
             within = slice(first - band * step, last - band * step)
             bands.append((band, slice(first - start, last - start), within, first))
-        return self._from_tiles(bands, (stop - start, *self._where.shape[1:]))
+        return self.assemble(bands, stop - start)
 
-    def _scattered(self, numbers: list[int]) -> Iterator[_Band]:
-        for band, positions in self._by_band(numbers):
-            within = np.array([numbers[position] % self._band_rows for position in positions])
-            rows: Any = (positions[0], within[0]) if len(within) == 1 else (positions, within)
-            yield band, rows[0], rows[1], numbers[positions[0]]
-
-    def _by_band(self, numbers: list[int]) -> Iterator[tuple[int, list[int]]]:
-        bands: dict[int, list[int]] = {}
-        for position, number in enumerate(numbers):
-            bands.setdefault(number // self._band_rows, []).append(position)
-        return iter(bands.items())
-
-    def _from_tiles(self, bands: Iterable[_Band], shape: tuple[int, ...]) -> NDArray[Any]:
+    def assemble(self, bands: Iterable[_Band], count: int) -> np.ndarray:
         dtype, _, chunk_shape, _, table, fill = self._where
         # As plain bytes, since NumPy would copy a struct member by member.
-        item = np.dtype(f"V{dtype.itemsize}" if dtype.names else dtype)
-        out = np.empty(shape, item)
+        item = np.dtype(f"V{dtype.itemsize}") if dtype.names else dtype
+        out = np.empty((count, *self.shape), item)
         if fill is not None:
             pattern = np.frombuffer(fill, item)
             out.reshape(-1, len(pattern))[:] = pattern
+        places, band_chunks = table[0].data, math.prod(self._grid)
         for band, positions, within, number in bands:
             # Only the chunks that are stored: a file may claim billions that are not.
-            first = band * self._band_chunks
-            entries = range(*table[0].searchsorted([first, first + self._band_chunks]))
-            places = (table[0, entries.start : entries.stop] - first).tolist()
-            for entry, tile in zip(entries, places, strict=True):
-                target, kept = self._window(tile)
+            first = band * band_chunks
+            start = bisect.bisect_left(places, first)
+            for entry in range(start, bisect.bisect_left(places, first + band_chunks, start)):
+                target, kept = self._window(places[entry] - first)
                 values = np.ndarray(chunk_shape, item, self._chunk(entry, number))
                 out[(positions, *target)] = values[(within, *kept)]
         return out.view(dtype)
@@ -127,31 +89,15 @@ class ChunkedColumn:
         return target[::-1], kept[::-1]
 
     def _chunk(self, entry: int, number: int) -> bytes:
-        number += self.first_record
-        data = self._stored.read(self._offsets[entry], self._sizes[entry], number)
+        _, offset, nbytes, mask = self._where.table[:, entry].tolist()
+        data = self._stored.read(offset, nbytes, number)
         try:
-            return self._decompress(data, self._masks[entry])
+            return self._undo(data, mask)
         except CorruptDataError as error:
             raise corrupt(self._stored.name, error.cause, number) from error
 
-    def _decompress(self, data: bytes, mask: int = 0) -> bytes:
-        steps, nbytes = self._steps, self._chunk_nbytes
-        if mask:
-            steps = filters.undoing(self._where.filters, mask, nbytes, self._verify)
-        try:
-            for step in steps:
-                data = step(data)
-            if len(data) != nbytes:
-                raise CorruptDataError(f"it holds {len(data):,} bytes instead of {nbytes:,}")
-        except CorruptDataError as error:
-            cause = f"a chunk of {self._name!r} is damaged: {error.cause}"
-            raise CorruptDataError(cause) from error
-        return data
 
-
-def read_whole(stored: File, number: int, where: Chunked, verify: bool) -> NDArray[Any]:
+def read_whole(stored: File, number: int, where: Chunked, verify: bool) -> np.ndarray:
     """The dataset that is record `number`, read as the only row of one with a further axis."""
     where = where._replace(shape=(1, *where.shape), chunk_shape=(1, *where.chunk_shape))
-    column = ChunkedColumn(stored, str(number), where, verify)
-    column.first_record = number
-    return column.block([0])[0]
+    return ChunkedColumn(stored, str(number), where, verify).assemble([(0, 0, 0, number)], 1)[0]

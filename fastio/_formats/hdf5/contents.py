@@ -4,57 +4,59 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastio._base.failures import some_of
-from fastio._base.layouts import Name, missing_field
+from fastio._base.field_paths import missing_field
+from fastio._base.layouts import Name
 from fastio._base.limits import DEPTH, FIELDS
-from fastio._formats.base import Options
+from fastio._formats.base import Fields, Options
 from fastio._formats.columns import common_rows
-from fastio._formats.hdf5.conventions import other_convention, sign_of_samples
-from fastio._formats.hdf5.elsewhere import Reach, require_link
+from fastio._formats.hdf5.conventions import misreading
+from fastio._formats.hdf5.elsewhere import Reach
 from fastio._formats.hdf5.library import h5py
 from fastio.errors import FormatError
 
 _MAX_ROWS = 2**48  # so that the shards' counts add up within int64
 
 
-class Access(NamedTuple):
-    """What the options say of how a file's datasets are reached and read."""
+class Access:
+    """An h5py file, with what the options say of how its datasets are reached and read."""
 
-    reach: Reach
-    decode: bool | None
-    group: str  # which is taken for the root
-
-    @classmethod
-    def of(cls, file: Any, options: Options) -> Access:
-        decode, group = options.extra.get("decode"), options.extra.get("group") or "/"
-        if not isinstance(group, str):
-            raise TypeError(f"group must be a str, not {group!r}")
-        reach = Reach(None, bool(options.extra.get("external")))
-        return cls(reach, None if decode is None else bool(decode), group).for_file(file)
-
-    def for_file(self, file: Any) -> Access:
+    def __init__(self, file: Any, options: Options) -> None:
+        decode, self.group = options.extra.get("decode"), options.extra.get("group") or "/"
+        if not isinstance(self.group, str):
+            raise TypeError(f"group must be a str, not {self.group!r}")
+        self.decode = None if decode is None else bool(decode)
         name = file.filename  # A file object has its repr here, and a path is absolute.
-        return self._replace(reach=Reach(name if name[:1] == "/" else None, self.reach.is_trusted))
-
-    def root(self, file: Any) -> Any:
-        if self.group == "/":
-            return file
-        found = self.open(file.id, self.group)
-        if not isinstance(found, h5py().h5g.GroupID):
-            raise FormatError(f"it has no group {self.group!r}; its root has {some_of(list(file))}")
-        return h5py().Group(found)
+        self.reach = Reach(name if name[:1] == "/" else None, bool(options.extra.get("external")))
+        self.file = self.root = file
+        if self.group != "/":
+            found = self.open(file.id, self.group)
+            if not isinstance(found, h5py().h5g.GroupID):
+                names = some_of(list(file))
+                raise FormatError(f"it has no group {self.group!r}; its root has {names}")
+            self.root = h5py().Group(found)
 
     def open(self, group_id: Any, name: str) -> Any:
         """The object at this path from the group, or None if there is none."""
-        library, path = h5py(), encoded(name)
         try:
-            found = library.h5o.open(group_id, path)
+            found = h5py().h5o.open(group_id, encoded(name))
         except KeyError:
             self._require_absent(group_id, name)
             return None
-        require_link(group_id, found, self.reach, name)
+        self.reach.require_link(group_id, found, name)
+        return found
+
+    def datasets(self, group_id: Any, fields: Sequence[Name]) -> dict[Any, Any]:
+        """The id of the dataset that each of `fields` is, or is a member of. None for no such."""
+        found = {}
+        for name in fields:
+            top, one = name, None
+            while isinstance(top, str) and top and (one := self.open(group_id, top)) is None:
+                top = top.rpartition(".")[0]
+            is_dataset = isinstance(one, h5py().h5d.DatasetID)
+            found[top if is_dataset else name] = one if is_dataset else None
         return found
 
     def _require_absent(self, group_id: Any, name: str) -> None:
@@ -116,35 +118,24 @@ def _is_bare_dimension(dataset: Any) -> bool:
     return isinstance(name, bytes) and name.startswith(b"This is a netCDF dimension but not")
 
 
-def named_datasets(root: Any, fields: Sequence[Name], access: Access) -> dict[str, Any]:
-    columns = {}
-    for name in fields:
-        found = access.open(root.id, name) if isinstance(name, str) and name else None
-        if not isinstance(found, h5py().h5d.DatasetID):
-            stored = stored_datasets(root)
-            causes = [
-                missing_field(name, stored)
-                if len(stored) <= 100
-                else f"there is no field {name!r}",
-                other_convention(root, stored) or sign_of_samples(stored, access.group),
-            ]
-            raise FormatError("; ".join(map(str, filter(None, causes))))
-        columns[str(name)] = h5py().Dataset(found, readonly=True)
-    return columns
+def chosen_datasets(access: Access, fields: Fields) -> dict[str, Any]:
+    """Those that `fields` names, or else all."""
+    root = access.root
+    found = access.datasets(root.id, fields) if fields else dict(datasets_below(root.id, access))
+    if missing := [name for name, one in found.items() if one is None]:
+        stored, cause = stored_datasets(root), f"there is no field {missing[0]!r}"
+        cause = str(missing_field(missing[0], stored)) if len(stored) <= 100 else cause
+        sign = misreading(root, stored, access.group)
+        raise FormatError(f"{cause}; {sign}" if sign else cause)
+    return {name: h5py().Dataset(one, readonly=True) for name, one in found.items()}
 
 
-def row_count(columns: dict[str, Any]) -> int:
-    count = common_rows(
-        {name: dataset.shape for name, dataset in columns.items()}, "dataset", "'group' or 'file'"
-    )
+def row_count(datasets: dict[str, Any]) -> int:
+    shapes = {name: dataset.shape for name, dataset in datasets.items()}
+    count = common_rows(shapes, "dataset", "'group' or 'file'")
     if count > _MAX_ROWS:
         raise FormatError(f"its datasets claim {count:,} rows, and fastio reads {_MAX_ROWS:,}")
     return count
-
-
-def all_datasets(root: Any, access: Access) -> dict[str, Any]:
-    kind = h5py().Dataset
-    return {name: kind(found, readonly=True) for name, found in datasets_below(root.id, access)}
 
 
 def datasets_below(group_id: Any, access: Access) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from fastio._base.failures import some_of
@@ -15,33 +15,16 @@ from fastio._formats.samples import is_label
 _is_file_name = re.compile(r"(?i).+\.(jpe?g|png|tiff?|wav|flac|mp[34]|np[yz]|nii|dcm)").fullmatch
 # So many datasets of one type and rank are no table's columns. Columns of one axis come in more.
 _MOST_ARRAYS, _MOST_COLUMNS = 15, 63
+_SPARSE = ({"data", "indices", "indptr"}, {"data", "ir", "jc"})  # SciPy's and MATLAB's
 
 
-def other_convention(root: Any, datasets: Mapping[str, Any]) -> str | None:
-    """What wrote the file and what to do, if fastio can't read it as its writer meant."""
+def misreading(root: Any, datasets: Mapping[str, Any], root_path: str) -> str | None:
+    """Why the rows of these datasets would not be what their writer meant, and what to do."""
     if "#refs#" in root:
         return (
             "it holds MATLAB cells or struct arrays, which are references; name its plain arrays"
             " with fields=, or save them by themselves"
         )
-    groups = _members_by_group(datasets)
-    for group in list(groups)[:16]:
-        if group and "pandas_type" in root[group.encode("utf-8", "surrogateescape")].attrs:
-            return (
-                f"{group!r} is a pandas table, stored in pandas' own blocks; read it with"
-                " pandas.read_hdf, and save its columns with np.savez or fastio.Saver"
-            )
-    for group, names in groups.items():
-        if {"data", "indices", "indptr"} <= names or {"data", "ir", "jc"} <= names:
-            return (
-                f"{group or '/'!r} is a sparse matrix, whose datasets are not rows; make it dense,"
-                " or save each row's indices and values with fastio.Saver"
-            )
-    return None
-
-
-def sign_of_samples(datasets: Mapping[str, Any], root: str) -> str | None:
-    """Why the children of some group look like a sample each, and how to read them."""
     # For each group, its children, each with the paths of the datasets below it.
     groups: dict[str, dict[str, set[str]]] = {}
     for path in datasets:
@@ -49,10 +32,22 @@ def sign_of_samples(datasets: Mapping[str, Any], root: str) -> str | None:
         for depth, child in enumerate(steps):
             children = groups.setdefault("/".join(steps[:depth]), {})
             children.setdefault(child, set()).add("/".join(steps[depth + 1 :]))
-    for group, children in sorted(groups.items(), key=lambda item: len(item[0])):
-        arrays = {name: datasets.get(posixpath.join(group, name)) for name in children}
-        subgroups = {name: children[name] for name, array in arrays.items() if array is None}
-        parent = posixpath.join(root, group).strip("/")
+    for group in filter(None, list(groups)[:32]):
+        if "pandas_type" in root[group.encode("utf-8", "surrogateescape")].attrs:
+            return (
+                f"{group!r} is a pandas table, stored in pandas' own blocks; read it with"
+                " pandas.read_hdf, and save its columns with np.savez or fastio.Saver"
+            )
+    for group, children in groups.items():
+        if any(children.keys() >= names for names in _SPARSE):
+            return (
+                f"{group or '/'!r} is a sparse matrix, whose datasets are not rows; make it dense,"
+                " or save each row's indices and values with fastio.Saver"
+            )
+    for group in sorted(groups, key=len):
+        arrays = {name: datasets.get(posixpath.join(group, name)) for name in groups[group]}
+        subgroups = {name: groups[group][name] for name, array in arrays.items() if array is None}
+        parent = posixpath.join(root_path, group).strip("/")
         if names := _twins(subgroups):
             sign = f"its groups {some_of(names)} have the same members"
             one = f" group={posixpath.join(parent, names[-1])!r} reads one alone,"
@@ -101,11 +96,3 @@ def _series(arrays: Mapping[str, Any]) -> list[str]:
         if (count >= 2 and is_alone and rank > 1) or (count >= 3 and (is_alone or rank > 1)):
             return [name for name in names if template(name) == pattern]
     return []
-
-
-def _members_by_group(datasets: Iterable[str]) -> dict[str, set[str]]:
-    groups: dict[str, set[str]] = {}
-    for path in datasets:
-        group, _, name = path.rpartition("/")
-        groups.setdefault(group, set()).add(name)
-    return groups

@@ -42,11 +42,10 @@ class Reach(NamedTuple):
                 " external=True allows that, for a file that you trust"
             )
 
-
-def require_link(group_id: Any, object_id: Any, reach: Reach, name: str) -> None:
-    """For an object that was opened from this group, by a path that may have links in it."""
-    if object_id.fileno != group_id.fileno:
-        reach.require(file_of(object_id), name)
+    def require_link(self, group_id: Any, object_id: Any, name: str) -> None:
+        """For an object that was opened from this group, by a path that may have links in it."""
+        if object_id.fileno != group_id.fileno:
+            self.require(file_of(object_id), name)
 
 
 def readable(dataset: Any, reach: Reach, name: str, to_read: bool = False) -> Any:
@@ -99,8 +98,8 @@ def _check_sources(dataset: Any, reach: Reach, name: str, depth: int) -> None:
                 reach.require(path, name)
                 with h5py().File(path, "r") as file:
                     if isinstance(source := file.get(inner), h5py().Dataset):
-                        require_link(file.id, source.id, reach, name)
-                        _check_source(source, plist.get_virtual_srcspace(k), target, name)
+                        reach.require_link(file.id, source.id, name)
+                        _check_fit(source, plist.get_virtual_srcspace(k), target, name)
                         _check_further(source, reach, name, depth)
                         continue
             if is_needed:
@@ -121,15 +120,13 @@ def _expanded(patterns: tuple[str, str]) -> Iterator[tuple[bool, list[str]]]:
         yield not number, ["".join(meanings.get(piece, piece) for piece in own) for own in pieces]
 
 
-def _check_source(source: Any, chosen: Any, target: Any, name: str) -> None:
+def _check_fit(source: Any, chosen: Any, target: Any, name: str) -> None:
     """libhdf5 would read past the end of a source that is smaller than its mapping says."""
     if chosen.get_select_type() == h5py().h5s.SEL_ALL:
         fits = _corners(target) is None or target.get_select_npoints() == source.size
     else:
         corners, shape = _corners(chosen), source.shape or ()
-        fits = corners is None or (
-            len(corners[1]) == len(shape) and all(np.less(corners[1], shape))
-        )
+        fits = not corners or (len(corners[1]) == len(shape) and all(np.less(corners[1], shape)))
     if not fits:
         raise FormatError(
             f"the virtual dataset {name!r} does not fit its source in {file_of(source.id)},"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +13,6 @@ GZIP, SHUFFLE, FLETCHER32 = 1, 2, 3
 
 # A filter's number, and for shuffle the size of an item; in the order that the writer applied them.
 Filters = Sequence[tuple[int, int]]
-Step = Callable[[bytes], bytes]
 
 _WORDS_AT_ONCE = 2**16  # few enough that their weighted sum fits int64
 
@@ -24,26 +22,31 @@ def most_stored(nbytes: int) -> int:
     return 2 * nbytes + 4096
 
 
-def undoing(filters: Filters, skipped: int, nbytes: int, verify: bool) -> list[Step]:
-    """The steps that restore a chunk of `nbytes`. Bit k of `skipped` says it missed filter k."""
-    steps: list[Step] = []
-    for k, (number, item_nbytes) in enumerate(filters):
-        if skipped >> k & 1:
-            continue
-        if number == GZIP:
-            steps.append(functools.partial(_inflate, most_stored(nbytes)))
-        elif number == FLETCHER32:
-            steps.append(_checked if verify else _unchecked)
-        elif item_nbytes > 1:
-            steps.append(functools.partial(_unshuffle, item_nbytes))
-    return steps[::-1]
+class Undoing:
+    """Restores the chunks of the dataset `name`, which have `nbytes` each."""
 
+    def __init__(self, name: str, filters: Filters, nbytes: int, verify: bool) -> None:
+        self._name, self._nbytes, self._verify = name, nbytes, verify
+        self._steps = list(enumerate(filters))[::-1]
 
-def _inflate(most: int, data: bytes) -> bytes:
-    contents = inflate.unzlib(data, most)
-    if contents is None:
-        raise CorruptDataError("its gzip data is cut short, or holds more than a chunk")
-    return contents
+    def __call__(self, data: bytes, skipped: int = 0) -> bytes:
+        """Bit k of `skipped` says that this chunk missed filter k."""
+        try:
+            for k, (number, item_nbytes) in self._steps:
+                if skipped >> k & 1:
+                    continue
+                if number == GZIP:
+                    data = inflate.unzlib(data, most_stored(self._nbytes))
+                elif number == FLETCHER32:
+                    data = _checked(data) if self._verify else data[:-4]
+                elif item_nbytes > 1:
+                    data = _unshuffle(item_nbytes, data)
+            if len(data) != self._nbytes:
+                raise CorruptDataError(f"it holds {len(data):,} bytes instead of {self._nbytes:,}")
+        except CorruptDataError as error:
+            cause = f"a chunk of {self._name!r} is damaged: {error.cause}"
+            raise CorruptDataError(cause) from error
+        return data
 
 
 def _unshuffle(item_nbytes: int, data: bytes) -> bytes:
@@ -56,10 +59,6 @@ def _unshuffle(item_nbytes: int, data: bytes) -> bytes:
         for k, plane in enumerate(planes):
             items[:, k] = plane
     return items.tobytes() + data[count * item_nbytes :]
-
-
-def _unchecked(data: bytes) -> bytes:
-    return data[:-4]
 
 
 def _checked(data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastio._base.extras import require
-from fastio._base.failures import corrupt, placed, replaced
+from fastio._base.failures import corrupt, placed
 from fastio._storage.source import Source
 from fastio.errors import FastioError
 
@@ -40,7 +40,8 @@ def open_file(path: Any) -> Any:
 
 
 def open_source(source: Source) -> Any:
-    return h5py().File(source.stream(), "r") if source.is_remote else open_file(source.local_path())
+    """libhdf5 needs a path to find the other files that one links to."""
+    return h5py().File(source.stream(), "r") if source.is_remote else open_file(source.path)
 
 
 def file_of(object_id: Any) -> str:
@@ -82,7 +83,7 @@ def _first(name: str, *folders: str) -> str | None:
 
 
 def flush_writers(file: Any) -> None:
-    """Put on disk what this process has written to the file by other handles."""
+    """Puts on disk what this process has written to the file by other handles."""
     h5f = h5py().h5f
     for writer in h5f.get_obj_ids(file.id, h5f.OBJ_FILE):
         h5f.flush(writer)
@@ -94,11 +95,6 @@ def identity_of(file: Any, source: Source) -> Callable[[], tuple[int, int]]:
         return source.identity
     fd = file.id.get_vfd_handle()
     return lambda: ((status := os.fstat(fd)).st_size, status.st_mtime_ns)
-
-
-def require_same(file: Any, source: Source, identity: tuple[int, int]) -> None:
-    if identity_of(file, source)() != identity:
-        raise replaced(source.path)
 
 
 @contextlib.contextmanager

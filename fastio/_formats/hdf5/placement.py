@@ -134,9 +134,8 @@ def _chunked(
         corner = np.multiply(np.unravel_index(missing, grid), chunk_shape).tolist()
         item = dataset[tuple(slice(start, start + 1) for start in corner)]
         fill = np.asarray(item, dtype.base).tobytes()
-    return Chunked(
-        dtype.base, (*shape, *dtype.shape), (*chunk_shape, *dtype.shape), used, table, fill
-    )
+    shape, chunk_shape = (*shape, *dtype.shape), (*chunk_shape, *dtype.shape)
+    return Chunked(dtype.base, shape, chunk_shape, used, table, fill)
 
 
 def _list_chunks(dataset: Any, file_nbytes: int) -> NDArray[np.int64]:

@@ -1,41 +1,36 @@
-"""A file whose records are a row of each dataset."""
+"""A file whose records are a row of each dataset.
+
+A column's rows come from the file through the core where they can, else from the cache where they
+are slow to reach, and else from the column itself at each read.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, blocks_of
 from fastio._base.failures import unsupported
-from fastio._base.layouts import Name
+from fastio._base.field_paths import top_fields
+from fastio._base.layouts import Field, Name
 from fastio._base.limits import BATCH_BYTES, UNPACKED_BYTES
 from fastio._core import Catalog, File, Segment, catalog_of
-from fastio._formats.base import Options
-from fastio._formats.columns import Column, contiguous_rows, records_of, segment_of
+from fastio._formats.base import Fields, Numbers, Options
+from fastio._formats.columns import ArraysShard, Column, ContiguousColumn, segment_of
 from fastio._formats.hdf5 import contents
-from fastio._formats.hdf5.cached import (
-    MOST_NBYTES,
-    Runs,
-    cached,
-    fits_cache,
-    is_regular,
-    rows_in_block,
-)
+from fastio._formats.hdf5.cached import MOST_NBYTES, cached, field_of, rows_in_block
 from fastio._formats.hdf5.chunks import ChunkedColumn
-from fastio._formats.hdf5.conventions import other_convention, sign_of_samples
+from fastio._formats.hdf5.contents import Access
+from fastio._formats.hdf5.conventions import misreading
 from fastio._formats.hdf5.elsewhere import readable
-from fastio._formats.hdf5.library import errors_of
 from fastio._formats.hdf5.packing import packing_of
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
-from fastio._formats.hdf5.through_h5py import LibraryColumn, handle_for
-from fastio._formats.samples import ArraysShard
+from fastio._formats.hdf5.through_h5py import LibraryColumn, Reader
 from fastio._storage.cache.entries import stamp_of
 from fastio._storage.cache.pieces import Decoded
 from fastio._storage.source import Source
@@ -44,122 +39,96 @@ from fastio.errors import FormatError
 _LARGE_ROW_NBYTES = 2**14  # From here on, a call for each row costs little beside its bytes.
 _SMALL_ROW_NBYTES = 2**10
 _LARGE_DATASET_NBYTES = 2**32
-_KEPT_SEGMENTS = 16
 
 
 class RowsShard(ArraysShard):
-    def __init__(
-        self, source: Source, stored: File, file: Any, access: contents.Access, options: Options
-    ) -> None:
-        root, self._access = access.root(file), access
-        found = contents.all_datasets(root, access) if options.fields is None else {}
-        is_unasked = found and options.extra.get("record") is None
-        if is_unasked and (
-            cause := other_convention(root, found) or sign_of_samples(found, access.group)
-        ):
+    has_own_blocks = True
+
+    def __init__(self, source: Source, stored: File, access: Access, options: Options) -> None:
+        found = contents.chosen_datasets(access, options.fields)
+        is_unasked = found and options.fields is None and options.extra.get("record") is None
+        if is_unasked and (cause := misreading(access.root, found, access.group)):
             raise FormatError(cause)
-        datasets = (
-            contents.named_datasets(root, options.fields, access)
-            if options.fields
-            else contents.with_rows(found)
-        )
-        count = contents.row_count(datasets)
-        super().__init__(source, count)
-        self.has_own_blocks, self.index_nbytes = True, 0
+        datasets = found if options.fields else contents.with_rows(found)
+        super().__init__(source, contents.row_count(datasets), {})
+        self.single_values = _single_values(found) if is_unasked else {}
         self.watch(stored)
-        self._stored = stored
-        self.kinds, self.single_values = {}, _single_values(found) if is_unasked else {}
-        self._columns: dict[Any, Callable[[NDArray[np.int64]], list[Any]]] = {}
-        self._row_nbytes: dict[str, int] = {}  # in memory
-        self._located: dict[str, Column] = {}
-        self._runs: dict[str, Runs] = {}  # of the datasets that the cache can hold
-        self._slow: set[str] = set()  # those that are better read from there
-        self._contiguous: set[str] = set()
-        self._segments: dict[tuple[str, ...], Segment | None] = {}
-        self._handle, self._verify = handle_for(source, self.version, access), options.verify
-        self.shapes = {}
+        self._stored, self._reader = stored, Reader(source, stored, self.version, options)
+        self._cacheable: dict[str, Field] = {}
         heap_nbytes = stored.size - sum(data.id.get_storage_size() for data in datasets.values())
         for name, dataset in datasets.items():
-            self._add(name, file, dataset, heap_nbytes // max(count, 1))
-        version = options.verify, access.decode, access.group
-        self._version = (stamp_of(stored), *version) if self._slow else None
-        self.segment = self._segment_for(tuple(datasets))
-        self.gil_free = all(map(is_regular, self._runs.values())) and (
+            self._add(name, dataset, access, options.verify, heap_nbytes // max(self.count, 1))
+        self._slow = {name for name in self._cacheable if _is_slow(self.columns[name], self.count)}
+        self._version = self._slow and stamp_of(stored), options.verify, access.decode, access.group
+        self.segment = self._new_segment(self.columns)
+        self.gil_free = all(field.kind != "object" for field in self._cacheable.values()) and (
             isinstance(self.segment, Decoded)
-            or not any(column.decompress for column in self._located.values())
+            or not any(column.decompress for column in self.columns.values())
         )
-        for name in self._slow if self.segment is None else ():
-            if (segment := self._segment_for((name,))) is not None:
-                catalog = catalog_of(segment, False)
-                self._columns[name] = functools.partial(_cached_rows, catalog, name)
+        # Where the columns make no segment together, the core still reads those that it can.
+        self._catalogs: dict[str, Catalog] = {}
+        for name, column in self.columns.items() if self.segment is None else ():
+            segment = self._new_segment([name]) if name in self._slow else None
+            if segment is None and column.block_rows:
+                segment = segment_of(stored, "dict", self.count, {name: column})
+            if segment is not None:
+                self._catalogs[name] = catalog_of(segment, False)
 
-    def _add(self, name: str, file: Any, dataset: Any, heap_nbytes: int) -> None:
-        """`heap_nbytes` is the most that values of variable length can take, in the mean row."""
-        stored, packing = self._stored, packing_of(dataset.id, name, self._access.decode)
-        where = locate(file, dataset, stored) if packing is None else None
-        self.shapes[name] = (*dataset.shape, *dataset.dtype.shape)[1:]
-        self.kinds[name] = dataset.dtype.base.kind
-        if isinstance(where, Contiguous):
-            column = self._located[name] = Column(where.dtype, where.shape[1:], [where.offset])
-            nbytes = self._row_nbytes[name] = math.prod(column.shape) * column.dtype.itemsize
-            self._contiguous.add(name)
-            run = functools.partial(_contiguous_run, stored, column, nbytes)
-            self._runs[name] = Runs(column.dtype, column.shape, nbytes, 1, run)
-            self._columns[name] = functools.partial(contiguous_rows, stored, column)
-            return
-        reader: ChunkedColumn | LibraryColumn
+    def _add(self, name: str, dataset: Any, access: Access, verify: bool, heap_nbytes: int) -> None:
+        packing = packing_of(dataset.id, name, access.decode)
+        where = locate(access.file, dataset, self._stored) if packing is None else None
+        column: Column
         if where is None:
-            readable(dataset, self._access.reach, name)
-            reader = LibraryColumn(stored, self._handle, name, file, dataset, packing, heap_nbytes)
+            readable(dataset, access.reach, name)
+            column = LibraryColumn(self._reader, name, dataset, packing, heap_nbytes)
+        elif isinstance(where, Contiguous):
+            column = ContiguousColumn(self._stored, where.dtype, where.shape[1:], where.offset)
         else:
-            reader = ChunkedColumn(stored, name, where, self._verify)
-            if (located := reader.located()) is not None:
-                self._located[name] = located
-        self._columns[name], self._row_nbytes[name] = reader.rows, reader.row_nbytes
-        if (runs := reader.runs()) is not None:
-            self._runs[name] = runs
-            if _is_slow(runs, self._located.get(name), self.count):
-                self._slow.add(name)
+            column = ChunkedColumn(self._stored, name, where, verify)
+            column.offer_to_core()
+        self.columns[name] = column
+        # The cache would not see a change to another file.
+        is_elsewhere = where is None and (
+            dataset.id.fileno != access.file.id.fileno or dataset.is_virtual or dataset.external
+        )
+        if not is_elsewhere and (field := field_of(name, column)):
+            self._cacheable[name] = field
 
-    def _segment_for(self, names: tuple[str, ...]) -> Segment | None:
-        segment = self._segments.get(names)
-        if segment is None:
-            if len(self._segments) >= _KEPT_SEGMENTS:
-                self._segments.clear()
-            segment = self._segments[names] = self._new_segment(names)
-        return segment
-
-    def _new_segment(self, names: tuple[str, ...]) -> Segment | None:
-        located = {n: self._located[n] for n in names if n in self._located and n not in self._slow}
-        if len(located) == len(names) and all(
-            is_native(column.dtype, len(column.shape)) for column in located.values()
-        ):
-            return segment_of(self._stored, "dict", self.count, located)
-        runs = {name: self._runs[name] for name in names if name in self._runs}
+    def _new_segment(self, names: Collection[str]) -> Segment | None:
+        columns = {name: self.columns[name] for name in names}
+        if self._slow.isdisjoint(names):
+            is_located = all(_is_located(column) for column in columns.values())
+            return segment_of(self._stored, "dict", self.count, columns) if is_located else None
         # The others go into the cache with the slow ones, unless that would waste much of it.
-        slow_nbytes = sum(runs[name].row_nbytes for name in runs if name in self._slow)
-        other_nbytes = sum(column.row_nbytes for column in runs.values()) - slow_nbytes
+        slow_nbytes = sum(columns[name].row_nbytes for name in self._slow.intersection(names))
+        other_nbytes = sum(column.row_nbytes for column in columns.values()) - slow_nbytes
         is_worth_it = slow_nbytes and other_nbytes <= max(slow_nbytes, _SMALL_ROW_NBYTES)
-        if is_worth_it and len(runs) == len(names) and fits_cache(runs.values(), self.count):
-            return cached(self._stored, self.count, runs, self._version)
-        return None
+        if not (is_worth_it and self._cacheable.keys() >= set(names)):
+            return None
+        fields = {self._cacheable[name]: column for name, column in columns.items()}
+        return cached(self._stored, self.count, fields, self._version)
+
+    def _chosen(self, fields: Fields) -> list[str]:
+        wanted = set(self.columns if fields is None else top_fields(fields, self.columns))
+        return [name for name in self.columns if name in wanted]
 
     def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
-        wanted = set(fields)
-        names = tuple(name for name in self._columns if name in wanted)
-        return self._segment_for(names) if names and isinstance(self.segment, Decoded) else None
+        names = self._chosen(fields)
+        is_narrower = isinstance(self.segment, Decoded) and 0 < len(names) < len(self.columns)
+        return self._new_segment(names) if is_narrower else None
 
-    def cached_nbytes(self, fields: tuple[Name, ...] | None) -> int:
-        names = {name for name in self._runs if fields is None or name in fields}
+    def cached_nbytes(self, fields: Fields) -> int:
+        names = set(self._chosen(fields))
         if self.segment is None or not names & self._slow:
             names &= self._slow
-        return self.count * sum(self._row_nbytes[name] for name in names)
+        decoded = self.count * sum(self.columns[name].row_nbytes for name in names)
+        return super().cached_nbytes(fields) + decoded
 
     def blocks(self) -> Blocks:
         """Whole bands of the largest chunks, among all datasets that have a row for each record."""
         found = []
-        with errors_of(self.path), contextlib.suppress(FormatError):
-            for dataset in contents.stored_datasets(self._handle.get().file).values():
+        with self._reader.reading() as access, contextlib.suppress(FormatError):
+            for dataset in contents.stored_datasets(access.file).values():
                 if dataset.shape and dataset.shape[0] == self.count and not dataset.dtype.hasobject:
                     nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
                     found.append(((dataset.chunks or (1,))[0], nbytes))
@@ -172,25 +141,19 @@ class RowsShard(ArraysShard):
         counts = np.diff(np.append(np.arange(0, self.count, rows), self.count))
         return blocks_of(counts, counts * row_nbytes)
 
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        self._stored.check(numbers[0] if len(numbers) else None)  # h5py would not.
-        columns, wanted = {}, set(self._columns if fields is None else fields)
-        for name, rows in self._columns.items():
-            if name in wanted:
-                if name not in self._contiguous:  # whose rows the file's size bounds
-                    _require_room(self.path, name, self._row_nbytes[name], numbers)
-                columns[name] = rows(numbers)
-        return records_of(columns, len(numbers))
-
-    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.full_like(numbers, min(sum(self._row_nbytes.values()), 2**40))
-
-    def field_names(self) -> list[Name]:
-        return list(self._columns)
-
-    def lengths(self, name: Name) -> NDArray[np.int64] | None:
-        shape = self.shapes.get(name) if isinstance(name, str) else None
-        return np.full(self.count, shape[0], np.int64) if shape else None
+    def rows_of(self, name: str, numbers: Numbers) -> list[Any]:
+        column = self.columns[name]
+        nbytes = column.row_nbytes * len(numbers)
+        # The file's size bounds contiguous rows. Small ones are not worth a look at the limits.
+        if nbytes >= 2**20 and not isinstance(column, ContiguousColumn):
+            path, number = self.path, int(numbers[0])
+            if column.row_nbytes > UNPACKED_BYTES.get():
+                raise unsupported(path, UNPACKED_BYTES.refusal(f"a row of {name!r}"), number)
+            if nbytes > BATCH_BYTES.get():
+                raise unsupported(path, BATCH_BYTES.refusal(f"a batch of {name!r}"), number)
+        if name in self._catalogs:
+            return [record[name] for record in self._catalogs[name].read(numbers)]
+        return column.rows(numbers)
 
 
 def _single_values(datasets: dict[str, Any]) -> dict[str, Any]:
@@ -202,31 +165,15 @@ def _single_values(datasets: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _is_slow(runs: Runs, located: Column | None, count: int) -> bool:
-    if located is not None and not located.decompress:
+def _is_located(column: Column) -> bool:
+    return column.offsets is not None and is_native(column.dtype, len(column.shape))
+
+
+def _is_slow(column: Column, count: int) -> bool:
+    if column.offsets is not None and not column.decompress:
         return False
-    if runs.band_rows > 1:
+    if column.band_rows > 1:
         return True
     # Its rows can be read alone. Once they outgrow the cache, that is much the quicker way.
-    is_small = runs.row_nbytes < (_LARGE_ROW_NBYTES if located is None else _SMALL_ROW_NBYTES)
-    return is_small and count * runs.row_nbytes <= _LARGE_DATASET_NBYTES
-
-
-def _contiguous_run(stored: File, column: Column, nbytes: int, start: int, stop: int) -> Any:
-    data = stored.read(column.offsets[0] + start * nbytes, (stop - start) * nbytes, start)
-    return np.ndarray((stop - start, *column.shape), column.dtype, data)
-
-
-def _cached_rows(catalog: Catalog, name: str, numbers: NDArray[np.int64]) -> list[Any]:
-    return [record[name] for record in catalog.read(numbers)]
-
-
-def _require_room(path: str, name: str, row_nbytes: int, numbers: NDArray[np.int64]) -> None:
-    if row_nbytes * len(numbers) < 2**20:  # not worth a look at the environment
-        return
-    for limit, count, what in (
-        (UNPACKED_BYTES, 1, "a row"),
-        (BATCH_BYTES, len(numbers), "a batch"),
-    ):
-        if row_nbytes * count > limit.get():
-            raise unsupported(path, limit.refusal(f"{what} of {name!r}"), numbers[0])
+    is_small = column.row_nbytes < (_SMALL_ROW_NBYTES if column.decompress else _LARGE_ROW_NBYTES)
+    return is_small and count * column.row_nbytes <= _LARGE_DATASET_NBYTES

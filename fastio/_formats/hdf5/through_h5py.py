@@ -1,70 +1,79 @@
-"""The rows of datasets that only libhdf5 can read."""
+"""Reading what only libhdf5 can read."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.extras import imported
 from fastio._base.failures import corrupt, replaced
-from fastio._base.layouts import Name
-from fastio._base.limits import MAX_RANK, UNPACKED_BYTES
-from fastio._base.nests import ANY_SIZE
+from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File, unpacked_limit
-from fastio._formats.hdf5.cached import Runs
+from fastio._formats.base import Fields, Numbers, Options
+from fastio._formats.columns import Column
 from fastio._formats.hdf5.contents import Access, datasets_below
 from fastio._formats.hdf5.elsewhere import readable
-from fastio._formats.hdf5.library import (
-    Handle,
-    errors_of,
-    h5py,
-    identity_of,
-    open_source,
-)
+from fastio._formats.hdf5.library import Handle, errors_of, h5py, identity_of, open_source
 from fastio._formats.hdf5.packing import Packing, packing_of
-from fastio._formats.hdf5.placement import filters_of, without_notes
+from fastio._formats.hdf5.placement import filters_of
 from fastio._storage.source import Source
 from fastio.errors import FastioError, FormatError
 
 _ROWS_AT_ONCE = 256  # h5py takes quadratic time over a list of rows
 
 
-class Reopened:
-    """A file that h5py reads data from."""
-
-    def __init__(self, source: Source, sample: str, access: Access) -> None:
-        self.file, stored = open_source(source), source.open("pread")
-        self.datasets: dict[str, Any] = {}  # that are in use
-        self._path, self._size = source.path, stored.size
-        self._identity = identity_of(self.file, source)
-        if self._identity() != stored.identity or stored.watch() != sample:
+class _Reopened(Access):
+    def __init__(self, source: Source, sample: str, options: Options) -> None:
+        file, stored = open_source(source), source.open("pread")
+        self.identity = identity_of(file, source)
+        if self.identity() != stored.identity or stored.watch() != sample:
             raise replaced(source.path)
-        self.access = access.for_file(self.file)
-        self.root = self.access.root(self.file)
-
-    def require_uncut(self) -> None:
-        """For after a read: libhdf5 gives zeros for what lies past the end of a file."""
-        if self._identity()[0] < self._size:
-            raise corrupt(self._path, "the file has been cut short since it was opened")
+        super().__init__(file, options)
+        self.in_use: dict[str, Any] = {}  # the datasets of columns
 
 
-def handle_for(source: Source, sample: str, access: Access) -> Handle:
-    return Handle(Reopened, source, sample, access)
+class Reader:
+    """A shard's file, which each process opens with h5py when it first needs to.
+
+    `sample` is what `stored.watch` gave, by which it is known to be the same file.
+    """
+
+    def __init__(self, source: Source, stored: File, sample: str, options: Options) -> None:
+        self._stored = stored
+        self._handle = Handle(_Reopened, source, sample, options)
+
+    @contextlib.contextmanager
+    def reading(self, number: int | None = None) -> Iterator[_Reopened]:
+        self._stored.check(number)
+        with errors_of(self._stored.name, number):
+            yield (opened := self._handle.get())
+        # libhdf5 gives zeros for what lies past the end of a file.
+        if opened.identity()[0] < self._stored.size:
+            raise corrupt(self._stored.name, "the file has been cut short since it was opened")
+
+    def child(self, name: str, number: int, fields: Fields = None) -> Any:
+        """A child of the root, whole, as the record `number`."""
+        with self.reading(number) as access:
+            found = access.open(access.root.id, name)
+            if isinstance(found, h5py().h5g.GroupID):
+                return read_group(found, fields, access)
+            if not isinstance(found, h5py().h5d.DatasetID):
+                raise FormatError(f"{name!r} is neither a group nor a dataset")
+            return _read_dataset(found, name, access)
 
 
-def check_chunk_size(dataset: Any) -> None:
-    """libhdf5 unpacks a whole chunk to read any of it."""
+def _check_chunk_size(dataset: Any) -> None:
+    """libhdf5 decompresses a whole chunk to read any of it."""
     if dataset.chunks and math.prod(dataset.chunks) * dataset.dtype.itemsize > UNPACKED_BYTES.get():
         raise FormatError(UNPACKED_BYTES.refusal(f"a chunk of {dataset.name!r}"))
 
 
-def read_with_h5py(dataset: Any, selection: Any) -> Any:
+def _read(dataset: Any, selection: Any) -> Any:
     try:
         return dataset[selection]
     except OSError:
@@ -95,7 +104,7 @@ def _memory_type(dtype: np.dtype[Any]) -> Any:
     return h5py().h5t.py_create(dtype)
 
 
-def read_dataset(dataset_id: Any, name: str, access: Access) -> Any:
+def _read_dataset(dataset_id: Any, name: str, access: Access) -> Any:
     """All of it. h5py's own Dataset costs more to make than a small array does to read."""
     dtype, shape, library = _dtype_of(dataset_id.get_type().encode()), dataset_id.shape, h5py()
     if math.prod(shape or ()) * dtype.itemsize > unpacked_limit():
@@ -108,103 +117,61 @@ def read_dataset(dataset_id: Any, name: str, access: Access) -> Any:
         values = values if shape else values[()]
     else:
         dataset = library.Dataset(dataset_id, readonly=True)
-        check_chunk_size(dataset)
-        values = read_with_h5py(readable(dataset, access.reach, name, to_read=True), ())
+        _check_chunk_size(dataset)
+        values = _read(readable(dataset, access.reach, name, to_read=True), ())
     return values if packing is None or shape is None else packing.unpack(values)
 
 
-def read_group(group_id: Any, fields: Sequence[Name] | None, access: Access) -> dict[str, Any]:
+def read_group(group_id: Any, fields: Fields, access: Access) -> dict[str, Any]:
     """Every dataset below it, or those in `fields` if it has them all."""
-    names = [name for name in fields or () if isinstance(name, str) and name[:1] not in "/"]
-    found = [(name, access.open(group_id, name)) for name in names]
-    kind = h5py().h5d.DatasetID
-    has_all = fields and sum(isinstance(one, kind) for _, one in found) == len(fields)
-    wanted = found if has_all else datasets_below(group_id, access)
-    return {name: read_dataset(dataset_id, name, access) for name, dataset_id in wanted}
+    is_absolute = any(str(name).startswith("/") for name in fields or ())
+    found = access.datasets(group_id, fields) if fields and not is_absolute else {}
+    has_all = found and all(one is not None for one in found.values())
+    wanted = found.items() if has_all else datasets_below(group_id, access)
+    return {name: _read_dataset(dataset_id, name, access) for name, dataset_id in wanted}
 
 
-class LibraryColumn:
+class LibraryColumn(Column):
+    """`heap_nbytes` is the most that values of variable length can take, in the mean row."""
+
     def __init__(
-        self,
-        stored: File,
-        handle: Handle,
-        name: str,
-        file: Any,
-        dataset: Any,
-        packing: Packing | None,
-        heap_nbytes: int,
+        self, reader: Reader, name: str, dataset: Any, packing: Packing | None, heap_nbytes: int
     ) -> None:
-        check_chunk_size(dataset)
-        self._path = stored.name
-        self._handle = handle
-        self._name = name
-        self._packing = packing
+        _check_chunk_size(dataset)
         dtype = dataset.dtype if packing is None else packing.dtype
-        self.row_nbytes = math.prod(dataset.shape[1:]) * dtype.itemsize
-        self._band_rows = (dataset.chunks or (1,))[0]
-        if dataset.dtype.hasobject:  # Its chunks hold only pointers, and the rest may be anywhere.
+        super().__init__(dtype.base, (*dataset.shape[1:], *dtype.shape))
+        self._reader, self._name, self._packing = reader, name, packing
+        if dtype.hasobject:  # Its chunks hold only pointers, and the rest may be anywhere.
             self.row_nbytes = max(self.row_nbytes, heap_nbytes)
-            self._band_rows = 1
-        # The cache would not see a change to another file.
-        is_here = dataset.id.fileno == file.id.fileno and not dataset.is_virtual
-        self._kind = (
-            _kind_of(dtype, dataset.shape[1:]) if is_here and not dataset.external else None
-        )
+        elif dataset.chunks:
+            self.band_rows = dataset.chunks[0]
 
-    def runs(self) -> Runs | None:
-        """None if the cache can't hold such values."""
-        return self._kind and Runs(*self._kind, self.row_nbytes, self._band_rows, self._run)
-
-    def _run(self, start: int, stop: int) -> NDArray[Any]:
+    def between(self, start: int, stop: int) -> np.ndarray:
         return self._read(slice(start, stop), start)
 
-    def rows(self, wanted: NDArray[np.int64]) -> list[Any]:
+    def rows(self, numbers: Numbers) -> list[Any]:
         # In order, so that libhdf5 still has a chunk when its next row is asked for.
-        order = wanted.argsort(kind="stable")
-        rows: list[Any] = [None] * len(wanted)
-        for start in range(0, len(wanted), _ROWS_AT_ONCE):
-            positions = order[start : start + _ROWS_AT_ONCE]
-            for position, row in zip(
-                positions.tolist(), self._ascending(wanted[positions].tolist()), strict=True
-            ):
-                rows[position] = row
-        return rows
+        order = numbers.argsort(kind="stable")
+        rows: list[Any] = []
+        for start in range(0, len(numbers), _ROWS_AT_ONCE):
+            rows.extend(self._ascending(numbers[order[start : start + _ROWS_AT_ONCE]].tolist()))
+        return [rows[place] for place in order.argsort().tolist()]
 
     def _ascending(self, numbers: list[int]) -> Any:
         first, last = numbers[0], numbers[-1]
         if 1 < len(numbers) == len(set(numbers)):
             with contextlib.suppress(FastioError):  # Row by row, the error names the right one.
-                is_run = last - first < len(numbers)
-                return self._read(slice(first, last + 1) if is_run else numbers, first)
+                are_neighbours = last - first < len(numbers)
+                return self._read(slice(first, last + 1) if are_neighbours else numbers, first)
         return [self._read(number, number) for number in numbers]
 
     def _read(self, selection: Any, number: int) -> Any:
-        with errors_of(self._path, number):
-            opened = self._handle.get()
-            if self._name not in opened.datasets:
-                found = opened.access.open(opened.root.id, self._name)
-                if found is None:
-                    raise FormatError(f"its {self._name!r} is a link whose target has gone")
+        name = self._name
+        with self._reader.reading(number) as access:
+            if name not in access.in_use:
+                if (found := access.open(access.root.id, name)) is None:
+                    raise FormatError(f"its {name!r} is a link whose target has gone")
                 dataset = h5py().Dataset(found, readonly=True)
-                reach = opened.access.reach
-                opened.datasets[self._name] = readable(dataset, reach, self._name, to_read=True)
-            values = read_with_h5py(opened.datasets[self._name], selection)
-        opened.require_uncut()
+                access.in_use[name] = readable(dataset, access.reach, name, to_read=True)
+            values = _read(access.in_use[name], selection)
         return values if self._packing is None else self._packing.unpack(values)
-
-
-def _kind_of(
-    whole: np.dtype[Any], row: tuple[int, ...]
-) -> tuple[np.dtype[Any] | None, tuple[int, ...]] | None:
-    """The `dtype` and `shape` of its Runs."""
-    dtype, shape = whole.base, (*row, *whole.shape)
-    if not dtype.hasobject:
-        with contextlib.suppress(TypeError, ValueError):
-            is_plain = dtype.itemsize and not dtype.subdtype and len(shape) < MAX_RANK
-            return (without_notes(dtype), shape) if is_plain else None
-        return None
-    item = None if shape else h5py().check_vlen_dtype(dtype)
-    if isinstance(item, np.dtype):
-        is_plain = item.kind in "iuf" and item.isnative and not item.metadata
-        return (item, (ANY_SIZE,)) if is_plain else None
-    return None if item is None else (None, (ANY_SIZE,))

@@ -1,44 +1,49 @@
-"""An LMDB database, as a folder or a single file. Each value is a record."""
+"""An LMDB database, as a folder or a single file. Each value is a record, or a field of one."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from fastio._base.layouts import Name
-from fastio._base.sequences import LazySequence
-from fastio._codecs import decode_all
-from fastio._formats.base import RECORD, Format, Option, Options, Probe, Shard
-from fastio._formats.lmdb.btree import is_lmdb
-from fastio._formats.lmdb.database import Database, open_tree
-from fastio._formats.lmdb.groups import GroupsShard
-from fastio._formats.lmdb.order import cached_records
-from fastio._formats.opaque import CODEC
-from fastio._formats.ranges import in_groups
+from fastio._base.failures import errors_in
+from fastio._codecs import values
+from fastio._core import crc32c
+from fastio._formats.base import CODEC, RECORD, Format, Numbers, Option, Options, Probe, Shard
+from fastio._formats.lmdb.btree import Tree, is_lmdb
+from fastio._formats.lmdb.groups import grouped_shard
+from fastio._formats.lmdb.order import records_of
+from fastio._formats.ranges import ByteRanges, EncodedShard, GroupedShard
 from fastio._storage.source import Source
 
 DATA_NAME = "data.mdb"
 
 
-class ValuesShard(Database):
-    def __init__(self, source: Source, options: Options) -> None:
-        file, tree = open_tree(source, options)
-        entries = cached_records(file, tree, options)
-        super().__init__(source, len(entries.sizes), file, tree, entries)
-        self.keys = LazySequence(self.count, self._keys.read)
-        self.encoded = self._values.catalog
-        self._decode = self._decoder(range(self.count), options)
-        if options.extra.get("order") == "numeric":
-            self.version += " numeric"
+def _shard(source: Source, options: Options) -> Shard:
+    codec, order, record = map(options.extra.get, ("codec", "order", "record"))
+    values.check(codec, values.GENERAL)
+    if order not in (None, "key", "numeric"):
+        raise ValueError(f"order must be 'key' or 'numeric', not {order!r}")
+    file = source.open(options.io, growing=True)
+    file.watch(0, 0)  # Its meta pages are compared after each read, wherever its path leads.
+    tree = Tree(file)
 
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
-        stored = in_groups(self._values.read, numbers, self._sizes)
-        return decode_all(self._decode, stored, self.path, numbers)
+    def decoder_for(stored: ByteRanges, rows: Numbers) -> values.Decoder:
+        firsts = (stored.read(row)[0] for row in rows[: values.GUESS_RECORDS, None])
+        chosen = values.guess(firsts) if codec is None else codec
+        return values.decoder(chosen, options.allow_pickle, guessed=codec is None)
 
-    def sizes(self, numbers: NDArray[np.int64]) -> NDArray[np.int64] | None:
-        return None if self._has_users_codec else self._sizes[numbers]
+    shard: EncodedShard | GroupedShard
+    if record == "group":
+        shard = grouped_shard(source, tree, decoder_for)
+    else:
+        entries = records_of(tree, codec, order, record)
+        stored, keys = tree.values(entries), tree.keys(entries)
+        shard = EncodedShard(source, stored, decoder_for(stored, np.arange(len(keys))))
+        shard.keys = keys
+    shard.growth = None if callable(codec) else 1
+    shard.version = f"{source.open('pread').watch()} {crc32c(b''.join(tree.metas)):08x}"
+    if order == "numeric" and record != "group":
+        shard.version += " numeric"
+    return shard
 
 
 class Lmdb(Format):
@@ -51,11 +56,9 @@ class Lmdb(Format):
         return is_lmdb(probe.head)
 
     def open(self, source: Source, options: Options) -> Shard:
-        order = options.extra.get("order")
-        if order not in (None, "key", "numeric"):
-            raise ValueError(f"order must be 'key' or 'numeric', not {order!r}")
-        kind = GroupsShard if options.extra.get("record") == "group" else ValuesShard
-        return kind(source.child(DATA_NAME) if source.is_folder() else source, options)
+        source = source.child(DATA_NAME) if source.is_folder() else source
+        with errors_in(source.path):
+            return _shard(source, options)
 
 
 FORMAT = Lmdb()

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.failures import corrupt, refused, unsupported
+from fastio._base.sequences import LazySequence
 from fastio._core import File
-from fastio._formats.ranges import Rows
+from fastio._formats.base import Numbers
+from fastio._formats.columns import Items
+from fastio._formats.ranges import ByteRanges
 from fastio.errors import CorruptDataError
-
-Numbers = NDArray[np.int64]
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
 _VERSIONS = {16: 1, 24: 3}  # by the size of a page's header, after which a meta page has the magic
@@ -57,7 +58,7 @@ class Tree:
     """The main database, as of the newest commit when it was opened."""
 
     def __init__(self, file: File) -> None:
-        self._file = file
+        self.file = file
         head = file.read(0, min(file.size, 32))
         if not is_lmdb(head):
             raise refused(file.name, "is not an LMDB file")
@@ -85,24 +86,35 @@ class Tree:
     def check_unchanged(self) -> None:
         """Call this after reading: a writer reuses a commit's pages only after later commits."""
         if self._read_metas() != self.metas:
-            raise corrupt(
-                self._file.name, "the database was written to after it was opened; open it again"
-            )
+            cause = "the database was written to after it was opened; open it again"
+            raise corrupt(self.file.name, cause)
 
     def entries(self) -> Entries:
         try:
-            return self._walk()
+            entries = self._walk()
         finally:
             self.check_unchanged()
+        if named := self.keys(entries, entries.sizes < 0)[:5]:
+            names = ", ".join(repr(name.rstrip(b"\0").decode(errors="replace")) for name in named)
+            predicate = f"holds named databases ({names}), which are not supported"
+            raise refused(self.file.name, predicate)
+        return entries
+
+    def keys(self, entries: Entries, rows: Any = slice(None)) -> LazySequence[bytes]:
+        ranges = _Checked(self, entries.key_offsets[rows], entries.key_sizes[rows])
+        return LazySequence(len(ranges.sizes), ranges.read)
+
+    def values(self, entries: Entries) -> ByteRanges:
+        return _Checked(self, entries.offsets, entries.sizes)
 
     def _read_meta(self, offset: int) -> bytes:
-        return self._file.read(offset + self._header_nbytes, _META.size)
+        return self.file.read(offset + self._header_nbytes, _META.size)
 
     def _read_metas(self) -> tuple[bytes, bytes]:
         return self._read_meta(0), self._read_meta(self._page_nbytes)
 
     def _damaged(self, cause: str) -> CorruptDataError:
-        return corrupt(self._file.name, f"the database is damaged: {cause}")
+        return corrupt(self.file.name, f"the database is damaged: {cause}")
 
     def _walk(self) -> Entries:
         if self._root == _NO_PAGE and not self._count:
@@ -110,7 +122,7 @@ class Tree:
         if not 1 <= self._depth <= _MAX_DEPTH or self._root >= 2**48:
             raise self._damaged("its tree has no sound root")
         page_nbytes = self._page_nbytes
-        pages = Rows(self._file, 0, page_nbytes, self._file.size // page_nbytes)
+        pages = Items(self.file, 0, page_nbytes, self.file.size // page_nbytes)
         level = np.array([self._root], np.int64)
         visited = np.arange(2)  # the meta pages
         for depth in range(1, self._depth + 1):
@@ -129,12 +141,9 @@ class Tree:
         return entries
 
     def _check_within(self, end: int) -> None:
-        if end > self._file.size:
-            raise corrupt(
-                self._file.name,
-                f"the database is cut short or damaged: it needs {end:,} bytes "
-                f"but has {self._file.size:,}",
-            )
+        if end > self.file.size:
+            sizes = f"it needs {end:,} bytes but has {self.file.size:,}"
+            raise corrupt(self.file.name, f"the database is cut short or damaged: {sizes}")
 
     def _nodes(self, numbers: Numbers, data: NDArray[np.uint8], kind: int) -> tuple[Numbers, ...]:
         """For each node of the pages in `data`: its page's row, its offset, and its four words."""
@@ -146,16 +155,13 @@ class Tree:
         counts = (lower + base - self._header_nbytes) // 2
         sound = (words[:, :4].copy().view("<i8")[:, 0] == numbers) & (flags & _PAGE_KINDS == kind)
         sound &= (counts > 0) & (lower <= upper)
-        self._check_pages(
-            numbers, sound & (upper + base + counts * _NODE_NBYTES <= self._page_nbytes)
-        )
+        sound &= upper + base + counts * _NODE_NBYTES <= self._page_nbytes
+        self._check_pages(numbers, sound)
         rows = np.repeat(np.arange(len(numbers)), counts)
         nodes = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
         at = words[rows, header_words + nodes].astype(np.int64) + base
-        sound = (
-            (at >= upper[rows] + base) & (at + _NODE_NBYTES <= self._page_nbytes) & (at % 2 == 0)
-        )
-        self._check_pages(numbers[rows], sound)
+        is_within = (at >= upper[rows] + base) & (at + _NODE_NBYTES <= self._page_nbytes)
+        self._check_pages(numbers[rows], is_within & (at % 2 == 0))
         return rows, at, *(words[rows, at // 2 + word].astype(np.int64) for word in range(4))
 
     def _check_pages(self, numbers: Numbers, sound: NDArray[np.bool_]) -> None:
@@ -194,3 +200,16 @@ class Tree:
         lasts = np.sort(np.append((ends[large] - 1) // page_nbytes, tree_pages))
         if (lasts[:-1] >= firsts[1:]).any():
             raise self._damaged("a value overlaps another page")
+
+
+class _Checked(ByteRanges):
+    """Every read is followed by a check, so its segment must not be a shard's."""
+
+    def __init__(self, tree: Tree, offsets: Numbers, sizes: Numbers) -> None:
+        super().__init__(tree.file, offsets, sizes)
+        self._tree = tree
+
+    def read(self, numbers: Numbers) -> list[bytes]:
+        stored = self.catalog.read(numbers)
+        self._tree.check_unchanged()
+        return stored

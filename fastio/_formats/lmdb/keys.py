@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.names import natural_key, template
+from fastio._formats.base import Numbers
 
 
 class Parts(NamedTuple):
@@ -55,7 +55,7 @@ def _by_prefix(key: bytes) -> Parts | None:
 SPLITS = (by_number, _by_suffix, _by_prefix)
 
 
-def spread(count: int) -> NDArray[np.int64]:
+def spread(count: int) -> Numbers:
     """A few numbers from all over range(count), the first and the last among them."""
     return np.unique(np.linspace(0, count - 1, min(count, 64)).astype(np.int64))
 
@@ -87,7 +87,7 @@ def pairing(keys: Sequence[bytes]) -> tuple[Split, bytes, bytes] | None:
     return None
 
 
-def misordered(keys: Sequence[bytes], sizes: NDArray[np.int64]) -> tuple[bytes, bytes] | None:
+def misordered(keys: Sequence[bytes], sizes: Numbers) -> tuple[bytes, bytes] | None:
     """Two keys whose numbers have no leading zeros, and so come in the wrong order."""
     if not len(sizes) or sizes.min() == sizes.max():
         return None

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from fastio._base.extras import imported
 from fastio._codecs import npy
 from fastio._core import File
 from fastio._formats.base import Options
-from fastio._formats.npz.archive import StoredArray, sized
+from fastio._formats.npz.archive import StoredArray
 from fastio._storage import cache
 from fastio.errors import CorruptDataError, FormatError
 
 _USUAL_HEADER_NBYTES = 256
-_PIECE_NBYTES = 2**20
+_MOST_PADDING = 2**20
 _SAVE_APART = "read them with np.load, one call for each, and save them with np.savez"
 
 
-def array_at(stored: File, start: int) -> StoredArray:
+def _array_at(stored: File, start: int) -> StoredArray:
     head, at = stored.read(start, min(_USUAL_HEADER_NBYTES, stored.size - start)), 0
 
     def read(nbytes: int) -> bytes:
@@ -29,12 +29,12 @@ def array_at(stored: File, start: int) -> StoredArray:
 
     header = npy.read_header(read)
     offset = start + header.nbytes
-    return sized(StoredArray(header, offset, stored.size - offset))
+    return StoredArray(stored, header, offset, stored.size - offset).sized()
 
 
-def whole_array(stored: File, options: Options) -> tuple[File, StoredArray]:
-    """The file's array, and the file that it lies in. Under record="row", several become one."""
-    arrays = [array_at(stored, 0)]
+def only_array(stored: File, options: Options) -> StoredArray:
+    """The file's array. Under record="row", several become one."""
+    arrays = [_array_at(stored, 0)]
     while (end := arrays[-1].offset + arrays[-1].nbytes) < stored.size:
         left = stored.size - end
         if stored.read(end, min(left, len(npy.MAGIC))) == npy.MAGIC:
@@ -43,18 +43,18 @@ def whole_array(stored: File, options: Options) -> tuple[File, StoredArray]:
                     "a second array follows its first, as when np.save is called twice on one"
                     f" file; record='row' reads the rows of all, end to end, or else {_SAVE_APART}"
                 )
-            arrays.append(array_at(stored, end))
-        elif options.partial or (left <= _PIECE_NBYTES and not any(stored.read(end, left))):
+            arrays.append(_array_at(stored, end))
+        elif options.partial or (left <= _MOST_PADDING and not any(stored.read(end, left))):
             break
         else:
             raise CorruptDataError(
                 f"{left:,} bytes follow its array, as when rows were added but not counted in its"
                 " header; partial=True reads the array without them"
             )
-    return (stored, arrays[0]) if len(arrays) == 1 else _joined(stored, arrays, options.io)
+    return arrays[0] if len(arrays) == 1 else _joined(stored, arrays, options.io)
 
 
-def _joined(stored: File, arrays: list[StoredArray], io: str) -> tuple[File, StoredArray]:
+def _joined(stored: File, arrays: list[StoredArray], io: str) -> StoredArray:
     first = arrays[0].header
     for header in (array.header for array in arrays):
         is_alike = (header.dtype, header.shape[1:]) == (first.dtype, first.shape[1:])
@@ -64,15 +64,14 @@ def _joined(stored: File, arrays: list[StoredArray], io: str) -> tuple[File, Sto
                 f" are not rows of one kind in C order; {_SAVE_APART}"
             )
 
-    def pieces() -> Iterator[bytes]:
-        for array in arrays:
-            end = array.offset + array.nbytes
-            for at in range(array.offset, end, _PIECE_NBYTES):
-                yield stored.read(at, min(_PIECE_NBYTES, end - at))
-
     count = sum(array.header.shape[0] for array in arrays)
     header = first._replace(shape=(count, *first.shape[1:]))
-    return cache.unpacked(stored, io, pieces, "joined"), StoredArray(header, 0, header.data_nbytes)
+    return StoredArray(in_one_file(stored, io, arrays, "joined"), header, 0, header.data_nbytes)
+
+
+def in_one_file(stored: File, io: str, arrays: Sequence[StoredArray], kind: str) -> File:
+    """The arrays' data end to end, in the cache."""
+    return cache.unpacked(stored, io, lambda: (b for array in arrays for b in array.data()), kind)
 
 
 def require_one_pickle(data: bytes) -> None:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from fastio._base.layouts import Name, missing_field
+from fastio._base.extras import imported
+from fastio._base.field_paths import top_fields
 from fastio._base.limits import FIELDS
-from fastio._codecs import inflate, npy
+from fastio._codecs import npy
+from fastio._codecs.compressions import decompress
 from fastio._core import File
+from fastio._formats.base import Fields
+from fastio._storage.source import Source
+from fastio._storage.streams import buffers_of
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a zip member: magic, sizes of name and extra field
-BUFFER = "buffer"
 
-_PIECE_NBYTES = 2**18
+_DAMAGED = "the zip archive is cut short or damaged"
 
 
 class StoredArray(NamedTuple):
+    file: File
     header: npy.Header
     offset: int  # of its data in the file, unless it is compressed
     nbytes: int  # of its data, or of its pickle
@@ -31,18 +35,50 @@ class StoredArray(NamedTuple):
     def compressed(self) -> bool:
         return self.member is not None and self.member.compress_type != zipfile.ZIP_STORED
 
+    def data(self) -> Iterator[bytes]:
+        """Its bytes after the header. A member's are checked here, since zipfile is slower."""
+        if self.member is None:
+            yield from buffers_of(self.file, self.offset, self.offset + self.nbytes)
+            return
+        start, crc, nbytes = self.offset - self.header.nbytes, 0, -self.header.nbytes
+        buffers = buffers_of(self.file, start, start + self.member.compress_size, 2**18)
+        crc32 = imported("isal.isal_zlib").crc32
+        for buffer in decompress(buffers, "deflate") if self.compressed else buffers:
+            crc, skipped, nbytes = crc32(buffer, crc), max(-nbytes, 0), nbytes + len(buffer)
+            if nbytes > self.nbytes:
+                break
+            yield buffer[skipped:]
+        if nbytes != self.nbytes or crc != self.member.CRC:
+            raise CorruptDataError(f"{_DAMAGED}: {self.member.filename} does not match its CRC-32")
 
-@contextlib.contextmanager
-def zip_errors() -> Iterator[None]:
+    def sized(self) -> StoredArray:
+        """With the size that its header gives, in place of the room that it has."""
+        if self.header.dtype.hasobject:
+            return self
+        needed = self.header.data_nbytes
+        if self.nbytes < needed or (self.member and self.nbytes > needed):
+            sizes = f"the array needs {needed:,} bytes but has {self.nbytes:,}"
+            raise CorruptDataError(f"{sizes}; it is cut short or damaged")
+        return self._replace(nbytes=needed)
+
+
+def arrays_in(source: Source, stored: File, fields: Fields) -> tuple[dict[str, StoredArray], int]:
+    """The arrays in `fields` if it has them all, or else every one. And how many it has."""
     try:
-        yield
+        with source.stream() as stream, zipfile.ZipFile(stream) as archive:
+            members = _members_of(archive)
+            names = top_fields(fields or (), members)
+            names = names if names and members.keys() >= set(names) else tuple(members)
+            if len(names) > FIELDS.get():
+                raise FormatError(FIELDS.refusal(f"a record of {len(names):,} arrays"))
+            return {name: _array_of(stored, archive, members[name]) for name in names}, len(members)
     except NotImplementedError as error:
         raise FormatError(f"the zip archive uses what is not supported: {error}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError, struct.error) as error:
-        raise CorruptDataError(f"the zip archive is cut short or damaged: {error}") from error
+        raise CorruptDataError(f"{_DAMAGED}: {error}") from error
 
 
-def members_of(archive: zipfile.ZipFile) -> dict[Name, zipfile.ZipInfo]:
+def _members_of(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     listed = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     if archive.infolist() and not listed:
         raise FormatError("the zip archive holds no .npy array")
@@ -55,73 +91,20 @@ def members_of(archive: zipfile.ZipFile) -> dict[Name, zipfile.ZipInfo]:
     return {member.filename[:-4]: member for member in listed}
 
 
-def arrays_of(
-    stored: File, archive: zipfile.ZipFile, fields: Sequence[Name] | None
-) -> tuple[str, dict[Name, StoredArray]]:
-    """The form of a record, and the arrays that may make it up."""
-    members = members_of(archive)
-    if list(members) == [BUFFER]:
-        array = member_array(stored, archive, members[BUFFER])
-        if array.header.dtype.kind == "O":
-            return BUFFER, {0: array}
-    names: Any = members if fields is None else fields
-    if len(names) > FIELDS.get():
-        raise FormatError(FIELDS.refusal(f"a record of {len(names):,} arrays"))
-    for name in names:
-        if name not in members:
-            raise ValueError(f"{stored.name}: {missing_field(name, members)}")
-    return "dict", {name: member_array(stored, archive, members[name]) for name in names}
-
-
-def member_array(stored: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> StoredArray:
-    name = member.filename
-    if member.flag_bits & 1 or member.compress_type not in (
-        zipfile.ZIP_STORED,
-        zipfile.ZIP_DEFLATED,
-    ):
+def _array_of(stored: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> StoredArray:
+    name, is_plain = member.filename, member.compress_type == zipfile.ZIP_STORED
+    if member.flag_bits & 1 or not (is_plain or member.compress_type == zipfile.ZIP_DEFLATED):
         raise FormatError(f"{name} is encrypted, or packed with something other than deflate")
     if not 0 <= member.header_offset <= stored.size - LOCAL_HEADER.size:
         raise CorruptDataError(f"{name} lies outside the file")
     _, *sizes = LOCAL_HEADER.unpack(stored.read(member.header_offset, LOCAL_HEADER.size))
     start = member.header_offset + LOCAL_HEADER.size + sum(sizes)
-    is_plain = member.compress_type == zipfile.ZIP_STORED
     if start + (member.file_size if is_plain else member.compress_size) > stored.size:
         raise CorruptDataError(f"{name} runs past the end of the file")
     try:
         with archive.open(member) as file:
             header = npy.read_header(file.read)
-        array = StoredArray(header, start + header.nbytes, member.file_size - header.nbytes, member)
-        return sized(array)
+        nbytes = member.file_size - header.nbytes
+        return StoredArray(stored, header, start + header.nbytes, nbytes, member).sized()
     except FastioError as error:
         raise type(error)(f"in {name}, {error.cause}") from error
-
-
-def sized(array: StoredArray) -> StoredArray:
-    if array.header.dtype.hasobject:
-        return array
-    needed = array.header.data_nbytes
-    if array.nbytes < needed or (array.member and array.nbytes > needed):
-        raise CorruptDataError(
-            f"the array needs {needed:,} bytes but has {array.nbytes:,}; it is cut short or damaged"
-        )
-    return array._replace(nbytes=needed)
-
-
-def member_data(stored: File, array: StoredArray) -> Iterator[bytes]:
-    """A member's bytes after its header, checked against its CRC. zipfile is slower at both."""
-    member, crc, nbytes = array.member, 0, -array.header.nbytes
-    assert member is not None
-    start = array.offset - array.header.nbytes
-    end = start + (member.compress_size if array.compressed else member.file_size)
-    pieces: Iterator[bytes] = (
-        stored.read(at, min(_PIECE_NBYTES, end - at)) for at in range(start, end, _PIECE_NBYTES)
-    )
-    for piece in inflate.raw_stream(pieces) if array.compressed else pieces:
-        crc, skipped, nbytes = inflate.crc32(piece, crc), max(-nbytes, 0), nbytes + len(piece)
-        if nbytes > array.nbytes:
-            break
-        yield piece[skipped:]
-    if nbytes != array.nbytes or crc != member.CRC:
-        raise CorruptDataError(
-            f"the zip archive is cut short or damaged: {member.filename} does not match its CRC-32"
-        )

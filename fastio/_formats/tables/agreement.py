@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fastio._base.failures import some_of, unsupported
-from fastio._base.layouts import Name, missing_field
-from fastio._formats.tables.annotations import is_pandas_index
+from fastio._base.failures import unsupported
+from fastio._base.field_paths import missing_field, top_field
+from fastio._formats.base import Fields
 from fastio._formats.tables.library import pyarrow
-from fastio._formats.tables.promotion import Path, promoted
+from fastio._formats.tables.promotion import promoted
 from fastio.errors import FormatError
 
 if TYPE_CHECKING:
@@ -18,23 +21,18 @@ if TYPE_CHECKING:
 _CHOOSE = "fields= can choose the columns that all shards agree on"
 
 
-def common_schema(shards: Sequence[TableShard], chosen: Sequence[Name] | None) -> bytes | None:
+def common_schema(shards: Sequence[TableShard], chosen: Fields) -> bytes | None:
     """The columns that all are to be read as. None if they are stored alike."""
-    filled = _filled(shards)
+    filled = [shard for shard in shards if shard.count] or shards[:1]  # The others have no say.
     for shard in filled:
         for name in chosen or ():
-            if name not in shard.names:
+            if top_field(name, shard.names) not in shard.names:
                 raise unsupported(shard.path, str(missing_field(name, shard.names)))
     if len({tuple((c.name, c.description) for c in s.columns.values()) for s in shards}) < 2:
         return None
     names = {name: None for shard in filled for name in shard.columns}
     fields = [field for name in names if (field := _common_field(filled, name)) is not None]
     return bytes(pyarrow().schema(fields).serialize())
-
-
-def _filled(shards: Sequence[TableShard]) -> Sequence[TableShard]:
-    """A shard with no rows has no say."""
-    return [shard for shard in shards if shard.count] or shards[:1]
 
 
 def _common_field(shards: Sequence[TableShard], name: str) -> Any | None:
@@ -45,7 +43,7 @@ def _common_field(shards: Sequence[TableShard], name: str) -> Any | None:
         firsts.setdefault("absent" if column is None else column.description, shard)
     having = [shard for shard in firsts.values() if name in shard.columns]
     if "absent" in firsts:
-        if is_pandas_index(having[0].schema, name):
+        if _is_pandas_index(having[0].schema, name):
             return None
         raise _misfit(name, *sorted([firsts["absent"], having[0]], key=shards.index))
     field = promoted([shard.columns[name] for shard in having])
@@ -69,22 +67,9 @@ def _misfit(name: str, first: TableShard, other: TableShard) -> FormatError:
     )
 
 
-def common_class_names(shards: Sequence[TableShard]) -> dict[Path, list[str]]:
-    """Raises unless each label has one name in all shards. Some may lack the last classes."""
-    longest: dict[Path, TableShard] = {}
-    for shard in _filled(shards):
-        for path, names in shard.class_names.items():
-            first = longest.setdefault(path, shard)
-            known = first.class_names[path]
-            if names[: len(known)] != known[: len(names)]:
-                k = next(k for k, name in enumerate(names) if name != known[k])
-                every = {n: None for one in shards for n in one.class_names.get(path, ())}
-                raise unsupported(
-                    shard.path,
-                    f"in its {'.'.join(path)!r}, the label {k} is {names[k]!r}, but in"
-                    f" {first.path} it is {known[k]!r}; classes= takes all the names"
-                    f" ({some_of(list(map(repr, every)), 10)}), and numbers them in that order",
-                )
-            if len(names) > len(known):
-                longest[path] = shard
-    return {path: shard.class_names[path] for path, shard in longest.items()}
+def _is_pandas_index(schema: Any, name: str) -> bool:
+    """pandas stores its index as a column only where it is no range."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        if name in json.loads(schema.metadata[b"pandas"])["index_columns"]:
+            return True
+    return re.fullmatch(r"__index_level_\d+__", name) is not None

@@ -12,13 +12,7 @@ from fastio._base.nests import ANY_SIZE, Level, Nest
 from fastio._core import Nesting
 from fastio._formats.columns import array_field
 from fastio._formats.tables.library import decoding, pyarrow
-from fastio._formats.tables.types import (
-    declared_shape,
-    is_encoded,
-    plain_type,
-    tree_of,
-    types_in,
-)
+from fastio._formats.tables.types import declared_shape, is_encoded, plain_type, tree_of, types_in
 from fastio._formats.tables.values import reader_of
 from fastio.errors import FormatError
 
@@ -31,9 +25,8 @@ class Column:
         self.plain_type = plain_type(field.type)
         self.tree = tree = tree_of(self.plain_type)
         self.n_nodes = sum(1 for _ in tree.walk())
-        self._tensor = (
-            tree.extension if isinstance(tree.extension, pyarrow().FixedShapeTensorType) else None
-        )
+        is_tensor = isinstance(tree.extension, pyarrow().FixedShapeTensorType)
+        self._tensor = tree.extension if is_tensor else None
         order = [] if self._tensor is None else self._tensor.permutation or []
         self._is_permuted = order != sorted(order)
         shape = declared_shape(field)
@@ -49,12 +42,9 @@ class Column:
 
     def _as_array(self, shape: list[int | None] | None) -> Nest | None:
         *lists, leaf = self.tree.walk()
-        extended = [
-            tree
-            for tree in (*lists, leaf)
-            if tree.extension is not None and tree.extension is not self._tensor
-        ]
-        if leaf.kind not in ("number", "bool") or extended or any(t.kind != "list" for t in lists):
+        if leaf.kind not in ("number", "bool") or any(tree.kind != "list" for tree in lists):
+            return None
+        if any(tree.extension not in (None, self._tensor) for tree in self.tree.walk()):
             return None
         sizes = [ANY_SIZE if tree.offset_nbytes else tree.size for tree in lists]
         if shape is not None and len(shape) == len(sizes) and set(sizes) == {ANY_SIZE}:
@@ -64,16 +54,14 @@ class Column:
         dims = sizes if self._tensor is None else self._tensor.shape
         if len(dims) > MAX_RANK or self._is_permuted or not all(0 <= s < 2**62 for s in dims[1:]):
             return None
-        levels = tuple(
-            Level(tree.offset_nbytes, size) for tree, size in zip(lists, sizes, strict=True)
-        )
+        levels = tuple(map(Level, [tree.offset_nbytes for tree in lists], sizes))
         return Nest(0, levels, tuple(dims), leaf.kind == "bool")
 
     def reader(self, first_node: int) -> Callable[..., list[Any]]:
         read = reader_of(self.tree, itertools.count(first_node))
-        return (
-            (lambda *where: list(map(self._permuted, read(*where)))) if self._is_permuted else read
-        )
+        if self._is_permuted:
+            return lambda *where: list(map(self._permuted, read(*where)))
+        return read
 
     def _permuted(self, value: Any) -> Any:
         if value is None or None in value:
@@ -96,16 +84,11 @@ class Column:
         if isinstance(array, pa.RunEndEncodedArray) and not is_encoded(array.type.value_type):
             array = pyarrow("compute").run_end_decode(array)
         if isinstance(array, pa.DictionaryArray):
-            return (
-                Column(pa.field("", array.type.value_type))
-                .plain(array.dictionary)
-                .cast(self.plain_type)
-                .take(array.indices)
-            )
+            values = Column(pa.field("", array.type.value_type)).plain(array.dictionary)
+            return values.cast(self.plain_type).take(array.indices)
         if any("list_view" in str(one) or "run_end" in str(one) for one in types_in(array.type)):
-            return pa.array(
-                array.to_pylist(), self.plain_type
-            )  # pyarrow has no sound cast of these.
+            # pyarrow has no sound cast of these.
+            return pa.array(array.to_pylist(), self.plain_type)
         return array.cast(self.plain_type)
 
 
@@ -116,9 +99,8 @@ def _expanded_nbytes(array: Any) -> float:
         return len(array) * array.values.nbytes / max(len(array.values), 1)
     if not isinstance(array, pa.DictionaryArray):
         return 0
-    if tree_of(plain_type(array.type)).kind in ("bytes", "str") and not is_encoded(
-        array.dictionary.type
-    ):
+    is_text = tree_of(plain_type(array.type)).kind in ("bytes", "str")
+    if is_text and not is_encoded(array.dictionary.type):
         lengths = compute.binary_length(array.dictionary).take(array.indices)
         return compute.sum(lengths).as_py() or 0
     return len(array) * array.dictionary.nbytes / max(len(array.dictionary), 1)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.nests import NO_NULLS
+from fastio._formats.base import Numbers
 from fastio._formats.tables.types import Tree
 from fastio.errors import CorruptDataError
-
-Int64s = NDArray[np.int64]
 
 SCHEMA, DICTIONARY, RECORD_BATCH = 1, 2, 3
 CONTINUATION = b"\xff" * 4
@@ -101,16 +98,15 @@ def extent_of(tree: Tree) -> tuple[int, int]:
 
 
 def nodes_of(
-    tree: Tree, counts: Int64s, arrays: Int64s, buffers: Int64s, bodies: Int64s
-) -> tuple[Int64s, NDArray[np.bool_]]:
+    tree: Tree, counts: Numbers, arrays: Numbers, buffers: Numbers, bodies: Numbers
+) -> tuple[Numbers, np.ndarray]:
     """A column's nodes in each batch, and whether they are sound there.
 
     `arrays` and `buffers` are the column's own, by batch. `bodies` have a place and a size each.
     """
     places, sizes = buffers[..., 0], buffers[..., 1]
-    sound: Any = (
-        (places >= 0) & (sizes >= 0) & (sizes <= bodies[:, 1:] - places) | (sizes == 0)
-    ).all(1)
+    is_within = (places >= 0) & (sizes >= 0) & (sizes <= bodies[:, 1:] - places)
+    sound: Any = (is_within | (sizes == 0)).all(1)
     sound &= (arrays[:, 0, 0] == counts) & ((arrays >= 0) & (arrays < 2**48)).all((1, 2))
     nodes, array, buffer = [], 0, 0
     none = np.full(len(counts), NO_NULLS)
@@ -127,20 +123,7 @@ def nodes_of(
             sound &= (nulls == 0) | (sizes[:, own[0]] >= (length + 7) // 8)
         if len(own) == 2 or one.kind in ("raw", "union"):
             data = bodies[:, 0] + places[:, own[-1]]
-            needed = (
-                (length + 1) * one.offset_nbytes
-                if one.offset_nbytes
-                else (length * one.size + 7) // 8
-            )
-            sound &= (length == 0) | (sizes[:, own[-1]] >= needed)
+            bits = (length + 1) * one.offset_nbytes * 8 if one.offset_nbytes else length * one.size
+            sound &= (length == 0) | (sizes[:, own[-1]] >= (bits + 7) // 8)
         nodes.append((length, validity, data))
     return np.array(nodes, np.int64).transpose(2, 0, 1), sound
-
-
-def tables_of(batches: Sequence[Batch], n_arrays: int, n_buffers: int) -> tuple[Int64s, Int64s]:
-    """The batches' arrays and buffers."""
-    if any((len(b.arrays), len(b.buffers)) != (16 * n_arrays, 16 * n_buffers) for b in batches):
-        raise CorruptDataError("a record batch does not have the arrays that the schema calls for")
-    arrays = np.frombuffer(b"".join(batch.arrays for batch in batches), np.int64)
-    buffers = np.frombuffer(b"".join(batch.buffers for batch in batches), np.int64)
-    return arrays.reshape(len(batches), n_arrays, 2), buffers.reshape(len(batches), n_buffers, 2)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from fastio._formats.tables.columns import Column
 from fastio._formats.tables.library import pyarrow
 from fastio._formats.tables.types import declared_shape
-from fastio.errors import FormatError
+from fastio.errors import CorruptDataError, FormatError
 
 Path = tuple[str, ...]  # a column's name, then those of the members of structs in it
+Labels = dict[Path, list[int]]  # the new number of each class label, where they change
 
 
 def promoted(columns: Sequence[Column]) -> Any | None:
@@ -28,10 +31,8 @@ def promoted(columns: Sequence[Column]) -> Any | None:
         return None
 
 
-def converted(
-    array: Any, type_: Any, path: Path, changes: Mapping[Path, Callable[[Any], Any]]
-) -> Any:
-    """An array of a plain type in a wider one, with each of `changes` made at its path.
+def converted(array: Any, type_: Any, path: Path, labels: Labels) -> Any:
+    """An array of a plain type in a wider one, and with its new `labels`.
 
     pyarrow's own casts of structs go by position or by name, depending on its version.
     """
@@ -42,18 +43,18 @@ def converted(
     if is_.is_struct(type_) and type_.num_fields:
         own = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
         members = [
-            converted(own.get(f.name, pa.nulls(len(array))), f.type, (*path, f.name), changes)
+            converted(own.get(f.name, pa.nulls(len(array))), f.type, (*path, f.name), labels)
             for f in type_
         ]
         mask = array.is_null() if array.null_count else None
         return pa.StructArray.from_arrays(members, fields=list(type_), mask=mask)
     if type_.num_fields == 1 and not is_.is_union(type_):
-        items = converted(array.values, type_.field(0).type, path, changes)
+        items = converted(array.values, type_.field(0).type, path, labels)
         outer = _like(array.type, type_.field(0))
         buffers = array.buffers()[: outer.num_buffers]
         array = pa.Array.from_buffers(outer, len(array), buffers, -1, array.offset, [items])
-    elif path in changes:
-        array = changes[path](array)
+    elif path in labels:
+        array = _renumbered(labels[path], array)
     try:
         return array.cast(type_)
     except pa.ArrowInvalid as error:
@@ -61,6 +62,15 @@ def converted(
             f"its column {path[0]!r} is read as {type_}, as the other shards need, which can't"
             f" hold a value ({error}); fields= can leave the column out"
         ) from None
+
+
+def _renumbered(numbers: Sequence[int], array: Any) -> Any:
+    """Each label `k` becomes `numbers[k]`. A negative one, which stands for no class, stays."""
+    labels = array.fill_null(-1).to_numpy()
+    if labels.max(initial=-1) >= len(numbers):
+        raise CorruptDataError(f"it has the label {labels.max()}, but {len(numbers)} class names")
+    labels = np.where(labels < 0, labels, np.array([*numbers, -1])[np.maximum(labels, -1)])
+    return pyarrow().array(labels, mask=array.is_null().to_numpy(zero_copy_only=False))
 
 
 def _like(type_: Any, item: Any) -> Any:

@@ -62,10 +62,8 @@ def _unions(
 ) -> Any:
     places: Any = range(*ends)
     if type_.mode == "dense":
-        places, children = (
-            np.frombuffer(children[0](file, nodes, *ends), np.int32).tolist(),
-            children[1:],
-        )
+        places = np.frombuffer(children[0](file, nodes, *ends), np.int32).tolist()
+        children = children[1:]
     by_code = dict(zip(type_.type_codes, children, strict=True))
     if not by_code.keys() >= set(codes):
         raise ValueError("it has a type that its union lacks, so the file is damaged")
@@ -77,9 +75,8 @@ def _unions(
 def _extended(tree: Tree, values: list[Any]) -> Any:
     pa = pyarrow()
     with decoding("its value"):
-        return pa.ExtensionArray.from_storage(
-            tree.extension, pa.array(values, tree.type)
-        ).to_pylist()
+        storage = pa.array(values, tree.type)
+        return pa.ExtensionArray.from_storage(tree.extension, storage).to_pylist()
 
 
 def _refuse_twins(_: list[Any]) -> Any:

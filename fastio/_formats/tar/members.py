@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fastio._core import File
+from fastio._storage.streams import buffers_of
 from fastio.errors import CorruptDataError, FormatError
 
 BLOCK = 512
@@ -59,14 +60,11 @@ def is_header(block: bytes) -> bool:
 
 
 def _pax(text: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each entry is its own size, a space, key=value and a newline."""
     at = 0
     while at < len(text) and text[at]:
         match = _pax_entry(text, at)
-        if (
-            not match
-            or not match.end() < (end := at + int(match[1])) <= len(text)
-            or text[end - 1] != 10
-        ):
+        if not match or text[(end := at + int(match[1])) - 1 : end] != b"\n" or end <= match.end():
             raise ValueError
         yield match[2], text[match.end() : end - 1]
         at = end
@@ -79,9 +77,8 @@ def member_at(file: File, start: int) -> Member | None:
     try:
         while True:
             if at + BLOCK > file.size:
-                raise CorruptDataError(
-                    _CUT + ("; it has no closing block" if at == file.size else "")
-                )
+                detail = "; it has no closing block" if at == file.size else ""
+                raise CorruptDataError(_CUT + detail)
             header = file.read(at, BLOCK)
             if header == _ZEROS and at == start:
                 return None
@@ -135,13 +132,13 @@ def members(file: File) -> Iterator[Member | None]:
             yield member
             at = member.offset + member.nbytes + -member.nbytes % BLOCK
         end = at
-        while at < file.size and not (piece := file.read(at, min(file.size - at, 2**16))).strip(
-            b"\0"
-        ):
-            at += len(piece)
-        if at >= file.size:
+        for buffer in buffers_of(file, end, nbytes=2**16):
+            at += len(buffer) - len(rest := buffer.lstrip(b"\0"))
+            if rest:
+                break
+        else:
             return
-        at += (len(piece) - len(piece.lstrip(b"\0"))) // BLOCK * BLOCK
+        at -= at % BLOCK
         if at - end < 2 * BLOCK:
             raise CorruptDataError(f"the header at byte {end:,} is all zeros, but more follows it")
         yield None

@@ -85,7 +85,7 @@ def test_data_in_another_file_is_never_cached(tmp_path):
 
 
 def test_a_band_too_large_for_one_piece_is_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr(cached, "_MOST_RUN_NBYTES", 700_000)
+    monkeypatch.setattr(cached, "_MOST_GROUP_NBYTES", 700_000)
     ds = fastio.open(table(tmp_path / "a.h5", chunks=(4000, 48), compression="gzip"))
     assert np.array_equal(ds.batch(range(ROWS))["x"], X)
     assert max(path.stat().st_size for path in tmp_path.rglob("piece-*")) < 710_000

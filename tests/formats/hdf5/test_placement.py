@@ -315,7 +315,7 @@ def test_plain_chunks_of_whole_rows_take_no_python(tmp_path, monkeypatch, io, ro
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=x, chunks=(rows, 3), maxshape=(None, 3))
         file["y"] = y
-    monkeypatch.delattr(RowsShard, "read")
+    monkeypatch.setattr(RowsShard, "read", None)
     order = np.random.default_rng(0).permutation(50)
     batch = fastio.open(tmp_path / "a.h5", io=io).batch(order)
     assert batch["x"].tolist() == x[order].tolist() and batch["y"].tolist() == y[order].tolist()
