@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fastio._base.extras import imported
+from fastio._base.handles import Sealed
 from fastio._storage.remote import secrets, urls
 from fastio._storage.remote.helper import Helper, current_helper
 from fastio._storage.remote.messages import Address, Stat
@@ -223,7 +224,12 @@ class Session:
 
 @functools.cache
 def _let_workers_have_secrets() -> None:
-    imported("multiprocessing.reduction").ForkingPickler.register(Session, Session._reduced)
+    imported("multiprocessing.reduction").ForkingPickler.register(Sealed, _reduce_with_secrets)
+
+
+def _reduce_with_secrets(sealed: Sealed) -> tuple[Any, ...]:
+    with secrets.sending():
+        return sealed.__reduce__()
 
 
 def _repository(name: str) -> str:
