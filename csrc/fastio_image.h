@@ -11,7 +11,7 @@
 /* An image's sides as it is stored, and EXIF's number for how it is to be turned, from 1 to 8. */
 typedef struct {
     int32_t width, height, orientation;
-} fio_stance;
+} fio_geometry;
 
 /* What a JPEG's markers say. */
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
 } fio_jpeg;
 
 /* Takes ordinary memory. False if it does not start as a JPEG. */
-bool fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg);
+bool fio_parse_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg);
 
 #define FIO_N_LIBJPEG_FUNCTIONS 9
 extern const char *const fio_libjpeg_names[FIO_N_LIBJPEG_FUNCTIONS];
@@ -83,7 +83,7 @@ extern const fio_decoder fio_image_decoder;
 
 /* Fills in a declined job's rows from its whole image, each of whose sides is at least 1. A pixel
  * is red, green, blue and an unused byte. */
-fio_status fio_draw_image(const fio_job *job, const uint8_t *pixels, fio_stance stance);
+fio_status fio_draw_image(const fio_job *job, const uint8_t *pixels, fio_geometry geometry);
 
 #pragma GCC visibility pop
 

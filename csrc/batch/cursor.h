@@ -76,19 +76,19 @@ FIO_INLINE void cursor_sum(fio_cursor *cursor, const uint8_t *data, uint64_t nby
 
 FIO_INLINE fio_status cursor_copy(fio_cursor *cursor, uint8_t *out, uint64_t nbytes)
 {
-    for (uint64_t piece; nbytes; out += piece, nbytes -= piece) {
+    for (uint64_t step; nbytes; out += step, nbytes -= step) {
         const uint8_t *data;
-        piece = nbytes;
+        step = nbytes;
         if (!cursor->ready_nbytes && nbytes >= min_u64(cursor->unread_nbytes, WINDOW_NBYTES)) {
-            TRY(cursor_pread(cursor, out, piece = min_u64(nbytes, DIRECT_NBYTES)));
-            cursor_sum(cursor, out, piece);
+            TRY(cursor_pread(cursor, out, step = min_u64(nbytes, DIRECT_NBYTES)));
+            cursor_sum(cursor, out, step);
             continue;
         }
-        TRY(cursor_take(cursor, &data, &piece));
+        TRY(cursor_take(cursor, &data, &step));
         if (cursor->check)
-            cursor->state = fio_active.copy_crc(cursor->state, out, data, piece);
+            cursor->state = fio_active.copy_crc(cursor->state, out, data, step);
         else
-            memcpy(out, data, piece);
+            memcpy(out, data, step);
     }
     return FIO_OK;
 }
@@ -96,11 +96,11 @@ FIO_INLINE fio_status cursor_copy(fio_cursor *cursor, uint8_t *out, uint64_t nby
 /* Passes over bytes that are not wanted, but that the checksum covers. */
 FIO_INLINE fio_status cursor_skip(fio_cursor *cursor, uint64_t nbytes)
 {
-    for (uint64_t piece; nbytes; nbytes -= piece) {
+    for (uint64_t step; nbytes; nbytes -= step) {
         const uint8_t *data;
-        piece = nbytes;
-        TRY(cursor_take(cursor, &data, &piece));
-        cursor_sum(cursor, data, piece);
+        step = nbytes;
+        TRY(cursor_take(cursor, &data, &step));
+        cursor_sum(cursor, data, step);
     }
     return FIO_OK;
 }

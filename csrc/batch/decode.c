@@ -116,7 +116,7 @@ static fio_status read_part(void *argument)
 {
     read_call *call = argument;
     fio_status status = copy_part(call);
-    if (status == FIO_NEEDS_BYTES) /* The cursor has listed only the piece that it stopped at. */
+    if (status == FIO_NEEDS_BYTES) /* The cursor has listed only the bytes that it stopped at. */
         fio_fetched_copy(call->span.file, call->span.offset, call->span.nbytes, NULL);
     return status;
 }

@@ -1,4 +1,7 @@
-/* Moves located spans into a planned batch. Each byte of the batch is written once. */
+/*
+ * Moves located spans into a planned batch. Each span is copied, checksummed and converted while it
+ * is in cache, and each byte of the batch is written once.
+ */
 #include "cursor.h"
 
 #define CONVERTED_NBYTES 8192 /* at a time, so that the checksum leaves them in cache */

@@ -1,4 +1,5 @@
-/* From a recipe and the rows' dimensions to the shape and size of every array. */
+/* From a recipe and the rows' dimensions to the shape and size of every array. Dimensions come from
+ * files, so the sizes are checked against the limit before anything is allocated. */
 #include "internal.h"
 
 /* Sets the size of the output's axis, which must hold `width`. */

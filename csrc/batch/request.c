@@ -240,7 +240,7 @@ fio_status fio_request_run(fio_request *request)
     TRY(request->problem.status);
     if (request->stage < DECODED) {
         fio_status status = request->n_jobs ? perform_unguarded(request, fio_decode_jobs) : FIO_OK;
-        fio_rest_files(request);
+        fio_release_descriptors(request);
         TRY(status);
         request->stage = DECODED;
     }

@@ -1,4 +1,9 @@
-/* A queue of requests, and the threads that run them. */
+/*
+ * A queue of requests, and the threads that run them.
+ *
+ * Taking the GIL back from a busy training loop can cost 5 ms, so these threads never take it. A
+ * request that needs Python is handed back as far as it has come.
+ */
 #include "internal.h"
 
 #include <pthread.h>

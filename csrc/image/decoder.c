@@ -11,19 +11,19 @@ static const fio_output *output_of(const fio_job *job, size_t k)
     return &job->request->recipe->outputs[k];
 }
 
-static fio_view view_for(const fio_job *job, size_t k, fio_stance stance)
+static fio_view view_for(const fio_job *job, size_t k, fio_geometry geometry)
 {
     const uint64_t *seeds = job->request->seeds;
-    return fio_choose_view(output_of(job, k)->decoding->options, stance,
+    return fio_choose_view(output_of(job, k)->decoding->options, geometry,
                            seeds ? seeds[job->row] : 0);
 }
 
-static fio_status draw(const fio_job *job, const fio_pixels *pixels, fio_stance stance,
+static fio_status draw(const fio_job *job, const fio_pixels *pixels, fio_geometry geometry,
                        fio_scratch *scratch)
 {
     for (size_t k = job->output; k < job->request->recipe->n_outputs; k = fio_job_next(job, k)) {
         const fio_output *output = output_of(job, k);
-        fio_view view = view_for(job, k, stance);
+        fio_view view = view_for(job, k, geometry);
         TRY(fio_resize(output->decoding->options, output->item_nbytes, pixels, view, scratch,
                        fio_job_row(job, k, FIO_VALUES)));
         if (output->wanted[FIO_CROPS])
@@ -32,21 +32,21 @@ static fio_status draw(const fio_job *job, const fio_pixels *pixels, fio_stance 
     return FIO_OK;
 }
 
-fio_status fio_draw_image(const fio_job *job, const uint8_t *data, fio_stance stance)
+fio_status fio_draw_image(const fio_job *job, const uint8_t *data, fio_geometry geometry)
 {
     fio_scratch scratch = {0};
-    fio_pixels pixels = {data, (size_t)stance.width * PIXEL_NBYTES, 0, 0};
-    fio_status status = draw(job, &pixels, stance, &scratch);
+    fio_pixels pixels = {data, (size_t)geometry.width * PIXEL_NBYTES, 0, 0};
+    fio_status status = draw(job, &pixels, geometry, &scratch);
     fio_buffer_release(scratch.data);
     return status;
 }
 
 /* The smallest box of the stored image that holds those of all the views. */
-static fio_box needed_box(const fio_job *job, fio_stance stance)
+static fio_box needed_box(const fio_job *job, fio_geometry geometry)
 {
-    fio_box all = {stance.width, stance.height, 0, 0, 0};
+    fio_box all = {geometry.width, geometry.height, 0, 0, 0};
     for (size_t k = job->output; k < job->request->recipe->n_outputs; k = fio_job_next(job, k)) {
-        fio_box box = view_for(job, k, stance).stored;
+        fio_box box = view_for(job, k, geometry).stored;
         all.left = box.left < all.left ? box.left : all.left;
         all.top = box.top < all.top ? box.top : all.top;
         all.right = box.right > all.right ? box.right : all.right;
@@ -70,15 +70,14 @@ static fio_status decode(fio_job *job, fio_scratch scratch[FIO_N_SCRATCH])
     const uint8_t *data;
     TRY(fio_job_read(job, job->output, 0, nbytes, &scratch[ENCODED], &data));
     fio_jpeg jpeg;
-    if (!fio_survey_jpeg(data, nbytes, &jpeg) || !jpeg.is_plain
-        || !is_within(&jpeg, &image->limits))
+    if (!fio_parse_jpeg(data, nbytes, &jpeg) || !jpeg.is_plain || !is_within(&jpeg, &image->limits))
         return FIO_DECLINED;
-    fio_stance stance = {jpeg.width, jpeg.height, jpeg.orientation};
+    fio_geometry geometry = {jpeg.width, jpeg.height, jpeg.orientation};
     fio_pixels pixels;
-    if (!fio_decode_jpeg(image->library, data, nbytes, &jpeg, needed_box(job, stance),
+    if (!fio_decode_jpeg(image->library, data, nbytes, &jpeg, needed_box(job, geometry),
                          &scratch[DECODED], &pixels))
         return FIO_DECLINED;
-    return draw(job, &pixels, stance, &scratch[RESIZING]);
+    return draw(job, &pixels, geometry, &scratch[RESIZING]);
 }
 
 const fio_decoder fio_image_decoder = {.decode = decode};

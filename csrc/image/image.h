@@ -83,7 +83,7 @@ typedef struct {
     bool transposed;             /* whether the output's rows are stored columns */
 } fio_view;
 
-fio_view fio_choose_view(const fio_image *image, fio_stance stance, uint64_t seed);
+fio_view fio_choose_view(const fio_image *image, fio_geometry geometry, uint64_t seed);
 
 /* ---- libjpeg.c */
 

@@ -169,7 +169,7 @@ bool fio_libjpeg_decode(const fio_libjpeg *library, const uint8_t *data, size_t 
     fio_jpeg jpeg;
     fio_scratch scratch = {0};
     fio_pixels pixels;
-    bool decoded = fio_survey_jpeg(data, nbytes, &jpeg) && jpeg.is_plain && 0 <= box.left
+    bool decoded = fio_parse_jpeg(data, nbytes, &jpeg) && jpeg.is_plain && 0 <= box.left
                 && box.left < box.right && box.right <= jpeg.width && 0 <= box.top
                 && box.top < box.bottom && box.bottom <= jpeg.height
                 && fio_decode_jpeg(library, data, nbytes, &jpeg, box, &scratch, &pixels);

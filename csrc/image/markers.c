@@ -125,7 +125,7 @@ static bool read_segments(walk *w, const uint8_t *at, const uint8_t *end)
     return false;
 }
 
-bool fio_survey_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg)
+bool fio_parse_jpeg(const uint8_t *data, size_t nbytes, fio_jpeg *jpeg)
 {
     *jpeg = (fio_jpeg){.is_plain = true};
     if (nbytes < 3 || data[0] != FILL || data[1] != SOI || data[2] != FILL)

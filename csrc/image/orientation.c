@@ -57,10 +57,10 @@ int32_t fio_xmp_orientation(const uint8_t *text, size_t nbytes)
     return at[0] == '=' && at[1] == '"' ? known((uint32_t)at[2] - '0') : 0;
 }
 
-fio_view fio_choose_view(const fio_image *image, fio_stance stance, uint64_t seed)
+fio_view fio_choose_view(const fio_image *image, fio_geometry geometry, uint64_t seed)
 {
-    int32_t way = image->exif ? stance.orientation : FIO_UPRIGHT;
-    int32_t width = stance.width, height = stance.height;
+    int32_t way = image->exif ? geometry.orientation : FIO_UPRIGHT;
+    int32_t width = geometry.width, height = geometry.height;
     fio_view view = {.transposed = way >= 5,
                      .reversed_x = way == 2 || way == 3 || way == 7 || way == 8,
                      .reversed_y = way == 3 || way == 4 || way == 6 || way == 7};

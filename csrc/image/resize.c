@@ -115,9 +115,9 @@ static void store_bytes(const target *to, uint8_t *out, size_t plane, const uint
 
 static void store_floats(const target *to, float *out, const uint8_t *pixels)
 {
-    size_t n_runs = to->image->planar ? 3 : 1, count = to->width * to->step;
+    size_t n_planes = to->image->planar ? 3 : 1, count = to->width * to->step;
     store_bytes(to, to->bytes, to->width, pixels);
-    for (size_t k = 0; k < n_runs; k++)
+    for (size_t k = 0; k < n_planes; k++)
         to->kernels->normalize(out + k * to->plane, to->bytes + k * count, to->means + k * count,
                                to->stds + k * count, count);
 }

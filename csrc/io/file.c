@@ -1,4 +1,9 @@
-/* A file's bytes, through a mapping or pread. */
+/*
+ * A file's bytes, through a mapping or pread.
+ *
+ * From a mapping, a warm batch makes a few system calls however many records it has, and the file
+ * holds no descriptor. With pread, each record takes at least one call.
+ */
 #include "internal.h"
 
 #include <fcntl.h>

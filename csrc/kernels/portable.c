@@ -4,7 +4,7 @@
 #define TARGET
 #include "convert.h"
 
-#define CACHED_NBYTES 12288 /* a piece and its copy fit the first-level cache */
+#define CACHED_NBYTES 12288 /* a step and its copy fit the first-level cache */
 
 static uint32_t tables[8][256];
 
@@ -24,9 +24,9 @@ static uint32_t crc(uint32_t state, const uint8_t *data, size_t nbytes)
 static uint32_t copy_crc(uint32_t state, uint8_t *out, const uint8_t *data, size_t nbytes)
 {
     for (size_t done = 0; done < nbytes; done += CACHED_NBYTES) {
-        size_t piece = min_u64(nbytes - done, CACHED_NBYTES);
-        memcpy(out + done, data + done, piece);
-        state = crc(state, out + done, piece);
+        size_t step = min_u64(nbytes - done, CACHED_NBYTES);
+        memcpy(out + done, data + done, step);
+        state = crc(state, out + done, step);
     }
     return state;
 }

@@ -95,7 +95,7 @@ fio_status fio_locate_files(fio_request *request)
     return FIO_OK;
 }
 
-void fio_rest_files(fio_request *request)
+void fio_release_descriptors(fio_request *request)
 {
     for (struct fio_opened *opened = request->opened; opened; opened = opened->next)
         fio_descriptor_forget(&opened->file);

@@ -2,7 +2,8 @@
  * The frames and the index of a .fio file, as docs/format.md describes them.
  *
  * A record costs two cache misses, one after the other: its index entry, then its header. Each is
- * therefore asked for in a pass over the whole batch, so that the misses overlap.
+ * therefore asked for in a pass over the whole batch, so that the misses overlap. Under pread an
+ * entry would cost a system call of its own, so those that were read are kept in frames.known.
  */
 #include "frame_header.h"
 #include "io/fetched.h"

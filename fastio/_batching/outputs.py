@@ -12,7 +12,7 @@ from fastio._base.layouts import Name
 from fastio._base.traits import FieldType
 from fastio._batching.conversions import Conversion, conversion
 from fastio._batching.fields import BatchField, is_empty_list, is_listed, stored_dtype
-from fastio._core.decoders import Decoder
+from fastio._core import Decoder
 
 
 @dataclass

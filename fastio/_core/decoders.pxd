@@ -1,6 +1,4 @@
-cimport cython
-cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.rows cimport Rows
 
 cdef int take_declined(Rows request, tuple outputs, bint measuring) except -1

@@ -1,9 +1,6 @@
 """Python's side of the core's mode FIO_DECODE: the jobs that a decoder declines."""
 
-cimport numpy as cnp
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from fastio_h cimport *
-from fastio._core.libfastio cimport bytes_at, new_array
+from fastio._core.libfastio cimport *
 from fastio._core.rows cimport Rows
 
 import numpy as np

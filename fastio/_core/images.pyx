@@ -1,10 +1,7 @@
 """The core's decoder of images."""
 
-cimport cython
-cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.decoders cimport Decoder, Job
-from fastio._core.libfastio cimport UINT8, bytes_at, limit_of
 
 import numpy as np
 
@@ -36,10 +33,10 @@ cdef class Libjpeg:
             return out
 
 
-def survey_jpeg(bytes data not None) -> dict[str, int] | None:
+def parse_jpeg(bytes data not None) -> dict[str, int] | None:
     """The fields of fio_jpeg, or None if it does not start as a JPEG."""
     cdef fio_jpeg jpeg
-    return jpeg if fio_survey_jpeg(bytes_at(data), len(data), &jpeg) else None
+    return jpeg if fio_parse_jpeg(bytes_at(data), len(data), &jpeg) else None
 
 
 def image_limits() -> tuple[int, int, int]:
@@ -73,6 +70,6 @@ cdef class ImageDecoder(Decoder):
             raise RuntimeError(f"{len(pixels):,} bytes are no image of {width} x {height}")
         cdef const uint8_t *data = bytes_at(pixels)
         with nogil:
-            status = fio_draw_image(job.c, data, fio_stance(width, height, orientation))
+            status = fio_draw_image(job.c, data, fio_geometry(width, height, orientation))
         if status != FIO_OK:
             raise MemoryError()

@@ -1,5 +1,4 @@
-cimport cython
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 
 cdef enum Kind:  # in the order of KINDS
     ARRAY, SCALAR, NUMBER, LIST, TUPLE, MIXED_LIST, MIXED_TUPLE, BYTES, STR, OBJECT

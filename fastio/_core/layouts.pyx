@@ -1,9 +1,7 @@
 """Layouts, and selections of their fields, as C structs."""
 
-cimport cython
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport is_plain
-from fastio._core.libfastio cimport addresses, zeroed
 
 import numpy as np
 

@@ -1,16 +1,9 @@
 """One batch on its way through the core: its recipe, its arrays, and the steps that need Python."""
 
-cimport cython
-cimport numpy as cnp
-from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.string cimport memcpy
 from posix.unistd cimport getpid
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.catalogs cimport Catalog
 from fastio._core.decoders cimport Decoder, take_declined
-from fastio._core.libfastio cimport (
-    BOOL, INT32, INT64, UINT64, UINT8, addresses, bytes_at, int64s, new_array, pooled, zeroed,
-)
 from fastio._core.rows cimport Decompressor, Rows
 from fastio._core.values cimport Splitter
 

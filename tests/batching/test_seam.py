@@ -16,7 +16,7 @@ from fastio._batching.decoding import DecodingRule
 from fastio._batching.fields import Unlisted
 from fastio._batching.outputs import Output, array_output
 from fastio._batching.rule import Rule, add_output
-from fastio._core.decoders import Decoder
+from fastio._core import Decoder
 from tests.oracles import assert_same
 
 

@@ -105,15 +105,15 @@ static void test_markers(void)
                                    "data\xff\0\xff\xd0more\xff\xff\xd9";
     size_t nbytes = sizeof sound - 1;
     fio_jpeg jpeg;
-    CHECK(fio_survey_jpeg(sound, nbytes, &jpeg) && jpeg.is_plain && jpeg.has_end);
+    CHECK(fio_parse_jpeg(sound, nbytes, &jpeg) && jpeg.is_plain && jpeg.has_end);
     CHECK(jpeg.width == 24 && jpeg.height == 16 && jpeg.n_scans == 1 && !jpeg.is_progressive);
     for (int round = 0; round < 5000; round++) {
         size_t kept = (size_t)between(1, (int32_t)nbytes);
         uint8_t *copy = memcpy(malloc(kept), sound, kept);
-        fio_survey_jpeg(copy, kept, &jpeg);
+        fio_parse_jpeg(copy, kept, &jpeg);
         CHECK(jpeg.has_end == (kept == nbytes));
         copy[random_u64() % kept] = (uint8_t)random_u64();
-        fio_survey_jpeg(copy, kept, &jpeg);
+        fio_parse_jpeg(copy, kept, &jpeg);
         CHECK(!jpeg.is_plain || (jpeg.has_end && jpeg.width > 0 && jpeg.height > 0));
         free(copy);
     }

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastio._base.extras import imported
 from fastio._batching.images.pillow import pillow
-from fastio._core.images import Libjpeg
+from fastio._core import Libjpeg
 
 VARIABLE = "FASTIO_JPEG"
 

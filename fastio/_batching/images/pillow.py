@@ -12,7 +12,7 @@ from fastio._base.extras import require
 from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
 from fastio._batching.images.modes import as_rgb, scale_clear_color
-from fastio._core.images import survey_jpeg
+from fastio._core import parse_jpeg
 from fastio.errors import CorruptDataError, FastioError
 
 _CUT = "the image is cut short"
@@ -93,7 +93,7 @@ def header_of(data: bytes) -> Any:
 
 def decoded(data: bytes) -> Any:
     """The image in RGB, the way up that it is stored. Its errors name no file."""
-    jpeg = survey_jpeg(data)
+    jpeg = parse_jpeg(data)
     if jpeg is not None:
         _check_jpeg(data, jpeg)
     image = header_of(data)

@@ -18,8 +18,7 @@ from fastio._batching.images.libjpeg import jpeg_decoder
 from fastio._batching.images.pillow import ORIENTATION, check_size, decoded
 from fastio._batching.outputs import Output
 from fastio._batching.rule import Context
-from fastio._core.decoders import Job
-from fastio._core.images import ImageDecoder, image_limits
+from fastio._core import ImageDecoder, Job, image_limits
 
 _LONGEST_SIDE = 65_535
 _DTYPES = ("uint8", "float16", "bfloat16", "float32", "float64")
@@ -98,7 +97,10 @@ class DecodeImage(DecodingRule):
             raise ValueError("mean and std need a float dtype, such as dtype='float32'")
         if std and min(std) <= 0:
             raise ValueError(f"std must be above 0, not {std}")
-        if dtype != np.uint8 and not np.isfinite(_levels(mean, std, dtype).astype(np.float64)).all():
+        if (
+            dtype != np.uint8
+            and not np.isfinite(_levels(mean, std, dtype).astype(np.float64)).all()
+        ):
             raise ValueError(f"{dtype} can't hold the values that this mean and std give")
         return {
             "size": _size(self.size),
