@@ -22,7 +22,7 @@ from fastio.errors import FormatError
 def compile_recipe(
     rules: Rule | dict[Name, Rule] | None, variants: Sequence[Projection], where: Where
 ) -> Recipe:
-    """`where(k)` names a record of variant k, for errors; the recipe does not keep it."""
+    """`where(k)` names a record of variant k, for errors."""
     outlines = outlines_of(variants, where)
     form, fields = outlines[0].form, fields_of(variants, outlines, where)
     # Each output keeps an item to pad with, and an empty array can claim items of any size.

@@ -1,3 +1,4 @@
+cimport cython
 from fastio._core.libfastio cimport *
 from fastio._core.rows cimport Rows
 

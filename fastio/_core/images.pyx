@@ -1,5 +1,6 @@
 """The core's decoder of images."""
 
+cimport cython
 from fastio._core.libfastio cimport *
 from fastio._core.decoders cimport Decoder, Job
 

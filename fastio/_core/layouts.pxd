@@ -1,3 +1,4 @@
+cimport cython
 from fastio._core.libfastio cimport *
 
 cdef enum Kind:  # in the order of KINDS

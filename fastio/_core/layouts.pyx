@@ -1,5 +1,6 @@
 """Layouts, and selections of their fields, as C structs."""
 
+cimport cython
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport is_plain
 

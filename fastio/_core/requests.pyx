@@ -1,5 +1,6 @@
 """One batch on its way through the core: its recipe, its arrays, and the steps that need Python."""
 
+cimport cython
 from posix.unistd cimport getpid
 from fastio._core.libfastio cimport *
 from fastio._core.catalogs cimport Catalog
@@ -131,7 +132,10 @@ cdef class Recipes:
         recipe = self.remembered.get(key)
         if recipe is None:
             variants = [<object>request.c.variants[k].owner for k in range(request.c.n_variants)]
-            recipe = self.compile(variants, request._where_variant)
+            # As text, since the recipe keeps them, and must not keep the request and its files.
+            firsts = {request.c.rows[at].variant: at for at in reversed(range(request.c.n_rows))}
+            places = [request.where(firsts[k]) for k in range(request.c.n_variants)]
+            recipe = self.compile(variants, places.__getitem__)
             if len(self.remembered) >= N_REMEMBERED:
                 self.remembered.clear()
             self.remembered[key] = recipe
@@ -167,11 +171,6 @@ cdef class Request(Rows):
 
     def _where_row(self, size_t at) -> str:
         return self.where(at)
-
-    def _where_variant(self, uint32_t variant) -> str:
-        for at in range(self.c.n_rows):
-            if self.c.rows[at].variant == variant:
-                return self.where(at)
 
     cdef tuple shape(self, size_t at, size_t output):
         cdef fio_row *row = &self.c.rows[at]

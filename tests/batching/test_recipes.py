@@ -1,13 +1,14 @@
 """A recipe serves many mixes of types, and must give each what one made for it alone would."""
 
 import json
+import weakref
 
 import numpy as np
 import pytest
 
 import fastio
 from fastio import Pack, Pad
-from fastio.collate import Collation
+from fastio.collate import Collation, from_records
 from fastio.dataset import reader_of
 from tests.oracles import assert_same
 
@@ -95,3 +96,12 @@ def test_names_that_are_equal_but_sort_apart_are_never_swapped():
     ds = fastio.concat([[{1: 10, 2: 20}, {2: 20, True: 10}]])
     with pytest.raises(ValueError, match="names differ in type"):
         ds.batch([0, 1])
+
+
+@pytest.mark.parametrize("value", [[1], [[1]]], ids=["plain", "converted first"])
+def test_a_recipe_keeps_nothing_of_the_batch_that_it_was_made_for(value):
+    collation, array = Collation({"x": Pad()}), np.ones(3)
+    kept = weakref.ref(array)
+    from_records([{"x": value, "y": array}], collation).batch()
+    del array
+    assert kept() is None
