@@ -114,7 +114,7 @@ class Rule:
         return {extra: name for option, name in given if (extra := self._extras[option])}
 
 
-def add_output(batch: Batch, name: Name, value: Any) -> None:
+def add_output(batch: Batch, name: Any, value: Any) -> None:
     if name in batch:
         raise ValueError(f"the name {name!r} comes twice in the batch")
     batch[name] = value

@@ -1,5 +1,6 @@
 """Python's side of the core's mode FIO_DECODE: the jobs that a decoder declines."""
 
+cimport numpy as cnp
 from fastio._core.libfastio cimport *
 from fastio._core.rows cimport Rows
 

@@ -1,6 +1,7 @@
 """The core's decoder of images."""
 
 cimport cython
+cimport numpy as cnp
 from fastio._core.libfastio cimport *
 from fastio._core.decoders cimport Decoder, Job
 

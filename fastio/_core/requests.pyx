@@ -1,6 +1,7 @@
 """One batch on its way through the core: its recipe, its arrays, and the steps that need Python."""
 
 cimport cython
+cimport numpy as cnp
 from posix.unistd cimport getpid
 from fastio._core.libfastio cimport *
 from fastio._core.catalogs cimport Catalog
