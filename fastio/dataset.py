@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.checks import checked_int, field_names
+from fastio._base.handles import Handle
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
 from fastio._core import as_indices
@@ -44,7 +45,7 @@ def _explained(error: TypeError, index: Any) -> TypeError:
     return TypeError(f"a dataset is indexed by one record number, not {index!r:.40}; {advice}")
 
 
-class Dataset:
+class Dataset(Handle):
     """Records by number, one at a time or as batches. `fastio.open` makes one.
 
         ds = fastio.open("train.fio")

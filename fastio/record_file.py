@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio._base.failures import corrupt, replaced
+from fastio._base.handles import Handle
 from fastio._core import Catalog, Request, as_indices
 from fastio._formats.ranges import ByteRanges
 from fastio._storage.local import source_of
@@ -29,7 +30,7 @@ def _column(name: str, values: ArrayLike) -> NDArray[np.int64]:
     return column
 
 
-class RecordFile:
+class RecordFile(Handle):
     """Runs of bytes in any file, by number. It is safe across threads, fork and pickling.
 
         data, bounds = fastio.RecordFile("words.bin", offsets=[0, 3], sizes=[3, 5]).fetch([1, 0])
