@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.field_paths import top_field
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
 from fastio._base.records import select_record
 from fastio._core import Merging, Request, add_array
@@ -74,10 +75,15 @@ class Merged(Reader):
             if count > 1:
                 raise ValueError(f"the field {field!r} comes twice; ds.select can leave one out")
 
+    def _is_wanted(self, member: Name | None) -> bool:
+        if member is None or not self.selection:
+            return True
+        return any(top_field(name, [member]) == member for name in self.selection[0])
+
     def read(self, indices: Indices) -> list[Any]:
         records: list[dict[Name, Any]] = [{} for _ in range(len(indices))]
         for name, reader in self.members:
-            if self.selection and name is not None and name not in self.selection[0]:
+            if not self._is_wanted(name):
                 continue
             for record, value, index in zip(records, reader.read(indices), indices, strict=True):
                 if name is None and not isinstance(value, Mapping):
@@ -103,7 +109,7 @@ class Merged(Reader):
 
     def fetch_ahead(self, indices: Indices) -> None:
         for name, reader in self.members:
-            if not self.selection or name is None or name in self.selection[0]:
+            if self._is_wanted(name):
                 reader.fetch_ahead(indices)
 
     def select(self, names: tuple[Name, ...]) -> Reader:

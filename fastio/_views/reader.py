@@ -11,7 +11,8 @@ import numpy as np
 
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.failures import place
-from fastio._base.layouts import Field, Hidden, Name, Selection, missing_field
+from fastio._base.field_paths import missing_field, top_field
+from fastio._base.layouts import Field, Hidden, Name, Selection
 from fastio._base.records import merged, select_record, split_record
 from fastio._core import Request, as_indices
 from fastio._views.numbering import Indices
@@ -144,12 +145,13 @@ class Reader:
     def measure(self, name: Name, indices: Any, axis: int = 0) -> Indices:
         """`lengths` the slow way, by looking at each record."""
         lengths = np.empty(len(indices), np.int64)
+        reader = self.select((name,)) if "." in str(name) else self  # which follows a path
         step = _LENGTHS_AT_ONCE if self.native else 64
         for start in range(0, len(indices), step):
             chunk = as_indices(indices[start : start + step], self.count)
-            found = self.filled(chunk).lengths(name, axis)
+            found = reader.filled(chunk).lengths(name, axis)
             for k in np.flatnonzero(found < 0):
-                value = split_record(self.read(chunk[k : k + 1])[0])[1][name]
+                value = split_record(reader.read(chunk[k : k + 1])[0])[1][name]
                 try:
                     found[k] = np.shape(value)[axis] if axis else len(value)
                 except (TypeError, IndexError, ValueError):
@@ -221,7 +223,7 @@ class Selected(Reader):
 
 
 def require_fields(names: Iterable[Name], present: Collection[Name]) -> None:
-    if missing := [name for name in names if name not in present]:
+    if missing := [name for name in names if top_field(name, present) not in present]:
         raise missing_field(missing[0], present)
 
 

@@ -182,10 +182,7 @@ class ShardSet:
     def cached_nbytes(self, selection: Selection) -> int:
         """About how much an epoch puts into the cache, going by the shards that are open."""
         fields, shards = selection[-1] if selection else None, self._some_shards()
-        nbytes = sum(
-            shard.cached_nbytes(fields) + shard.source.is_remote * shard.fetched_nbytes(fields)
-            for shard in shards
-        )
+        nbytes = sum(shard.cached_nbytes(fields) for shard in shards)
         total = sum(one.nbytes for one in self.descriptions)
         return nbytes and nbytes * total // max(sum(shard.nbytes() for shard in shards), 1)
 

@@ -306,7 +306,9 @@ class Sliced(Reader):
         return list(self.selection[-1] if self.selection else self._row_fields())
 
     def lengths(self, name: Name) -> Indices:
-        self.check_fields([name])
+        if name not in self.fields():  # A path, or else an error.
+            self.check_fields([name])
+            return super().lengths(name)
         return np.full(self.count, self.length, np.int64)
 
     def locate(self, index: int) -> list[Place]:

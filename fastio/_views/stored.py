@@ -11,7 +11,8 @@ import numpy as np
 
 from fastio._base.blocks import Blocks
 from fastio._base.failures import place
-from fastio._base.layouts import Hidden, Name, Selection, missing_field
+from fastio._base.field_paths import missing_field, top_field, top_fields
+from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
 from fastio._core import Catalog, Request, by_member, read_spans
@@ -135,12 +136,12 @@ class Stored(Reader):
         if not self.selection and any(one.fields is None for one in described if one.count):
             # Without a schema, those are only the first record's.
             for index in range(1, self.count):
-                if present.keys() >= set(names) or index > _SEARCHED_RECORDS:
+                if present.keys() >= set(top_fields(names, present)) or index > _SEARCHED_RECORDS:
                     return
                 with contextlib.suppress(FastioError):  # It is raised when the record is read.
                     present.update(dict.fromkeys(split_record(self.read(np.array([index]))[0])[1]))
         for name in names:
-            if name not in present:
+            if top_field(name, present) not in present:
                 raise ValueError(f"{self.files.paths[0]}: {missing_field(name, present)}")
 
     def lengths(self, name: Name) -> Indices:
@@ -150,6 +151,8 @@ class Stored(Reader):
             if isinstance(stored, int) and 0 <= stored < len(names):
                 stored = names[stored]
         lengths, files = np.full(self.count, -1, np.int64), self.files
+        if any(top_field(stored, one.fields or ()) != stored for one in files.descriptions):
+            return super().lengths(name)  # No index has the lengths of what is inside a field.
         found = files.visit(lambda shard: shard.lengths(stored) if shard.count else None, True)
         for start, count, known in zip(files.starts, files.counts, found, strict=True):
             if known is not None:

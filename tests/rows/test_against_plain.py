@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from fastio._reading import packed as packing
+from fastio._views import packed as packing
 
 import fastio
 from tests.oracles import assert_same
