@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from fastio._views import packed as packing
 
 import fastio
+from fastio._views import packed as packing
 from tests.oracles import assert_same
 from tests.rows import plain
 
