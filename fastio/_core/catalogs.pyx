@@ -7,8 +7,8 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
 from fastio._core.indices cimport checked, find_member, find_members, index_error
-from fastio._core.layouts cimport CoreLayout, Projection
-from fastio._core.rows cimport Rows, read_hidden, read_records, read_values
+from fastio._core.layouts cimport CoreLayout, Projection, layout_at
+from fastio._core.rows cimport Rows, read_records, read_values
 from fastio._core.segments cimport Segment
 
 from time import monotonic
@@ -110,7 +110,13 @@ cdef class Catalog:
         """Each record's key or properties, or None where it has none."""
         cdef Rows request = Rows(len(indices))
         self.fill(request, indices, NULL)
-        return read_hidden(request, name)
+        request.step(fio_request_locate, request.is_one_mapped_row())
+        cdef list wanted = []
+        for at in range(request.c.n_rows):
+            names = layout_at(&request.c.rows[at]).names
+            wanted.append((names.index(name),) if name in names else ())
+        values = iter(read_values(request, wanted))
+        return [next(values) if numbers else None for numbers in wanted]
 
 
 cdef dict opened_for(Catalog catalog, const int64_t *members, Py_ssize_t count):
@@ -153,6 +159,7 @@ cdef class Pieces(Segment):
         self.count = starts[-1]
 
 
+@cython.wraparound(False)
 cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -1:
     cdef dict missing = {}
     cdef Pieces pieces = None

@@ -36,7 +36,7 @@ cdef class Frames(Segment):
                  decompress_all: Callable[..., Any], extents: ArrayLike = (), int64_t indexed=0,
                  tail: ArrayLike = (), numbers: ArrayLike | None = None):
         self.begin(FIO_FRAMES, file, layouts)
-        if indexed < 0 or (indexed and fio_index_entry_of(indexed - 1).extent >= <size_t>len(extents)):
+        if indexed < 0 or (indexed and extent_of(indexed - 1)[0] >= len(extents)):
             raise corrupt(file.name, f"the index is too small for {indexed:,} records")
         self.c.frames.salt, self.c.frames.indexed = salt, indexed
         self.decompress_all = decompress_all

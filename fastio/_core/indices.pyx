@@ -89,8 +89,8 @@ cdef const int64_t *viewed(cnp.ndarray numbers) except? NULL:
     return int64s(numbers)
 
 
-cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *numbers, int64_t scale,
-                       Py_ssize_t count, int64_t *found) noexcept:
+cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *numbers,
+                       int64_t scale, Py_ssize_t count, int64_t *found) noexcept:
     """For each number times `scale`, the last start that is not above it.
 
     The searches go in step and without branches, so that their cache misses overlap.
@@ -104,8 +104,8 @@ cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *nu
         size -= half
 
 
-def by_member(cnp.ndarray starts not None,
-              cnp.ndarray indices not None) -> list[tuple[int, NDArray[np.int64], NDArray[np.int64]]]:
+def by_member(cnp.ndarray starts not None, cnp.ndarray indices not None
+              ) -> list[tuple[int, NDArray[np.int64], NDArray[np.int64]]]:
     """For each member that is asked for: its number, the indices within it, and their positions."""
     cdef Py_ssize_t count = len(indices), first = 0, size, k
     cdef const int64_t *numbers = checked(indices, count, INT64_MAX)

@@ -1,3 +1,4 @@
+# distutils: extra_compile_args = -O3
 """The C core, which is linked into this module: its set-up, and what all modules share."""
 
 cimport numpy as cnp
@@ -89,7 +90,7 @@ cdef cnp.ndarray new_array(cnp.dtype dtype, int rank, const int64_t *dims, void 
                            base=None):
     """An array over `data`, which `base` keeps alive, or else over new, uninitialised memory."""
     Py_INCREF(dtype)
-    cdef cnp.ndarray array = PyArray_NewFromDescr(
+    cdef cnp.ndarray array = <cnp.ndarray>PyArray_NewFromDescr(
         &PyArray_Type, dtype, rank, <cnp.npy_intp *>dims, NULL, data,
         cnp.NPY_ARRAY_CARRAY if data != NULL else 0, NULL)
     if data != NULL:

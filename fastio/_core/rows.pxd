@@ -1,15 +1,13 @@
 cimport cython
 cimport numpy as cnp
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.layouts cimport CoreLayout, Projection
-from fastio._core.libfastio cimport Buffer
 from fastio._core.values cimport Splitter
 
 ctypedef fio_status (*step_t)(fio_request *) noexcept nogil
 
 cdef list read_values(Rows request, list wanted)
 cdef list read_records(Rows request)
-cdef list read_hidden(Rows request, name)
 
 
 cdef class Rows:
@@ -45,15 +43,13 @@ cdef class Rows:
 @cython.final
 cdef class Decompressor:
     cdef Rows request
-    cdef Buffer wanted  # four words for each span: row, field, stored size and size of the contents
+    cdef Buffer wanted  # a `Compressed` for each span
     cdef dict codecs  # by place in `wanted`, for the spans that are decompressed one by one
     cdef object decompress_all  # for the others
     cdef dict to_keep  # their keys, by place in `wanted`
     cdef uint64_t limit_nbytes
 
     cdef int want(self, size_t at, uint32_t f) except -1
-    cdef inline fio_span *span(self, size_t k) noexcept
     cdef int run(self) except -1
     cdef decompress_many(self, size_t first, stored, ranges, sizes)
     cdef decompress_one(self, size_t k, stored, ranges, sizes)
-    cdef damaged(self, size_t k, cause)

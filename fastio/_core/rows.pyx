@@ -1,20 +1,14 @@
+# distutils: extra_compile_args = -O3
 """The rows of a request: where each record is, and reading it as values."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.string cimport memcpy
-from fastio_h cimport *
+from fastio._core.libfastio cimport *
 from fastio._core.files cimport File, Span, serve
 from fastio._core.indices cimport checked
 from fastio._core.layouts cimport ARRAY, BYTES, STR, CoreLayout, Projection, layout_at
-from fastio._core.libfastio cimport (
-    QUICK_NBYTES, UINT8, Buffer, PooledBuffer, bytes_at, int64s, limit_of, new_array, new_int64s,
-    pooled,
-)
 from fastio._core.segments cimport Segment, segment_at
-from fastio._core.values cimport FieldValue, Integers, Splitter, value_at
+from fastio._core.values cimport FieldValue, Integers, Splitter, prefixed, value_at
 
 import numpy as np
 
@@ -58,10 +52,7 @@ cdef class Rows:
         self.note_origin(rows, path, numbers, None, reader)
         for k in range(<size_t>len(records)):
             at = k if places == NULL else places[k]
-            try:
-                fields = splitter.split(records[k])
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"{self.where(at)}: {error}") from None
+            fields = fields_of(records[k], splitter, self, at)
             self.put_row(at, splitter.core, splitter.core.project(()), fields)
 
     cdef int add_fields(self, size_t at, dict made, tuple sources, Splitter splitter) except -1:
@@ -70,10 +61,7 @@ cdef class Rows:
         Those that it has keep their numbers and their spans, so they are still read only once.
         """
         cdef fio_row *row = &self.c.rows[at]
-        try:
-            fields = splitter.split(made)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{self.where(at)}: {error}") from None
+        fields = fields_of(made, splitter, self, at)
         core, projection = (<Projection>row.projection.owner).extended(
             layout_at(row), splitter.core, sources)
         return self.put_row(at, core, projection, fields)
@@ -181,14 +169,13 @@ cdef class Rows:
         if status == FIO_NEEDS_RUNS:
             for runs in self.runs:
                 (<Rows>runs).finish(None)
-            return self.step(function, quick)
-        if status == FIO_NEEDS_LAYOUT:
+        elif status == FIO_NEEDS_LAYOUT:
             self.resolve_layouts()
-            return self.step(function, quick)
-        if status == FIO_NEEDS_MEMBERS:
+        elif status == FIO_NEEDS_MEMBERS:
             self.follow_paths()
-            return self.step(function, quick)
-        return status
+        else:
+            return status
+        return self.step(function, quick)
 
     cdef bint is_one_mapped_row(self) noexcept:
         return (self.c.n_rows == 1 and self.c.rows.segment != NULL
@@ -218,7 +205,7 @@ cdef class Rows:
         return 0
 
     cdef int follow_paths(self) except -1:
-        """The answer to FIO_NEEDS_MEMBERS. A field is read once, however many paths lead into it."""
+        """Answers FIO_NEEDS_MEMBERS. A field is read once, however many paths lead into it."""
         cdef Projection projection
         cdef Splitter splitter = Splitter.__new__(Splitter)
         projections = [<object>self.c.rows[at].projection.owner for at in range(self.c.n_rows)]
@@ -317,17 +304,12 @@ cdef class Rows:
         """The first rows as records: as many as fit in `nbytes`, and at least one. They are read
         at once, and made as they are iterated over, which can be done once."""
         cdef fio_row *row
-        cdef uint64_t total = 0, size
-        cdef uint32_t k, f
+        cdef uint64_t total = 0
         self.step(fio_request_locate, self.is_one_mapped_row())
         for at in range(self.c.n_rows):
             row = &self.c.rows[at]
             for k in range(row.projection.n_selected):
-                f = row.projection.fields[k]
-                size = row.layout.fields[f].item_nbytes  # not the span's, which may be compressed
-                for axis in range(row.layout.fields[f].rank):
-                    size *= row.spans[f].dims[axis]
-                total += min(size, nbytes)
+                total += min(contents_nbytes(row, row.projection.fields[k]), nbytes)
             if total >= nbytes:
                 self.c.n_rows = max(at, <size_t>1)
                 break
@@ -352,7 +334,35 @@ cdef class Rows:
 
     def fetch(self, out: Any = None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The stored bytes of one-field rows end to end, and their bounds."""
-        return fetch_bytes(self, out)
+        cdef fio_row *rows = self.c.rows
+        cdef cnp.ndarray bounds = new_int64s(self.c.n_rows + 1), data
+        cdef int64_t total = 0
+        cdef size_t at
+        self.step(fio_request_locate, True)  # tables are in memory
+        int64s(bounds)[0] = 0
+        for at in range(self.c.n_rows):
+            if rows[at].layout.n_fields != 1:
+                raise ValueError(f"{self.where(at)} is not one run of bytes")
+            if rows[at].spans.nbytes > self.c.limit_nbytes - total:
+                raise ValueError(f"{self.where(at)}: {limits.BATCH_BYTES.refusal('the fetch')}")
+            total += rows[at].spans.nbytes
+            int64s(bounds)[at + 1] = total
+
+        cdef PooledBuffer memory
+        if out is None:
+            memory = pooled(fio_buffer_acquire(total), total)
+            data = new_array(UINT8, 1, &total, memory.data, memory)
+        else:
+            data = out if cnp.PyArray_Check(out) else np.frombuffer(out, UINT8)
+            if data.descr != UINT8 or data.ndim != 1 or not cnp.PyArray_ISCARRAY(data):
+                raise ValueError("out must be a flat, contiguous, writable uint8 array")
+            if data.shape[0] < total:
+                raise ValueError(f"out holds {len(data):,} bytes, but the records have {total:,}")
+            data = data[:total]
+        for at in range(self.c.n_rows):
+            rows[at].spans.destination = <uint8_t *>cnp.PyArray_DATA(data) + int64s(bounds)[at]
+        self.step(fio_request_fetch)
+        return data, bounds
 
     def fetch_ahead(self) -> None:
         """Only bring the selected fields into the cache. Rows may be left unfilled."""
@@ -365,6 +375,21 @@ cdef class Rows:
         cdef bint quick = self.is_one_mapped_row()
         self.step(fio_request_locate, quick)
         self.step(fio_request_check, quick and self.c.rows.end - self.c.rows.offset < QUICK_NBYTES)
+
+
+cdef inline list fields_of(record, Splitter splitter, Rows rows, size_t at):
+    try:
+        return splitter.split(record)
+    except (TypeError, ValueError) as error:
+        raise prefixed(error, rows.where(at)) from None
+
+
+cdef inline uint64_t contents_nbytes(const fio_row *row, uint32_t f) noexcept:
+    """A field's size. Its span's differs while it is compressed."""
+    cdef uint64_t nbytes = row.layout.fields[f].item_nbytes
+    for axis in range(row.layout.fields[f].rank):
+        nbytes *= row.spans[f].dims[axis]
+    return nbytes
 
 
 cdef irregular_value(Rows rows, size_t at, uint32_t f):
@@ -399,12 +424,17 @@ cdef int keep_contents(key, bytes contents) except -1:
     return 0
 
 
+cdef struct Compressed:
+    fio_span *span
+    size_t at  # its row
+    uint64_t contents_nbytes
+
+
 cdef class Decompressor:
-    """Swaps compressed spans for their contents."""
+    """Swaps compressed spans for their contents: `want` each, and then `run`."""
 
     def __cinit__(self, Rows request):
-        self.request, self.wanted, self.codecs = request, Buffer.__new__(Buffer), {}
-        self.to_keep = {}
+        self.request, self.wanted, self.codecs, self.to_keep = request, Buffer(), {}, {}
         self.limit_nbytes = limit_of(limits.UNPACKED_BYTES)
 
     cdef int want(self, size_t at, uint32_t f) except -1:
@@ -412,49 +442,45 @@ cdef class Decompressor:
         cdef fio_span *span = &row.spans[f]
         if not span.flags & FIO_SPAN_COMPRESSED:
             return 0
-        cdef uint64_t[4] entry = [at, f, span.nbytes, row.layout.fields[f].item_nbytes]
-        for axis in range(row.layout.fields[f].rank):
-            entry[3] *= span.dims[axis]
-        if entry[3] > self.limit_nbytes:
-            refusal = limits.UNPACKED_BYTES.refusal(f"a field that unpacks to {entry[3]:,} bytes")
+        cdef uint64_t nbytes = contents_nbytes(row, f)
+        if nbytes > self.limit_nbytes:
+            refusal = limits.UNPACKED_BYTES.refusal(f"a field that unpacks to {nbytes:,} bytes")
             raise self.request.undecodable(at, FormatError(refusal))
         span.flags &= ~FIO_SPAN_COMPRESSED
-        cdef Segment segment = <Segment>row.segment.owner
-        if self.request.c.slices != NULL and KEPT_FROM_NBYTES <= entry[3] <= KEPT_NBYTES:
+        cdef Segment segment = segment_at(row)
+        cdef size_t k = self.wanted.used // sizeof(Compressed)
+        if self.request.c.slices != NULL and KEPT_FROM_NBYTES <= nbytes <= KEPT_NBYTES:
             key = segment.serial, span.offset, span.crc
             if (contents := _kept_contents.get(key)) is not None:
                 self.request.owners.append(contents)
-                span.data, span.nbytes, span.file, span.flags = bytes_at(contents), entry[3], NULL, 0
+                span.data, span.nbytes, span.file, span.flags = bytes_at(contents), nbytes, NULL, 0
                 return 0
-            self.to_keep[self.wanted.used // 32] = key
+            self.to_keep[k] = key
         if segment.codecs is None:
             self.decompress_all = segment.decompress_all
         else:
-            self.codecs[self.wanted.used // 32] = segment.codecs[f]
-        return self.wanted.add(entry, sizeof(entry))
-
-    cdef inline fio_span *span(self, size_t k) noexcept:
-        cdef uint64_t *entry = <uint64_t *>self.wanted.data + 4 * k
-        return &self.request.c.rows[entry[0]].spans[entry[1]]
+            self.codecs[k] = segment.codecs[f]
+        cdef Compressed compressed = Compressed(span, at, nbytes)
+        return self.wanted.add(&compressed, sizeof(compressed))
 
     cdef int run(self) except -1:
-        cdef uint64_t *entries = <uint64_t *>self.wanted.data
-        cdef size_t count = self.wanted.used // 32, k
-        cdef uint64_t stored_nbytes = 0, contents_nbytes = 0
+        cdef Compressed *wanted = <Compressed *>self.wanted.data
+        cdef size_t count = self.wanted.used // sizeof(Compressed), k
+        cdef uint64_t stored_nbytes = 0, total_nbytes = 0
         if count == 0:
             return 0
         cdef cnp.ndarray ranges = new_int64s(2 * count), sizes = new_int64s(count)
         for k in range(count):
-            int64s(ranges)[2 * k], int64s(ranges)[2 * k + 1] = stored_nbytes, entries[4 * k + 2]
-            int64s(sizes)[k] = entries[4 * k + 3]
-            stored_nbytes += entries[4 * k + 2]
-            contents_nbytes += entries[4 * k + 3]
-            if max(stored_nbytes, contents_nbytes) > self.request.c.limit_nbytes:
+            int64s(ranges)[2 * k], int64s(ranges)[2 * k + 1] = stored_nbytes, wanted[k].span.nbytes
+            int64s(sizes)[k] = wanted[k].contents_nbytes
+            stored_nbytes += wanted[k].span.nbytes
+            total_nbytes += wanted[k].contents_nbytes
+            if max(stored_nbytes, total_nbytes) > self.request.c.limit_nbytes:
                 refusal = limits.BATCH_BYTES.refusal("the batch, unpacked,")
-                raise ValueError(f"{self.request.where(entries[4 * k])}: {refusal}")
+                raise ValueError(f"{self.request.where(wanted[k].at)}: {refusal}")
         cdef PooledBuffer stored = pooled(fio_buffer_acquire(stored_nbytes), stored_nbytes)
         for k in range(count):
-            self.span(k).destination = <uint8_t *>stored.data + int64s(ranges)[2 * k]
+            wanted[k].span.destination = <uint8_t *>stored.data + int64s(ranges)[2 * k]
         self.request.step(fio_request_fetch, self.request.is_one_mapped_row())
 
         if self.codecs:
@@ -465,34 +491,33 @@ cdef class Decompressor:
         cdef Py_buffer view
         for k in range(count):
             PyObject_GetBuffer(contents[k], &view, PyBUF_SIMPLE)
-            self.span(k).data, self.span(k).nbytes = <uint8_t *>view.buf, view.len
+            wanted[k].span.data, wanted[k].span.nbytes = <uint8_t *>view.buf, view.len
             PyBuffer_Release(&view)
-            if self.span(k).nbytes != entries[4 * k + 3]:
-                raise self.damaged(k, "it unpacks to the wrong size")
+            if wanted[k].span.nbytes != wanted[k].contents_nbytes:
+                raise self.request.undecodable(wanted[k].at, "it unpacks to the wrong size")
         for k, key in self.to_keep.items():
-            keep_contents(key, (<const char *>self.span(k).data)[:self.span(k).nbytes])
+            keep_contents(key, wanted[k].span.data[:wanted[k].span.nbytes])
         return 0
 
     cdef decompress_many(self, size_t first, stored, ranges, sizes):
+        cdef Compressed *wanted = <Compressed *>self.wanted.data + first
         contents, bad = self.decompress_all(stored, ranges, sizes)
         if bad is not None:
-            raise self.damaged(first + <size_t>bad, "its zstd data is damaged")
+            raise self.request.undecodable(wanted[<size_t>bad].at, "its zstd data is damaged")
         return contents
 
     cdef decompress_one(self, size_t k, stored, ranges, sizes):
+        cdef Compressed *wanted = <Compressed *>self.wanted.data + k
         codec = self.codecs.get(k)
         if codec is None:
             return self.decompress_many(k, stored, ranges[2 * k:2 * k + 2], sizes[k:k + 1])[0]
         try:
-            return codec((<const char *>self.span(k).data)[:self.span(k).nbytes])
+            return codec(wanted.span.data[:wanted.span.nbytes])
         except CorruptDataError as error:
-            raise self.damaged(k, error.cause) from error
-
-    cdef damaged(self, size_t k, cause):
-        return self.request.undecodable((<uint64_t *>self.wanted.data)[4 * k], cause)
+            raise self.request.undecodable(wanted.at, error.cause) from error
 
 
-# A request's rows as records, or as raw bytes, rather than as a batch.
+# A request's rows as records, rather than as a batch.
 
 cdef enum:
     # Iteration makes a smaller value only at its turn, from a copy. Hundreds of objects that are
@@ -611,45 +636,3 @@ cdef class RecordStream:
 cdef list read_records(Rows request):
     cdef RecordStream stream = RecordStream(request, 0)
     return [stream.take() for _ in range(request.c.n_rows)]
-
-
-cdef list read_hidden(Rows request, name):
-    request.step(fio_request_locate, request.is_one_mapped_row())
-    cdef list wanted = []
-    for at in range(request.c.n_rows):
-        names = layout_at(&request.c.rows[at]).names
-        wanted.append((names.index(name),) if name in names else ())
-    values = iter(read_values(request, wanted))
-    return [next(values) if numbers else None for numbers in wanted]
-
-
-cdef tuple fetch_bytes(Rows request, out):
-    cdef fio_row *rows = request.c.rows
-    cdef cnp.ndarray bounds = new_int64s(request.c.n_rows + 1), data
-    cdef int64_t total = 0
-    cdef size_t at
-    request.step(fio_request_locate, True)  # tables are in memory
-    int64s(bounds)[0] = 0
-    for at in range(request.c.n_rows):
-        if rows[at].layout.n_fields != 1:
-            raise ValueError(f"{request.where(at)} is not one run of bytes")
-        if rows[at].spans.nbytes > request.c.limit_nbytes - total:
-            raise ValueError(f"{request.where(at)}: {limits.BATCH_BYTES.refusal('the fetch')}")
-        total += rows[at].spans.nbytes
-        int64s(bounds)[at + 1] = total
-
-    cdef PooledBuffer memory
-    if out is None:
-        memory = pooled(fio_buffer_acquire(total), total)
-        data = new_array(UINT8, 1, &total, memory.data, memory)
-    else:
-        data = out if cnp.PyArray_Check(out) else np.frombuffer(out, UINT8)
-        if data.descr != UINT8 or data.ndim != 1 or not cnp.PyArray_ISCARRAY(data):
-            raise ValueError("out must be a flat, contiguous, writable uint8 array")
-        if data.shape[0] < total:
-            raise ValueError(f"out holds {data.shape[0]:,} bytes, but the records have {total:,}")
-        data = data[:total]
-    for at in range(request.c.n_rows):
-        rows[at].spans.destination = <uint8_t *>cnp.PyArray_DATA(data) + int64s(bounds)[at]
-    request.step(fio_request_fetch)
-    return data, bounds

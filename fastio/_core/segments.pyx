@@ -112,7 +112,8 @@ cdef class Columns(Segment):
         cdef const fio_layout *fields = self.c.layouts[0]
         if len(columns) != fields.n_fields:
             raise ValueError(f"expected {fields.n_fields} columns, not {len(columns)}")
-        cdef fio_column *built = <fio_column *>zeroed(self.owners, len(columns) * sizeof(fio_column))
+        cdef fio_column *built = <fio_column *>zeroed(
+            self.owners, len(columns) * sizeof(fio_column))
         self.c.columns, self.codecs = built, [column.decompress for column in columns]
         for f, column in enumerate(columns):
             block_rows = column.block_rows or max(count, 1)

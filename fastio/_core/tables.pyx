@@ -56,7 +56,8 @@ cdef class Values:
     def __cinit__(self, str kind, size_t node, tuple children, int offset_nbytes, int size,
                   detail: Any, finish: Callable[[list[Any]], list[Any]] | None):
         self.kind, self.node, self.children = <ValueKind>_VALUE_KINDS.index(kind), node, children
-        self.offset_nbytes, self.size, self.detail, self.finish = offset_nbytes, size, detail, finish
+        self.offset_nbytes, self.size = offset_nbytes, size
+        self.detail, self.finish = detail, finish
         if offset_nbytes not in (0, 4, 8) or size < 0 or (not children and size >> 14):
             raise ValueError("a type has an impossible size")
 
@@ -65,7 +66,8 @@ cdef class Values:
         return self.read(file, nodes, start, stop)
 
     cdef read(self, File file, cnp.ndarray nodes, int64_t start, int64_t stop):
-        if not (cnp.PyArray_ISCARRAY_RO(nodes) and 24 * self.node < <size_t>cnp.PyArray_NBYTES(nodes)):
+        cdef size_t n_nodes = cnp.PyArray_NBYTES(nodes) // sizeof(fio_node)
+        if not (cnp.PyArray_ISCARRAY_RO(nodes) and self.node < n_nodes):
             raise TypeError("expected the contiguous nodes of a column")
         cdef const int64_t *node = int64s(nodes) + 3 * self.node
         cdef int64_t at, end
@@ -76,7 +78,8 @@ cdef class Values:
         # Nulls, and lists or structs of nothing, take no bytes that would bound their number.
         if stop - start > 4096 and not (self.offset_nbytes if self.children else self.size):
             if 64 * <object>(stop - start) > limits.UNPACKED_BYTES.get():
-                raise FormatError(limits.UNPACKED_BYTES.refusal(f"a list of {stop - start:,} values"))
+                refusal = limits.UNPACKED_BYTES.refusal(f"a list of {stop - start:,} values")
+                raise FormatError(refusal)
         if node[1] < 0:
             values = self.contents(file, nodes, node[2], start, stop)
         else:  # What lies under a null may be anything, so it is not looked at.
@@ -127,7 +130,7 @@ cdef class Values:
                 raise ValueError(_OUTSIDE)
             high -= first
             if self.kind == OF_STR:
-                values.append(PyUnicode_DecodeUTF8(<char *>bytes_at(<bytes?>items) + low, high - low, NULL))
+                values.append((<char *>bytes_at(<bytes?>items))[low:high].decode("utf-8"))
             else:
                 values.append(items if stop - start == 1 else items[low:high])
             low = high

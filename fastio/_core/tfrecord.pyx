@@ -10,7 +10,7 @@ import numpy as np
 from fastio._base.failures import corrupt
 
 
-def scan_tfrecord(File file not None) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint32]]:
+def scan_tfrecord(File file not None) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """The offset, size and unmasked CRC32C of each frame's data. Only the lengths are checked."""
     cdef uint64_t position = 0
     cdef size_t count, capacity = min(<uint64_t>65536, file.c.size // 16 + 1)

@@ -10,17 +10,14 @@ from fastio._core.layouts cimport (
     Kind, core_layout_of,
 )
 
-import functools
-import json
-import sys
 from collections.abc import Mapping
 
 import numpy as np
 
 from fastio._base import limits
-from fastio._base.dtypes import dtype_from_json, dtype_to_json, extended_dtype
 from fastio._base.layouts import KINDS, Hidden, layout_of
 from fastio._base.records import Single
+from fastio._core.conversions import dtype_text, tensor_values, text_dtype
 from fastio._core.messages import field_label
 from fastio.errors import FormatError
 
@@ -68,18 +65,6 @@ cdef cnp.ndarray as_array(value):
     if cnp.PyArray_NDIM(value) > FIO_MAX_RANK:
         raise ValueError(f"an array has {value.ndim} dimensions; the limit is {FIO_MAX_RANK}")
     return value if cnp.PyArray_IS_C_CONTIGUOUS(value) else np.ascontiguousarray(value)
-
-
-cdef tensor_values(tensor):
-    torch = sys.modules["torch"]
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"a tensor must be dense and on the CPU; this one is on {tensor.device}")
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    name = str(tensor.dtype).removeprefix("torch.")
-    if name == "bfloat16" or name.startswith("float8"):
-        raw = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
-        return raw.numpy().view(extended_dtype(name))
-    return tensor.numpy()
 
 
 cdef bint read_integer(FieldValue field, value) except -1:
@@ -224,7 +209,8 @@ cdef FieldValue field_value_of(name, value, bint saving):
     return field
 
 
-cdef value_at(Kind kind, dtype, const uint8_t *data, const int64_t *dims, int rank, uint64_t nbytes):
+cdef value_at(Kind kind, dtype, const uint8_t *data, const int64_t *dims, int rank,
+              uint64_t nbytes):
     """The value whose stored bytes are in memory. Raises ValueError if they make none."""
     cdef int64_t whole
     if kind == BYTES:
@@ -327,7 +313,8 @@ cdef class Splitter:
             field, dtype = <FieldValue>fields[f], core.dtypes[f]
             if core.kinds[f] != field.kind or core.c.fields[f].rank != <uint32_t>field.rank:
                 return False
-            if dtype is not field.dtype and (dtype is None or field.dtype is None or dtype != field.dtype):
+            if dtype is not field.dtype and (
+                    dtype is None or field.dtype is None or dtype != field.dtype):
                 return False
             if core.names[f] is not field.name and core.names[f] != field.name:
                 return False
@@ -356,7 +343,7 @@ cdef layout_for(str form, list fields, bint saving):
     for field in fields:
         if saving and field.dtype is not None:
             try:
-                _dtype_text(field.dtype)
+                dtype_text(field.dtype)
             except TypeError as error:
                 raise prefixed(error, field_label(field.name)) from None
     return layout_of(
@@ -364,16 +351,6 @@ cdef layout_for(str form, list fields, bint saving):
 
 
 # Nested values as bytes: a tag, then what docs/format.md lists for it. No code is ever named.
-
-@functools.lru_cache(maxsize=256)
-def _dtype_text(dtype: DTypeLike) -> bytes:
-    return json.dumps(dtype_to_json(dtype), separators=(",", ":")).encode()
-
-
-@functools.lru_cache(maxsize=256)
-def _text_dtype(text: bytes) -> np.dtype[Any]:
-    return dtype_from_json(json.loads(text))
-
 
 cdef bytes utf8(text):
     return str.encode(text, "utf-8", "surrogatepass")
@@ -417,7 +394,7 @@ cdef int put_object(Buffer out, value, int64_t depth_left) except -1:
     array = as_array(value)
     if array is None:
         raise TypeError(f"a value of type {kind.__qualname__} can't be saved")
-    put_sized(out, b"g" if isinstance(value, np.generic) else b"a", _dtype_text(array.dtype))
+    put_sized(out, b"g" if isinstance(value, np.generic) else b"a", dtype_text(array.dtype))
     out.add_varint(array.ndim)
     for axis in range(array.ndim):
         out.add_varint(array.shape[axis])
@@ -467,7 +444,8 @@ cdef bint survives_encoding(value, set seen, int depth_left) except -1:
     seen.add(address)
     if kind is cnp.ndarray:
         return (cnp.PyArray_IS_C_CONTIGUOUS(value) and cnp.PyArray_ISWRITEABLE(value)
-                and cnp.PyArray_NDIM(value) <= FIO_MAX_RANK and is_canonical((<cnp.ndarray>value).descr))
+                and cnp.PyArray_NDIM(value) <= FIO_MAX_RANK
+                and is_canonical((<cnp.ndarray>value).descr))
     if kind is dict:
         for key, item in (<dict>value).items():
             if type(key) is not str or not survives_encoding(item, seen, depth_left - 1):
@@ -515,7 +493,7 @@ cdef bytes take_sized(Unread *unread):
 
 
 cdef cnp.ndarray take_array(Unread *unread):
-    cdef cnp.dtype dtype = _text_dtype(take_sized(unread))
+    cdef cnp.dtype dtype = text_dtype(take_sized(unread))
     cdef int64_t[FIO_MAX_RANK] dims
     cdef int64_t rank = take_varint(unread)
     if rank > FIO_MAX_RANK:

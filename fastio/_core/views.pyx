@@ -27,7 +27,8 @@ cdef class Runs:
         self.firsts = Buffer()
         self.end_row()
 
-    cdef inline int add(self, int64_t record, int64_t start, int64_t stop, int64_t length) except -1:
+    cdef inline int add(self, int64_t record, int64_t start, int64_t stop,
+                        int64_t length) except -1:
         if not 0 <= start < stop <= length:
             raise RuntimeError(f"a record of {length} elements has none from {start} to {stop}")
         cdef fio_slice piece = fio_slice(start, stop, length)
@@ -218,7 +219,8 @@ cdef class Joining:
     def join(self, Rows request not None, Runs runs not None, Rows records not None,
              cnp.ndarray numbers not None, cnp.ndarray rows=None) -> None:
         """`records` holds `runs.records`, under a Pack for each field. Errors give `numbers`."""
-        if records.c.n_rows != <size_t>runs.count or runs.firsts.used != 8 * (<size_t>len(numbers) + 1):
+        cdef Py_ssize_t n_rows = runs.firsts.used // 8 - 1
+        if records.c.n_rows != <size_t>runs.count or n_rows != len(numbers):
             raise ValueError("the runs are not those of these rows")
         cdef fio_join *join = <fio_join *>request.allocate(sizeof(fio_join))
         join[0] = self.c

@@ -68,7 +68,8 @@ cdef class FrameParser:
         self.find_layout()
         require_parsed(
             fio_parse_frame_fields(frame, left_nbytes, &self.core.c, self.spans, self.dims))
-        self.entries_nbytes, self.fields_nbytes = frame + self.header.nbytes - self.header.entries, 0
+        self.entries_nbytes = frame + self.header.nbytes - self.header.entries
+        self.fields_nbytes = 0
         for f in range(self.core.c.n_fields):
             field = <FieldValue>self.fields[f]
             field.owner, field.rank = self.data, self.core.c.fields[f].rank
@@ -166,7 +167,7 @@ cdef class FrameWriter:
         return schema
 
     cdef int64_t try_compressing(self, FieldValue field) except -1:
-        """Swaps the field for its compressed form, and returns its size; or 0 if that is no gain."""
+        """Swaps the field for its compressed form, if that is smaller. Returns its size, or 0."""
         limit = limit_of(limits.UNPACKED_BYTES)
         if not MIN_COMPRESSED_NBYTES <= field.nbytes <= min(limit, limits.UNPACKED_BYTES.default):
             return 0
