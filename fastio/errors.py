@@ -35,7 +35,13 @@ class FormatError(FastioError, ValueError):
 
 
 class CorruptDataError(FastioError, ValueError):
-    """The file is damaged, cut short or missing a part."""
+    """The file is damaged, cut short or missing a part.
+
+    Args:
+        message: What is wrong, and where.
+        path: The file.
+        index: The record's number in that file.
+    """
 
     def __init__(
         self, message: str, path: str | os.PathLike[str] | None = None, index: int | None = None

@@ -2,69 +2,79 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
+import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.checks import checked_int
+from fastio._base.checks import checked_int, shuffle_kind
 from fastio._base.extras import require
 from fastio._base.handles import Handle
 from fastio._core import as_indices
-from fastio._loading import same_data
-from fastio._loading.agreement import Agreement, is_dealt_to_group, twins_name
+from fastio._loading import agreement, processes, same_data
 from fastio._loading.cache_fit import check_fit
 from fastio._loading.cursor import Cursor
-from fastio._loading.fetching_ahead import FetchingAhead
-from fastio._loading.launchers import count_workers
-from fastio._loading.orders import choose_order
-from fastio._loading.prefetch import prefetch as read_ahead
-from fastio._loading.ranks import (
-    Ranks,
-    check_not_in_workers,
-    check_not_launched,
-    find_rank,
-    process_rank,
-)
-from fastio._loading.row_notes import RowNotes
-from fastio._loading.sampling import Sampler
-from fastio._loading.seeds import Seeded
+from fastio._loading.fetching_ahead import fetching_ahead
+from fastio._loading.lanes import BlockLanes
+from fastio._loading.orders import Order, Permutation
+from fastio._loading.other_samplers import Iterated
+from fastio._loading.prefetch import prefetch
+from fastio._loading.ranks import Ranks
+from fastio._loading.requests import Requests
+from fastio._loading.sampling import LoaderCursor, Sampler, order_of
 from fastio.collate import collation
 from fastio.dataset import Dataset, reader_of
 
 __all__ = ["Loader"]
 
-Step = Callable[[Any], Any]
-
 
 class Loader(Handle):
-    """Batches of `dataset`, an epoch per pass, in an order that depends on seed and epoch alone.
+    """Batches of a dataset, read ahead in threads. Each pass over the loader is the next epoch.
 
-    dataset: A fastio dataset, or anything with `__len__` and `__getitem__`.
-    batch_size: The records in a batch, on each rank.
-    shuffle: True, False, or "blocks" for data that is fetched or decoded in blocks.
-    seed: The random seed of the order. It is the same on every rank.
-    drop_last: Whether to drop a short last step.
-    sampler: An iterable of indices, which overrides `shuffle` and `seed`.
-    batch_sampler: An iterable of lists of indices, which overrides `batch_size` too.
-    collate: The rules that `Dataset.batch` takes.
-    transform: A function of a whole batch. It runs in the loader's threads.
-    threads: How many threads read. With 0, the caller's does.
-    prefetch: How many batches they read ahead.
-    output: "numpy" or "torch".
-    device: Where the tensors go. It implies `output="torch"`.
-    rank: Which share of each step to read. By default, the rank in `torch.distributed`.
-    world_size: How many shares there are; likewise. With 1, this process reads everything.
-    even: Whether a rank that would have nothing in the last step repeats a record, so that none
-        hangs in a collective. By default it does, but an order that is not shuffled raises on
-        several ranks unless this, `valid` or `drop_last` is given.
-    index: The name of an extra output that holds each row's number in `dataset`.
-    valid: The name of an extra output that is false for the rows that `even` repeated.
+    The order depends on the seed and the epoch alone, and is dealt out among the ranks.
+    `state_dict` and `load_state_dict` resume it exactly, also on another number of ranks.
 
-        for batch in fastio.Loader(ds, 64, collate={"tokens": fastio.Pad(mask="mask")}):
-            ...
+        loader = fastio.Loader(ds, 64, collate={"tokens": fastio.Pad(mask="mask")}, output="torch")
+        while loader.epoch < 3:
+            for batch in loader:
+                train(batch["tokens"], batch["mask"])
+
+    Args:
+        dataset: A fastio dataset, or anything with `__len__` and `__getitem__`, which is slower.
+        batch_size: The records in a batch, on each rank.
+        shuffle: True gives each epoch a new permutation of all records, and False the stored
+            order. "blocks" shuffles about 2 GiB at a time, for data that must be fetched from a
+            store or decompressed, and does not fit in the cache.
+        seed: The random seed of the order, of `DecodeImage`'s crops and of `map(rng=True)`. Give
+            every rank the same.
+        drop_last: Whether to drop a short last step.
+        sampler: An iterable of indices, in place of `shuffle`. It must give the same order on
+            every rank. One of fastio's brings its own seed; any other gets `set_epoch` calls.
+        batch_sampler: An iterable of lists of indices, in place of `batch_size` too.
+        collate: How records become a batch, as for `Dataset.batch`: a rule such as `Pad`, `Pack`
+            or `DecodeImage`, or a dict of rules by field.
+        transform: A function of a whole batch. It runs in the loader's threads, several at once,
+            before the copy to `device`. With torch output, it gets tensors.
+        threads: How many threads read. By default this rank's share of the cores, up to 4, or 16
+            for images. With 0, the caller's thread reads. The batches are the same with any.
+        prefetch: How many batches are read ahead. By default, three more than the threads.
+        output: "numpy" for arrays, or "torch" for tensors over the same memory.
+        device: Where the tensors go, such as "cuda". It implies `output="torch"`.
+        rank: Which share of each step this process reads. By default, its rank in
+            `torch.distributed` when a pass begins.
+        world_size: How many shares there are. By default, the size of that process group. With 1,
+            this process reads everything.
+        even: Whether a rank that would have nothing in the last step repeats a record, so that
+            none hangs in a collective. By default it does, but an unshuffled order on several
+            ranks raises ValueError unless `even`, `valid` or `drop_last` says what is meant.
+        index: The name of an extra int64 output: each row's record number in `dataset`.
+        valid: The name of an extra bool output, which is false for the rows that `even` repeated.
     """
 
     def __init__(
@@ -94,48 +104,52 @@ class Loader(Handle):
             raise ValueError(f"output must be 'numpy' or 'torch', not {output!r}")
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function of a batch, not {transform!r}")
-        if batch_sampler is None:
-            batch_size = checked_int("batch_size", batch_size, 1)
-        find_rank(rank, world_size)
+        if sampler is not None and batch_sampler is not None:
+            raise ValueError("give sampler or batch_sampler, not both")
+        processes.find_rank(rank, world_size)
         for option, name in (("index", index), ("valid", valid)):
             if isinstance(name, bool) or not isinstance(name, str | int | None):
-                raise ValueError(
-                    f"{option} must be a name for the output, such as {option!r}, not {name!r}"
-                )
+                raise ValueError(f"{option} must be a name, such as {option!r}, not {name!r}")
         if index is not None and index == valid:
             raise ValueError(f"the name {index!r} comes twice in the batch")
 
-        self._dataset = dataset
-        self._batch_size = batch_size if batch_sampler is None else None
-        self._batch_sampler = batch_sampler
-        self._order = choose_order(dataset, batch_size, shuffle, sampler, batch_sampler)
-        self._collation = collation(collate)
-        self._row_note_names = index, valid
-        self._transform = transform
+        self._dataset, self._shuffle = dataset, shuffle_kind(shuffle)
+        self._batch_size = (
+            checked_int("batch_size", batch_size, 1) if batch_sampler is None else None
+        )
+        self._collation, self._transform = collation(collate), transform
+        self._index, self._valid = index, valid
         self._threads = None if threads is None else checked_int("threads", threads, 0)
         self._depth = None if prefetch is None else checked_int("prefetch", prefetch, 0)
         self._rank, self._world_size = rank, world_size
         self._even, self._drop_last = None if even is None else bool(even), bool(drop_last)
-        self._twins = twins_name()
-        self._is_from_worker = count_workers() > 0
+        self._twins = agreement.twins_name()
+        self._is_from_worker = processes.count_workers() > 0
 
-        self._tensors = output == "torch" or device is not None
-        self._device = None
-        if self._tensors:
+        self._has_tensors, self._device = output == "torch" or device is not None, None
+        if self._has_tensors:
             require("torch", "Loader(output='torch')" if device is None else "Loader(device=...)")
         if device is not None:
             from fastio._loading.devices import checked_device
 
-            checked = checked_device(device)
-            self._device = None if checked.type == "cpu" else checked
+            self._device = checked_device(device)
 
-        ours = self._order.sampler
-        self._own_cursor = Cursor(seed) if ours is None else Cursor(ours.seed, ours.epoch)
-        self._followed = None if ours is None else ours._asked
-        self._followed_loads, self._has_own_state = 0, False
+        source = batch_sampler if sampler is None else sampler
+        self._sampler = source if _has_own_order(source) else None
+        self._fixed_order: Order | None = None
+        if source is not None:
+            self._fixed_order = _order_of_sampler(source, dataset, self._batch_size)
+        elif self._shuffle == "blocks":
+            self._fixed_order = BlockLanes(reader_of(dataset).blocks())
+        self._place: Any = (
+            Cursor(seed)
+            if self._sampler is None
+            else LoaderCursor(self._sampler, self._order.items_per_position)
+        )
 
     @property
     def dataset(self) -> Any:
+        """The dataset, as it was given."""
         return self._dataset
 
     @property
@@ -145,192 +159,171 @@ class Loader(Handle):
 
     @property
     def batch_sampler(self) -> Iterable[Iterable[int]] | None:
-        return self._batch_sampler
+        """The batch sampler, if one was given."""
+        if self._batch_size is not None:
+            return None
+        return self._order.source if isinstance(self._order, Iterated) else self._sampler
 
     @property
     def sampler(self) -> Any:
         """Something whose `set_epoch` is this loader's, since frameworks call that."""
-        return (
-            SimpleNamespace(set_epoch=self.set_epoch)
-            if self._order.sampler is None
-            else self._order.sampler
-        )
+        return SimpleNamespace(set_epoch=self.set_epoch) if self._sampler is None else self._sampler
 
     @property
     def epoch(self) -> int:
         """The epoch of the running pass, else of the next."""
-        return self._cursor().epoch
+        return self._cursor.epoch
 
     @property
     def position(self) -> int:
         """The records, or a sampler's batches, that all ranks have been handed in this epoch."""
-        return self._cursor().position
+        return self._cursor.position
 
     def indices(self, epoch: int, step: int) -> NDArray[np.int64]:
-        """This rank's record numbers in that batch of an unbroken epoch. Nothing is read."""
-        ranks, step = self._ranks(), checked_int("step", step)
-        self._order.check(ranks)
-        start = max(step, 0) * self._order.width * ranks.world_size
-        job = next(
-            self._order.jobs(self._cursor().seed, checked_int("epoch", epoch, 0), start, ranks),
-            None,
+        """This rank's record numbers in one batch of an unbroken epoch. Nothing is read.
+
+        Args:
+            epoch: The epoch, from 0.
+            step: The batch's number in it, from 0.
+        """
+        ranks, epoch, step = (
+            self._ranks(),
+            checked_int("epoch", epoch, 0),
+            checked_int("step", step),
         )
-        if job is None or step < 0:
+        self._order.check(ranks)
+        jobs = self._order.jobs(self._cursor.seed, epoch, step * ranks.step, ranks)
+        if step < 0 or (job := next(jobs, None)) is None:
             raise IndexError(f"an epoch has no step {step} on this rank")
         return as_indices(job.indices, len(self._dataset))
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. The epoch of a loaded state keeps its position."""
-        self._cursor().set_epoch(epoch)
+        """Choose the next pass's epoch.
+
+        Args:
+            epoch: From 0. If a loaded state is in this epoch, its position is kept.
+        """
+        self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been handed over; the same on every rank."""
         return self._saved_state()
 
     def _saved_state(self) -> dict[str, Any]:
-        identity = {**self._identity(), **same_data.digests_of(self._dataset)}
-        state = self._cursor().state(identity, self._order.settings)
+        identity = same_data.identity_of(self._dataset) | same_data.digests_of(self._dataset)
+        state = self._cursor.state(identity, self._order)
         if "replay" in state and (rank := self._replay_rank()):
             state["replay_rank"] = rank
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Make the next pass go on from `state`, with its seed.
+        """Make the next pass go on from a state, with its seed.
 
-        state: What `state_dict` gave, on any rank.
-        strict: Whether a state of other data raises ValueError, as does the next pass if its
-            sampler does not repeat the saved order. With False, the pass goes on from the state's
-            epoch and position, and may repeat or skip records.
+        Args:
+            state: What `state_dict` gave, on any rank.
+            strict: Whether a state of other data raises ValueError, as does the next pass if its
+                sampler does not repeat the saved order. With False, the pass goes on from the
+                state's epoch and position, and may repeat or skip records.
         """
         if isinstance(state, Mapping):
             if strict:
                 same_data.check(state, self._dataset)
-            if "replay" in state and state.get("replay_rank", 0) != self._replay_rank():
+            if state.get("replay_rank", 0) != self._replay_rank():
                 state = {name: value for name, value in state.items() if name != "replay"}
-        order = self._order
-        self._cursor().load(state, self._identity(), order.settings, order.end(), strict)
-        self._has_own_state = True
+        self._cursor.load(state, same_data.identity_of(self._dataset), self._order, strict)
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         return self._order.count(self._ranks())
 
     def __iter__(self) -> Generator[Any, None, None]:
-        ranks, reader = self._ranks(), reader_of(self._dataset)
-        self._check_sharing(ranks)
+        order, ranks, reader = self._order, self._ranks(), reader_of(self._dataset)
+        is_dealt_to_group = agreement.is_dealt_to_group(order, ranks)
+        self._check_sharing(order, ranks, is_dealt_to_group)
         build, finish = self._stages()
-        if self._order.is_full_shuffle or self._order.in_use_nbytes:
-            check_fit(reader, self._order.in_use_nbytes, ranks.world_size)
-        current = self._cursor().begin()
-        self._has_own_state = False
-        jobs = self._order.jobs(current.seed, current.epoch, current.position or 0, ranks)
-        if self._order.sampler is not None:
-            self._order.sampler._dealer = self._own_cursor, self._order.items_per_position
-        must_agree = self._twins and is_dealt_to_group(self._order, ranks)
-        agreement = ahead = None
-        if self._depth != 0 and any(files.is_remote for files, _ in reader.shard_sets()):
-            ahead = FetchingAhead(reader, self._order, jobs, ranks.world_size)
-            jobs = ahead.jobs()
-        batches = read_ahead(
-            RowNotes(
-                Seeded(reader, self._order, current.seed, current.epoch), *self._row_note_names
-            ),
-            self._collation,
-            ((job, job) for job in jobs),
-            build,
-            self._threads,
-            self._depth,
-        )
+        check_fit(reader, order, ranks.world_size)
+        current = self._cursor.begin()
+        if self._sampler is not None:
+            self._place.report_to(self._sampler)
+        requests = Requests(reader, self._collation, current, self._index, self._valid)
+        jobs = order.jobs(current.seed, current.epoch, current.position, ranks)
+        fetches = self._depth != 0 and any(files.is_remote for files, _ in reader.shard_sets())
+        if fetches:
+            jobs, coming = itertools.tee(jobs)
+        steps = fetched = read = prefetch(requests, jobs, build, self._threads, self._depth)
+        if fetches:
+            steps = fetched = fetching_ahead(read, coming, reader, order, ranks.world_size)
+        if is_dealt_to_group:
+            deal_of = functools.partial(
+                agreement.deal_of, self._dataset, order, self._batch_size, copy.copy(current)
+            )
+            steps = agreement.in_agreement(fetched, self._twins, deal_of, self._world_size is None)
         try:
-            for batch, job in batches:
+            for batch, job in steps:
                 if finish is not None:
                     batch = finish(batch)
-                if must_agree and agreement is None:
-                    checks_data = self._world_size is None
-                    agreement = Agreement(
-                        self._twins, self._dataset, self._order, current, job, checks_data
-                    )
-                    agreement.check_start()
-                current.handed, current.position = (
-                    job.position,
-                    None if job.is_last else job.position,
-                )
-                if ahead is not None:
-                    ahead.advance()
+                current.position, current.is_finished = job.position, job.is_last
                 yield batch
-                if agreement is not None and not agreement.is_settled:
-                    agreement.check_step()
-                if ahead is not None:
-                    ahead.wait()
-            current.position = None
+            current.is_finished = True
         finally:
-            current.running = False
-            if ahead is not None:
-                ahead.close()
-            batches.close()
+            current.is_running = False
+            fetched.close()
+            read.close()
 
     def __repr__(self) -> str:
-        cursor, ranks, order = self._cursor(), self._ranks(), self._order
+        name, cursor = type(self).__name__, self._cursor
+        data = self._dataset if isinstance(self._dataset, Dataset) else None
         try:
+            order, ranks = self._order, self._ranks()
+        except ValueError:  # Its dataset is closed.
+            return f"<{name} of {data!r}>"
+        batches = "batches"
+        with contextlib.suppress(TypeError):  # Its sampler has no length.
             batches = f"{order.count(ranks):,} batches"
-        except (TypeError, ValueError):  # Its sampler has no length, or its dataset is closed.
-            batches = "batches"
         size = "" if self._batch_size is None else f" of {self._batch_size:,}"
         rank = f", rank {ranks.rank} of {ranks.world_size}" if ranks.world_size > 1 else ""
-        data = (
-            repr(self._dataset)
-            if isinstance(self._dataset, Dataset)
-            else f"a {type(self._dataset).__name__}"
-        )
+        source = f"a {type(self._dataset).__name__}" if data is None else repr(data)
         return (
-            f"<{type(self).__name__}: {batches}{size}, order {order.identity['order']},"
-            f" seed {cursor.seed}{rank}, epoch {cursor.epoch}, position {cursor.position:,};"
-            f" from {data}>"
+            f"<{name}: {batches}{size}, order {order.identity['order']}, seed {cursor.seed}{rank},"
+            f" epoch {cursor.epoch}, position {cursor.position:,}; from {source}>"
         )
 
-    def _stages(self) -> tuple[Step | None, Step | None]:
-        """What a loader thread makes of a request, and what the consumer's thread does after.
+    @property
+    def _order(self) -> Order:
+        """A plain shuffle follows a dataset whose length changes between epochs."""
+        return self._fixed_order or Permutation(len(self._dataset), bool(self._shuffle))
 
-        Without the first, batches are read by threads that never take the GIL.
-        """
-        transform = self._transform
-        if not self._tensors:
-            return (None if transform is None else lambda request: transform(request.batch())), None
-
-        from fastio._loading.tensors import adopt, to_tensors
-
-        def on_host(request: Any, allocate: Any = None) -> Any:
-            batch = to_tensors(request.batch(allocate))
-            return batch if transform is None else adopt(transform(batch))
-
-        if self._device is None:
-            return (None, to_tensors) if transform is None else (on_host, None)
-
-        from fastio._loading.devices import copier_for
-
-        copier = copier_for(self._device)
-
-        def on_device(request: Any) -> Any:
-            return copier.send(lambda allocate: on_host(request, allocate))
-
-        return on_device, copier.receive
+    @property
+    def _cursor(self) -> Cursor:
+        if self._sampler is not None:
+            self._place.follow(self._sampler)
+        return self._place
 
     def _ranks(self) -> Ranks:
-        # Asked anew each time: frameworks start the process group after the loader is made.
-        rank, world_size = find_rank(self._rank, self._world_size)
-        return Ranks(rank, world_size, self._even is not False, self._drop_last)
+        """They are found anew each time: frameworks start the group after the loader is made."""
+        rank, world_size = processes.find_rank(self._rank, self._world_size)
+        counts_batches = self._fixed_order and self._fixed_order.counts_batches
+        width = 1 if counts_batches else self._batch_size or 1
+        return Ranks(rank, world_size, width * world_size, self._even is not False, self._drop_last)
 
-    def _check_sharing(self, ranks: Ranks) -> None:
+    def _stages(self) -> tuple[Any, Any]:
+        """What a loader's thread makes of a request, and what the consumer's thread does after."""
+        transform = self._transform
+        if self._has_tensors:
+            from fastio._loading.devices import stages
+
+            return stages(transform, self._device)
+        return None if transform is None else lambda request: transform(request.batch()), None
+
+    def _check_sharing(self, order: Order, ranks: Ranks, is_dealt_to_group: bool) -> None:
         """Raises if the processes of a job would not get each record once between them."""
-        counts_only_ranks = is_dealt_to_group(self._order, ranks) and not self._is_from_worker
-        if self._world_size is None or counts_only_ranks:
-            check_not_in_workers()
-        if self._world_size is None and self._order.share is None:
-            check_not_launched()
-        self._order.check(ranks)
-        valid = self._row_note_names[1]
-        is_settled = self._even is not None or valid is not None or ranks.drop_last
-        if ranks.world_size > 1 and self._order.is_fixed and not is_settled:
+        if self._world_size is None or (is_dealt_to_group and not self._is_from_worker):
+            processes.check_not_in_workers()
+        if self._world_size is None and order.share is None:
+            processes.check_not_launched()
+        order.check(ranks)
+        is_settled = self._even is not None or self._valid is not None or ranks.drop_last
+        if ranks.world_size > 1 and order.is_fixed and not is_settled:
             raise ValueError(
                 f"rank {ranks.rank} of {ranks.world_size} would get only its share of this"
                 " unshuffled order, and perhaps a record that another rank has too; say what is"
@@ -341,32 +334,30 @@ class Loader(Handle):
 
     def _replay_rank(self) -> int:
         """Whose indices a state's checksum is of: with world_size=1, a process may have its own."""
-        return process_rank() if self._world_size == 1 and self._order.share is None else 0
+        return (
+            processes.process_rank() if self._world_size == 1 and self._order.share is None else 0
+        )
 
-    def _cursor(self) -> Cursor:
-        """The cursor, after any state or `set_epoch` that the sampler got since the last look."""
-        ours = self._order.sampler
-        if ours is not None and ours._loads != self._followed_loads:
-            self._followed_loads = ours._loads
-            if ours._cursor.is_loaded and not self._has_own_state:
-                self._followed = ours._asked
-                self._resume_as(ours)
-        if ours is not None and ours._asked != self._followed:
-            self._followed = ours._asked
-            self._own_cursor.set_epoch(ours._asked[1])
-        return self._own_cursor
 
-    def _resume_as(self, sampler: Sampler[Any]) -> None:
-        epoch, items = sampler._cursor.upcoming()
-        position, rest = divmod(items, self._order.items_per_position)
-        if rest:
-            raise ValueError(
-                f"the sampler's state is {items:,} records into its epoch, which is not a whole"
-                " number of batches; it resumes in mid-epoch only with the same batch_size"
-            )
-        self._own_cursor.seed = sampler.seed
-        self._own_cursor.seek(epoch, position)
+def _has_own_order(source: Any) -> TypeGuard[Sampler[Any]]:
+    """Whether it is one of fastio's. A subclass with an `__iter__` of its own has another order."""
+    return isinstance(source, Sampler) and type(source).__iter__ is Sampler.__iter__
 
-    def _identity(self) -> dict[str, Any]:
-        reader = reader_of(self._dataset)
-        return {"records": len(reader), "dataset": reader.fingerprint(), **self._order.identity}
+
+def _order_of_sampler(source: Any, dataset: Any, batch_size: int | None) -> Order:
+    """Without `batch_size`, it is a batch sampler."""
+    name = type(source).__name__
+    if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+        raise TypeError(f"a sampler must be iterable, not {name}")
+    if not _has_own_order(source):
+        return Iterated(source, batch_size)
+    order = order_of(source)
+    if order.counts_batches and batch_size is not None:
+        raise ValueError(f"a {name} yields whole batches: pass it as batch_sampler=")
+    if not order.counts_batches and batch_size is None:
+        raise ValueError(f"a {name} yields single indices: pass it as sampler=")
+    if (count := order.identity["records"]) != len(dataset):
+        raise ValueError(
+            f"the {name} was made for {count:,} records, but the dataset has {len(dataset):,}"
+        )
+    return order.for_loader(dataset, batch_size or 1)

@@ -21,11 +21,10 @@ import numpy as np
 import fastio
 from fastio._base.blocks import Blocks, even_blocks, joined
 from fastio._loading.fetching_ahead import BlockPlan
-from fastio._loading.orders import BlockOrder
+from fastio._loading.lanes import BlockLanes
 from fastio._loading.ranks import Ranks
 from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._views.reader import Reader
-from fastio.dataset import over
 from perf import loopback
 from perf.bench import Bench, can_import
 from perf.harness import Section, in_new_process, private_mb, seconds_of, size_mb
@@ -188,10 +187,11 @@ class _Imagined(Reader):
 def simulated_share(nodes: int, shard_nbytes: int) -> float:
     """The loader's own order and plan. A node also fetches index entries, and each shard's ends."""
     reader = _Imagined(shard_nbytes)
-    blocks, order, chunks = reader.blocks(), BlockOrder(over(reader), BATCH_SIZE), 0
+    blocks, chunks = reader.blocks(), 0
+    order = BlockLanes(blocks)
     for rank in range(nodes):
-        jobs = order.jobs(0, 0, 0, Ranks(rank, nodes, True, False))
-        plan = BlockPlan(blocks, order.in_use_nbytes or 0)
+        jobs = order.jobs(0, 0, 0, Ranks(rank, nodes, nodes * BATCH_SIZE, True, False))
+        plan = BlockPlan(blocks, order.in_use_nbytes)
         needed = plan.new_blocks(np.concatenate([job.indices for job in jobs]))
         for nbytes in (reader.RECORD_NBYTES - 12, 8):  # frames, and index entries
             firsts = blocks.bounds[needed] * nbytes // CHUNK_NBYTES

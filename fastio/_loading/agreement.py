@@ -15,14 +15,17 @@ import os
 import sys
 import weakref
 from collections import Counter
-from queue import Empty, SimpleQueue
+from collections.abc import Callable
+from queue import Empty
 from types import FrameType
 from typing import Any, NamedTuple
 
-from fastio._base.threads import start_daemon
 from fastio._loading.cursor import Pass
+from fastio._loading.daemons import Daemons
 from fastio._loading.orders import Job, Order
-from fastio._loading.ranks import Ranks, group_rank, process_group
+from fastio._loading.prefetch import Steps
+from fastio._loading.processes import group_rank, process_group
+from fastio._loading.ranks import Ranks
 from fastio._loading.same_data import choices_of
 from fastio._views.reader import digest
 from fastio.dataset import reader_of
@@ -55,34 +58,23 @@ class _Board:
 
     def __init__(self) -> None:
         self.made: Counter[str] = Counter()  # loaders, by the lines that made them
+        self.uses: Counter[str] = Counter()  # of each key, by this rank
         self.is_usable = True
-        self._uses: Counter[str] = Counter()
         self._prefix = ""
-
-    def has_used(self, key: str) -> bool:
-        return key in self._uses
 
     def first_deal(self, key: str, own: Deal) -> Deal:
         """The deal of the first rank that used `key` as often as this one has."""
-        self.is_usable &= len(self._uses) < _MOST_KEYS
         if not self.is_usable:
             return own
-        self._uses[key] += 1
-        key = f"{key}/{self._uses[key]}"
-        answer: SimpleQueue[Deal | None] = SimpleQueue()
-
-        def ask() -> None:
-            try:
-                answer.put(self._exchange(key, own))
-            except Exception:  # Its host has finished, or the backend has no real store.
-                answer.put(None)
-
-        first = None
-        # The store's client blocks for as long as another thread waits in it.
-        with contextlib.suppress(RuntimeError, Empty):
-            start_daemon(ask, "fastio_store")
-            first = answer.get(timeout=_PATIENCE)
-        self.is_usable = first is not None
+        self.uses[key] += 1
+        # The store's client blocks for as long as another thread waits in it. It raises if the
+        # store's host has finished, or the backend has no real store.
+        thread, first = Daemons(1, "fastio_store", patience=0), None
+        with contextlib.suppress(Empty):
+            outcome = thread.submit(lambda: self._exchange(f"{key}/{self.uses[key]}", own))
+            first, _ = outcome.get(timeout=_PATIENCE) or (None, None)
+        thread.stop()
+        self.is_usable = first is not None and len(self.uses) < _MOST_KEYS
         return first or own
 
     def _exchange(self, key: str, own: Deal) -> Deal:
@@ -104,16 +96,15 @@ def _join(store: Any, rank: int) -> str:
 
 
 _boards: weakref.WeakKeyDictionary[Any, _Board] = weakref.WeakKeyDictionary()
-_made_without_group: Counter[str] = Counter()
+_WITHOUT_GROUP = _Board()
 
 
 def _board_of(group: Any) -> _Board:
-    return _boards.setdefault(group, _Board())
+    return _WITHOUT_GROUP if group is None else _boards.setdefault(group, _Board())
 
 
 def _leave_store_to_parent() -> None:
-    if (group := process_group()) is not None:
-        _board_of(group).is_usable = False  # The two would share a socket.
+    _board_of(process_group()).is_usable = False  # The two would share a socket.
 
 
 os.register_at_fork(after_in_child=_leave_store_to_parent)
@@ -128,7 +119,7 @@ def twins_name() -> str:
         # What started the script, the process or the thread may differ by rank.
         frame = None if frame.f_code.co_name in ("<module>", "_bootstrap") else frame.f_back
     group = process_group()
-    made = _made_without_group if group is None else _board_of(group).made
+    made = _board_of(group).made
     place = digest(lines, group is None)
     made[place] += 1
     return f"{place}/{made[place]}"
@@ -142,71 +133,58 @@ def is_dealt_to_group(order: Order, ranks: Ranks) -> bool:
     return share.seed is not None and (share.rank, share.world_size) == group_rank()
 
 
-class Agreement:
-    """The checks of one pass, from when it is about to hand over its `first` batch.
+def in_agreement(
+    steps: Steps, twins: str, deal_of: Callable[[Job], Deal], checks_data: bool
+) -> Steps:
+    """Passes `steps` on, and raises if this rank's deal is not that of its twins.
 
     Twins are compared at their first pass, and then in each pass that has a collective in its loop.
     That shows the ranks to be in step, so their epochs and data must be the same too. Without it, a
     rank may have gone ahead, or be looking at a batch by itself.
     """
+    board = _board_of(process_group())
+    is_settled = not board.is_usable
+    for count, step in enumerate(steps, 1):
+        if count == 1:
+            collectives = _count_collectives()
+            own_deal = functools.partial(deal_of, step[1])
+            if not is_settled and twins not in board.uses:
+                first = board.first_deal(twins, own := own_deal())
+                is_in_step = (own.epoch, own.position) == (first.epoch, first.position)
+                if is_in_step and own.has_data_of(first):
+                    _compare(own, first)
+        yield step
+        # It looks after steps 1, 2, 4 and so on, since asking at each would slow a loop with none.
+        if not is_settled and count.bit_count() == 1 and _count_collectives() > collectives:
+            is_settled = True
+            first = board.first_deal(f"{twins}/after/{_count_collectives()}", own := own_deal())
+            if own.has_data_of(first):
+                _compare(own, first)
+            elif checks_data:
+                raise ValueError(
+                    f"rank {own.rank} has other files or another subset than rank {first.rank}, and"
+                    " each would read only a share of its own; give all ranks the same dataset"
+                    " (seed any split), or pass world_size=1 if each has its own records already"
+                )
 
-    def __init__(
-        self, twins: str, dataset: Any, order: Order, current: Pass, first: Job, checks_data: bool
-    ) -> None:
-        self._twins, self._dataset, self._order = twins, dataset, order
-        self._pass, self._start = current, int(current.handed)
-        self._checksum = getattr(first.position, "checksum", None)  # of a user's sampler
-        self._checks_data = checks_data
-        self._board = _board_of(process_group())
-        self._collectives, self._steps = _count_collectives(), 0
-        self.is_settled = not self._board.is_usable
 
-    @functools.cached_property
-    def _deal(self) -> Deal:
-        order, reader = self._order, reader_of(self._dataset)
-        paths = (path for files, _ in reader.shard_sets() for path in files.paths)
-        seed = self._pass.seed if order.is_seeded else None
-        if (share := order.share) is not None:
-            seed = share.seed
-        return Deal(
-            rank=group_rank()[0],
-            records=choices_of(self._dataset),
-            content=digest(*reader.signature().shards),
-            file_names=digest(*map(os.path.basename, paths)),
-            seed=seed,
-            epoch=None if seed is None else self._pass.epoch,
-            position=self._start,
-            batch_size=order.settings.get("batch_size", order.width) if share is None else None,
-            order=digest(order.identity, order.settings, self._checksum) if share is None else "",
-        )
-
-    def check_start(self) -> None:
-        if self.is_settled or self._board.has_used(self._twins):
-            return
-        own = self._deal
-        first = self._board.first_deal(self._twins, own)
-        if own.has_data_of(first) and (own.epoch, own.position) == (first.epoch, first.position):
-            _compare(own, first)
-
-    def check_step(self) -> None:
-        """After a step of the user's loop, until `is_settled`."""
-        self._steps += 1
-        if self._steps.bit_count() > 1:  # Asking at every step would slow a loop with none.
-            return
-        collectives = _count_collectives()
-        if collectives <= self._collectives:
-            return
-        self.is_settled = True
-        own = self._deal
-        first = self._board.first_deal(f"{self._twins}/after/{collectives}", own)
-        if own.has_data_of(first):
-            _compare(own, first)
-        elif self._checks_data:
-            raise ValueError(
-                f"rank {own.rank} has other files or another subset than rank {first.rank}, and"
-                " each would read only a share of its own; give all ranks the same dataset (seed"
-                " any split), or pass world_size=1 if each has its own records already"
-            )
+def deal_of(dataset: Any, order: Order, batch_size: int | None, start: Pass, first: Job) -> Deal:
+    """`start` is the pass as it began, and `first` its first job."""
+    reader, share = reader_of(dataset), order.share
+    paths = (path for files, _ in reader.shard_sets() for path in files.paths)
+    seed = share.seed if share else start.seed if order.is_seeded else None
+    checksum = getattr(first.position, "checksum", None)  # of a user's sampler
+    return Deal(
+        rank=group_rank()[0],
+        records=choices_of(dataset),
+        content=digest(*reader.signature().shards),
+        file_names=digest(*map(os.path.basename, paths)),
+        seed=seed,
+        epoch=None if seed is None else start.epoch,
+        position=int(start.position),
+        batch_size=None if share else order.settings.get("batch_size", batch_size),
+        order="" if share else digest(order.identity, order.settings, checksum),
+    )
 
 
 def _count_collectives() -> int:

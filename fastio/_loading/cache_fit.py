@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
-
 from fastio._base.failures import warn
+from fastio._loading.orders import Order
+from fastio._loading.processes import count_local_ranks
 from fastio._storage.cache import room
 from fastio._views.reader import Reader
 
@@ -16,13 +16,13 @@ def cached_nbytes(reader: Reader) -> int:
 
 def local_ranks(world_size: int) -> int:
     """Those that share this machine's cache: all, unless the launcher says otherwise."""
-    local = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return min(int(local) or 1, world_size) if local.isdecimal() else world_size
+    return min(count_local_ranks() or world_size, world_size)
 
 
-def check_fit(reader: Reader, in_use_nbytes: int | None, world_size: int) -> None:
-    """`in_use_nbytes` are of blocks, on all nodes together. None stands for a full shuffle."""
-    needed = cached_nbytes(reader)
+def check_fit(reader: Reader, order: Order, world_size: int) -> None:
+    """Warns if it does not. An order that neither shuffles all nor goes by blocks is let be."""
+    in_use_nbytes = order.in_use_nbytes  # on all nodes together
+    needed = cached_nbytes(reader) if order.is_full_shuffle or in_use_nbytes else 0
     if not needed or needed <= (bound := room.bound()):
         return
     per_byte = needed / max(sum(f.blocks().nbytes.sum() for f in dict(reader.shard_sets())), 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastio._base.checks import checked_int
+from fastio._loading.orders import Order
 
 STATE_VERSION = 1
 
@@ -23,24 +24,27 @@ class Replayed(int):
         return self
 
 
-@dataclass
+@dataclass(slots=True)
 class Pass:
     """One walk through an epoch."""
 
     seed: int
     epoch: int
-    position: int | None  # what has been handed over; None once that is everything
-    running: bool = True
-    handed: int = 0  # `position`, also once that is None
-    # Where `position` runs ahead of the training loop: from it to the loop's own.
-    behind: Callable[[int | None], int | None] | None = None
+    position: int  # what has been handed over
+    is_finished: bool = False  # whether that is everything
+    is_running: bool = True
+    # Where a DataLoader draws ahead: from `position` to the loop's own, or None at the end.
+    to_handed: Callable[[int], int | None] | None = None
 
     def resumes_at(self) -> int | None:
-        return self.position if self.behind is None else self.behind(self.position)
+        if self.to_handed is not None:
+            return self.to_handed(self.position)
+        return None if self.is_finished else self.position
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A copy has no iterator that could end it.
-        return Pass, (self.seed, self.epoch, self.resumes_at(), False)
+        position = self.resumes_at()
+        # It is not running, since a copy has no iterator that could end it.
+        return Pass, (self.seed, self.epoch, position or 0, position is None, False)
 
 
 class Cursor:
@@ -48,56 +52,45 @@ class Cursor:
 
     def __init__(self, seed: int, epoch: int = 0) -> None:
         self.seed = checked_int("seed", seed)
+        self.has_loaded = False  # a state, since the latest pass began
         self._next = epoch
-        self._loaded: tuple[int, int] | None = None  # epoch and position, until a pass begins
+        self._sought = epoch, 0  # where the next pass begins, if that is its epoch
         self._latest: Pass | None = None
 
     @property
     def epoch(self) -> int:
         latest = self._latest
-        return latest.epoch if latest is not None and latest.running else self._next
+        return latest.epoch if latest is not None and latest.is_running else self._next
 
     @property
     def position(self) -> int:
         """In the running pass, else where a state that is taken now would resume."""
         latest = self._latest
-        if latest is not None and (latest.running or latest.position is not None):
-            return int(latest.handed if latest.position is None else latest.position)
+        if latest is not None and (latest.is_running or not latest.is_finished):
+            return int(latest.position)
         return int(self.upcoming()[1])
 
     def set_epoch(self, epoch: int) -> None:
         self._next = checked_int("epoch", epoch, 0)
-        if self._latest is not None and not self._latest.running:
+        if self._latest is not None and not self._latest.is_running:
             self._latest = None
-
-    @property
-    def is_loaded(self) -> bool:
-        """Whether a state has been loaded since the latest pass began."""
-        return self._loaded is not None
 
     def upcoming(self) -> tuple[int, int]:
         """The epoch and position at which the next pass begins."""
-        if self._loaded is not None and self._loaded[0] == self._next:
-            return self._loaded
-        return self._next, 0
+        return self._sought if self._sought[0] == self._next else (self._next, 0)
 
     def begin(self) -> Pass:
-        epoch, position = self.upcoming()
-        self._latest = Pass(self.seed, epoch, position, handed=position)
-        self._next += 1
-        self._loaded = None
-        return self._latest
+        current = Pass(self.seed, *self.upcoming())
+        self.seek(current.epoch + 1, 0)
+        self._latest, self.has_loaded = current, False
+        return current
 
     def seek(self, epoch: int, position: int) -> None:
-        self._next = epoch
-        self._loaded = epoch, position
-        self._latest = None
+        self._next, self._sought, self._latest = epoch, (epoch, position), None
 
-    def state(self, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-        """`identity` says what is walked; `settings` are the options that give a position meaning.
-
-        A pass that was left early still counts, so that a checkpoint written after a `break` or
-        an exception resumes where training stopped.
+    def state(self, identity: Mapping[str, Any], order: Order) -> dict[str, Any]:
+        """A pass that was left early still counts, so that a checkpoint that is written after a
+        `break` or an exception resumes where training stopped.
         """
         latest = self._latest
         if latest is not None and (reached := latest.resumes_at()) is not None:
@@ -107,17 +100,10 @@ class Cursor:
         place = {"seed": self.seed, "epoch": epoch, "position": int(position)}
         if isinstance(position, Replayed):
             place["replay"] = position.checksum
-        return {"version": STATE_VERSION, **identity, **settings, **place}
+        return {"version": STATE_VERSION, **identity, **order.identity, **order.settings, **place}
 
-    def load(
-        self,
-        state: Mapping[str, Any],
-        identity: Mapping[str, Any],
-        settings: Mapping[str, Any],
-        end: int | None,
-        strict: bool,
-    ) -> None:
-        """Check `state` and go to it. `end` is the last valid position, where it is known.
+    def load(self, state: Any, identity: Mapping[str, Any], order: Order, strict: bool) -> None:
+        """Checks `state` and goes to it. `identity` is that of the data.
 
         Without `strict`, only what gives the position its unit must agree.
         """
@@ -130,33 +116,29 @@ class Cursor:
             )
         seed = saved_integer(state, "seed", signed=True)
         epoch, position = saved_integer(state, "epoch"), saved_integer(state, "position")
-        if state.get("order") != identity["order"]:
+        if state.get("order") != (kind := order.identity["order"]):
             raise ValueError(
-                f"the state is of another order: {_differs(state, 'order', identity['order'])};"
+                f"the state is of another order: {_differs(state, 'order', kind)};"
                 " shuffle= or the sampler must be as it was, or use set_epoch instead of the state"
             )
-        for name, value in sorted(
-            identity.items(), key=lambda entry: entry[0] not in ("records", "dataset")
-        ):
+        for name, value in {**identity, **order.identity}.items():
             # The state of an early pickle has None for what that does not tell.
             if strict and state.get(name, ...) not in (value, None):
                 what = "dataset" if name in ("records", "dataset", "lengths", "parts") else "order"
                 raise other_state(what, _differs(state, name, value))
-        for name, value in settings.items():
+        for name, value in order.settings.items():
             if position and state.get(name) != value:
+                cause = _differs(state, name, value)
                 raise ValueError(
-                    f"a sampler resumes in mid-epoch only with the same {name}: "
-                    + _differs(state, name, value)
+                    f"a sampler resumes in mid-epoch only with the same {name}: {cause}"
                 )
-        if end is not None and position > end:
+        if position > order.size:
             if strict:
-                raise ValueError(
-                    f"the state's position, {position}, is past the epoch's end, {end}"
-                )
+                raise ValueError(f"the state's position, {position}, is past the end, {order.size}")
             epoch, position = epoch + 1, 0
         if strict and "replay" in state:
             position = Replayed.at(position, saved_integer(state, "replay"))
-        self.seed = seed
+        self.seed, self.has_loaded = seed, True
         self.seek(epoch, position)
 
 

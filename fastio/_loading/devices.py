@@ -1,23 +1,18 @@
-"""Copying batches to a device, ahead of the training loop. Importing this module imports torch."""
+"""A loader's tensors, copied to a device ahead of the loop. Importing this module imports torch."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 
-from fastio._base.extras import require
-from fastio._loading.tensors import map_leaves
+from fastio._core import Request
+from fastio._loading.tensors import adopt, map_leaves, to_tensors
 
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = require("torch", "Loader(device=...)")
-
-Allocate = Callable[[int], np.ndarray]
-Build = Callable[[Allocate | None], Any]
+Stage = Callable[[Any], Any]
 
 
 def checked_device(device: Any) -> torch.device:
@@ -32,19 +27,21 @@ def checked_device(device: Any) -> torch.device:
     return checked
 
 
-class Copier:
-    """Takes batches to a device with plain, blocking copies."""
+def stages(
+    transform: Stage | None, device: torch.device | None
+) -> tuple[Stage | None, Stage | None]:
+    """What a loader's thread makes of a request, and what the consumer's thread does after."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+    def on_host(request: Request, allocate: Callable[[int], np.ndarray] | None = None) -> Any:
+        batch = to_tensors(request.batch(allocate))
+        return batch if transform is None else adopt(transform(batch))
 
-    def send(self, build: Build) -> Any:
-        """In a loader thread: build a batch and return it on the device."""
-        return _map_tensors(lambda tensor: tensor.to(self._device), build(None))
-
-    def receive(self, batch: Any) -> Any:
-        """In the consumer's thread, just before it gets `batch`."""
-        return batch
+    if device is None or device.type == "cpu":
+        return (None, to_tensors) if transform is None else (on_host, None)
+    if device.type != "cuda":
+        return lambda request: _map_tensors(lambda one: one.to(device), on_host(request)), None
+    copier = CudaCopier(device)
+    return lambda request: copier.send(lambda: on_host(request, _pinned)), copier.receive
 
 
 @functools.cache
@@ -64,7 +61,7 @@ def _map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) -
     return map_leaves(visit, (torch.Tensor, torch.nn.utils.rnn.PackedSequence), batch)
 
 
-class CudaCopier(Copier):
+class CudaCopier:
     """Builds batches in pinned memory and copies them on a side stream.
 
     Pinned buffers come from torch's caching allocator, and go back to it with their last view.
@@ -75,10 +72,10 @@ class CudaCopier(Copier):
     def __init__(self, device: torch.device) -> None:
         # The current device is per thread, so a bare "cuda" is settled here, in the consumer's.
         index = torch.cuda.current_device() if device.index is None else device.index
-        super().__init__(torch.device("cuda", index))
-        self._stream = _side_stream(index)
+        self._device, self._stream = torch.device("cuda", index), _side_stream(index)
 
-    def send(self, build: Build) -> Any:
+    def send(self, build: Callable[[], Any]) -> Any:
+        """In a loader's thread: builds a batch, and returns it on the device."""
         in_flight = []
 
         def start_copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -91,13 +88,14 @@ class CudaCopier(Copier):
         # Pinning in a thread whose device is not set would make a context on device 0.
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
-                return _map_tensors(start_copy, build(_pinned))
+                return _map_tensors(start_copy, build())
             finally:
                 copied = torch.cuda.Event(blocking=True)  # sleeps, where the default would spin
                 copied.record(self._stream)
                 copied.synchronize()
 
     def receive(self, batch: Any) -> Any:
+        """In the consumer's thread, just before it gets the batch."""
         stream = torch.cuda.current_stream(self._device)
 
         def claim(tensor: torch.Tensor) -> torch.Tensor:
@@ -123,7 +121,3 @@ def _dense_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 def _pinned(nbytes: int) -> np.ndarray:
     return torch.empty(max(nbytes, 1), dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
-
-
-def copier_for(device: torch.device) -> Copier:
-    return CudaCopier(device) if device.type == "cuda" else Copier(device)

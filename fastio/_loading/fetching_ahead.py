@@ -6,21 +6,20 @@ cache. Nothing depends on them: a batch fetches whatever it still lacks, and rai
 
 from __future__ import annotations
 
-import os
-import threading
+import contextlib
+import functools
 from collections import deque
 from collections.abc import Iterator
-from queue import SimpleQueue
-from typing import NamedTuple
+from queue import Empty
 
 import numpy as np
 
-from fastio._base import exits
 from fastio._base.blocks import BLOCK_NBYTES, Blocks
-from fastio._base.threads import start_daemon
 from fastio._core import as_indices
 from fastio._loading.cache_fit import cached_nbytes, local_ranks
-from fastio._loading.orders import Job, Order, RecordOrder
+from fastio._loading.daemons import Daemons, Outcome
+from fastio._loading.orders import Job, Order
+from fastio._loading.prefetch import Steps
 from fastio._storage.cache import room
 from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._storage.remote import objects
@@ -30,16 +29,35 @@ from fastio._views.reader import Reader
 _THREADS = 4
 _MOST_AHEAD_NBYTES = 2**29
 _TASK_NBYTES = 2**24
-_MOST_JOBS, _MOST_RECORDS = 4096, 2**20  # that are held, which bounds the memory
-_JOBS_A_STEP = 32
+_MOST_JOBS, _MOST_RECORDS = 4096, 2**20  # ahead of the consumer, which bounds the memory
+_JOBS_A_STEP = 40
 _LONGEST_WAIT_SECONDS = 2
 
 
-class _Task(NamedTuple):
-    step: int  # the first that needs it
-    indices: Indices
-    nbytes: int
-    done: threading.Lock  # held until then
+def fetching_ahead(
+    steps: Steps, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int
+) -> Steps:
+    """Passes `steps` on. `jobs` is a second iterator over theirs.
+
+    It does nothing until a read has had to wait for a store, so a warm epoch runs freely.
+    """
+    misses, fetcher = objects.misses, None
+    try:
+        for step in steps:
+            if fetcher is None:
+                next(jobs)
+                if objects.misses != misses:
+                    fetcher = _Fetcher(jobs, reader, order, world_size)
+            if fetcher is not None:
+                fetcher.look_ahead(len(step[1].indices))
+            yield step
+            if fetcher is not None:
+                fetcher.wait()
+        if fetcher is not None and fetcher.failure is not None:
+            raise fetcher.failure
+    finally:
+        if fetcher is not None:
+            fetcher.daemons.stop()  # It does not wait for a fetch: the store may be out of reach.
 
 
 class BlockPlan:
@@ -68,113 +86,72 @@ class BlockPlan:
             yield places if order is None else order[places], int(nbytes[k])
 
 
-class _RecordPlan:
-    def __init__(self, record_nbytes: int) -> None:
-        self._record_nbytes = record_nbytes
+class _Fetcher:
+    """Steps are numbered from the one after the first miss."""
 
-    def add(self, indices: Indices) -> Iterator[tuple[Indices, int]]:
-        yield indices, len(indices) * self._record_nbytes
+    def __init__(self, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int) -> None:
+        self._jobs, self._reader = jobs, reader
+        self.failure: Exception | None = None  # of the sampler, which waits for its turn
+        self.daemons = Daemons(_THREADS, "fastio_fetching", _LONGEST_WAIT_SECONDS)
+        self._next_step, self._planned, self._ahead_nbytes = -1, 0, 0
+        self._gathered: list[Indices] = []  # for the next task
+        self._gathered_nbytes = self._gathered_step = 0
+        self._tasks: deque[tuple[int, int, Outcome]] = deque()  # with its first step and its bytes
 
-
-class FetchingAhead:
-    """It costs nothing until a read has had to wait for a store, so a warm epoch runs freely."""
-
-    def __init__(self, reader: Reader, order: Order, jobs: Iterator[Job], world_size: int) -> None:
-        self._reader, self._order, self._source, self._world_size = reader, order, jobs, world_size
-        self._misses = objects.misses
-        self._plan: BlockPlan | _RecordPlan | None = None
-        self._unplanned: deque[Job] = deque()  # from the next batch on, until there is a plan
-        self._coming: deque[Job] = deque()  # not yet handed to the loader's threads
-        self._failure: Exception | None = None
-        self._handed = self._planned = self._held_records = 0
-        self._gathered: list[Indices] = []
-        self._gathered_nbytes = self._gathered_step = self._ahead_nbytes = 0
-        self._tasks: deque[_Task] = deque()
-        self._waiting: SimpleQueue[_Task | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._is_stopped = False
-        self._pid = os.getpid()
-
-    def jobs(self) -> Iterator[Job]:
-        while self._coming or self._pull():
-            job = self._coming.popleft()
-            self._held_records -= len(job.indices)
-            yield job
-        if not isinstance(self._failure, StopIteration):
-            raise self._failure  # type: ignore[misc]
-
-    def _pull(self) -> bool:
-        if self._failure is not None:
-            return False
-        try:
-            job = next(self._source)
-        except Exception as error:
-            self._failure = error
-            return False
-        self._coming.append(job)
-        self._held_records += len(job.indices)
-        if self._plan is None:
-            self._unplanned.append(job)
+        ranks, bound, blocks = local_ranks(world_size), room.bound(), reader.blocks()
+        in_use = (order.in_use_nbytes or 0) * ranks // world_size
+        self._plan, self._unit_nbytes = None, 1
+        if order.in_use_nbytes and in_use <= bound * 3 // 4:
+            self._plan, bound = BlockPlan(blocks, order.in_use_nbytes), bound - in_use
         else:
-            self._add(job)
-        return True
+            total = cached_nbytes(reader)
+            stored = sum(sum(files.counts) for files in dict(reader.shard_sets()))
+            sizes = int(blocks.nbytes.sum()) // len(reader), total // max(stored, 1)
+            is_in_order = order.identity["order"] == "sequential"
+            self._record_nbytes = min(filter(None, sizes), default=1)
+            self._record_nbytes += 0 if is_in_order else CHUNK_NBYTES
+            # If this node will come to most chunks anyway, a few large requests cost far less.
+            touched = order.size * ranks // world_size * self._record_nbytes
+            if order.is_full_shuffle and total <= min(touched, bound // 2):
+                self._unit_nbytes = BLOCK_NBYTES
+        self._most_nbytes = min(bound // (4 * ranks), _MOST_AHEAD_NBYTES)
 
-    def advance(self) -> None:
-        """For when a batch is about to be handed over."""
-        self._handed += 1
-        if self._plan is None:
-            self._unplanned.popleft()
-            if objects.misses == self._misses:
-                return
-            self._begin()
-        for _ in range(_JOBS_A_STEP):
-            is_full = len(self._coming) >= _MOST_JOBS or self._held_records >= _MOST_RECORDS
-            if is_full or self._ahead_nbytes >= self._most_nbytes or not self._pull():
+    def look_ahead(self, rows: int) -> None:
+        """For when a batch of this many rows is about to be handed over."""
+        self._next_step += 1
+        horizon = self._next_step + min(_MOST_JOBS, _MOST_RECORDS // max(rows, 1) + 1)
+        has_ended = False
+        for _ in range(min(_JOBS_A_STEP, horizon - self._planned)):
+            if self._ahead_nbytes > self._most_nbytes or (has_ended := not self._plan_step()):
                 break
-        # Small tasks are only worth it for what is needed soon.
-        if 2 * (self._gathered_step - self._handed) <= len(self._coming) or self._failure:
+        # A small task is only worth it for what is needed soon.
+        if has_ended or 2 * self._gathered_step <= self._next_step + self._planned:
             self._submit()
 
     def wait(self) -> None:
         """For what the next batch needs, which it would otherwise fetch in many small pieces."""
-        seconds = _LONGEST_WAIT_SECONDS if os.getpid() == self._pid else 0
-        while self._tasks and self._tasks[0].step <= self._handed:
-            task = self._tasks.popleft()
-            self._ahead_nbytes -= task.nbytes
-            if not task.done.acquire(timeout=seconds):
-                return
+        with contextlib.suppress(Empty):
+            while self._tasks and self._tasks[0][0] <= self._next_step:
+                _, nbytes, outcome = self._tasks.popleft()
+                self._ahead_nbytes -= nbytes
+                outcome.get(timeout=0 if self.daemons.is_forked else _LONGEST_WAIT_SECONDS)
 
-    def _begin(self) -> None:
-        reader, order, bound = self._reader, self._order, room.bound()
-        ranks = local_ranks(self._world_size)
-        blocks, total = reader.blocks(), cached_nbytes(reader)
-        in_use = (order.in_use_nbytes or 0) * ranks // self._world_size
-        self._unit = 1
-        if order.in_use_nbytes and in_use <= bound * 3 // 4:
-            self._plan, bound = BlockPlan(blocks, order.in_use_nbytes), bound - in_use
-        else:
-            stored = sum(sum(files.counts) for files in dict(reader.shard_sets()))
-            sizes = int(blocks.nbytes.sum()) // len(reader), total // max(stored, 1)
-            is_in_order = type(order) is RecordOrder and not order.is_full_shuffle
-            nbytes = min(filter(None, sizes), default=1) + (0 if is_in_order else CHUNK_NBYTES)
-            self._plan = _RecordPlan(nbytes)
-            # If this node will come to most chunks anyway, a few large requests cost far less.
-            touched = (order.end() or 0) * ranks // self._world_size * nbytes
-            if order.is_full_shuffle and total <= min(touched, bound // 2):
-                self._unit = BLOCK_NBYTES
-        self._most_nbytes = min(bound // (4 * ranks), _MOST_AHEAD_NBYTES)
-        self._planned = self._handed
-        while self._unplanned:
-            self._add(self._unplanned.popleft())
-
-    def _add(self, job: Job) -> None:
-        assert self._plan is not None
+    def _plan_step(self) -> bool:
+        """Gathers what one more step needs, unless there is none."""
+        try:
+            job = next(self._jobs, None)
+        except Exception as error:
+            job, self.failure = None, error
+        if job is None:
+            return False
         step, self._planned = self._planned, self._planned + 1
         try:
             indices = as_indices(job.indices, self._reader.count)
         except (IndexError, TypeError, ValueError):  # Its batch will say so.
-            return
-        for records, nbytes in self._plan.add(indices):
+            return True
+        plan = self._plan
+        needed = plan.add(indices) if plan else [(indices, len(indices) * self._record_nbytes)]
+        for records, nbytes in needed:
             if not self._gathered:
                 self._gathered_step = step
             self._gathered.append(records)
@@ -182,47 +159,14 @@ class FetchingAhead:
             self._ahead_nbytes += nbytes
             if self._gathered_nbytes >= min(_TASK_NBYTES, self._most_nbytes // _THREADS):
                 self._submit()
+        return True
 
     def _submit(self) -> None:
-        if not self._gathered:
-            return
-        indices, done = np.concatenate(self._gathered), threading.Lock()
-        task = _Task(self._gathered_step, indices, self._gathered_nbytes, done)
-        self._gathered, self._gathered_nbytes = [], 0
-        if self._is_stopped or exits.has_begun:
-            return
-        if len(self._threads) < _THREADS:
-            try:
-                self._threads.append(start_daemon(self._work, "fastio_fetching"))
-            except RuntimeError:
-                self._is_stopped = True
-                return
-            exits.call_at_exit(self)
-        done.acquire()
-        self._tasks.append(task)
-        self._waiting.put(task)
+        if self._gathered:
+            outcome = self.daemons.submit(functools.partial(self._fetch, self._gathered))
+            self._tasks.append((self._gathered_step, self._gathered_nbytes, outcome))
+            self._gathered, self._gathered_nbytes = [], 0
 
-    def _work(self) -> None:
-        with objects.fetching_ahead(self._unit):
-            while (task := self._waiting.get()) is not None:
-                try:
-                    if not self._is_stopped:
-                        task.indices.sort()
-                        self._reader.fetch_ahead(task.indices)
-                except Exception:
-                    pass
-                finally:
-                    task.done.release()
-        self._waiting.put(None)  # for the next thread
-
-    def close(self) -> None:
-        """A fetch that has begun is not waited for: the store may be out of reach."""
-        self._is_stopped, self._failure = True, StopIteration()
-        self._waiting.put(None)
-
-    def _at_exit(self) -> None:
-        """A daemon thread that is inside pyarrow when Python ends aborts the process."""
-        self._is_stopped = True
-        self._waiting.put(None)
-        for thread in self._threads:
-            thread.join(_LONGEST_WAIT_SECONDS)
+    def _fetch(self, records: list[Indices]) -> None:
+        with objects.fetching_ahead(self._unit_nbytes), contextlib.suppress(Exception):
+            self._reader.fetch_ahead(np.sort(np.concatenate(records)))

@@ -8,7 +8,7 @@ the permutation that the seed, the part and `j // n` pick, or of that epoch of i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from fractions import Fraction
 from typing import Any
 
@@ -17,106 +17,140 @@ from numpy.typing import NDArray
 
 from fastio._base.keys import MIX_RECORDS, MIX_TURNS, shuffle_key
 from fastio._core import permute
-from fastio._loading.lanes import Lanes, turns_of
+from fastio._loading.lanes import IN_USE_NBYTES, BlockLanes, turns_of
+from fastio._loading.orders import Order
+from fastio._loading.same_data import are_reordered
+from fastio._views.items import Items
 from fastio._views.numbering import Indices
+from fastio._views.reader import digest
+from fastio.dataset import Dataset, reader_of
 
 ROUND = 1024
 _WHOLE = 2**46  # Shares are rounded to this, so that 0.7 and 0.3 mix as 7 and 3 do.
 
 
-class Mix:
+class MixedDraws(Order):
+    """Draws from parts end to end. Each epoch goes on from the last."""
+
     def __init__(
         self,
-        sizes: Sequence[int],
+        parts: Sequence[Sized],
         weights: NDArray[np.float64],
-        shuffle: bool,
-        start: Sequence[int],
-        lanes: Sequence[Lanes] = (),
+        size: int,
+        shuffle: bool | str,
+        start: list[int],
     ) -> None:
-        self.lanes = lanes
-        self.sizes, self.shuffle, self.start = list(sizes), shuffle, list(start)
+        self.parts, self._sizes, self._start = parts, list(map(len, parts)), start
+        self._firsts = [0, *itertools.accumulate(self._sizes)]
         exact = list(map(Fraction, weights.tolist()))
         total = sum(exact)
-        self.shares = [max(round(_WHOLE * weight / total), int(weight > 0)) for weight in exact]
-        self._firsts = [0, *itertools.accumulate(sizes)]
+        self._shares = [max(round(_WHOLE * weight / total), int(weight > 0)) for weight in exact]
         self._latest: tuple[int, int, Indices] | None = None  # a seed, a round and its draws
+        self._lanes: list[BlockLanes] = []
+        self.is_full_shuffle = shuffle is True
+        # A fingerprint is made of this, so its keys keep their order.
+        identity: dict[str, Any] = {"order": "mix", "records": self._firsts[-1]}
+        identity.update(parts=self._sizes, shuffle=shuffle, start=start)
+        if shuffle == "blocks":
+            readers = (reader_of(p) if isinstance(p, Dataset) else Items(p, None) for p in parts)
+            self._lanes = [BlockLanes(r.blocks(), IN_USE_NBYTES // len(parts)) for r in readers]
+            identity["blocks"] = digest(*(lanes.identity["blocks"] for lanes in self._lanes))
+            self.in_use_nbytes = sum(lanes.in_use_nbytes for lanes in self._lanes)
+        super().__init__(size, {**identity, "weights": digest(*self._shares), "size": size})
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_latest": None}
 
-    def _before(self, number: int) -> list[int]:
-        """What each part has given before a round."""
-        given = _divide(number * ROUND, self.shares)
-        return [first + count for first, count in zip(self.start, given, strict=True)]
+    def records(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
+        return self._draws(seed, epoch * self.size + start, stop - start)[0]
 
-    def _turns(self, seed: int, number: int) -> tuple[list[int], list[int], Indices]:
-        """What each part has given before the round and after it, and each draw's part."""
-        before, after = self._before(number), self._before(number + 1)
-        parts = np.repeat(
-            np.arange(len(before)), [b - a for a, b in zip(before, after, strict=True)]
-        )
-        return before, after, parts[permute(ROUND, shuffle_key(seed, MIX_TURNS, number), 0, ROUND)]
+    def deal(self, seed: int, epoch: int, start: int, size: int, own: slice) -> tuple[Indices, Any]:
+        if not self._lanes:
+            return super().deal(seed, epoch, start, size, own)
+        draws, turns = self._draws(seed, epoch * self.size + start, size)
+        places = turns.argsort(kind="stable")[own]
+        return draws[places], places + start
+
+    def for_loader(self, dataset: Sized, batch_size: int) -> Order:
+        if are_reordered(self.parts, dataset):
+            raise ValueError(
+                "the dataset joins the MixSampler's parts in another order, so the weights would go"
+                " to other records; give fastio.concat and the sampler the same list"
+            )
+        return self
+
+    def records_at(self, seed: int, epoch: int, positions: Indices) -> Indices:
+        base, rest = divmod(epoch * self.size, ROUND)
+        rounds, places = np.divmod(positions + rest, ROUND)
+        order = rounds.argsort(kind="stable")
+        records = np.empty(len(positions), np.int64)
+        for chosen in np.split(order, np.flatnonzero(np.diff(rounds[order])) + 1):
+            if len(chosen):
+                number = base + int(rounds[chosen[0]])
+                records[chosen] = self._round(seed, number)[0][places[chosen]]
+        return records
 
     def counts(self, seed: int, draws: int) -> list[int]:
+        """What each part has given after this many."""
         number, rest = divmod(draws, ROUND)
-        before, _, turns = self._turns(seed, number)
-        more = np.bincount(turns[:rest], minlength=len(before)).tolist()
+        before, _, parts = self._schedule(seed, number)
+        more = np.bincount(parts[:rest], minlength=len(before)).tolist()
         return [a + b for a, b in zip(before, more, strict=True)]
 
+    def _given_before(self, number: int) -> list[int]:
+        given = _divide(number * ROUND, self._shares)
+        return [first + count for first, count in zip(self._start, given, strict=True)]
+
+    def _schedule(self, seed: int, number: int) -> tuple[list[int], list[int], Indices]:
+        """What each part has given before a round and after it, and each draw's part."""
+        before, after = self._given_before(number), self._given_before(number + 1)
+        counts = [b - a for a, b in zip(before, after, strict=True)]
+        parts = np.repeat(np.arange(len(counts)), counts)
+        return before, after, parts[permute(ROUND, shuffle_key(seed, MIX_TURNS, number), 0, ROUND)]
+
+    def _draws(self, seed: int, start: int, count: int) -> Indices:
+        """A row of their records and, with lanes, a second of what a step is sorted by."""
+        number, first = divmod(start, ROUND)
+        pieces = [self._round(seed, number)[:, first : first + count]]
+        for later in range(number + 1, -(-(start + count) // ROUND)):
+            pieces.append(self._round(seed, later)[:, : start + count - later * ROUND])
+        return np.concatenate(pieces, 1) if len(pieces) > 1 else pieces[0]
+
     def _round(self, seed: int, number: int) -> Indices:
-        """Its draws, and with lanes a second row of their turns."""
         latest = self._latest
         if latest is not None and latest[:2] == (seed, number):
             return latest[2]
-        before, after, turns = self._turns(seed, number)
-        records = []
-        for part, (draw, stop, size) in enumerate(zip(before, after, self.sizes, strict=True)):
+        before, after, parts = self._schedule(seed, number)
+        pieces = []
+        for part, (draw, stop, size) in enumerate(zip(before, after, self._sizes, strict=True)):
             while draw < stop:
                 lap, first = divmod(draw, size)
                 last = min(size, first + stop - draw)
-                records.append(self._of_part(seed, part, lap, first, last))
+                pieces.append(self._of_part(seed, part, lap, first, last))
                 draw += last - first
-        draws = np.empty((2, ROUND) if self.lanes else ROUND, np.int64)
-        narrow = turns.astype(np.min_scalar_type(len(before)))  # which NumPy sorts by counting
-        draws[..., narrow.argsort(kind="stable")] = np.concatenate(records, -1)
+        narrow = parts.astype(np.min_scalar_type(len(before)))  # which NumPy sorts by counting
+        draws = np.empty((2 if self._lanes else 1, ROUND), np.int64)
+        draws[:, narrow.argsort(kind="stable")] = np.concatenate(pieces, -1)
         self._latest = seed, number, draws
         return draws
 
     def _of_part(self, seed: int, part: int, lap: int, first: int, last: int) -> Indices:
-        if self.lanes:
-            places = np.arange(first, last)
-            within = self.lanes[part].records(shuffle_key(seed, MIX_RECORDS, part), lap, places)
-            return np.stack([within + self._firsts[part], turns_of(places)])
+        if self._lanes:
+            key = shuffle_key(seed, MIX_RECORDS, part)
+            within = self._lanes[part].records(key, lap, first, last)
+            return np.stack([within + self._firsts[part], turns_of(np.arange(first, last))])
+        if not self.is_full_shuffle:
+            return np.arange(first, last) + self._firsts[part]
         key = shuffle_key(seed, MIX_RECORDS, part, lap)
-        within = (
-            permute(self.sizes[part], key, first, last) if self.shuffle else np.arange(first, last)
-        )
-        return within + self._firsts[part]
-
-    def stretch(self, seed: int, start: int, stop: int) -> Indices:
-        """Draws `start` to `stop`, as record numbers of the parts end to end, and any turns."""
-        number, first = divmod(start, ROUND)
-        pieces = [self._round(seed, number)[..., first : first + stop - start]]
-        for later in range(number + 1, -(-stop // ROUND)):
-            pieces.append(self._round(seed, later)[..., : stop - later * ROUND])
-        return np.concatenate(pieces, -1) if len(pieces) > 1 else pieces[0]
-
-    def take(self, seed: int, first: int, offsets: Indices) -> Indices:
-        """The draws that lie these offsets after draw `first`."""
-        base, rest = divmod(first, ROUND)
-        rounds, places = np.divmod(offsets + rest, ROUND)
-        order = rounds.argsort(kind="stable")
-        draws = np.empty(len(offsets), np.int64)
-        for chosen in (
-            np.split(order, np.flatnonzero(np.diff(rounds[order])) + 1) if len(order) else ()
-        ):
-            found = self._round(seed, base + int(rounds[chosen[0]]))
-            draws[chosen] = (found[0] if self.lanes else found)[places[chosen]]
-        return draws
+        return permute(self._sizes[part], key, first, last) + self._firsts[part]
 
 
 def _divide(count: int, shares: Sequence[int]) -> list[int]:
-    """Halving keeps a part within half a draw per level of its share, and takes none back."""
+    """What each part has given of `count` draws.
+
+    Dividing by halves keeps a part within half a draw of its share for each level, and no part's
+    result falls as `count` grows.
+    """
     if len(shares) == 1 or not count:
         return [count] * len(shares)
     half = len(shares) // 2

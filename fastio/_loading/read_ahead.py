@@ -10,12 +10,12 @@ from typing import Any
 _TORCH = "torch.utils.data.dataloader"
 
 
-def handed_by_dataloader(sampler: Any, start: int) -> Callable[[int | None], int | None] | None:
+def handed_by_dataloader(sampler: Any, start: int) -> Callable[[int], int | None] | None:
     """Called as a pass begins. Gives None, unless it is drawn for a DataLoader's workers.
 
-    Else it gives a function from the position that was drawn to the one that the loop was handed.
-    None stands for the epoch's end in both. torch tells a sampler nothing of this, so it is read
-    from the iterator that is asking.
+    Else it gives a function from the position that was drawn to the one that the loop was handed,
+    or None at the epoch's end. torch tells a sampler nothing of this, so it is read from the
+    iterator that is asking.
     """
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_name != "_try_put_index":
@@ -34,8 +34,8 @@ def handed_by_dataloader(sampler: Any, start: int) -> Callable[[int | None], int
     # The batches that were asked for and not handed over. This outlives the iterator at a `break`.
     pending = iterator._task_info
 
-    def handed(drawn: int | None) -> int | None:
-        asked = -((start - (end if drawn is None else drawn)) // width)
+    def handed(drawn: int) -> int | None:
+        asked = -((start - min(drawn, end)) // width)
         position = start + width * (asked - len(pending))
         return position if position < end else None
 

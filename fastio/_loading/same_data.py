@@ -23,6 +23,11 @@ _DIFFERENCES = {
 }
 
 
+def identity_of(dataset: Any) -> dict[str, Any]:
+    reader = reader_of(dataset)
+    return {"records": len(reader), "dataset": reader.fingerprint()}
+
+
 def digests_of(dataset: Any) -> dict[str, str]:
     marks = reader_of(dataset).signature()
     digests = {**_digests_of_shards(marks.shards), "choices": digest(*marks.choices)}

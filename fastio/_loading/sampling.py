@@ -1,46 +1,38 @@
-"""What fastio's samplers share: epochs and states, as the loader has them."""
+"""What fastio's samplers share: an order, with epochs and states as a loader has them."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from fastio._base.checks import checked_int
 from fastio._base.handles import Handle
 from fastio._loading.cursor import Cursor, Pass, saved_integer
+from fastio._loading.orders import Order
 from fastio._loading.read_ahead import handed_by_dataloader
-from fastio._views.numbering import Indices
 
 Item = TypeVar("Item")
 
-AT_ONCE = 4096  # indices that are computed in one call
+_AT_ONCE = 4096  # indices that are computed in one call
 
 
-class Sampler(Handle, ABC, Generic[Item]):
-    _loads = 0  # how many states it has loaded, which a Loader watches as it does `_asked`
-    # Where the latest pass was a Loader's: its cursor, and the items for each of its positions.
-    _dealer: tuple[Cursor, int] | None = None
+class Sampler(Handle, Generic[Item]):
+    """A subclass checks its arguments, and calls `__init__` with the order that they give."""
 
-    def __init__(self, seed: int, identity: dict[str, Any], settings: dict[str, Any]) -> None:
-        self._cursor = Cursor(seed)
-        self._identity = identity
-        self._settings = settings
-        # How often set_epoch was called, and with what. A Loader counts its own epochs, so that
-        # several can share a sampler, and watches this to follow the calls.
-        self._asked = (0, 0)
+    def __init__(self, order: Order, seed: int) -> None:
+        self._order, self._cursor = order, Cursor(seed)
+        # For `LoaderCursor`: how many states it has loaded; how many epochs were set, and the last.
+        self._loads, self._epoch_calls = 0, (0, 0)
+        self._drawn_by: LoaderCursor | None = None  # if the latest pass was a loader's
 
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def _items(self, seed: int, epoch: int, start: int) -> Iterator[Item]: ...
+    def __len__(self) -> int:
+        return self._order.size
 
     def __iter__(self) -> Iterator[Item]:
         return SamplerIterator(self)
 
     @property
     def seed(self) -> int:
+        """The random seed: the one given, or that of a loaded state."""
         return self._cursor.seed
 
     @property
@@ -49,29 +41,68 @@ class Sampler(Handle, ABC, Generic[Item]):
         return self._cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. The epoch of a loaded state keeps its position."""
+        """Choose the next pass's epoch.
+
+        Args:
+            epoch: From 0. If a loaded state is in this epoch, its position is kept.
+        """
         self._cursor.set_epoch(epoch)
-        if self._dealer is not None:
-            self._dealer[0].set_epoch(epoch)
-        self._asked = (self._asked[0] + 1, int(epoch))
+        if self._drawn_by is not None:
+            self._drawn_by.set_epoch(epoch)
+        self._epoch_calls = self._epoch_calls[0] + 1, int(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what the training loop has been handed."""
         return self._saved_state()
 
     def _saved_state(self) -> dict[str, Any]:
-        cursor, items = self._dealer or (self._cursor, 1)
-        state = cursor.state(self._identity, self._settings)
-        return {**state, "position": state["position"] * items}
+        state = (self._drawn_by or self._cursor).state({}, self._order)
+        if self._drawn_by is not None:
+            state["position"] *= self._drawn_by.items_per_position
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Make the next pass go on from `state`, with its seed.
+        """Make the next pass go on from a state, with its seed.
 
-        state: What `state_dict` gave.
-        strict: Whether a state of other records, lengths or weights raises ValueError.
+        Args:
+            state: What `state_dict` gave.
+            strict: Whether a state of other records, lengths or weights raises ValueError.
         """
-        self._cursor.load(state, self._identity, self._settings, len(self), strict)
-        self._loads, self._dealer = self._loads + 1, None
+        self._cursor.load(state, {}, self._order, strict)
+        self._loads, self._drawn_by = self._loads + 1, None
+
+
+def order_of(sampler: Sampler[Any]) -> Order:
+    return sampler._order
+
+
+class LoaderCursor(Cursor):
+    """A loader counts its own epochs, so that several can share a sampler."""
+
+    def __init__(self, sampler: Sampler[Any], items_per_position: int) -> None:
+        super().__init__(sampler.seed, sampler.epoch)
+        self.items_per_position = items_per_position
+        self._loads, self._epoch_calls = 0, sampler._epoch_calls
+
+    def follow(self, sampler: Sampler[Any]) -> None:
+        """Takes over a state or an epoch that the sampler got since the last call."""
+        has_new_state, self._loads = self._loads != sampler._loads, sampler._loads
+        if has_new_state and sampler._cursor.has_loaded and not self.has_loaded:
+            epoch, items = sampler._cursor.upcoming()
+            if items % self.items_per_position:
+                raise ValueError(
+                    f"the sampler's state is {items:,} records into its epoch, which is not a whole"
+                    " number of batches; it resumes in mid-epoch only with the same batch_size"
+                )
+            self.seed = sampler.seed
+            self.seek(epoch, items // self.items_per_position)
+        elif self._epoch_calls != sampler._epoch_calls:
+            self.set_epoch(sampler._epoch_calls[1])
+        self._epoch_calls = sampler._epoch_calls
+
+    def report_to(self, sampler: Sampler[Any]) -> None:
+        """Makes the sampler's state that of this loader's pass."""
+        sampler._drawn_by = self
 
 
 class SamplerIterator(Generic[Item]):
@@ -83,10 +114,7 @@ class SamplerIterator(Generic[Item]):
 
     def __init__(self, sampler: Sampler[Item]) -> None:
         self._pass: Pass | None = None
-        self._sampler = sampler
-        self._size = len(sampler)
-        self._position = 0
-        self._items: Iterator[Item] = iter(())
+        self._sampler, self._size = sampler, len(sampler)
 
     def __iter__(self) -> SamplerIterator[Item]:
         return self
@@ -96,29 +124,29 @@ class SamplerIterator(Generic[Item]):
         try:
             item = next(self._items)
         except StopIteration:
-            current.position, current.running = None, False
+            current.is_finished, current.is_running = True, False
             raise
-        self._position = position = self._position + 1
-        current.position = position if position < self._size else None
+        current.position = position = current.position + 1
+        if position == self._size:
+            current.is_finished = True
         return item
 
     def _begin(self) -> Pass:
-        self._pass = current = self._sampler._cursor.begin()
-        self._sampler._dealer = None
-        self._position = current.position or 0
-        current.behind = handed_by_dataloader(self._sampler, self._position)
-        self._items = self._sampler._items(current.seed, current.epoch, self._position)
+        sampler = self._sampler
+        self._pass = current = sampler._cursor.begin()
+        sampler._drawn_by = None
+        current.to_handed = handed_by_dataloader(sampler, current.position)
+        self._items = _items(sampler._order, current.seed, current.epoch, current.position)
         return current
 
     def __del__(self) -> None:
         if self._pass is not None:
-            self._pass.running = False
+            self._pass.is_running = False
 
     def state_dict(self) -> dict[str, int]:
-        if self._pass is None:
-            epoch, position = self._sampler._cursor.upcoming()
-        else:
-            epoch, position = self._pass.epoch, self._position
+        if self._pass is not None:
+            return {"epoch": self._pass.epoch, "position": self._pass.position}
+        epoch, position = self._sampler._cursor.upcoming()
         return {"epoch": epoch, "position": position}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -126,28 +154,13 @@ class SamplerIterator(Generic[Item]):
         self._sampler._cursor.seek(saved_integer(state, "epoch"), position)
         self._pass = None
         if position >= self._size:
-            self._begin().position = None
+            self._begin().is_finished = True
 
 
-class DrawSampler(Sampler[int]):
-    """One whose every stretch of indices can be computed, so that a Loader deals it as its own."""
-
-    _in_use_nbytes: int | None = None  # of blocks at a time, if it draws by blocks
-
-    def __init__(self, seed: int, size: int | None, identity: dict[str, Any]) -> None:
-        self._size = identity["records"] if size is None else checked_int("size", size, 0)
-        super().__init__(seed, {**identity, "size": self._size}, {})
-
-    def __len__(self) -> int:
-        return self._size
-
-    @abstractmethod
-    def _draws(self, seed: int, epoch: int, start: int, stop: int) -> Indices: ...
-
-    def _draws_and_turns(self, seed: int, epoch: int, start: int, stop: int) -> tuple[Indices, Any]:
-        """If it draws by blocks: also what a step is sorted by, to keep each rank to its lanes."""
-        raise NotImplementedError
-
-    def _items(self, seed: int, epoch: int, start: int) -> Iterator[int]:
-        for first in range(start, self._size, AT_ONCE):
-            yield from self._draws(seed, epoch, first, min(first + AT_ONCE, self._size)).tolist()
+def _items(order: Order, seed: int, epoch: int, start: int) -> Iterator[Any]:
+    if order.counts_batches:
+        for position in range(start, order.size):
+            yield order.records(seed, epoch, position, position + 1).tolist()
+    else:
+        for first in range(start, order.size, _AT_ONCE):
+            yield from order.records(seed, epoch, first, min(first + _AT_ONCE, order.size)).tolist()

@@ -4,16 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-from fastio._base.extras import require
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = require("torch", "fastio's tensor output")
+import torch
 
 
 def to_tensor(array: np.ndarray) -> Any:

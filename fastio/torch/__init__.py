@@ -1,5 +1,9 @@
 """fastio behind `torch.utils.data.DataLoader`."""
 
-from fastio.torch._collate import Collate
+from fastio._base.extras import require
+
+require("torch", "fastio.torch")
+
+from fastio.torch._collate import Collate  # noqa: E402
 
 __all__ = ["Collate"]

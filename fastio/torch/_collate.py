@@ -11,13 +11,18 @@ from fastio.torch._transport import build_tensors
 
 
 class Collate:
-    """A `collate_fn` that makes batches of tensors by `rules`, as `Dataset.batch` takes them.
+    """A `collate_fn` for torch's DataLoader, which makes batches of tensors natively.
 
     A fastio dataset's records are read straight into the batch, and any other list of records is
     padded by the same code. In a worker, the batch is built in memory that the trainer shares.
     It is also the `data_collator` that transformers' `Trainer` needs for packed rows.
 
-    rules: a dict of rules by field, or one rule for all fields that hold arrays.
+        collate = fastio.torch.Collate({"tokens": fastio.Pad(mask="mask")})
+        loader = DataLoader(ds, 64, shuffle=True, num_workers=2, collate_fn=collate)
+
+    Args:
+        rules: As for `Dataset.batch`: a dict of rules by field, or one rule for all fields that
+            hold arrays.
     """
 
     __module__ = "fastio.torch"  # the name in pickles
@@ -32,6 +37,11 @@ class Collate:
         vars(self).update(state, _collation=collation(state["_collation"]))
 
     def __call__(self, records: Sequence[Any]) -> Any:
+        """One batch.
+
+        Args:
+            records: What a dataset's `__getitems__` gave, or a list of records.
+        """
         if type(records) is Records:
             request = records.request(self._collation)
         elif isinstance(records, Mapping):

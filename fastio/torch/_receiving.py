@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import weakref
-from collections.abc import MutableMapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -45,19 +45,12 @@ class _Lender:
     They go with the worker's Process object, and so with the DataLoader's iterator.
     """
 
-    by_pid: ClassVar[MutableMapping[int, _Lender]] = weakref.WeakValueDictionary()
-    by_process: ClassVar[MutableMapping[Any, _Lender]] = weakref.WeakKeyDictionary()
-
     def __init__(self, pid: int) -> None:
         self._mappings: dict[int, RegionMap] = {}
         self._closed = 0
         for process in multiprocessing.active_children():
             if process.pid == pid:
-                self.by_pid[pid] = self.by_process[process] = self
-
-    @classmethod
-    def forget_all(cls) -> None:
-        cls.by_process.clear()
+                _by_pid[pid] = _by_process[process] = self
 
     def mapping(self, reference: Reference) -> RegionMap:
         if self._closed != reference.closed:
@@ -68,16 +61,15 @@ class _Lender:
         return mapping
 
 
-os.register_at_fork(after_in_child=_Lender.forget_all)
+_by_pid: weakref.WeakValueDictionary[int, _Lender] = weakref.WeakValueDictionary()
+_by_process: weakref.WeakKeyDictionary[Any, _Lender] = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_by_process.clear)
 
 
 def _map(reference: Reference) -> RegionMap:
-    path = f"/proc/{reference.pid}/fd/{reference.fd}"
-    try:
-        fd = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
-    except FileNotFoundError:
-        pass
-    else:
+    with contextlib.suppress(FileNotFoundError):
+        flags = os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY  # The number may be another file's by now.
+        fd = os.open(f"/proc/{reference.pid}/fd/{reference.fd}", flags)
         try:
             if os.fstat(fd).st_ino == reference.inode:
                 return RegionMap(fd, reference.capacity)
@@ -88,7 +80,7 @@ def _map(reference: Reference) -> RegionMap:
 
 def borrow(*numbers: int) -> np.ndarray:
     reference = Reference(*numbers)
-    mapping = (_Lender.by_pid.get(reference.pid) or _Lender(reference.pid)).mapping(reference)
+    mapping = (_by_pid.get(reference.pid) or _Lender(reference.pid)).mapping(reference)
     if mapping.turn.value != reference.ticket:
         raise RuntimeError(f"this batch from worker process {reference.pid} was received already")
     memory = np.asarray(_Loan(mapping, reference.nbytes))

@@ -31,10 +31,10 @@ MAX_REGIONS = 64  # each costs the worker a descriptor
 
 
 class _Region:
-    closed = 0
+    closed = 0  # how many this process has given up
+    fd = -1
 
     def __init__(self, nbytes: int) -> None:
-        self.fd = -1
         self.fd = os.memfd_create("fastio-batch")
         self.inode = os.fstat(self.fd).st_ino
         self.capacity = self.used = 0
@@ -103,7 +103,7 @@ class Pool:
     """A worker's regions. It never waits for one, and never refills one that anybody can see."""
 
     def __init__(self) -> None:
-        self._shared_memory: list[_Region] = []  # the one that was filled longest ago first
+        self._regions: list[_Region] = []  # the one that was filled longest ago first
         self._lock = threading.Lock()
         self._shares = _parent_can_borrow()
 
@@ -118,13 +118,8 @@ class Pool:
         return Lease(nbytes, None)
 
     def _take(self, nbytes: int) -> _Region | None:
-        regions = self._shared_memory
-        free = []
-        for region in tuple(regions):
-            if region.is_free() and region.forks_before == Forks.count:
-                free.append(region)
-            elif region.is_spent():
-                regions.remove(region)
+        regions = self._regions = [region for region in self._regions if not region.is_spent()]
+        free = [one for one in regions if one.is_free() and one.forks_before == Forks.count]
         if len(free) > SPARE_REGIONS:
             regions.remove(free[0])
         if free:
@@ -143,9 +138,9 @@ class Pool:
 
     def _retire_one(self) -> None:
         """Leave a region to its holders. One that is still on its way needs its descriptor."""
-        for region in self._shared_memory:
+        for region in self._regions:
             if region.has_arrived():
-                self._shared_memory.remove(region)
+                self._regions.remove(region)
                 # An earlier, larger batch's pages would stay for as long as this one is kept.
                 os.ftruncate(region.fd, HEADER_BYTES + region.used)
                 return

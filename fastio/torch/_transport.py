@@ -6,41 +6,31 @@ is made only when the worker's queue pickles a tensor that still lies in a batch
 
 from __future__ import annotations
 
+import functools
 import os
 import weakref
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-from fastio._base.extras import require
-from fastio.torch._sending import Lease, Pool
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = require("torch", "fastio.torch")
+import torch
 
 from fastio._loading.tensors import to_tensors
+from fastio.torch._sending import Lease, Pool
+
+# In a worker, by the address of each tensor that lies in one.
+_leases: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
 
 
-class _Worker:
-    """What a worker process keeps between batches."""
-
-    current: _Worker | None = None
-
-    def __init__(self) -> None:
-        self.pool = Pool()
-        self.leases: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
-        ForkingPickler.register(torch.Tensor, _reduce_tensor)
-
-    @classmethod
-    def forget(cls) -> None:
-        cls.current = None
+@functools.cache
+def _worker_pool() -> Pool:
+    ForkingPickler.register(torch.Tensor, _reduce_tensor)
+    return Pool()
 
 
-os.register_at_fork(after_in_child=_Worker.forget)
+os.register_at_fork(after_in_child=_worker_pool.cache_clear)
+os.register_at_fork(after_in_child=_leases.clear)
 
 
 def build_tensors(build: Callable[[Callable[[int], np.ndarray] | None], Any]) -> Any:
@@ -51,11 +41,11 @@ def build_tensors(build: Callable[[Callable[[int], np.ndarray] | None], Any]) ->
     """
     if torch.utils.data.get_worker_info() is None:
         return to_tensors(build(None))
-    worker = _Worker.current = _Worker.current or _Worker()
+    pool = _worker_pool()
     made: list[Lease] = []
 
     def allocate(nbytes: int) -> np.ndarray:
-        made.append(worker.pool.lease(max(nbytes, 1)))
+        made.append(pool.lease(max(nbytes, 1)))
         return np.asarray(made[0])
 
     def leased(array: Any) -> Any:
@@ -75,24 +65,22 @@ def build_tensors(build: Callable[[Callable[[int], np.ndarray] | None], Any]) ->
     for lease in made:
         for value in values:
             if type(value) is torch.Tensor and 0 <= value.data_ptr() - lease.address < lease.nbytes:
-                worker.leases[value.data_ptr()] = lease
+                _leases[value.data_ptr()] = lease
     return batch
 
 
-def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
-    worker = _Worker.current
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
     plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
-    if worker and plain and not (tensor.requires_grad or tensor.is_conj() or tensor.is_neg()):
+    if plain and not (tensor.requires_grad or tensor.is_conj() or tensor.is_neg()):
         storage = tensor.untyped_storage()
         address = storage.data_ptr()
-        lease = worker.leases.get(address)
+        lease = _leases.get(address)
         if lease is not None and tensor.numel():
             # The pickler's memo sends the lease once, however many tensors lie in it.
             count = storage.nbytes() // tensor.element_size()
             view = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
             return _rebuild_tensor, (lease, address - lease.address, count, tensor.dtype, *view)
-    reduced: tuple[Any, ...] = torch.multiprocessing.reductions.reduce_tensor(tensor)
-    return reduced
+    return torch.multiprocessing.reductions.reduce_tensor(tensor)
 
 
 def _rebuild_tensor(

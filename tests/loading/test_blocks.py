@@ -39,7 +39,7 @@ def claimed(counts, nbytes=MIB):
 def batches(loader, epoch=0):
     """Computed, and not read."""
     return [
-        job.indices for job in loader._order.jobs(loader._cursor().seed, epoch, 0, loader._ranks())
+        job.indices for job in loader._order.jobs(loader._cursor.seed, epoch, 0, loader._ranks())
     ]
 
 

@@ -4,31 +4,29 @@ import time
 import pytest
 
 import fastio
-from fastio._loading.prefetch import prefetch
-from fastio.collate import collation
 from fastio.dataset import reader_of
 
 
 @pytest.fixture(params=["native", "python"])
 def run(request, save):
     ds = fastio.open(save([{"x": [k] * (k % 3), "y": k, "z": str(k)} for k in range(50)]))
-    reader = reader_of(ds if request.param == "native" else ds.map(dict))
-    assert reader.native == (request.param == "native")
-    return lambda batches, **options: prefetch(
-        reader, collation(None), ((batch, batch) for batch in batches), **options
+    ds = ds if request.param == "native" else ds.map(dict)
+    assert reader_of(ds).native == (request.param == "native")
+    return lambda batches, **options: iter(
+        fastio.Loader(ds, batch_sampler=batches, index="index", **options)
     )
 
 
 @pytest.mark.parametrize("threads", [None, 0, 1, 5])
-def test_batches_come_in_order_with_their_tags(run, threads):
+def test_batches_come_in_order_with_their_indices(run, threads):
     batches = [[k, (7 * k) % 50] for k in range(50)] * 4
-    found = [(b["y"].tolist(), b["z"], tag) for b, tag in run(batches, threads=threads)]
+    found = [(b["y"].tolist(), b["z"], b["index"].tolist()) for b in run(batches, threads=threads)]
     assert found == [(batch, list(map(str, batch)), batch) for batch in batches]
 
 
 def test_an_error_waits_for_its_turn(run):
     results = run([[0], [1], [50], [2]])
-    assert [next(results)[1], next(results)[1]] == [[0], [1]]
+    assert [next(results)["y"].tolist(), next(results)["y"].tolist()] == [[0], [1]]
     with pytest.raises(IndexError):
         next(results)
 
