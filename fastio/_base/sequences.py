@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
@@ -39,8 +40,8 @@ class LazySequence(Handle, Sequence[T]):
         return self.fetch(np.array([chosen], np.int64))[0]
 
     def __iter__(self) -> Any:
-        for start in range(0, self._count, self._CHUNK):
-            yield from self[start : start + self._CHUNK]
+        starts = range(0, self._count, self._CHUNK)
+        return itertools.chain.from_iterable(self[at : at + self._CHUNK] for at in starts)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, list | tuple | LazySequence):
