@@ -33,6 +33,9 @@ def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:
     """The values with an array for each list, in one dtype, as flat lists would get."""
     arrays = {}
     for row, value in enumerate(values):
+        if isinstance(value, np.ma.MaskedArray):
+            cause = "holds a masked array, which no rule fits; its .filled() gives a plain one"
+            raise ValueError(f"{where(row)}: field {name!r} {cause}")
         if not isinstance(value, np.ndarray | np.number | np.bool_) or value.dtype.hasobject:
             array = _as_array(value)
             if array is None:

@@ -257,20 +257,24 @@ cdef class Request(Rows):
         return batch if self.extras is None else self.extras(batch)
 
     cdef build(self, allocate):
-        if self.c.results == NULL:
-            self.c.own_memory = allocate is not None
-        built = self.collect(self.finish(allocate))
-        cdef Recipe recipe = <Recipe>self.c.recipe.owner
-        made = recipe.assemble(built, self._where_row)
-        if not recipe.gives_fields:
-            return made
+        for _ in range(3):  # at most: following a rule's paths, converting, and the batch itself
+            if self.c.results == NULL:
+                self.c.own_memory = allocate is not None
+            built = self.collect(self.finish(allocate))
+            made = (<Recipe>self.c.recipe.owner).assemble(built, self._where_row)
+            if not (<Recipe>self.c.recipe.owner).gives_fields:
+                return made
+            self.add_columns(made)
+        raise RuntimeError("a rule's converter gives what it must convert again")
+
+    cdef int add_columns(self, dict columns) except -1:
         cdef Splitter splitter = Splitter.__new__(Splitter)
-        for at, values in enumerate(zip(*made.values())):
-            sources = [self.c.rows[at].bindings[k].field for k in range(recipe.c.n_outputs)]
-            self.add_fields(at, dict(zip(made, values)), tuple(sources), splitter)
+        for at, values in enumerate(zip(*columns.values())):
+            sources = [self.c.rows[at].bindings[k].field for k in range(len(columns))]
+            self.add_fields(at, dict(zip(columns, values)), tuple(sources), splitter)
         fio_request_rematch(&self.c)
         self.recipe = None
-        return self.build(allocate)
+        return 0
 
     cdef finish(self, allocate):
         """Serves the core until the batch is built. Returns the memory that was allocated."""

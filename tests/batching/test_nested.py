@@ -51,3 +51,10 @@ def test_a_value_that_makes_no_array_is_called_what_it_is(of, rules, value, caus
 def test_a_later_misfit_still_names_its_record(of):
     with pytest.raises(ValueError, match=r"record 1: field 'box' holds a value that int8"):
         of([[1]], [[300]]).batch([1, 0], {"box": Pad(dtype="int8")})
+
+
+def test_a_masked_array_is_refused_until_it_is_filled():
+    masked = np.ma.array([1, 2], mask=[False, True])
+    with pytest.raises(ValueError, match=r"record 1: field 0 holds a masked array.*\.filled\(\)"):
+        fastio.pad([[3], masked])
+    assert fastio.pad([[3], masked.filled(0)]).tolist() == [[3, 0], [1, 0]]
