@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, repeat
 from typing import Any, cast
 
 import numpy as np
@@ -16,14 +16,17 @@ from fastio._views.reader import Reader
 from fastio._views.shard_set import ShardSet
 
 
-def entries_of(reader: Reader, run: range) -> Iterator[tuple[Any, Any, Any]]:
-    """Each record, with its key and its properties or None."""
+def entries_of(reader: Reader, run: range) -> Iterator[tuple[int, Any, Any, Any]]:
+    """Each record's number, the record, and its key and its properties or None."""
     indices = np.arange(run.start, run.stop)
-    keys, properties = (
-        reader.hidden(name, indices) if reader.has(name) else itertools.repeat(None)
-        for name in (Hidden.KEY, Hidden.PROPERTIES)
-    )
-    return zip(reader.iterate(indices), keys, properties, strict=False)
+
+    def hidden(name: Hidden) -> Iterator[Any]:
+        # A few at a time, so that their records are still in the CPU's cache when they are read.
+        steps = (reader.hidden(name, indices[k : k + 128]) for k in range(0, len(run), 128))
+        return chain.from_iterable(steps) if reader.has(name) else repeat(None)
+
+    keys, properties = hidden(Hidden.KEY), hidden(Hidden.PROPERTIES)
+    return zip(run, reader.iterate(indices), keys, properties, strict=False)
 
 
 def is_number_list(value: Any) -> bool:
@@ -31,15 +34,13 @@ def is_number_list(value: Any) -> bool:
 
 
 class Copier:
-    """An `Encode` that saves each record as it is."""
+    """An `Encode` that saves each record as it is, or as a subclass's `change` returns it."""
+
+    change: Callable[[Any], Any] | None = None
 
     def __init__(self, reader: Reader, compress: bool = False) -> None:
         self.reader, self._compress = reader, compress
         self._lists_are_values = any(_lists_are_values(files) for files, _ in reader.shard_sets())
-
-    def change(self, record: Any) -> Any:
-        """For a subclass that saves something else in a record's place."""
-        return record
 
     def split(self, record: Any) -> tuple[str, Mapping[Name, Any]]:
         """The form and the fields that a record has in the copy."""
@@ -47,11 +48,12 @@ class Copier:
         return ("single", {0: record}) if is_value else split_record(record)
 
     def __call__(self, run: range) -> Iterator[Encoded]:
-        buffer = FrameBuffer(self._compress)
-        for index, (record, key, properties) in zip(run, entries_of(self.reader, run), strict=True):
-            frames = buffer.frames
+        buffer, change = FrameBuffer(self._compress), self.change
+        frames, start, full_at = buffer.frames, run.start, ENCODED_BYTES
+        for index, record, key, properties in entries_of(self.reader, run):
             try:
-                record = self.change(record)
+                if change is not None:
+                    record = change(record)
                 if self._lists_are_values and is_number_list(record):
                     record = Single(record)
                 try:
@@ -60,11 +62,11 @@ class Copier:
                     frames.append(_storable(record), key, properties)
             except (TypeError, ValueError, OverflowError) as error:
                 raise ValueError(f"{place(*self.reader.locate(index)[0][:2])}: {error}") from None
-            if frames.position >= ENCODED_BYTES:
-                yield buffer.finish(frames.count)
-                buffer = FrameBuffer(self._compress)
-        if buffer.frames.count:
-            yield buffer.finish(buffer.frames.count)
+            if frames.position >= full_at:
+                yield buffer.take(index + 1 - start)
+                start, full_at = index + 1, frames.position + ENCODED_BYTES
+        if start < run.stop:
+            yield buffer.take(run.stop - start)
 
 
 def _lists_are_values(files: ShardSet) -> bool:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastio._base.layouts import Layout
 from fastio._codecs import zstd
@@ -34,19 +33,15 @@ Encode = Callable[[range], Iterator[Encoded]]
 
 
 class FrameBuffer:
-    """Append records to `frames`, and then call `finish`."""
+    """Append records to `frames`, and `take` them when enough are there. It serves one run."""
 
     def __init__(self, compress: bool) -> None:
-        data = io.BytesIO()
+        chunks: list[bytes] = []
         numbers: dict[Layout, int] = {}
-        self._data, self._numbers = data, numbers
-
+        self._chunks, self._numbers = chunks, numbers
         # The callbacks hold no `self`: in a cycle, the memory would wait for a collection.
-        def write(offset: int, frames: Any) -> None:
-            data.write(frames)
-
         self.frames = FrameWriter(
-            write,
+            lambda offset, data: chunks.append(bytes(data)),
             lambda layout: numbers.setdefault(layout, len(numbers)),
             zstd.compressor() if compress else None,
             salt=0,
@@ -56,9 +51,12 @@ class FrameBuffer:
             column_crcs=[0] * (1 + MAX_COLUMNS),
         )
 
-    def finish(self, records: int) -> Encoded:
+    def take(self, records: int) -> Encoded:
+        """The frames since the last call, which were made from so many of the source's records."""
         self.frames.drain()
-        return Encoded(self._data.getvalue(), list(self._numbers), records)
+        frames = b"".join(self._chunks)
+        self._chunks.clear()
+        return Encoded(frames, list(self._numbers), records)
 
 
 def runs_of(numbers: range, size: int = MOST_RECORDS) -> Iterator[range]:

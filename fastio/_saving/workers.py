@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import pickle
 import signal
 import sys
 from collections import deque
@@ -16,24 +17,30 @@ from collections.abc import Generator
 from typing import Any
 
 from fastio._base.extras import imported
-from fastio._saving.frames import ENCODED_BYTES, MOST_RECORDS, Encode, Encoded, runs_of
+from fastio._saving.frames import MOST_RECORDS, Encode, Encoded, runs_of
 
-_AHEAD = 4  # runs that each worker is given before its first answer is taken
+_AHEAD = 3  # runs that each worker is given before its first answer is taken
 _PIPE_BYTES = 1 << 20
-_RUN_BYTES = ENCODED_BYTES * 3 // 4  # so that a worker's pipe holds all that it is ahead by
+_RUN_BYTES = _PIPE_BYTES // 2  # so that a worker goes on while the others' answers are taken
 
 
 def _serve(encode: Encode, runs: Any, answers: Any, inherited: list[Any]) -> None:
     for pipe in inherited:  # Or the parent's death would not close them.
         pipe.close()
-    with contextlib.suppress(EOFError, OSError):
+    # As a plain file, since `recv` would copy each answer twice more.
+    with (
+        contextlib.suppress(EOFError, OSError),
+        open(answers.fileno(), "wb", closefd=False) as file,
+    ):
         while True:
             run = runs.recv()
             try:
                 for encoded in encode(run):
-                    answers.send(encoded)
+                    pickle.dump(encoded, file)
+                    file.flush()
             except Exception as error:
-                answers.send(error)
+                pickle.dump(error, file)
+                file.flush()
 
 
 class _Worker:
@@ -47,11 +54,12 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(encode, runs, answers, inherited))
         with runs, answers:
             self.process.start()
+        self._file = open(self.answers.fileno(), "rb", closefd=False)  # noqa: SIM115
 
     def answer(self) -> Encoded:
         try:
-            answer = self.answers.recv()
-        except (EOFError, OSError):
+            answer = pickle.load(self._file)
+        except (EOFError, pickle.UnpicklingError):
             self.process.join()
             code = self.process.exitcode
             how = f"by signal {-code}" if code < 0 else f"with status {code}"
@@ -63,6 +71,9 @@ class _Worker:
 
 def encode_in_order(encode: Encode, numbers: range, jobs: int) -> Generator[Encoded, None, None]:
     """What `encode` gives for these records. One job runs here; closing this ends any others."""
+    # glibc keeps free memory up to twice the largest block that it has freed. Until it has freed
+    # a large one, it gives each buffer of frames back to the kernel, and the next faults in anew.
+    bytes(16 << 20)
     if jobs == 1:
         for run in runs_of(numbers):
             yield from encode(run)

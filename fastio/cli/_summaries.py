@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -30,33 +29,43 @@ SAMPLE_BYTES = 256 << 20
 _MOST_FIELDS = 4096  # of a sample, whose records may each have names of their own
 _NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
+Shape = tuple[int, ...]
 
-@dataclass
+
 class FieldSummary:
     """Its kinds are array, list (flat, of numbers), number, bytes, str and object."""
 
-    kinds: dict[str, None] = field(default_factory=dict)
-    dtypes: dict[str | None, None] = field(default_factory=dict)
-    shapes: dict[int, dict[str, list[int]]] = field(default_factory=dict)  # by rank
-    seen: int = 0
-    sampled_lengths: list[int] = field(default_factory=list)
+    def __init__(self) -> None:
+        # How often each (kind, dtype, least shape, greatest shape) was seen.
+        self.seen: Counter[tuple[str, str | None, Shape, Shape]] = Counter()
+        self.sampled_lengths: list[int] = []
 
-    def add(self, kind: str, dtype: str | None, least: Sequence[int], most: Sequence[int]) -> None:
-        self.seen += 1
-        self.kinds[kind] = self.dtypes[dtype] = None
-        if kind != "object":
-            shape = self.shapes.setdefault(len(least), {"min": list(least), "max": list(most)})
-            shape["min"] = list(map(min, shape["min"], least))
-            shape["max"] = list(map(max, shape["max"], most))
+    def describe(self, total: int) -> dict[str, Any]:
+        kinds, dtypes, *_ = zip(*self.seen, strict=True)
+        by_rank: dict[int, list[Shape]] = defaultdict(list)
+        for kind, _, least, most in self.seen:
+            if kind != "object":
+                by_rank[len(least)] += least, most
+        return {
+            "kind": " or ".join(dict.fromkeys(kinds)),
+            "dtype": " or ".join(filter(None, dict.fromkeys(dtypes))) or None,
+            "shapes": [
+                {"min": np.min(shapes, 0).tolist(), "max": np.max(shapes, 0).tolist()}
+                for _, shapes in sorted(by_rank.items())
+            ],
+            "optional": self.seen.total() < total,
+        }
 
     @property
     def may_hold_images(self) -> bool:
-        is_flat_uint8 = "uint8" in self.dtypes and 1 in self.shapes
-        return is_flat_uint8 or bool(self.kinds.keys() & {"bytes", "object"})
+        return any(
+            kind in ("bytes", "object") or (dtype == "uint8" and len(shape) == 1)
+            for kind, dtype, shape, _ in self.seen
+        )
 
     @property
     def is_padded(self) -> bool:
-        return bool(self.kinds.keys() & {"array", "list", "bytes"}) and max(self.shapes) > 0
+        return any(kind != "str" and shape for kind, _, shape, _ in self.seen)
 
 
 class Summary:
@@ -69,18 +78,21 @@ class Summary:
         self._reader, self._files = reader_of(dataset), files_of(dataset)
         self._dataset, self._everything = dataset, everything
         if may_exceed_memory(dataset):
-            self._add_lengths()
+            self._add_headers()
         elif self._files.format != "fio" or not self._add_directories():
             self._add_sample()
 
-    def describe(self, name: Name) -> dict[str, Any]:
+    def describe(self, name: Name) -> tuple[dict[str, Any], Indices]:
+        """The field, and its first dimension in as many records as need no more reading."""
         summary = self.fields[name]
-        return {
-            "kind": " or ".join(summary.kinds),
-            "dtype": " or ".join(filter(None, summary.dtypes)) or None,
-            "shapes": [summary.shapes[rank] for rank in sorted(summary.shapes)],
-            "optional": summary.seen < self._seen,
-        }
+        described, lengths = summary.describe(self._seen), np.array(summary.sampled_lengths, int)
+        is_known = len(lengths) and self.sampled is None
+        if summary.is_padded and not is_known and len(listed := self._listed_lengths(name)):
+            lengths = listed
+            if len(shapes := described["shapes"]) == 1:  # A sample may have missed the extremes.
+                low, high = shapes[0]["min"], shapes[0]["max"]
+                low[0], high[0] = min(low[0], int(listed.min())), max(high[0], int(listed.max()))
+        return described, lengths
 
     def _add_directories(self) -> bool:
         """False, with nothing added, if they don't cover every record."""
@@ -97,18 +109,15 @@ class Summary:
                 for entry in layout.fields:
                     pairs, name = list(itertools.islice(bounds, entry.rank)), entry.name
                     if not isinstance(name, Hidden) and (chosen is None or name in chosen):
-                        least, most = [a for a, _ in pairs], [b for _, b in pairs]
-                        self.fields[name].add(*_describe_stored(entry), least, most)
+                        least, most = tuple(a for a, _ in pairs), tuple(b for _, b in pairs)
+                        self.fields[name].seen[(*_describe_stored(entry), least, most)] += 1
         return True
 
-    def _add_lengths(self) -> None:
-        firsts = self._files.starts[np.flatnonzero(self._files.counts)]
-        for record in self._reader.shapes(firsts):
+    def _add_headers(self) -> None:
+        """Each shard's first record, without its values. `describe` finds the other lengths."""
+        for record in self._reader.shapes(self._files.starts[np.flatnonzero(self._files.counts)]):
             for name, (entry, shape) in record.items():
-                self.fields[name].add(*_describe_stored(entry), shape, shape)
-        for name, summary in self.fields.items():
-            lengths = self._reader.lengths(name)
-            summary.shapes[1] = {"min": [int(lengths.min())], "max": [int(lengths.max())]}
+                self.fields[name].seen[(*_describe_stored(entry), tuple(shape), tuple(shape))] += 1
 
     def _add_sample(self) -> None:
         split = Copier(self._reader).split  # so that a source and its copy are described alike
@@ -117,7 +126,7 @@ class Summary:
             for name, value in split(record)[1].items():
                 if name in self.fields or len(self.fields) < _MOST_FIELDS:
                     kind, dtype, shape = _describe_value(value)
-                    self.fields[name].add(kind, dtype, shape, shape)
+                    self.fields[name].seen[kind, dtype, shape, shape] += 1
                     if shape and kind != "str":
                         self.fields[name].sampled_lengths.append(shape[0])
         self.sampled = self._seen if self._seen < self._reader.count else None
@@ -126,10 +135,10 @@ class Summary:
         indices = np.arange(self._reader.count) if self._everything else self._shuffled[:most]
         nbytes = 0
         with progress(title, len(indices)) as advance:
-            for record in self._reader.iterate(indices):
-                yield record
-                advance(1)
-                if not self._everything and (nbytes := nbytes + nbytes_of(record)) >= SAMPLE_BYTES:
+            for records in map(list, self._reader.read_ahead(indices)):
+                yield from records
+                advance(len(records))
+                if (nbytes := nbytes + nbytes_of(records)) >= SAMPLE_BYTES and not self._everything:
                     return
 
     @functools.cached_property
@@ -160,18 +169,6 @@ class Summary:
                 headers[name].append(_images.kind_and_size(values[name]))
         return {name: _images.describe(some) for name, some in headers.items() if some}
 
-    def lengths(self, name: Name) -> Indices:
-        """The field's first dimension, in as many records as can be had without reading more."""
-        summary = self.fields[name]
-        sampled = np.array(summary.sampled_lengths, np.int64)
-        if not summary.is_padded or (len(sampled) and self.sampled is None):
-            return sampled
-        listed = self._listed_lengths(name)
-        if len(listed) and self.sampled is not None and len(summary.shapes) == 1:
-            (shape,) = summary.shapes.values()
-            shape["min"][0], shape["max"][0] = int(listed.min()), int(listed.max())
-        return listed if len(listed) else sampled
-
     def _listed_lengths(self, name: Name) -> Indices:
         files, none = self._files, np.empty(0, np.int64)
         if files.format == "fio":
@@ -193,7 +190,7 @@ def _describe_stored(entry: Field) -> tuple[str, str | None]:
     return "number" if entry.kind == "scalar" else entry.kind, dtype
 
 
-def _describe_value(value: Any) -> tuple[str, str | None, Sequence[int]]:
+def _describe_value(value: Any) -> tuple[str, str | None, Shape]:
     if isinstance(value, np.ndarray | np.generic):
         return "array" if isinstance(value, np.ndarray) else "number", str(value.dtype), value.shape
     if type(value) in _NUMBERS:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastio._base.failures import some_of
 from fastio._core import permute
+from fastio._formats.base import Shard
 from fastio._storage.paths import common_folder
 from fastio._storage.remote.urls import shown
 from fastio._views.numbering import Indices
@@ -49,8 +50,8 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
         files, summary = files_of(dataset), Summary(dataset, everything)
         fields, tokens, images = {}, {}, summary.images()
         for name in summary.fields:
-            lengths = summary.lengths(name)
-            fields[name] = field = summary.describe(name)
+            field, lengths = summary.describe(name)
+            fields[name] = field
             if len(lengths):
                 field["lengths"] = _spread(lengths, batch_size)
             if name in images:
@@ -62,7 +63,7 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
             "format": files.format,
             "records": len(dataset),
             "tokens": tokens,
-            "bytes": sum(one.nbytes for one in files.descriptions),
+            "bytes": sum(map(_size_on_disk, files)),
             "shards": len(files.paths),
             "complete": not any(shard.incomplete for shard in files) and _is_whole(opener, path),
             "keys": dataset.keys is not None,
@@ -76,6 +77,11 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
         say(to_json(report))
     else:
         _show(report)
+
+
+def _size_on_disk(shard: Shard) -> int:
+    """With any index beside it. A folder of files has only its listing to go by."""
+    return sum(file.size() for file in shard.files() if file.is_file()) or shard.nbytes()
 
 
 def _is_whole(opener: Opener, path: str) -> bool:

@@ -233,8 +233,6 @@ class PartWriter:
         self._current.maintain()
         self.due = min(self._current.due, self.shard_size)
 
-    tend = maintain
-
     def _begin_next_shard(self) -> None:
         if self._full and self._full[0].slot.flags & structs.CONTINUED:
             self._close_full()  # Its commit was cut off, so the shards after it may count already.

@@ -291,8 +291,6 @@ class FileWriter:
             self._write_index()
         self.due = self.frames.position + MAINTENANCE_BYTES
 
-    tend = maintain
-
     def commit(self, state: Any = None, flags: int = 0) -> None:
         frames, old = self.frames, self.slot
         self.file.check()
