@@ -151,7 +151,8 @@ class Stored(Reader):
             if isinstance(stored, int) and 0 <= stored < len(names):
                 stored = names[stored]
         lengths, files = np.full(self.count, -1, np.int64), self.files
-        if any(top_field(stored, one.fields or ()) != stored for one in files.descriptions):
+        seen = {*self.selection, *(one.fields or () for one in files.descriptions)}
+        if any(top_field(stored, names) != stored for names in seen):
             return super().lengths(name)  # No index has the lengths of what is inside a field.
         found = files.visit(lambda shard: shard.lengths(stored) if shard.count else None, True)
         for start, count, known in zip(files.starts, files.counts, found, strict=True):
