@@ -8,6 +8,7 @@ give today's class another name. Everything here describes those two builds, so 
 from __future__ import annotations
 
 import hashlib
+import opcode
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -62,6 +63,7 @@ _PRIVATE_NAMES = {
     "loader": "_EpochSetter",
     "samplers": "_Pool _SamplerIterator",
 }
+_LISTED_MODULES = "".join(f" fastio.{module}." for module in _PRIVATE_NAMES)
 # One attribute of each kind of handle.
 _TELLING = {"_open_reader", "_own_cursor", "_asked", "_offsets", "_in_memory", "_components"}
 _TELLING |= {"_HDF5Dataset__handles", "_MMAPDataset__files"}
@@ -104,8 +106,11 @@ class StandIn:
 
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        module = self.__name__.removeprefix("fastio.")
-        if name in _PRIVATE_NAMES.get(module, "").split():
+        module, caller = self.__name__.removeprefix("fastio."), sys._getframe(1)
+        # Source code that names what is gone is a mistake, and must fail.
+        instruction = opcode.opname[caller.f_code.co_code[caller.f_lasti]]
+        is_in_source = instruction in ("IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
+        if not is_in_source and name in _PRIVATE_NAMES.get(module, "").split():
             return StandIn
         if module.startswith("compat.") and name in sys.modules["fastio.compat"].__all__:
             return getattr(sys.modules["fastio.compat"], name)
@@ -116,10 +121,10 @@ class _Importer:
     """Makes each listed module a `_Module`, whether it still exists or not."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        prefix = f"{name}."
-        if not any(f"fastio.{module}.".startswith(prefix) for module in _PRIVATE_NAMES):
+        if f" {name}." not in _LISTED_MODULES:  # which finds their packages too
             return None
-        specs = (other.find_spec(name, path) for other in sys.meta_path if other is not self)
+        others = (other for other in sys.meta_path if type(other).__module__ != __name__)
+        specs = (other.find_spec(name, path) for other in others if hasattr(other, "find_spec"))
         spec: Any = next((spec for spec in specs if spec and spec.loader), None)
         if spec is None:
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]

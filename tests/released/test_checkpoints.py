@@ -183,6 +183,13 @@ def test_no_other_private_module_can_be_imported(module):
         importlib.import_module(module)
 
 
+def test_code_that_names_what_is_gone_still_fails():
+    with pytest.raises(ImportError):
+        from fastio._loading.orders import BlockOrder  # noqa: F401
+    with pytest.raises(AttributeError):
+        _ = importlib.import_module("fastio._reading.stored").Stored
+
+
 @pytest.mark.parametrize("module", ["fastio._reading.stored", "fastio.loader"])
 def test_no_other_private_name_can_be_found(module):
     assert not hasattr(importlib.import_module(module), "Anything")
