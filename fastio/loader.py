@@ -113,12 +113,12 @@ class Loader(Handle):
         if index is not None and index == valid:
             raise ValueError(f"the name {index!r} comes twice in the batch")
 
-        self._dataset, self._shuffle = dataset, shuffle_kind(shuffle)
+        self._dataset, self._shuffle_kind = dataset, shuffle_kind(shuffle)
         self._batch_size = (
             checked_int("batch_size", batch_size, 1) if batch_sampler is None else None
         )
         self._collation, self._transform = collation(collate), transform
-        self._index, self._valid = index, valid
+        self._extra_names = index, valid
         self._threads = None if threads is None else checked_int("threads", threads, 0)
         self._depth = None if prefetch is None else checked_int("prefetch", prefetch, 0)
         self._rank, self._world_size = rank, world_size
@@ -135,16 +135,16 @@ class Loader(Handle):
             self._device = checked_device(device)
 
         source = batch_sampler if sampler is None else sampler
-        self._sampler = source if _has_own_order(source) else None
+        self._own_sampler = source if _has_own_order(source) else None
         self._fixed_order: Order | None = None
         if source is not None:
             self._fixed_order = _order_of_sampler(source, dataset, self._batch_size)
-        elif self._shuffle == "blocks":
+        elif self._shuffle_kind == "blocks":
             self._fixed_order = BlockLanes(reader_of(dataset).blocks())
-        self._place: Any = (
+        self._stored_cursor: Any = (
             Cursor(seed)
-            if self._sampler is None
-            else LoaderCursor(self._sampler, self._order.items_per_position)
+            if self._own_sampler is None
+            else LoaderCursor(self._own_sampler, self._order.items_per_position)
         )
 
     @property
@@ -162,12 +162,16 @@ class Loader(Handle):
         """The batch sampler, if one was given."""
         if self._batch_size is not None:
             return None
-        return self._order.source if isinstance(self._order, Iterated) else self._sampler
+        return self._order.source if isinstance(self._order, Iterated) else self._own_sampler
 
     @property
     def sampler(self) -> Any:
         """Something whose `set_epoch` is this loader's, since frameworks call that."""
-        return SimpleNamespace(set_epoch=self.set_epoch) if self._sampler is None else self._sampler
+        return (
+            SimpleNamespace(set_epoch=self.set_epoch)
+            if self._own_sampler is None
+            else self._own_sampler
+        )
 
     @property
     def epoch(self) -> int:
@@ -243,9 +247,9 @@ class Loader(Handle):
         build, finish = self._stages()
         check_fit(reader, order, ranks.world_size)
         current = self._cursor.begin()
-        if self._sampler is not None:
-            self._place.report_to(self._sampler)
-        requests = Requests(reader, self._collation, current, self._index, self._valid)
+        if self._own_sampler is not None:
+            self._stored_cursor.report_to(self._own_sampler)
+        requests = Requests(reader, self._collation, current, *self._extra_names)
         jobs = order.jobs(current.seed, current.epoch, current.position, ranks)
         fetches = self._depth != 0 and any(files.is_remote for files, _ in reader.shard_sets())
         if fetches:
@@ -291,13 +295,13 @@ class Loader(Handle):
     @property
     def _order(self) -> Order:
         """A plain shuffle follows a dataset whose length changes between epochs."""
-        return self._fixed_order or Permutation(len(self._dataset), bool(self._shuffle))
+        return self._fixed_order or Permutation(len(self._dataset), bool(self._shuffle_kind))
 
     @property
     def _cursor(self) -> Cursor:
-        if self._sampler is not None:
-            self._place.follow(self._sampler)
-        return self._place
+        if self._own_sampler is not None:
+            self._stored_cursor.follow(self._own_sampler)
+        return self._stored_cursor
 
     def _ranks(self) -> Ranks:
         """They are found anew each time: frameworks start the group after the loader is made."""
@@ -322,7 +326,7 @@ class Loader(Handle):
         if self._world_size is None and order.share is None:
             processes.check_not_launched()
         order.check(ranks)
-        is_settled = self._even is not None or self._valid is not None or ranks.drop_last
+        is_settled = self._even is not None or self._extra_names[1] is not None or ranks.drop_last
         if ranks.world_size > 1 and order.is_fixed and not is_settled:
             raise ValueError(
                 f"rank {ranks.rank} of {ranks.world_size} would get only its share of this"
