@@ -155,9 +155,13 @@ def in_agreement(
                     _compare(own, first)
         yield step
         # It looks after steps 1, 2, 4 and so on, since asking at each would slow a loop with none.
-        if not is_settled and count.bit_count() == 1 and _count_collectives() > collectives:
+        if (
+            not is_settled
+            and count.bit_count() == 1
+            and (now := _count_collectives()) > collectives
+        ):
             is_settled = True
-            first = board.first_deal(f"{twins}/after/{_count_collectives()}", own := own_deal())
+            first = board.first_deal(f"{twins}/after/{now}", own := own_deal())
             if own.has_data_of(first):
                 _compare(own, first)
             elif checks_data:

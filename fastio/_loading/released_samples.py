@@ -1,4 +1,4 @@
-"""The marks that states of release 0.1 hold, for files that have other marks today."""
+"""The shards' signatures in states of release 0.1, which differ for files and Hive's partitions."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from fastio._formats.listing import Listing
 from fastio._views.reader import Reader
 
 
-def released_marks(reader: Reader) -> list[str]:
-    """What stood for `reader.signature().shards`."""
+def released_shards(reader: Reader) -> list[str]:
+    """`reader.signature().shards`, as that release would have given it."""
     released = {}
     for files in dict(reader.shard_sets()):
         for shard, count in zip(files, files.counts, strict=True):
-            mark = f"{count} {shard.version}"
+            entry = f"{count} {shard.version}"
             if isinstance(shard, FilesShard):
-                released[mark] = _of_files(shard)
+                released[entry] = _of_files(shard)
             elif files.options.partitions:
-                released[mark] = [_without_zeros(shard, count)]
-    return [old for mark in reader.signature().shards for old in released.get(mark, [mark])]
+                released[entry] = [_without_zeros(shard, count)]
+    return [old for entry in reader.signature().shards for old in released.get(entry, [entry])]
 
 
 def _of_files(shard: FilesShard) -> list[str]:

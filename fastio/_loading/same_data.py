@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fastio._loading.cursor import other_state
-from fastio._loading.released_samples import released_marks
-from fastio._views.reader import Signature, digest
+from fastio._loading.released_samples import released_shards
+from fastio._views.reader import digest, joined_signatures
 from fastio.dataset import Dataset, reader_of
 
 _DIFFERENCES = {
@@ -29,15 +29,15 @@ def identity_of(dataset: Any) -> dict[str, Any]:
 
 
 def digests_of(dataset: Any) -> dict[str, str]:
-    marks = reader_of(dataset).signature()
-    digests = {**_digests_of_shards(marks.shards), "choices": digest(*marks.choices)}
+    shards, choices = reader_of(dataset).signature()
+    digests = {**_digests_of_shards(shards), "choices": digest(*choices)}
     if wrapped := _inside_wrapper(dataset, digests_of):
         digests["wrapped"] = digest(wrapped)
     return digests
 
 
-def _digests_of_shards(marks: list[str]) -> dict[str, str]:
-    return {"shards": digest(*sorted(marks)), "shard_order": digest(*marks)}
+def _digests_of_shards(shards: list[str]) -> dict[str, str]:
+    return {"shards": digest(*sorted(shards)), "shard_order": digest(*shards)}
 
 
 def choices_of(dataset: Any) -> str:
@@ -62,7 +62,7 @@ def check(state: Mapping[str, Any], dataset: Any) -> None:
         return
     here = digests_of(dataset)
     if state.get("shard_order", here["shard_order"]) != here["shard_order"]:
-        released = _digests_of_shards(released_marks(reader_of(dataset)))
+        released = _digests_of_shards(released_shards(reader_of(dataset)))
         if released["shards"] == state.get("shards"):
             here.update(released)
     for name, value in here.items():
@@ -72,11 +72,7 @@ def check(state: Mapping[str, Any], dataset: Any) -> None:
 
 def are_reordered(parts: Iterable[Any], dataset: Any) -> bool:
     """Whether `dataset` joins these very parts, but in another order."""
-    listed = [reader_of(part).signature() for part in parts if isinstance(part, Dataset)]
-    shards = [shard for marks in listed for shard in marks.shards]
-    choices = [choice for marks in listed for choice in marks.choices]
+    listed = joined_signatures(reader_of(p).signature() for p in parts if isinstance(p, Dataset))
     found = reader_of(dataset).signature()
-    has_same_parts = sorted(shards) == sorted(found.shards) and sorted(choices) == sorted(
-        found.choices
-    )
-    return has_same_parts and found != Signature(shards, choices)
+    has_same_shards = sorted(listed.shards) == sorted(found.shards)
+    return listed != found and has_same_shards and sorted(listed.choices) == sorted(found.choices)
