@@ -36,7 +36,7 @@ def described_dtype(description: Any) -> np.dtype:
 
 def _described(description: Any, levels_left: int) -> np.dtype:
     if type(description) in (str, bytes):
-        return plain_dtype(_name(description))
+        return plain_dtype(checked_name(description))
     if type(description) not in (list, tuple):
         raise ValueError("a dtype is described by neither a string nor a list")
     if not levels_left:
@@ -52,8 +52,8 @@ def _described(description: Any, levels_left: int) -> np.dtype:
             dtype = np.dtype((dtype, checked_shape(member[2])))
         title, name = member[0] if type(member[0]) in (list, tuple) else (None, member[0])
         if name or dtype.kind != "V" or dtype.names is not None:  # else it is padding
-            layout["names"].append(_name(name) or f"f{len(layout['names'])}")
-            layout["titles"].append(None if title is None else _name(title))
+            layout["names"].append(checked_name(name) or f"f{len(layout['names'])}")
+            layout["titles"].append(None if title is None else checked_name(title))
             layout["formats"].append(dtype)
             layout["offsets"].append(layout["itemsize"])
         layout["itemsize"] += dtype.itemsize
@@ -64,7 +64,7 @@ def _described(description: Any, levels_left: int) -> np.dtype:
     return np.dtype(layout)
 
 
-def _name(value: Any) -> str:
+def checked_name(value: Any) -> str:
     if type(value) is bytes:
         return value.decode()
     if type(value) is not str:

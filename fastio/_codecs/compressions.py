@@ -13,7 +13,7 @@ from fastio._base.extras import imported, require
 from fastio._codecs import inflate
 from fastio._core import File
 from fastio._storage import cache
-from fastio._storage.streams import FileStream, buffers_of
+from fastio._storage.streams import FileStream, buffers_of, within_limit
 from fastio.errors import CorruptDataError
 
 SUFFIXES = (".gz", ".gzip", ".zz", ".zst", ".zstd", ".bz2", ".xz")
@@ -63,16 +63,16 @@ def decompressed(data: bytes) -> bytes:
         raise CorruptDataError("it is not compressed with gzip, zstd, bzip2 or xz")
     if compression == "gzip":
         return inflate.gunzip(data)
-    return b"".join(inflate.within_limit(decompress(_inputs(io.BytesIO(data)), compression)))
+    return b"".join(within_limit(decompress(_inputs(io.BytesIO(data)), compression)))
 
 
 def peek(file: File, compression: str | None, nbytes: int) -> bytes:
     """As much of the contents' first `nbytes` as can be had, for telling formats apart."""
     if compression is None:
-        return file.read(0, min(file.size, nbytes))
+        return file.head(nbytes)
     stored: Iterable[bytes] = _inputs(FileStream(file))
     if compression in ("gzip", "zlib"):  # They give output at once, so little need be fetched.
-        stored = [file.read(0, min(file.size, nbytes + 4096))]
+        stored = [file.head(nbytes + 4096)]
     found = b""
     with contextlib.suppress(CorruptDataError):
         for buffer in decompress(stored, compression, nbytes):

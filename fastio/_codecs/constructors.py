@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from fastio._base.limits import DEPTH, FIELDS, UNPACKED_BYTES
-from fastio._codecs.arrays import checked_shape, from_bytes, plain_dtype, scalar_from_bytes
+from fastio._codecs import arrays
+from fastio._codecs.arrays import checked_name, checked_shape, from_bytes
 from fastio._core import Constructor
 from fastio.errors import FormatError
 
@@ -85,14 +86,6 @@ class Budget:
         return parts
 
 
-def _text(value: Any) -> str:
-    if type(value) is bytes:
-        return value.decode("ascii")
-    if type(value) is not str:
-        raise ValueError(f"found {type(value).__name__} where a name belongs")
-    return value
-
-
 def _checked_size(value: Any) -> int:
     if type(value) is not int or not 0 <= value < 2**31:
         raise ValueError("a dtype has a bad size or offset")
@@ -113,15 +106,15 @@ def _raw(budget: Budget, data: Any) -> bytes | bytearray:
 
 
 def _dtype(budget: Budget, state: Any, spec: Any, align: Any = False, copy: Any = True) -> np.dtype:
-    spec = _text(spec)
+    spec = checked_name(spec)
     if type(state) is not tuple or len(state) not in (8, 9):
         raise ValueError("a dtype's state has an unknown layout")
     _, order, subarray, names, fields, itemsize, _, flags = state[:8]
     metadata: Any = state[8] if len(state) == 9 else None
     if spec in ("M8", "m8"):
         metadata, (unit, count, *_) = metadata
-        if _text(unit) != "generic":
-            spec += f"[{_checked_size(count)}{_text(unit)}]"
+        if checked_name(unit) != "generic":
+            spec += f"[{_checked_size(count)}{checked_name(unit)}]"
     if subarray is not None:
         base, shape = subarray
         dtype = np.dtype((_checked_dtype(base), checked_shape(shape)))
@@ -131,7 +124,7 @@ def _dtype(budget: Budget, state: Any, spec: Any, align: Any = False, copy: Any 
             budget, names, fields, _checked_size(itemsize), bool(flags & _ALIGNED_STRUCT)
         )
     else:
-        dtype = plain_dtype(_text(order) + ("O" if spec in ("O4", "O8") else spec))
+        dtype = arrays.plain_dtype(checked_name(order) + ("O" if spec in ("O4", "O8") else spec))
     if type(metadata) is dict and metadata:
         budget.work(len(metadata))
         bare, dtype = dtype, np.dtype(dtype, metadata=metadata)
@@ -142,7 +135,7 @@ def _dtype(budget: Budget, state: Any, spec: Any, align: Any = False, copy: Any 
 def _struct(budget: Budget, names: Any, fields: Any, itemsize: int, aligned: bool) -> np.dtype:
     if type(names) is not tuple or type(fields) is not dict:
         raise ValueError("a structured dtype has no fields")
-    names = [_text(name) for name in names]
+    names = [checked_name(name) for name in names]
     members = [fields[name] for name in names]
     formats = [_checked_dtype(member[0]) for member in members]
     # NumPy compares each object member with every other member, to refuse an overlap.
@@ -151,12 +144,10 @@ def _struct(budget: Budget, names: Any, fields: Any, itemsize: int, aligned: boo
         "names": names,
         "formats": formats,
         "offsets": [_checked_size(member[1]) for member in members],
-        "titles": [_text(member[2]) if len(member) > 2 else None for member in members],
+        "titles": [checked_name(member[2]) if len(member) > 2 else None for member in members],
         "itemsize": itemsize,
     }
-    if any(
-        at + dtype.itemsize > itemsize for at, dtype in zip(layout["offsets"], formats, strict=True)
-    ):
+    if any(member[1] + member[0].itemsize > itemsize for member in members):
         raise ValueError("a member lies outside its structured dtype")
     dtype = np.dtype(layout, align=aligned)
     if budget.nest(dtype, formats) > FIELDS.get():
@@ -229,13 +220,13 @@ def _fill(budget: Budget, column: np.ndarray, items: list[Any], children: list[A
 def _frombuffer(
     budget: Budget, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None
 ) -> np.ndarray:
-    array = from_bytes(_raw(budget, data), _checked_dtype(dtype), shape, _text(order) == "F")
+    array = from_bytes(_raw(budget, data), _checked_dtype(dtype), shape, checked_name(order) == "F")
     return array if axes is None else array.transpose(checked_shape(axes))
 
 
 def _scalar(budget: Budget, dtype: Any, data: Any) -> Any:
     if not _checked_dtype(dtype).hasobject:
-        return scalar_from_bytes(_raw(budget, data), dtype)
+        return arrays.scalar_from_bytes(_raw(budget, data), dtype)
     if type(data) is not np.ndarray or data.shape or data.dtype != dtype or dtype.names is None:
         raise ValueError("a scalar with object members is not given as an array")
     value = data[()]
@@ -252,8 +243,8 @@ def _members(budget: Budget, items: Any) -> list[Any]:
 
 
 def _latin1(budget: Budget, text: Any = b"", encoding: Any = "latin1") -> bytes:
-    if _text(encoding) not in ("latin1", "latin-1"):
-        raise refusal(f"text to encode as {_text(encoding)[:40]!r}")
+    if checked_name(encoding) not in ("latin1", "latin-1"):
+        raise refusal(f"text to encode as {checked_name(encoding)[:40]!r}")
     return bytes(_raw(budget, text))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,19 +28,14 @@ _MESSAGES = {
 }
 
 
-class _Protobuf(NamedTuple):
-    example: Any
-    sequence_example: Any
-    unknown_fields: Any
-    error: Any
+@functools.cache
+def _protobuf(module: str) -> Any:
+    return require(f"google.protobuf.{module}", "a TensorFlow Example", "protobuf")
 
 
 @functools.cache
-def _protobuf() -> _Protobuf:
-    def module(name: str) -> Any:
-        return require(f"google.protobuf.{name}", "a TensorFlow Example", "protobuf")
-
-    file = module("descriptor_pb2").FileDescriptorProto(name="fastio.proto", syntax="proto3")
+def _message_class(wanted: str) -> Any:
+    file = _protobuf("descriptor_pb2").FileDescriptorProto(name="fastio.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, (field_name, kind) in enumerate(fields, 1):
@@ -56,15 +51,9 @@ def _protobuf() -> _Protobuf:
         if name == "Feature":
             message.oneof_decl.add(name="kind")
     # A pool of our own, so that TensorFlow can be imported before or after.
-    pool = module("descriptor_pool").DescriptorPool()
+    pool = _protobuf("descriptor_pool").DescriptorPool()
     pool.Add(file)
-    make_class = module("message_factory").GetMessageClass
-    return _Protobuf(
-        make_class(pool.FindMessageTypeByName("Example")),
-        make_class(pool.FindMessageTypeByName("SequenceExample")),
-        module("unknown_fields").UnknownFieldSet,
-        module("message").DecodeError,
-    )
+    return _protobuf("message_factory").GetMessageClass(pool.FindMessageTypeByName(wanted))
 
 
 def load_example(data: bytes, strict: bool = False) -> dict[str, Any]:
@@ -74,15 +63,14 @@ def load_example(data: bytes, strict: bool = False) -> dict[str, Any]:
 
 
 def _any_example(data: bytes, strict: bool) -> dict[str, Any]:
-    protobuf = _protobuf()
-    message = _parse(protobuf.example, data)
-    if strict and len(protobuf.unknown_fields(message)):
+    message = _parse("Example", data)
+    if strict and len(_protobuf("unknown_fields").UnknownFieldSet(message)):
         raise CorruptDataError("it holds more than an Example does")
     return _features(message.features)
 
 
 def load_sequence_example(data: bytes) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    message = _parse(_protobuf().sequence_example, data)
+    message = _parse("SequenceExample", data)
     lists = {entry.key: list(map(_feature, entry.value.steps)) for entry in message.lists.entries}
     return _features(message.context), lists
 
@@ -92,7 +80,7 @@ def kind_of(data: bytes) -> str | None:
     if not _has_outline(data):
         return None  # settled without protobuf, so that raw values never ask for the extra
     try:
-        message = _parse(_protobuf().sequence_example, data)
+        message = _parse("SequenceExample", data)
     except CorruptDataError:
         return None
     nbytes = len(message.SerializeToString())
@@ -119,11 +107,11 @@ def _has_outline(data: bytes) -> bool:
     return at == len(data)
 
 
-def _parse(message_class: Any, data: bytes) -> Any:
+def _parse(name: str, data: bytes) -> Any:
     try:
-        return message_class.FromString(data)
-    except (_protobuf().error, UnicodeDecodeError) as error:
-        raise CorruptDataError(f"it is not a valid {message_class.__name__}") from error
+        return _message_class(name).FromString(data)
+    except (_protobuf("message").DecodeError, UnicodeDecodeError) as error:
+        raise CorruptDataError(f"it is not a valid {name}") from error
 
 
 def _features(features: Any) -> dict[str, Any]:

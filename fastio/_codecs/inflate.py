@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import io
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from fastio._base.extras import imported, require
-from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import unpacked_limit
-from fastio.errors import CorruptDataError, FormatError
+from fastio._storage.streams import within_limit
+from fastio.errors import CorruptDataError
 
 GZIP_MAGIC = b"\x1f\x8b\x08"  # with the one compression method there is
 
@@ -77,16 +77,6 @@ def unzlib(data: bytes, most: int) -> bytes:
     if not decompressor.eof:
         raise CorruptDataError("its gzip data is cut short, or holds more than a chunk")
     return contents
-
-
-def within_limit(buffers: Iterable[bytes], what: str = "the unpacked data") -> Iterator[bytes]:
-    """`buffers`, for a caller that keeps them all in memory."""
-    left = UNPACKED_BYTES.get()
-    for buffer in buffers:
-        left -= len(buffer)
-        if left < 0:
-            raise FormatError(UNPACKED_BYTES.refusal(what))
-        yield buffer
 
 
 def stream(stored: Any, max_length: int | None = None) -> Iterator[bytes]:

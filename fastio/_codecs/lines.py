@@ -44,7 +44,7 @@ def blocks(read: Read, size: int) -> Iterator[Block]:
 def _line_nbytes(read: Read, start: int, size: int) -> int:
     for offset in range(start, size, _BLOCK_NBYTES):
         if offset - start > UNPACKED_BYTES.get():
-            raise FormatError(UNPACKED_BYTES.refusal(f"line {number_at(read, start)}"))
+            raise FormatError(UNPACKED_BYTES.refusal(f"line {Counter(read).number_at(start)}"))
         end = read(offset, min(_BLOCK_NBYTES, size - offset)).find(b"\n")
         if end >= 0:
             return offset + end + 1 - start
@@ -88,11 +88,8 @@ class Counter:
         return 1 + self._before[steps] + self._read(offset - within, within).count(b"\n")
 
 
-def number_at(read: Read, offset: int) -> int:
-    return Counter(read).number_at(offset)
-
-
-def bad_line(path: str, line: int, cause: str) -> CorruptDataError:
+def bad_line(path: str, read: Read, offset: int, cause: str) -> CorruptDataError:
+    line = Counter(read).number_at(offset)
     return failure(CorruptDataError, path, cause, message=f"{path}, line {line}: {cause}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import math
 import re
@@ -24,16 +25,9 @@ _USUAL_HEADER = re.compile(
     rb"\{'descr': '([<>|][biufc]\d\d?)', 'fortran_order': False, 'shape': "
     rb"\((|N,|N(?:, N){1,31})\), \} *\n".replace(b"N", rb"(?:0|[1-9]\d{0,17})")
 ).fullmatch
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    SyntaxError,
-    OverflowError,
-    tokenize.TokenError,
-    Warning,
-)
-_TOO_NESTED = (MemoryError, RecursionError)  # Python's parser raises either
+_DAMAGE = (ValueError, TypeError, LookupError, OverflowError, Warning)
+# Python's parser raises either of the last two for what is nested too deeply.
+_BAD_SYNTAX = (SyntaxError, tokenize.TokenError, MemoryError, RecursionError)
 
 
 class Header(NamedTuple):
@@ -48,39 +42,39 @@ class Header(NamedTuple):
 
 
 def read_header(read: Callable[[int], bytes]) -> Header:
-    """Parse the header from `read`, which gives the next bytes of the file."""
-
-    def take(nbytes: int) -> bytes:
-        data = read(nbytes)
-        if len(data) < nbytes:
-            raise CorruptDataError("the .npy header is cut short")
-        return data
-
-    if read(len(MAGIC)) != MAGIC:
+    """`read` gives the next bytes of the file."""
+    start = read(12)  # the magic, the version and the text's size; no header is shorter
+    if not start.startswith(MAGIC):
         raise FormatError("it is not a .npy array")
-    major, minor = take(2)
-    if major not in (1, 2, 3):
-        raise FormatError(f".npy version {major}.{minor} is not supported")
-    width = 2 if major == 1 else 4
-    nbytes = int.from_bytes(take(width), "little")
+    if len(start) == 12 and start[6] not in (1, 2, 3):
+        raise FormatError(f".npy version {start[6]}.{start[7]} is not supported")
+    text_start = 10 if start[6:7] == b"\1" else 12
+    nbytes = text_start + int.from_bytes(start[8:text_start], "little")
     if nbytes > _MAX_HEADER_NBYTES:
         raise CorruptDataError(f"the .npy header claims {nbytes:,} bytes")
-    text = take(nbytes)
+    stored = start + read(max(nbytes - 12, 0))
+    if len(stored) < nbytes:
+        raise CorruptDataError("the .npy header is cut short")
+    header = _header_of(stored[text_start:nbytes], start[6], nbytes)
+    if header.dtype.names and len(header.dtype.names) > FIELDS.get():
+        raise FormatError(FIELDS.refusal("a structured dtype"))
+    return header
+
+
+@functools.lru_cache(maxsize=4096)
+def _header_of(text: bytes, major: int, nbytes: int) -> Header:
     try:
-        # NumPy has no public reader for version 3, which is version 2 in UTF-8.
-        shape, fortran, dtype = _parse(
-            text.decode().encode("latin1", "backslashreplace") if major == 3 else text
-        )
+        if major == 3:  # NumPy has no public reader for this, which is version 2 in UTF-8.
+            text = text.decode().encode("latin1", "backslashreplace")
+        shape, fortran, dtype = _parse(text)
         shape = checked_shape(shape)
         # NumPy also refuses an empty array whose other axes overflow.
         fits = math.prod(filter(None, shape)) * max(dtype.itemsize, 1) < 2**63
         if not fits or dtype.itemsize < 0 or dtype.subdtype or not text.endswith(b"\n"):
             raise ValueError
-    except (*_DAMAGE, *_TOO_NESTED) as error:
+    except (*_DAMAGE, *_BAD_SYNTAX) as error:
         raise CorruptDataError("the .npy header is damaged") from error
-    if len(dtype.names or ()) > FIELDS.get():
-        raise FormatError(FIELDS.refusal("a structured dtype"))
-    return Header(dtype, shape, fortran, len(MAGIC) + 2 + width + nbytes)
+    return Header(dtype, shape, fortran, nbytes)
 
 
 def _parse(text: bytes) -> tuple[Any, ...]:

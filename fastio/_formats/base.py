@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, even_blocks
+from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.partitions import Partitions
 from fastio._base.records import merged
@@ -98,7 +99,7 @@ def probe_of(source: Source, extra: Mapping[str, Any]) -> Probe:
     if source.is_folder():
         return Probe(source, True, 0, b"", extra)
     file = source.open("pread")
-    return Probe(source, False, file.size, file.read(0, min(file.size, HEAD_BYTES)), extra)
+    return Probe(source, False, file.size, file.head(HEAD_BYTES), extra)
 
 
 class Format(ABC):
@@ -110,7 +111,6 @@ class Format(ABC):
     options: tuple[Option, ...] = ()
     records: tuple[str, ...] = ("row",)  # what record= may be
     takes_partitions = False  # as fields, from Hive's folders
-    has_whole_lists = has_even_records = has_endless_records = False
     # Whether opening a file reads only its headers, so that many in a store can be opened at once.
     opens_by_headers = False
 
@@ -248,9 +248,6 @@ class Shard:
         """About how much reading these fields of every record fetches or decodes into the cache."""
         return self.nbytes() if self.source.is_remote else 0
 
-    def fetched_nbytes(self, fields: Fields) -> int:
-        return 0
-
     # Derived
 
     def hidden(self, name: Hidden) -> Sequence[Any] | None:
@@ -268,6 +265,12 @@ class Shard:
         if narrow is None:
             narrow = self._narrowed[fields] = self.segment_of(fields)
         return (self.segment, selection) if narrow is None else (narrow, selection[-1:])
+
+    def chosen(self, fields: Fields) -> list[Any]:
+        """Those of `field_names` that must be read for these fields, which may lie inside them."""
+        names = dict.fromkeys(self.field_names() or ())
+        wanted = names if fields is None else set(top_fields(fields, names))
+        return [name for name in names if name in wanted]
 
     def held_nbytes(self) -> int:
         return _SHARD_NBYTES + self.count * self.index_nbytes

@@ -17,38 +17,30 @@ from fastio._codecs.arrays import checked_shape
 from fastio._core import File, Table
 from fastio._formats.base import Format, Options, Probe, Shard
 from fastio._storage.source import Source
-from fastio.errors import FastioError, FormatError
+from fastio.errors import CorruptDataError, FormatError
 
 _HEADER_NBYTES = 8
 # How each protocol begins a tuple or list whose first item is a list.
 _FOOTER_START = re.compile(rb"\x80[\x02-\x05](?:\x95.{8})?\(?\]|\(\(l|\(\]|\(lp", re.DOTALL).match
-_FOOTER_START_NBYTES = 13
 
 
 def _read_footer(file: File, footer: int, allow_pickle: bool) -> Any:
     nbytes = file.size - footer
     if footer < _HEADER_NBYTES or nbytes <= 0:
-        raise corrupt(
-            file.name,
-            f"the footer should be at byte {footer:,} of {file.size:,}; "
-            "the file is cut short, or is no datasaver file",
-        )
-    if not _FOOTER_START(file.read(footer, min(nbytes, _FOOTER_START_NBYTES))):
-        raise corrupt(file.name, f"there is no datasaver footer at byte {footer:,}")
-    try:
-        if nbytes > UNPACKED_BYTES.get():
-            raise FormatError(UNPACKED_BYTES.refusal("the footer"))
-        parts = pickles.loads(file.read(footer, nbytes), allow_pickle)
-    except FastioError as error:
-        raise placed(error, file.name) from error
-    if not (
-        type(parts) in (tuple, list)
-        and len(parts) == 3
-        and type(parts[0]) is type(parts[1]) is list
-        and len(parts[0]) == len(parts[1])
-    ):
-        raise corrupt(file.name, "the footer is not (offsets, descriptions, comment)")
-    return parts
+        cause = f"the footer should be at byte {footer:,} of {file.size:,}"
+        raise CorruptDataError(f"{cause}; the file is cut short, or is no datasaver file")
+    if not _starts_footer(file, footer):
+        raise CorruptDataError(f"there is no datasaver footer at byte {footer:,}")
+    if nbytes > UNPACKED_BYTES.get():
+        raise FormatError(UNPACKED_BYTES.refusal("the footer"))
+    match pickles.loads(file.read(footer, nbytes), allow_pickle):
+        case [list(offsets), list(descriptions), comment] if len(offsets) == len(descriptions):
+            return offsets, descriptions, comment
+    raise CorruptDataError("the footer is not (offsets, descriptions, comment)")
+
+
+def _starts_footer(file: File, footer: int) -> bool:
+    return _FOOTER_START(file.read(footer, min(file.size - footer, 13))) is not None
 
 
 def _table(file: File, footer: int, offsets: list[Any], descriptions: list[Any]) -> Table:
@@ -82,7 +74,12 @@ def _table(file: File, footer: int, offsets: list[Any], descriptions: list[Any])
         which.append(layouts.setdefault(tuple(kinds), len(layouts)))
         ends.append(end)
     starts = np.array(offsets, np.int64)
-    _check_apart(file.name, starts, np.array(ends, np.int64))
+    # The format has no checksum, but a changed offset makes two records overlap.
+    order = np.lexsort((stops := np.array(ends, np.int64), starts))
+    overlaps = np.flatnonzero(stops[order[:-1]] > starts[order[1:]])
+    if len(overlaps):
+        first, second = order[overlaps[0] : overlaps[0] + 2]
+        raise corrupt(file.name, f"the footer has it overlap record {second}", first)
     described = [_layout(kinds) for kinds in layouts or [()]]
     return Table(file, described, starts, np.array(dims, np.int64), np.array(which, np.int64))
 
@@ -100,15 +97,6 @@ def _checked_nbytes(shape: tuple[int, ...], dtype: Any, claimed: Any) -> int:
     return nbytes
 
 
-def _check_apart(path: str, starts: np.ndarray, ends: np.ndarray) -> None:
-    """The format has no checksum, but a changed offset makes two records overlap."""
-    order = np.lexsort((ends, starts))
-    overlaps = np.flatnonzero(ends[order[:-1]] > starts[order[1:]])
-    if len(overlaps):
-        first, second = order[overlaps[0] : overlaps[0] + 2]
-        raise corrupt(path, f"the footer has it overlap record {second}", first)
-
-
 def _layout(kinds: tuple[Any, ...]) -> Layout:
     return layout_of("list", [(n, "array", dtype, rank) for n, (dtype, rank) in enumerate(kinds)])
 
@@ -120,9 +108,7 @@ class Datasaver(Format):
         footer = int.from_bytes(probe.head[:_HEADER_NBYTES], "little")
         if not _HEADER_NBYTES <= footer < probe.size:
             return footer == 0 and probe.size == _HEADER_NBYTES
-        with probe.source.stream() as file:
-            file.seek(footer)
-            return _FOOTER_START(file.read(_FOOTER_START_NBYTES)) is not None
+        return _starts_footer(probe.source.open("pread"), footer)
 
     def open(self, source: Source, options: Options) -> Shard:
         file = source.open(options.io)

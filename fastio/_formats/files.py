@@ -7,25 +7,22 @@ import fnmatch
 import functools
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, blocks_of
 from fastio._base.failures import placed, unsupported
 from fastio._base.layouts import Name
 from fastio._base.names import LFS_ADVICE, LFS_POINTER, is_hidden
-from fastio._base.sequences import LazySequence
 from fastio._codecs import inflate
-from fastio._core import File, Span
-from fastio._formats.base import CLASSES, Format, Option, Options, Probe, Shard
-from fastio._formats.listing import Listing, in_runs
-from fastio._storage.local import LocalSource
-from fastio._storage.patterns import Exclusion
-from fastio._storage.source import Run, Source
-from fastio._storage.streams import FileStream
+from fastio._core import File, Files, Span
+from fastio._formats.base import CLASSES, Fields, Format, Numbers, Option, Options, Probe
+from fastio._formats.listing import Listing
+from fastio._formats.whole_files import ListedShard
+from fastio._storage.source import FolderFiles, Source, Test, by_folder
+from fastio._storage.streams import FileStream, within_limit
 from fastio.errors import CorruptDataError, FastioError
 
 _GZIP_HEADER_NBYTES = 10
@@ -35,10 +32,10 @@ _UINT8 = np.dtype(np.uint8)
 
 def find(folder: Source) -> list[tuple[str, int]]:
     """The relative path and size of each regular file below `folder`, sorted. Links count."""
-    return sorted(folder.walk(bool, lambda name: False))
+    return list(folder.walk(None, lambda name: False))
 
 
-def _matcher(pattern: str | None) -> Callable[[str], Any] | None:
+def _matcher(pattern: str | None) -> Test | None:
     """A pattern with a slash is for the relative path, any other for the file's name."""
     if pattern is None:
         return None
@@ -51,7 +48,7 @@ def _matcher(pattern: str | None) -> Callable[[str], Any] | None:
 
 
 class _Labelling:
-    """Gives each run of files its label: that of the first folder on its path that is a class."""
+    """Gives files their label: that of the first folder on their path that is a class."""
 
     def __init__(self, root: Source, classes: list[str]) -> None:
         self._labels = {name: label for label, name in enumerate(classes)}
@@ -62,112 +59,94 @@ class _Labelling:
         self.unlisted: set[str] = set()
         self.loose: list[str] = []  # the files that lie beside the classes' folders
 
-    def __call__(self, runs: Iterable[Run]) -> Iterator[tuple[Run, int]]:
-        for run in runs:
-            *steps, _ = run[0][0].split("/")
+    def __call__(self, found: Iterable[FolderFiles]) -> Iterator[tuple[FolderFiles, int]]:
+        for names, sizes in found:
+            *steps, _ = names[0].split("/")
             self.folders.add("/".join(steps))
             label = next((self._labels[s] for s in steps if s in self._labels), self._own)
             if label is not None or not self._labels:
-                yield run, label or 0
+                yield (names, sizes), label or 0
             elif steps:
                 self.unlisted.add("/".join(steps))
             else:
-                self.loose += run[0]
+                self.loose += names
 
 
-def _walk(
-    folder: Source, wanted: Callable[[str], Any] | None, excluded: Exclusion
-) -> Iterator[Run]:
-    if not excluded:
-        return folder.runs(wanted, is_hidden)
+def _files_of(folder: Source, options: Options) -> Iterator[FolderFiles]:
+    """Those that `pattern` matches, of all below the folder or of those that were named."""
+    matches, excluded = _matcher(options.extra.get("pattern")), options.exclusion
+    if options.listing is not None:
+        named = options.listing[folder.path]
+        files = zip(named.names(np.arange(len(named))), named.sizes.tolist(), strict=True)
+        return by_folder(file for file in files if matches is None or matches(file[0]))
 
-    def is_wanted(path: str) -> bool:
-        return not excluded(f"{folder.path}/{path}") and (wanted is None or bool(wanted(path)))
+    def is_wanted(path: str) -> Any:
+        return not excluded(f"{folder.path}/{path}") and (matches is None or matches(path))
 
-    return folder.runs(is_wanted, excluded.is_hidden)
-
-
-def _runs_in(listing: Listing, wanted: Callable[[str], Any] | None) -> Iterator[Run]:
-    files = zip(listing.names(np.arange(len(listing))), listing.sizes.tolist(), strict=True)
-    return in_runs(file for file in files if wanted is None or wanted(file[0]))
+    if excluded:
+        return folder.walk_by_folder(is_wanted, excluded.is_hidden)
+    return folder.walk_by_folder(matches, is_hidden)
 
 
-class FilesShard(Shard):
-    labelling: _Labelling
+class FilesShard(ListedShard):
+    def __init__(self, source: Source, options: Options) -> None:
+        max_length, classes = options.extra.get("max_length"), options.extra["classes"]
+        if max_length is not None and operator.index(max_length) < 0:
+            raise ValueError(f"max_length must not be negative, not {max_length}")
+        self.labelling = _Labelling(source, classes or [])
+        listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))
+        if self.labelling.loose and self.labelling.folders == {""}:  # No subfolder has any files.
+            classes, self.labelling = [], _Labelling(source, [])
+            listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))
+        super().__init__(listing)
+        self.has_own_blocks = options.listing is not None
+        self.metadata = {} if classes is False else {"classes": classes}
+        self._fields: list[Name] = [0] if classes is False else [0, 1]
+        self._most = most = 2**62 if max_length is None else min(int(max_length), 2**62)
+        self._gunzip = gunzip = options.extra.get("gunzip", True)
+        # A mapping that is used once costs more to make and undo than the copy that it saves.
+        io = "pread" if options.io == "auto" else options.io
+        self._content = functools.partial(_content_at, listing, most, gunzip, io)
+        if not source.is_remote:
+            labels = None if classes is False else listing.labels
+            unpack = self._content if gunzip else None
+            names = listing.text, listing.bounds
+            self.segment = Files(source.path, *names, labels, most, io, unpack)
 
-    def __init__(
-        self,
-        source: Source,
-        listing: Listing,
-        max_length: int | None = None,
-        gunzip: bool = True,
-        io: str = "auto",
-        has_labels: bool = True,
-    ) -> None:
-        super().__init__(source, len(listing))
-        self.version = listing.sample()
-        self.listing = listing
-        self.keys = LazySequence(len(listing), listing.names)
-        self._max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
-        self._gunzip = gunzip
-        self._io = io
-        self._fields: list[Name] = [0, 1] if has_labels else [0]
-        if isinstance(listing.root, LocalSource):
-            contents_of = functools.partial(_content_of, listing, self._max_length, io)
-            self.segment = listing.segment(
-                self._max_length,
-                "pread" if io == "auto" else io,
-                contents_of if gunzip else None,
-                has_labels,
-            )
-
-    def read(self, numbers: NDArray[np.int64], fields: tuple[Name, ...] | None) -> list[Any]:
+    def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
         labels = self.listing.labels[numbers].tolist()
         if fields is not None and 0 not in fields:
             return [(None, label) for label in labels]
-        contents = map(self._content, self.listing.names(numbers), numbers.tolist())
+        contents = map(self._content, numbers.tolist())
         return [record[: len(self._fields)] for record in zip(contents, labels, strict=True)]
 
-    def expect(self, numbers: NDArray[np.int64]) -> None:
-        self.listing.root.prepare(self.listing.names(numbers), self._max_length)
+    def expect(self, numbers: Numbers) -> None:
+        self.source.prepare(self.listing.names(numbers), self._most)
 
     def field_names(self) -> list[Name]:
         return self._fields
 
-    def lengths(self, name: Name) -> NDArray[np.int64] | None:
-        if name != 0 or self._gunzip:
-            return None
-        return np.minimum(self.listing.sizes, self._max_length)
+    def lengths(self, name: Name) -> Numbers | None:
+        return None if name != 0 or self._gunzip else np.minimum(self.listing.sizes, self._most)
 
     def blocks(self) -> Blocks:
         """Each file that a glob or a list names is a block."""
         ones = np.ones(self.count, np.int64)
         return blocks_of(ones, self.listing.sizes) if self.has_own_blocks else super().blocks()
 
-    def nbytes(self) -> int:
-        return int(self.listing.sizes.sum())
 
-    def _content(self, name: str, number: int) -> Span | NDArray[np.uint8]:
-        return content(
-            self.listing.root.child(name), number, self._max_length, self._gunzip, self._io
-        )
-
-
-def _content_of(
-    listing: Listing, max_length: int, io: str, number: int
-) -> Span | NDArray[np.uint8]:
+def _content_at(listing: Listing, max_length: int, gunzip: bool, io: str, number: int) -> Any:
     (name,) = listing.names(np.array([number]))
-    return content(listing.root.child(name), number, max_length, True, io)
+    return content(listing.root.child(name), number, max_length, gunzip, io)
 
 
 def content(
-    source: Source, number: int, max_length: int | None, gunzip: bool = True, io: str = "auto"
-) -> Span | NDArray[np.uint8]:
+    source: Source, number: int, max_length: int | None, gunzip: bool = True, io: str = "pread"
+) -> Span | np.ndarray:
     """The first `max_length` bytes of the file that is record `number`."""
     max_length = 2**62 if max_length is None else min(int(max_length), 2**62)
-    # A mapping that is used once costs more to make and undo than the copy that it saves.
-    file = source.open("pread" if io == "auto" else io)
-    head = file.read(0, min(file.size, _GZIP_HEADER_NBYTES)) if gunzip else b""
+    file = source.open(io)
+    head = file.head(_GZIP_HEADER_NBYTES) if gunzip else b""
     if inflate.wrapper_of(head) == "gzip":
         try:
             return np.frombuffer(_unpack(file, max_length), _UINT8)
@@ -181,11 +160,10 @@ def content(
 def _unpack(file: File, max_length: int) -> bytearray:
     if file.size <= min(max_length, _AT_ONCE_NBYTES):
         return bytearray(inflate.gunzip(file.read(0, file.size), max_length))
-    pieces = inflate.stream(FileStream(file), max_length)
-    return bytearray().join(inflate.within_limit(pieces))
+    return bytearray().join(within_limit(inflate.stream(FileStream(file), max_length)))
 
 
-class Files(Format):
+class AnyFiles(Format):
     options = (
         Option("pattern", "only these files.", metavar="PATTERN"),
         Option("max_length", "only the first N bytes.", "count", "N"),
@@ -197,37 +175,14 @@ class Files(Format):
         return False  # any folder would do, so the format must be named
 
     def open(self, source: Source, options: Options) -> FilesShard:
-        max_length = options.extra.get("max_length")
-        if max_length is not None and operator.index(max_length) < 0:
-            raise ValueError(f"max_length must not be negative, not {max_length}")
-        wanted, classes = _matcher(options.extra.get("pattern")), options.extra["classes"]
-
-        def listed() -> tuple[_Labelling, Listing]:
-            if options.listing is None:
-                runs = _walk(source, wanted, options.exclusion)
-            else:
-                runs = _runs_in(options.listing[source.path], wanted)
-            labelling = _Labelling(source, classes or [])
-            return labelling, Listing.of_runs(source, labelling(runs))
-
-        labelling, listing = listed()
-        if labelling.loose and labelling.folders == {""}:  # No subfolder has any files.
-            classes = []
-            labelling, listing = listed()
-        gunzip = options.extra.get("gunzip", True)
-        shard = FilesShard(source, listing, max_length, gunzip, options.io, classes is not False)
-        shard.labelling, shard.has_own_blocks = labelling, options.listing is not None
-        shard.metadata = {} if classes is False else {"classes": classes}
-        _refuse_pointers(listing)
+        shard = FilesShard(source, options)
+        # A clone that Git LFS has not filled has a small pointer in place of each file.
+        if shard.count and shard.listing.sizes[-1] < 1024:
+            last = source.child(shard.listing.names(np.array([shard.count - 1]))[0])
+            with contextlib.suppress(OSError), last.stream() as stream:
+                if stream.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise unsupported(last.path, LFS_ADVICE)
         return shard
 
 
-def _refuse_pointers(listing: Listing) -> None:
-    if len(listing) and listing.sizes[-1] < 1024:
-        last = listing.root.child(listing.names(np.array([len(listing) - 1]))[0])
-        with contextlib.suppress(OSError), last.stream() as stream:
-            if stream.read(len(LFS_POINTER)) == LFS_POINTER:
-                raise unsupported(last.path, LFS_ADVICE)
-
-
-FORMAT = Files()
+FORMAT = AnyFiles()

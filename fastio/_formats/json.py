@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from fastio._base.failures import corrupt, some_of, unsupported
 from fastio._codecs import json_values, lines
-from fastio._codecs.inflate import within_limit
 from fastio._core import File, JsonArrayScanner
 from fastio._formats.base import HEAD_BYTES, RECORD, Fields, Format, Option, Options, Probe, Shard
 from fastio._formats.text import (
@@ -27,7 +26,7 @@ from fastio._formats.text import (
 )
 from fastio._storage import cache
 from fastio._storage.source import Source
-from fastio._storage.streams import buffers_of
+from fastio._storage.streams import buffers_of, within_limit
 from fastio.errors import FastioError, FormatError
 
 _BUFFER_NBYTES = 2**20
@@ -47,8 +46,7 @@ def _elements(text: File, start: int, stop: int, brackets: bytes) -> NDArray[np.
                 f"{error}; values of several lines each need jq -c . to put each on a line, which"
                 " is format='jsonl'"
             )
-            line = lines.number_at(text.read, scanner.offset)
-            raise lines.bad_line(text.name, line, cause) from None
+            raise lines.bad_line(text.name, text.read, scanner.offset, cause) from None
     if not scanner.closed:
         raise corrupt(text.name, "the JSON is cut short", scanner.count)
     return np.concatenate(found)
@@ -71,7 +69,7 @@ def _array_under(text: File, start: int, key: str | None) -> tuple[int, int]:
 
 
 def _scan(text: File, key: str | None) -> cache.Arrays:
-    head = text.read(0, min(text.size, HEAD_BYTES))
+    head = text.head(HEAD_BYTES)
     start, stop = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8), text.size
     if head[start:].lstrip().startswith(b"{"):
         start, stop = _array_under(text, start, key)
@@ -96,7 +94,6 @@ def _first_line(buffers: Iterable[bytes]) -> tuple[bool, bool]:
 class Json(Format):
     options = (Option("key", "the key of the array in a JSON object.", metavar="KEY"), RECORD)
     records = ("row", "file")
-    has_whole_lists = True
 
     def sniff(self, probe: Probe) -> bool:
         (head, whole), suffix = head_of(probe), suffix_of(probe.source)

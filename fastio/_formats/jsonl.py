@@ -47,8 +47,6 @@ def _parses(line: bytes) -> bool:
 
 
 class Jsonl(Format):
-    has_whole_lists = True
-
     def sniff(self, probe: Probe) -> bool:
         if probe.is_folder:
             return False

@@ -30,7 +30,7 @@ class _Footer(RowGroups):
         ends = file.read(max(file.size - 8, 0), min(file.size, 8))
         if ends.endswith(_ENCRYPTED):
             raise refused(file.name, "is encrypted")
-        if not (ends.endswith(_MAGIC) or _MAGIC.startswith(file.read(0, min(file.size, 4)))):
+        if not (ends.endswith(_MAGIC) or _MAGIC.startswith(file.head(4))):
             raise refused(file.name, "is not a Parquet file")
         nbytes = int.from_bytes(ends[:4], "little")
         if not ends.endswith(_MAGIC) or nbytes > file.size - 12:

@@ -1,4 +1,4 @@
-"""Ranges of a file's bytes, which the core fetches many at a time, and shards that decode them."""
+"""Ranges of a file's bytes, which the core fetches many at a time, and shards made of them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastio._base.failures import failure, placed
 from fastio._base.field_paths import top_fields
-from fastio._base.layouts import layout_of
+from fastio._base.layouts import Name, layout_of
 from fastio._codecs.values import Decoder
 from fastio._core import Catalog, File, Table, catalog_of
 from fastio._formats.base import Fields, Numbers, Shard
@@ -147,3 +147,18 @@ class GroupedShard(_RangesShard):
 
     def field_names(self) -> list[str]:
         return self._names
+
+
+class TokensShard(Shard):
+    """Record i is {"tokens": the `lengths[i]` items from `offsets[i]` on}."""
+
+    def __init__(
+        self, source: Source, file: File, dtype: np.dtype[Any], offsets: Numbers, lengths: Numbers
+    ) -> None:
+        super().__init__(source, len(lengths))
+        self.watch(file)
+        self._lengths, layout = lengths, layout_of("dict", [("tokens", "array", dtype, 1)])
+        self.segment = Table(file, [layout], offsets, lengths)
+
+    def lengths(self, name: Name) -> Numbers:
+        return self._lengths

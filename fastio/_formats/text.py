@@ -44,7 +44,7 @@ def suffix_of(source: Source) -> str:
 
 def text_of(stored: File) -> Iterable[bytes]:
     """The file's text, decompressed and in UTF-8, a buffer at a time."""
-    compression = compression_of(stored.read(0, min(stored.size, 16)))
+    compression = compression_of(stored.head(16))
     buffers = contents(stored, compression)
     return lines.from_utf16(buffers) if lines.is_utf16(peek(stored, compression, 2)) else buffers
 
@@ -58,7 +58,7 @@ class TextShard(EncodedShard):
         self, source: Source, io: str, kind: str, scan: Callable[[File], cache.Arrays]
     ) -> None:
         stored = text = source.open(io)
-        head = stored.read(0, min(stored.size, 16))
+        head = stored.head(16)
         if compression_of(head) or lines.is_utf16(head):
             text = cache.unpacked(stored, io, lambda: text_of(stored), "text")
         self._starts, sizes = cache.index(stored, kind, lambda: scan(text))
@@ -68,8 +68,7 @@ class TextShard(EncodedShard):
 
     def head(self) -> bytes:
         """The start of the text, with no byte-order mark."""
-        text = self.ranges.file
-        return text.read(0, min(text.size, HEAD_BYTES)).removeprefix(codecs.BOM_UTF8)
+        return self.ranges.file.head(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
 
     def read_for_batch(self, numbers: Numbers, fields: Fields) -> list[Any]:
         return self.read_with(JsonListReader(json_values.loads), numbers)

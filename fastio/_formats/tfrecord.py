@@ -65,7 +65,7 @@ class TFRecord(Format):
     def open(self, source: Source, options: Options) -> Shard:
         values.check(named := options.extra.get("codec"), _CODECS)
         stored = source.open(options.io)
-        wrapper = _wrapper(stored.read(0, min(stored.size, _HEADER.size)))
+        wrapper = _wrapper(stored.head(_HEADER.size))
         file = compressions.unpacked(stored, wrapper, options.io)
         offsets, sizes, checksums = cache.index(stored, "tfrecord", lambda: scan_tfrecord(file))
         frames = ByteRanges(file, offsets, sizes, checksums.astype(np.uint32), options.verify)

@@ -9,73 +9,66 @@ from typing import Any
 import numpy as np
 
 from fastio._base.checks import checked_int
-from fastio._base.failures import corrupt, refused
+from fastio._base.failures import refused
 from fastio._base.names import LFS_POINTER
 from fastio._core import File
 from fastio._formats.base import Format, Option, Options, Probe, Shard
-from fastio._formats.sequences import TokensShard
+from fastio._formats.ranges import TokensShard
 from fastio._storage import cache
 from fastio._storage.source import Source
+from fastio._storage.streams import buffers_of
+from fastio.errors import CorruptDataError
 
 _HEADER_NBYTES = 1024
 _DTYPES = {20240520: "<u2", 20240801: "<u4"}  # by llm.c's magic number
 _EVALUATION = 20240522
-_BLOCK_NBYTES = 2**22
+_BUFFER_NBYTES = 2**22
 
 
 def _magic(head: bytes) -> int:
     return int.from_bytes(head[:4], "little")
 
 
-def _named_dtype(named: Any) -> np.dtype[Any] | None:
+def _named_dtype(named: Any) -> np.dtype[Any]:
     with contextlib.suppress(TypeError, ValueError):
-        if named is None or np.dtype(named).kind in "iu":
-            return None if named is None else np.dtype(named)
+        if np.dtype(named).kind in "iu":
+            return np.dtype(named)
     raise ValueError(f"dtype must be one of integers, such as 'uint16', not {named!r}")
 
 
-def _locate(file: File, named: np.dtype[Any] | None) -> tuple[np.dtype[Any], int]:
+def _locate(file: File, given: Any) -> tuple[np.dtype[Any], int]:
     """The tokens' dtype, and where they start."""
-    head = file.read(0, min(file.size, 12))
+    head, named = file.head(12), None if given is None else _named_dtype(given)
     if _magic(head) == _EVALUATION:
-        raise refused(
-            file.name, "is an evaluation file of llm.c, which holds examples and no run of tokens"
-        )
+        raise refused(file.name, "is an evaluation file of llm.c, which holds examples, not tokens")
     if _magic(head) in _DTYPES:
         dtype, count = np.dtype(_DTYPES[_magic(head)]), int.from_bytes(head[8:], "little")
         if named is not None and named != dtype:
             raise ValueError(f"{file.name}: its header says {dtype}, not dtype={named.name!r}")
         if file.size != (nbytes := _HEADER_NBYTES + count * dtype.itemsize):
-            raise corrupt(
-                file.name,
+            raise CorruptDataError(
                 f"its header counts {count:,} tokens, which need {nbytes:,} bytes, but it has"
-                f" {file.size:,}; it is cut short or damaged",
+                f" {file.size:,}; it is cut short or damaged"
             )
         return dtype, _HEADER_NBYTES
     if head.startswith((b"\x93NUMPY", LFS_POINTER[:12])):
-        raise refused(
-            file.name, "is no flat run of tokens: it starts with a header of another kind"
-        )
+        raise refused(file.name, "is no flat run of tokens: it has a header of another kind")
     if named is None:
         raise ValueError(f"{file.name} has no header, so it needs dtype=, such as 'uint16'")
     if file.size % named.itemsize:
         cause = f"its {file.size:,} bytes are no whole number of {named}"
-        raise corrupt(file.name, f"{cause}; it is cut short, or dtype= is wrong")
+        raise CorruptDataError(f"{cause}; it is cut short, or dtype= is wrong")
     return named, 0
 
 
-def _documents(
-    file: File, dtype: np.dtype[Any], start: int, separator: int, is_end: bool
-) -> cache.Arrays:
+def _documents(file: File, start: int, separator: np.ndarray, is_end: bool) -> cache.Arrays:
     """Where each starts, in tokens, and then the total."""
-    cuts = [np.zeros(1, np.int64)]
-    for offset in range(start, file.size, _BLOCK_NBYTES):
-        tokens = np.frombuffer(file.read(offset, min(_BLOCK_NBYTES, file.size - offset)), dtype)
-        cuts.append(
-            np.flatnonzero(tokens == dtype.type(separator))
-            + ((offset - start) // dtype.itemsize + is_end)
-        )
-    bounds = np.concatenate([*cuts, [(file.size - start) // dtype.itemsize]])
+    cuts, count = [np.zeros(1, np.int64)], 0
+    for buffer in buffers_of(file, start, nbytes=_BUFFER_NBYTES):
+        tokens = np.frombuffer(buffer, separator.dtype)
+        cuts.append(np.flatnonzero(tokens == separator) + (count + is_end))
+        count += len(tokens)
+    bounds = np.concatenate([*cuts, [count]])
     return [bounds[np.append(True, bounds[1:] != bounds[:-1])]]
 
 
@@ -86,7 +79,6 @@ class Tokens(Format):
         Option("ends_with", "the token that ends each document.", "count", "ID"),
         Option("starts_with", "the token that starts each document.", "count", "ID"),
     )
-    has_endless_records = True
 
     def sniff(self, probe: Probe) -> bool:
         if probe.is_folder:
@@ -96,27 +88,20 @@ class Tokens(Format):
 
     def open(self, source: Source, options: Options) -> Shard:
         file = source.open(options.io)
-        dtype, start = _locate(file, _named_dtype(options.extra.get("dtype")))
-        given = {
-            n: checked_int(n, v)
-            for n in ("ends_with", "starts_with")
-            if (v := options.extra.get(n)) is not None
-        }
+        dtype, start = _locate(file, options.extra.get("dtype"))
+        named = [n for n in ("ends_with", "starts_with") if options.extra.get(n) is not None]
+        given = {name: checked_int(name, options.extra[name]) for name in named}
         if len(given) > 1:
             raise ValueError("give ends_with or starts_with, not both")
         bounds = np.array([0, (file.size - start) // dtype.itemsize])
-        for name, separator in given.items():
-            if not np.iinfo(dtype).min <= separator <= np.iinfo(dtype).max:
-                raise ValueError(f"{source.path} holds {dtype}, so no token is {name}={separator}")
-            scan = functools.partial(_documents, file, dtype, start, separator, name == "ends_with")
-            (bounds,) = cache.index(file, f"tokens {dtype} {name} {separator}", scan)
-        shard = TokensShard(
-            source,
-            file,
-            dtype,
-            start + bounds[:-1] * dtype.itemsize,
-            np.diff(bounds),
-        )
+        for name, token in given.items():
+            if not np.iinfo(dtype).min <= token <= np.iinfo(dtype).max:
+                raise ValueError(f"{source.path} holds {dtype}, so no token is {name}={token}")
+            separator = np.array(token, dtype)
+            scan = functools.partial(_documents, file, start, separator, name == "ends_with")
+            (bounds,) = cache.index(file, f"tokens {dtype} {name} {token}", scan)
+        offsets = start + bounds[:-1] * dtype.itemsize
+        shard = TokensShard(source, file, dtype, offsets, np.diff(bounds))
         shard.version += f" {dtype} {given}"
         return shard
 

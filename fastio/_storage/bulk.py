@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from fastio._base.threads import start_daemon
-from fastio._core import File
-from fastio._storage.remote.objects import RemoteObject
+from fastio._storage.remote.objects import prepare_reads
 from fastio._storage.remote.source import RemoteSource, fetch_parts
 from fastio._storage.source import Source
+
+__all__ = ["for_each", "in_threads", "prepare", "prepare_reads"]
 
 T = TypeVar("T")
 
@@ -28,12 +29,6 @@ def prepare(sources: Iterable[Source]) -> None:
     remote = [s for s in sources if isinstance(s, RemoteSource) and not glob.has_magic(s.path)]
     if remote:
         fetch_parts(remote[0].session, [source.path for source in remote], _ends)
-
-
-def prepare_reads(wants: dict[File, list[tuple[int, int]]]) -> None:
-    """Fetches these starts and stops of the files that are in a store."""
-    if fetched := {file: ranges for file, ranges in wants.items() if file.is_fetched}:
-        RemoteObject.prepare(fetched)
 
 
 def _ends(size: int) -> list[tuple[int, int]]:

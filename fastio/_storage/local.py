@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from fastio._core import File
 from fastio._storage.paths import absolute
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.source import RemoteSource
 from fastio._storage.remote.urls import is_url, spelled
-from fastio._storage.source import Run, Source
-from fastio._storage.walking import local_runs
+from fastio._storage.source import FolderFiles, Source, Test
+from fastio._storage.walking import walk_by_folder
 
 
 class LocalSource(Source):
@@ -39,9 +39,6 @@ class LocalSource(Source):
     def stream(self) -> BinaryIO:
         return open(self.path, "rb")
 
-    def local_path(self) -> str:
-        return self.path
-
     def children(self) -> list[Source]:
         return list(map(self.child, os.listdir(self.path)))
 
@@ -49,16 +46,8 @@ class LocalSource(Source):
         with os.scandir(self.path) as entries:
             return [entry.name for entry in entries if _is_folder(entry)]
 
-    def walk(
-        self, wanted: Callable[[str], Any], skipped: Callable[[str], Any]
-    ) -> Iterator[tuple[str, int]]:
-        for names, sizes in self.runs(wanted, skipped):
-            yield from zip(names, sizes.tolist(), strict=True)
-
-    def runs(
-        self, wanted: Callable[[str], Any] | None, skipped: Callable[[str], Any]
-    ) -> Iterator[Run]:
-        return local_runs(self.path, wanted, skipped)
+    def walk_by_folder(self, wanted: Test | None, skipped: Test) -> Iterator[FolderFiles]:
+        return walk_by_folder(self.path, wanted, skipped)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

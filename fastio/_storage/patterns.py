@@ -21,8 +21,8 @@ _MOST_SPELLINGS = 2**20
 def expand_braces(text: str) -> list[str]:
     """What `{000..127}` and `{a,b}` stand for, as in a shell. A URL's query stays as it is."""
     path, mark, query = text.partition("?") if is_web(text) else (text, "", "")
-    pieces = _BRACES.split(path)
-    choices = [_choices(piece) if k % 2 else [piece] for k, piece in enumerate(pieces)]
+    parts = _BRACES.split(path)
+    choices = [_choices(part) if k % 2 else [part] for k, part in enumerate(parts)]
     if math.prod(map(len, choices)) > _MOST_SPELLINGS:
         raise ValueError(f"braces may stand for at most {_MOST_SPELLINGS:,} paths")
     return ["".join(chosen) + mark + query for chosen in itertools.product(*choices)]

@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._core import File
 
-Run = tuple[list[str], NDArray[np.int64]]  # some files' relative paths, and their sizes
+# Files of one folder that are neighbours in a walk: their relative paths, and their sizes.
+FolderFiles = tuple[list[str], np.ndarray]
+Test = Callable[[str], Any]
 
 
 class Source(ABC):
@@ -65,10 +66,6 @@ class Source(ABC):
         """The same file, for a library that reads it in small steps: a store's is downloaded."""
         return self
 
-    @abstractmethod
-    def local_path(self) -> str:
-        """Unless it is remote. libhdf5 needs a path to find the other files that one links to."""
-
     def prepare(self, names: Sequence[str], nbytes: int | None = None) -> None:  # noqa: B027
         """Says that these files of the folder are about to be read, or `nbytes` of each."""
 
@@ -81,19 +78,19 @@ class Source(ABC):
         """The names of the folders that it holds, in no set order."""
 
     @abstractmethod
-    def walk(
-        self, wanted: Callable[[str], Any], skipped: Callable[[str], Any]
-    ) -> Iterator[tuple[str, int]]:
-        """The relative path and size of each `wanted` file below the folder, in no set order.
+    def walk_by_folder(self, wanted: Test | None, skipped: Test) -> Iterator[FolderFiles]:
+        """The files below the folder whose relative paths are `wanted` (None wants all), sorted.
 
         A file or folder whose own name is `skipped` is left out, with all that it holds.
         """
 
-    def runs(
-        self, wanted: Callable[[str], Any] | None, skipped: Callable[[str], Any]
-    ) -> Iterator[Run]:
-        """What `walk` gives, sorted, as runs of files of one folder. None wants them all."""
-        found = sorted(self.walk(wanted or bool, skipped))
-        for _, group in itertools.groupby(found, lambda file: file[0].rpartition("/")[0]):
-            names, sizes = zip(*group, strict=True)
-            yield list(names), np.array(sizes, np.int64)
+    def walk(self, wanted: Test | None, skipped: Test) -> Iterator[tuple[str, int]]:
+        """Each one's relative path and size."""
+        for names, sizes in self.walk_by_folder(wanted, skipped):
+            yield from zip(names, sizes.tolist(), strict=True)
+
+
+def by_folder(files: Iterable[tuple[str, int]]) -> Iterator[FolderFiles]:
+    for _, group in itertools.groupby(files, lambda file: file[0].rpartition("/")[0]):
+        names, sizes = zip(*group, strict=True)
+        yield list(names), np.array(sizes, np.int64)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File
+from fastio.errors import FormatError
 
 
 class FileStream(io.RawIOBase):
@@ -53,6 +55,18 @@ def buffers_of(
     stop = file.size if stop is None else stop
     for at in range(start, stop, nbytes):
         yield file.read(at, min(nbytes, stop - at))
+
+
+def within_limit(
+    buffers: Iterable[bytes], what: str = "the unpacked data", at_least: int = 0
+) -> Iterator[bytes]:
+    """`buffers`, for a caller that keeps them all. It allows the limit, or `at_least` bytes."""
+    left = max(UNPACKED_BYTES.get(), at_least)
+    for buffer in buffers:
+        left -= len(buffer)
+        if left < 0:
+            raise FormatError(UNPACKED_BYTES.refusal(what))
+        yield buffer
 
 
 def pieces_of(stream: Any, nbytes: int = 2**20) -> Iterator[bytes]:

@@ -7,25 +7,22 @@ import errno
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio._base.extras import imported
 from fastio._core import list_folder
-from fastio._storage.source import Run
+from fastio._storage.source import FolderFiles, Test
 
 _FOLDER, _BROKEN_LINK = -1, -2  # in place of a size
 _THREADS = 8  # Most of a listing is spent in the kernel, or in waiting for a disk or a server.
 _LEAST_FOR_THREADS = 64  # entries in a folder, for its neighbours to be listed ahead
 
 
-def local_runs(
-    root: str, wanted: Callable[[str], Any] | None, skipped: Callable[[str], Any]
-) -> Iterator[Run]:
-    """See `Source.runs`."""
+def walk_by_folder(root: str, wanted: Test | None, skipped: Test) -> Iterator[FolderFiles]:
+    """As `Source.walk_by_folder`."""
     with contextlib.ExitStack() as stack:
         walk = _Walk(root, skipped, stack)
         pending = [(_identity(root), walk.entries("", list_folder(root)))]
@@ -43,7 +40,7 @@ def local_runs(
                 yield _checked(root, list(itertools.compress(entry[0], kept)), entry[1][kept])
 
 
-def _checked(root: str, names: list[str], sizes: NDArray[np.int64]) -> Run:
+def _checked(root: str, names: list[str], sizes: np.ndarray) -> FolderFiles:
     if sizes.min() == _BROKEN_LINK:
         cause = "This link leads nowhere; mend it, or leave it out with exclude="
         raise FileNotFoundError(errno.ENOENT, cause, os.path.join(root, names[sizes.argmin()]))
@@ -56,14 +53,12 @@ def _identity(folder: str) -> tuple[int, int]:
 
 
 class _Walk:
-    def __init__(
-        self, root: str, skipped: Callable[[str], Any], stack: contextlib.ExitStack
-    ) -> None:
+    def __init__(self, root: str, skipped: Test, stack: contextlib.ExitStack) -> None:
         self._root, self._skipped, self._stack = root, skipped, stack
         self._pool: Any = None
 
-    def entries(self, prefix: str, listed: Run) -> Iterator[tuple[Any, Any]]:
-        """A folder's runs of files, and between them its folders, each with what it holds."""
+    def entries(self, prefix: str, listed: FolderFiles) -> Iterator[tuple[Any, Any]]:
+        """A folder's FolderFiles, and between them the path of each subfolder with its listing."""
         names, sizes = listed
         kept = [k for k, name in enumerate(names) if not self._skipped(name)]
         for k in np.flatnonzero(sizes == _FOLDER).tolist():
@@ -80,7 +75,7 @@ class _Walk:
                 yield paths[stop], next(below)
             start = stop + 1
 
-    def _listings(self, folders: list[str]) -> Iterator[Run]:
+    def _listings(self, folders: list[str]) -> Iterator[FolderFiles]:
         ahead: deque[Any] = deque()
         for k, folder in enumerate(folders):
             listed = ahead.popleft().result() if ahead else list_folder(folder)

@@ -177,7 +177,7 @@ class ShardSet:
         segments = [shard.selected(selection)[0] for shard in shards]
         decoded = [segment for segment in segments if isinstance(segment, Decoded)]
         is_all = len(self._open) == len(self.paths)
-        return bool(decoded) and not (is_all and all(segment.is_whole() for segment in decoded))
+        return bool(decoded) and not (is_all and all(segment.is_decoded() for segment in decoded))
 
     def cached_nbytes(self, selection: Selection) -> int:
         """About how much an epoch puts into the cache, going by the shards that are open."""

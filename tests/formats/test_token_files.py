@@ -127,7 +127,7 @@ def test_shards_with_a_header(make, io, magic, dtype):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_documents_keep_their_separator(make, monkeypatch, seed):
-    monkeypatch.setattr("fastio._formats.tokens._BLOCK_NBYTES", 16)
+    monkeypatch.setattr("fastio._formats.tokens._BUFFER_NBYTES", 16)
     flat = np.random.default_rng(seed).integers(0, 3, seed * 9).tolist()
     make({"train.bin": np.array(flat, "<u2").tobytes()})
     text = "".join(map(str, flat))

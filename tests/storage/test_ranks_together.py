@@ -65,9 +65,9 @@ def made(monkeypatch, tmp_path):
     """Slows each maker down, so that the others must wait. Gives the kinds that were made."""
     finish, publish, log = drafts.Draft.finish, drafts.Draft.publish, tmp_path / "log"
 
-    def slowly(self, *arguments):
+    def slowly(self, **options):
         time.sleep(0.05)
-        finish(self, *arguments)
+        finish(self, **options)
 
     def noting(self, name, *arguments):
         with open(log, "a") as out:
@@ -148,8 +148,8 @@ def test_a_rank_takes_over_from_a_maker_that_is_killed(tmp_path, suffix):
     WRITERS[suffix](path := tmp_path / f"a.{suffix}")
     is_making, finish = fork.Event(), drafts.Draft.finish
 
-    def die(self, *arguments):
-        if suffix == "gz" and not arguments:  # the index of its checksum, which no one waits for
+    def die(self, sync=False):
+        if suffix == "gz" and not sync:  # the index of its checksum, which no one waits for
             return finish(self)
         self.write(b"what the next maker must not keep")
         is_making.set()

@@ -51,7 +51,7 @@ class Batches(RowGroups):
         for column in columns:
             if (name := column.name) in headers and not column.is_encoded:
                 bodies = self._places[:, 1:]
-                found[name], sound = nodes_of(column.tree, self.counts, *headers[name], bodies)
+                found[name], sound = nodes_of([column.tree], self.counts, *headers[name], bodies)
                 if not sound.all():
                     cause = f"the buffers of column {name!r} do not fit their record batch"
                     first = self.counts[: sound.argmin()].sum()

@@ -68,7 +68,7 @@ class Contents:
         self.is_old = False  # Before version 5, a union had one more buffer.
         # Each dictionary's id, whether it adds to the last, its start, and the batches before it.
         self.dictionaries: list[tuple[int, int, int, int]] = []
-        is_file = file.read(0, min(file.size, len(MAGIC))) == MAGIC
+        is_file = file.head(len(MAGIC)) == MAGIC
         count = 0
         try:
             for message in self._in_footer() if is_file else self._in_stream():
@@ -117,7 +117,7 @@ class Contents:
 
     def _in_stream(self) -> Iterator[Message]:
         file = self.file
-        is_modern = file.read(0, min(file.size, 4)) == CONTINUATION
+        is_modern = file.head(4) == CONTINUATION
         try:
             message = message_at(file, 0, is_modern)
         except CorruptDataError:

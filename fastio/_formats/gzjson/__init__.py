@@ -41,7 +41,6 @@ class Gzjson(Format):
         Option("index", "another index file.", "path"),
         Option("data", "another data file.", "path"),
     )
-    has_whole_lists = True
 
     def sniff(self, probe: Probe) -> bool:
         if not probe.is_folder:

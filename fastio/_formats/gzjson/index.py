@@ -49,7 +49,7 @@ class Index:
         beyond = np.flatnonzero(self.ends > data.size)
         if len(beyond):
             row = int(beyond[0])
-            line = lines.number_at(self._read, self._line_starts[row])
+            line = lines.Counter(self._read).number_at(self._line_starts[row])
             raise corrupt(
                 data.name,
                 f"line {line} of {self.path} ends at byte {self.ends[row]:,} but the file has "
@@ -94,7 +94,7 @@ class Index:
         return start, end
 
     def _bad_line(self, offset: int, cause: str) -> CorruptDataError:
-        return lines.bad_line(self.path, lines.number_at(self._read, offset), cause)
+        return lines.bad_line(self.path, self._read, offset, cause)
 
 
 def _numbers(codes: np.ndarray, starts: Numbers, ends: Numbers) -> Numbers:

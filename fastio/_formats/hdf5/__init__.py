@@ -48,7 +48,6 @@ class Hdf5(Format):
         Option("external", "read data that a file keeps outside its folder.", "switch"),
     )
     records = ("row", "file", "group")
-    has_even_records = True
 
     def sniff(self, probe: Probe) -> bool:
         if probe.head.startswith(_MAGIC):

@@ -115,9 +115,9 @@ def _expanded(patterns: tuple[str, str]) -> Iterator[tuple[bool, list[str]]]:
     """The names of a mapping's sources, and whether each must exist. `%b` counts until one ends."""
     is_series = any("%b" in pattern.replace("%%", "") for pattern in patterns)
     for number in itertools.count() if is_series else [0]:
-        pieces = [re.split("(%[%b])", pattern) for pattern in patterns]
+        parts = [re.split("(%[%b])", pattern) for pattern in patterns]
         meanings = {"%%": "%", "%b": str(number)}
-        yield not number, ["".join(meanings.get(piece, piece) for piece in own) for own in pieces]
+        yield not number, ["".join(meanings.get(part, part) for part in own) for own in parts]
 
 
 def _check_fit(source: Any, chosen: Any, target: Any, name: str) -> None:

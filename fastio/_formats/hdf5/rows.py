@@ -16,7 +16,6 @@ import numpy as np
 
 from fastio._base.blocks import Blocks, blocks_of
 from fastio._base.failures import unsupported
-from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Field, Name
 from fastio._base.limits import BATCH_BYTES, UNPACKED_BYTES
 from fastio._core import Catalog, File, Segment, catalog_of
@@ -108,17 +107,13 @@ class RowsShard(ArraysShard):
         fields = {self._cacheable[name]: column for name, column in columns.items()}
         return cached(self._stored, self.count, fields, self._version)
 
-    def _chosen(self, fields: Fields) -> list[str]:
-        wanted = set(self.columns if fields is None else top_fields(fields, self.columns))
-        return [name for name in self.columns if name in wanted]
-
     def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
-        names = self._chosen(fields)
+        names = self.chosen(fields)
         is_narrower = isinstance(self.segment, Decoded) and 0 < len(names) < len(self.columns)
         return self._new_segment(names) if is_narrower else None
 
     def cached_nbytes(self, fields: Fields) -> int:
-        names = set(self._chosen(fields))
+        names = set(self.chosen(fields))
         if self.segment is None or not names & self._slow:
             names &= self._slow
         decoded = self.count * sum(self.columns[name].row_nbytes for name in names)

@@ -59,7 +59,7 @@ class Tree:
 
     def __init__(self, file: File) -> None:
         self.file = file
-        head = file.read(0, min(file.size, 32))
+        head = file.head(32)
         if not is_lmdb(head):
             raise refused(file.name, "is not an LMDB file")
         self._header_nbytes = head.find(_MAGIC)

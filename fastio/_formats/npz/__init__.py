@@ -66,7 +66,7 @@ class Npz(Format):
 
 
 def _is_npy(stored: File) -> bool:
-    magic = stored.read(0, min(stored.size, len(npy.MAGIC)))
+    magic = stored.head(len(npy.MAGIC))
     if not magic.startswith((npy.MAGIC, b"PK")):
         raise FormatError("it is neither a .npy nor a .npz file")
     return magic == npy.MAGIC

@@ -12,22 +12,17 @@ from fastio._core import File
 from fastio._formats.base import Options
 from fastio._formats.npz.archive import StoredArray
 from fastio._storage import cache
+from fastio._storage.streams import FileStream
 from fastio.errors import CorruptDataError, FormatError
 
-_USUAL_HEADER_NBYTES = 256
 _MOST_PADDING = 2**20
 _SAVE_APART = "read them with np.load, one call for each, and save them with np.savez"
 
 
 def _array_at(stored: File, start: int) -> StoredArray:
-    head, at = stored.read(start, min(_USUAL_HEADER_NBYTES, stored.size - start)), 0
-
-    def read(nbytes: int) -> bytes:
-        nonlocal at
-        first, at = at, min(at + nbytes, stored.size - start)
-        return head[first:at] if at <= len(head) else stored.read(start + first, at - first)
-
-    header = npy.read_header(read)
+    stream = FileStream(stored)
+    stream.seek(start)
+    header = npy.read_header(stream.read)
     offset = start + header.nbytes
     return StoredArray(stored, header, offset, stored.size - offset).sized()
 

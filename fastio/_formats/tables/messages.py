@@ -27,12 +27,9 @@ class Flat:
         self._size = self._read("<H", self._members)
 
     def _read(self, code: str, at: int) -> int:
-        try:
-            if at >= 0:
-                return struct.unpack_from(code, self.data, at)[0]
-        except struct.error:
-            pass
-        raise CorruptDataError(DAMAGED)
+        if not 0 <= at <= len(self.data) - struct.calcsize(code):
+            raise CorruptDataError(DAMAGED)
+        return struct.unpack_from(code, self.data, at)[0]
 
     def place(self, member: int) -> int:
         """0 if it is absent."""
@@ -85,24 +82,18 @@ def schema_message(footer: Flat) -> bytes:
     return CONTINUATION + struct.pack("<i", len(text)) + text
 
 
-def count_buffers(tree: Tree) -> int:
+def _count_buffers(tree: Tree) -> int:
     if tree.kind in ("null", "raw", "union"):
         return int(tree.kind != "null")
     return 2 if tree.offset_nbytes or not tree.children else 1
 
 
-def extent_of(tree: Tree) -> tuple[int, int]:
-    """How many arrays and buffers a record batch lists for it."""
-    trees = list(tree.walk())
-    return sum(one.kind != "raw" for one in trees), sum(map(count_buffers, trees))
-
-
 def nodes_of(
-    tree: Tree, counts: Numbers, arrays: Numbers, buffers: Numbers, bodies: Numbers
+    trees: list[Tree], counts: Numbers, arrays: Numbers, buffers: Numbers, bodies: Numbers
 ) -> tuple[Numbers, np.ndarray]:
-    """A column's nodes in each batch, and whether they are sound there.
+    """The nodes of some neighbouring columns in each batch, and whether they are sound there.
 
-    `arrays` and `buffers` are the column's own, by batch. `bodies` have a place and a size each.
+    `arrays` and `buffers` are those columns' own, by batch. `bodies` have a place and a size each.
     """
     places, sizes = buffers[..., 0], buffers[..., 1]
     is_within = (places >= 0) & (sizes >= 0) & (sizes <= bodies[:, 1:] - places)
@@ -110,14 +101,14 @@ def nodes_of(
     sound &= (arrays[:, 0, 0] == counts) & ((arrays >= 0) & (arrays < 2**48)).all((1, 2))
     nodes, array, buffer = [], 0, 0
     none = np.full(len(counts), NO_NULLS)
-    for one in tree.walk():
+    for one in (node for tree in trees for node in tree.walk()):
         validity = data = none
         if one.kind == "raw":
             length = sizes[:, buffer] // (one.size // 8)
         else:
             length, nulls = arrays[:, array].T
             array += 1
-        own = range(buffer, buffer := buffer + count_buffers(one))
+        own = range(buffer, buffer := buffer + _count_buffers(one))
         if one.kind not in ("null", "raw", "union"):
             validity = np.where(nulls > 0, bodies[:, 0] + places[:, own[0]], none)
             sound &= (nulls == 0) | (sizes[:, own[0]] >= (length + 7) // 8)

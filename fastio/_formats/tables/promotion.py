@@ -9,7 +9,7 @@ import numpy as np
 
 from fastio._formats.tables.columns import Column
 from fastio._formats.tables.library import pyarrow
-from fastio._formats.tables.types import declared_shape
+from fastio._formats.tables.types import declared_shape, with_fields
 from fastio.errors import CorruptDataError, FormatError
 
 Path = tuple[str, ...]  # a column's name, then those of the members of structs in it
@@ -50,7 +50,7 @@ def converted(array: Any, type_: Any, path: Path, labels: Labels) -> Any:
         return pa.StructArray.from_arrays(members, fields=list(type_), mask=mask)
     if type_.num_fields == 1 and not is_.is_union(type_):
         items = converted(array.values, type_.field(0).type, path, labels)
-        outer = _like(array.type, type_.field(0))
+        outer = with_fields(array.type, [type_.field(0)])
         buffers = array.buffers()[: outer.num_buffers]
         array = pa.Array.from_buffers(outer, len(array), buffers, -1, array.offset, [items])
     elif path in labels:
@@ -71,13 +71,3 @@ def _renumbered(numbers: Sequence[int], array: Any) -> Any:
         raise CorruptDataError(f"it has the label {labels.max()}, but {len(numbers)} class names")
     labels = np.where(labels < 0, labels, np.array([*numbers, -1])[np.maximum(labels, -1)])
     return pyarrow().array(labels, mask=array.is_null().to_numpy(zero_copy_only=False))
-
-
-def _like(type_: Any, item: Any) -> Any:
-    """The same kind of list, of other items."""
-    pa = pyarrow()
-    if pa.types.is_map(type_):
-        return pa.map_(*item.type)
-    if pa.types.is_fixed_size_list(type_):
-        return pa.list_(item, type_.list_size)
-    return pa.large_list(item) if pa.types.is_large_list(type_) else pa.list_(item)

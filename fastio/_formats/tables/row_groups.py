@@ -104,13 +104,8 @@ class Decoder:
         body = 8 + int.from_bytes(message[4:8].to_pybytes(), "little")
         batch = messages.batch_of(messages.Flat(message[8:body].to_pybytes()).table(2))
         arrays, buffers = (np.frombuffer(raw, np.int64).reshape(1, -1, 2) for raw in batch[1:3])
-        bodies, nodes = np.array([[body, message.size - body]]), [np.zeros((0, 3), np.int64)]
-        for _, column in self._columns:
-            n_arrays, n_buffers = messages.extent_of(column.tree)
-            own = arrays[:, :n_arrays], buffers[:, :n_buffers]
-            nodes.append(messages.nodes_of(column.tree, np.array([count]), *own, bodies)[0][0])
-            arrays, buffers = arrays[:, n_arrays:], buffers[:, n_buffers:]
-        return np.concatenate(nodes)
+        trees, bodies = [column.tree for _, column in self._columns], [[body, message.size - body]]
+        return messages.nodes_of(trees, np.array([count]), arrays, buffers, np.array(bodies))[0][0]
 
 
 def _require_room(nbytes: int) -> None:

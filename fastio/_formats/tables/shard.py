@@ -74,33 +74,31 @@ class TableShard(Shard):
         for name, column in self._stored.items():
             if name in self.columns and column.description == self.columns[name].description:
                 self.columns[name] = column
-        self.segment = self._new_segment(list(self.columns.values()))
-
-    def _chosen(self, fields: Fields) -> list[Column]:
-        wanted = set(self.columns if fields is None else top_fields(fields, self.columns))
-        return [column for name, column in self.columns.items() if name in wanted]
+        self.segment = self._new_segment(list(self.columns))
 
     def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
-        columns = self._chosen(fields)
-        return self.segment if len(columns) == len(self.columns) else self._new_segment(columns)
+        names = self.chosen(fields)
+        return self.segment if len(names) == len(self.columns) else self._new_segment(names)
 
-    def _is_in_place(self, column: Column) -> bool:
-        if column.name not in self._nodes or self._stored[column.name] is not column:
+    def _is_in_place(self, name: str) -> bool:
+        column = self.columns[name]
+        if name not in self._nodes or self._stored[name] is not column:
             return False
         # Values that are no arrays are read one by one, and a store would be asked for each.
         is_slow = self._groups.file.is_fetched and column.nest is None
         if is_slow and self._groups.nbytes.max(initial=0) < _LARGE_NBYTES:
             return False
-        return not any(path[0] == column.name for path in self._labels)
+        return not any(path[0] == name for path in self._labels)
 
-    def _new_segment(self, columns: list[Column]) -> Segment:
+    def _new_segment(self, names: list[str]) -> Segment:
+        columns = [self.columns[name] for name in names]
         file, nesting = self._groups.file, nesting_of(columns)
-        if all(map(self._is_in_place, columns)):
+        if all(map(self._is_in_place, names)):
             none = np.zeros((len(self._starts) - 1, 0, 3), np.int64)
-            nodes = np.concatenate([none, *(self._nodes[column.name] for column in columns)], 1)
+            nodes = np.concatenate([none, *(self._nodes[name] for name in names)], 1)
             return Strips(file, nesting, self._starts, nodes)
-        constants = {c.name: self._constants[c.name] for c in columns if c.name in self._constants}
-        labels = {p: n for p, n in self._labels.items() if any(c.name == p[0] for c in columns)}
+        constants = {name: value for name, value in self._constants.items() if name in names}
+        labels = {path: numbers for path, numbers in self._labels.items() if path[0] in names}
         pairs = [(self._stored.get(column.name, column), column) for column in columns]
         decoder = Decoder(self._groups, pairs, constants, labels)
         # Another pyarrow may give a column another type.
@@ -132,10 +130,10 @@ class TableShard(Shard):
         return blocks_of(np.diff(self._starts[self._firsts]), np.diff(totals[self._firsts]))
 
     def cached_nbytes(self, fields: Fields) -> int:
-        groups, columns = self._groups, self._chosen(fields)
+        groups, names = self._groups, self.chosen(fields)
         total = sum(groups.shares.values())
-        share = sum(groups.shares.get(c.name, 0) for c in columns) / total if total else 1
-        decoded = 0 if all(map(self._is_in_place, columns)) else int(groups.nbytes.sum())
+        share = sum(groups.shares.get(name, 0) for name in names) / total if total else 1
+        decoded = 0 if all(map(self._is_in_place, names)) else int(groups.nbytes.sum())
         return int(decoded * share) + int(super().cached_nbytes(fields) * share)
 
 

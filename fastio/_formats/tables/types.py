@@ -13,6 +13,7 @@ from fastio._formats.tables.library import pyarrow
 from fastio.errors import FormatError
 
 _HUGGING_FACE = "datasets.features.features.Array"
+_EXOTIC = ("string_view", "binary_view", "list_view", "large_list_view", "run_end")
 
 
 class Tree(NamedTuple):
@@ -65,9 +66,7 @@ def types_in(type_: Any, depth: int = 0) -> Iterator[Any]:
 
 def is_exotic(type_: Any) -> bool:
     """Whether it is an encoding other than a dictionary."""
-    return str(type_).startswith(
-        ("string_view", "binary_view", "list_view", "large_list_view", "run_end")
-    )
+    return str(type_).startswith(_EXOTIC)
 
 
 def is_encoded(type_: Any) -> bool:
@@ -86,7 +85,12 @@ def plain_type(type_: Any) -> Any:
     if not type_.num_fields:
         return pa.large_string() if str(type_) == "string_view" else pa.large_binary()
     fields = [type_.field(k) for k in range(type_.num_fields)]
-    fields = [field.with_type(plain_type(field.type)) for field in fields]
+    return with_fields(type_, [field.with_type(plain_type(field.type)) for field in fields])
+
+
+def with_fields(type_: Any, fields: list[Any]) -> Any:
+    """The same kind of nested type, of other children. A view of lists becomes a large list."""
+    pa, is_ = pyarrow(), pyarrow().types
     if is_.is_struct(type_):
         return pa.struct(fields)
     if is_.is_map(type_):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,14 +24,8 @@ from fastio.errors import CorruptDataError, FastioError, FormatError
 _COMPARED_KEYS = 256
 
 
-@functools.lru_cache(maxsize=4096)
-def _header_of(text: bytes) -> npy.Header:
-    return npy.read_header(io.BytesIO(text).read)
-
-
 def _array(data: bytes) -> np.ndarray:
-    width = 2 if data[6:7] == b"\1" else 4
-    header = _header_of(data[: 8 + width + int.from_bytes(data[8 : 8 + width], "little")])
+    header = npy.read_header(io.BytesIO(data).read)
     if header.dtype.hasobject:
         raise FormatError("it is an array of objects")
     if header.nbytes + header.data_nbytes > len(data):
@@ -98,9 +91,9 @@ class Tar(Format):
         if dot not in (None, "first", "last"):
             raise ValueError(f"dot must be 'first' or 'last', not {dot!r}")
         stored = source.open(options.io)
-        compression = _compression_of(stored.read(0, min(stored.size, BLOCK)))
+        compression = _compression_of(stored.head(BLOCK))
         file = compressions.unpacked(stored, compression, options.io)
-        head = file.read(0, min(file.size, BLOCK))
+        head = file.head(BLOCK)
         if len(head) == BLOCK and any(head) and not (is_header(head) or b"ustar" in head):
             raise refused(source.path, "is not a tar archive")
         starts, offsets, sizes, fields, is_first = cache.index(
@@ -125,8 +118,8 @@ class Tar(Format):
         if not filled or options.extra.get("record") is not None:
             return
         first, names = filled[0], set(filled[0].field_names())
-        for other in filled[1:]:
-            if names.isdisjoint(other.field_names()) and _share_a_key(first, other):
+        for other in (shard for shard in filled if names.isdisjoint(shard.field_names())):
+            if set(first.keys[:_COMPARED_KEYS]).intersection(other.keys[:_COMPARED_KEYS]):
                 raise unsupported(
                     other.path,
                     f"it has the {some_of(other.field_names())} of stems whose"
@@ -134,10 +127,6 @@ class Tar(Format):
                     " fastio.merge puts them side by side, or pass record='row' to read them end"
                     " to end",
                 )
-
-
-def _share_a_key(one: Any, other: Any) -> bool:
-    return not set(one.keys[:_COMPARED_KEYS]).isdisjoint(other.keys[:_COMPARED_KEYS])
 
 
 FORMAT = Tar()

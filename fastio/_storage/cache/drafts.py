@@ -6,12 +6,13 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from fastio._base import stopping
+from fastio._core import File
 from fastio._storage.cache import locks, room
-from fastio._storage.cache.entries import digest, host
+from fastio._storage.cache.entries import NotStoredError, digest, entry_of, host, storing
 
 T = TypeVar("T")
 
@@ -25,30 +26,38 @@ class BusyError(Exception):
 
 
 class Draft:
-    """Its size is the room that it has been given, so that all who count the cache see that."""
+    """Its size is the room that it has been given, so that all who count the cache see that.
+
+    Each method raises NotStoredError if the cache can't take it.
+    """
 
     def __init__(self, path: str, fd: int) -> None:
-        self.path, self.nbytes = path, 0
+        self.path, self.nbytes, self.is_published = path, 0, False
         self._fd, self._room = fd, 0
-        self._is_published = False
 
-    def reserve(self, nbytes: int, may_pass: bool = False) -> None:
+    def _reserve(self, nbytes: int, may_pass: bool) -> None:
         nbytes = room.on_disk(nbytes)
         # One block more is for the entry's folder, which may be new or have grown.
-        with room.taking(nbytes - self._room + room.BLOCK_NBYTES, may_pass):
+        with storing(), room.taking(nbytes - self._room + room.BLOCK_NBYTES, may_pass):
             os.ftruncate(self._fd, nbytes)
         self._room = nbytes
 
-    def write(self, data: Any) -> None:
-        """What was not reserved may pass the bound."""
-        view = memoryview(data)
-        view = view.cast("B") if view.nbytes else memoryview(b"")
-        if (needed := self.nbytes + len(view)) > self._room:
-            self.reserve(needed + min(needed // 8, _MOST_AHEAD_NBYTES), may_pass=True)
-        while view:
-            written = os.pwrite(self._fd, view, self.nbytes)
-            view, self.nbytes = view[written:], self.nbytes + written
+    def fill(self, buffers: Sequence[Any]) -> None:
+        """Writes all that it is to hold, if that fits within the bound."""
+        self._reserve(sum(memoryview(buffer).nbytes for buffer in buffers), may_pass=False)
+        for buffer in buffers:
+            self.write(buffer)
+        self.finish()
 
+    def write(self, data: Any) -> None:
+        """It may pass the bound."""
+        if (needed := self.nbytes + memoryview(data).nbytes) > self._room:
+            self._reserve(needed + min(needed // 8, _MOST_AHEAD_NBYTES), may_pass=True)
+        with storing():
+            locks.write_at(self._fd, data, self.nbytes)
+        self.nbytes = needed
+
+    @storing()
     def finish(self, sync: bool = False) -> None:
         os.ftruncate(self._fd, self.nbytes)
         if sync:
@@ -57,43 +66,44 @@ class Draft:
     def publish(self, name: str, opener: Callable[[str], Any] = str) -> Any:
         """Returns what `opener` makes of the new path. Nothing is evicted until then."""
         path = os.path.join(os.path.dirname(self.path), name)
-        with room.unchanged():
+        with storing(), room.unchanged():
             os.rename(self.path, path)
-            self._is_published = True
+            self.path, self.is_published = path, True
             locks.unlock(self._fd)
             return opener(path)
 
 
 @contextlib.contextmanager
-def drafting(entry: str, name: str) -> Iterator[Draft]:
-    """Of all who draft one `name`, one at a time does. So look first whether it is made by now.
+def drafting(file: File, name: str) -> Iterator[Draft]:
+    """Of all who draft one `name` for a data file, one at a time does. The others get BusyError.
 
-    Raises BusyError while another does.
+    So look again within the block whether it has been made meanwhile.
     """
-    path = os.path.join(entry, f"draft-{digest(name, host())}")
     for _ in range(100):  # The folder or the draft may be removed at any moment until it is locked.
         with contextlib.ExitStack() as stack:
-            try:
-                os.makedirs(entry, 0o700, exist_ok=True)
-                fd = stack.enter_context(locks.opened(path, os.O_CREAT))
-                if not locks.lock(fd, wait=False):  # Then each process makes its own.
-                    _remove(path)
-                    path += os.urandom(8).hex()
-                    fd = stack.enter_context(locks.opened(path, os.O_CREAT | os.O_EXCL))
-            except FileNotFoundError:
-                continue
-            except BlockingIOError:
-                raise BusyError from None
-            if not locks.is_at(fd, path):
-                continue
+            with storing():
+                path = os.path.join(entry_of(file), f"draft-{digest(name, host())}")
+                try:
+                    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+                    fd = stack.enter_context(locks.opened(path, os.O_CREAT))
+                    if not locks.lock(fd, wait=False):  # There are no locks, so each makes its own.
+                        _remove(path)
+                        path += os.urandom(8).hex()
+                        fd = stack.enter_context(locks.opened(path, os.O_CREAT | os.O_EXCL))
+                except FileNotFoundError:
+                    continue
+                except BlockingIOError:
+                    raise BusyError from None
+                if not locks.is_at(fd, path):
+                    continue
             draft = Draft(path, fd)
             try:
                 yield draft
             finally:
-                if not draft._is_published:
+                if not draft.is_published:
                     _remove(path)
             return
-    raise FileNotFoundError(f"{entry} keeps being removed")
+    raise NotStoredError
 
 
 def when_free(find_or_make: Callable[[], T]) -> T:
@@ -116,8 +126,10 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def in_memory() -> IO[bytes]:
-    """Where a draft can't be had. A mapping of /dev/fd/N keeps it once it is closed."""
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("fastio"), "wb")
-    return tempfile.TemporaryFile()
+def in_memory(file: File, buffers: Iterable[Any]) -> File:
+    """In place of a file in the cache, where that can't take it. Only its mapping keeps it."""
+    has_memfd = hasattr(os, "memfd_create")
+    with open(os.memfd_create("fastio"), "wb") if has_memfd else tempfile.TemporaryFile() as out:
+        out.writelines(buffers)
+        out.flush()
+        return File(f"/dev/fd/{out.fileno()}", "mmap", copy_of=file.name)

@@ -12,6 +12,7 @@ import hashlib
 import os
 import re
 import zlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fastio._storage.paths import absolute
@@ -24,9 +25,19 @@ _EDGE_NBYTES = 4096
 
 # The folder may be one that holds the user's own files too. Only these are ever removed.
 is_entry = re.compile(r"(?s)(.*)-[0-9a-f]{24}").fullmatch
-kind_of = re.compile(
-    r"(index|unpacked|piece|fetched|draft|indexing|unpacking)-[0-9a-f]{12}|lock$"
-).match
+kind_of = re.compile(r"(index|unpacked|piece|fetched|draft)-[0-9a-f]{12}").match
+
+
+class NotStoredError(Exception):
+    """The cache can't take it. Unlike an OSError, this can't have come from reading the data."""
+
+
+@contextlib.contextmanager
+def storing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NotStoredError from error
 
 
 def folder() -> str:

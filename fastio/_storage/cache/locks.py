@@ -1,4 +1,4 @@
-"""Locks on the cache's files. They die with their process, so none is ever stale."""
+"""Descriptors of the cache's files. Their locks die with their process, so none is ever stale."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Iterator
+from typing import Any
 
 _open: set[int] = set()
 
@@ -55,3 +56,10 @@ def is_at(fd: int, path: str) -> bool:
         return os.path.samestat(os.fstat(fd), os.stat(path))
     except FileNotFoundError:
         return False
+
+
+def write_at(fd: int, data: Any, offset: int) -> None:
+    view = memoryview(data)
+    while view.nbytes:
+        written = os.pwrite(fd, view, offset)
+        view, offset = view.cast("B")[written:], offset + written

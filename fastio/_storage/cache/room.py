@@ -24,7 +24,6 @@ BLOCK_NBYTES = 4096
 
 _LEDGER = ".fastio-ledger"
 _COUNTS = struct.Struct("<qq")  # all that is taken, and what could not be evicted at the last try
-_DRAFTS = ("draft", "indexing", "unpacking", "lock")  # The last three are release 0.1's.
 _STEPS = 16  # An eviction takes about this many parts of what was fetched.
 
 # Called before this process evicts, to mark what it is using, and after, to let go of the rest.
@@ -46,8 +45,7 @@ def items() -> Iterator[Item]:
         for file in _scan(entry.path):
             if match := kind_of(file.name):
                 with contextlib.suppress(OSError):
-                    status = file.stat(follow_symlinks=False)
-                    kind = "draft" if (match[1] or "lock") in _DRAFTS else match[1]
+                    status, kind = file.stat(follow_symlinks=False), match[1]
                     used = 0 if kind == "draft" else status.st_mtime
                     nbytes = 512 * status.st_blocks if kind == "fetched" else status.st_size
                     yield Item(used, file.path, kind, on_disk(nbytes))
@@ -159,7 +157,7 @@ def _evict(goal: int) -> int:
             taken -= folders.pop(entry, 0)
     for path, until in fetched.items():
         with contextlib.suppress(OSError, ValueError):
-            with contextlib.closing(sparse.Copy(path)) as copy:
+            with sparse.Copy(path) as copy:
                 before = copy.taken_nbytes()
                 copy.evict(until)
                 taken -= before - copy.taken_nbytes()
@@ -175,10 +173,7 @@ def _parts_of(item: Item, step_nbytes: int) -> list[Item]:
     if item.kind != "fetched":
         return [item]
     parts = []
-    with (
-        contextlib.suppress(OSError, ValueError),
-        contextlib.closing(sparse.Copy(item.path)) as copy,
-    ):
+    with contextlib.suppress(OSError, ValueError), sparse.Copy(item.path) as copy:
         parts = [item._replace(used=used, nbytes=n) for used, n in copy.by_age(step_nbytes)]
     if not parts:
         return [item._replace(used=0)]

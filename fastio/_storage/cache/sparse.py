@@ -23,10 +23,11 @@ from fastio._base.extras import imported
 from fastio._storage.cache import locks
 from fastio._storage.cache.entries import digest
 
+IS_SUPPORTED = sys.platform == "linux"
 CHUNK_NBYTES = 16384
 OVERHEAD_NBYTES = 3 * 4096  # its folder, its generation, and the file system's own
 
-Runs = list[tuple[int, int]]  # of chunks: each one's first, and its end
+Chunks = list[tuple[int, int]]  # ranges of them: the first of each, and the one after its last
 
 _TICK_BITS = 24
 _GENERATION_NBYTES = 8
@@ -34,10 +35,6 @@ _ENTRY = struct.Struct("<II")  # whether it is present, and when it was used
 _LOCK = struct.Struct("hhqqi4x")
 _PUNCH_HOLE = 0x03  # with KEEP_SIZE
 _NOT = bytes([1]) + bytes(255)
-
-
-def is_supported() -> bool:
-    return sys.platform == "linux"
 
 
 @functools.cache
@@ -53,20 +50,20 @@ def name_for(identity: tuple[int, int]) -> str:
     return f"fetched-{digest(identity, _boot())}-{identity[0]}"
 
 
-def runs_of(ranges: Iterable[tuple[int, int]]) -> Runs:
+def chunks_of(ranges: Iterable[tuple[int, int]]) -> Chunks:
     """The chunks that hold these bytes, in order."""
-    runs: Runs = []
+    chunks: Chunks = []
     for start, stop in sorted(ranges):
         first, end = start // CHUNK_NBYTES, -(-stop // CHUNK_NBYTES)
-        if runs and first <= runs[-1][1]:
-            runs[-1] = runs[-1][0], max(end, runs[-1][1])
+        if chunks and first <= chunks[-1][1]:
+            chunks[-1] = chunks[-1][0], max(end, chunks[-1][1])
         elif start < stop:
-            runs.append((first, end))
-    return runs
+            chunks.append((first, end))
+    return chunks
 
 
-def nbytes_of(runs: Runs) -> int:
-    return CHUNK_NBYTES * sum(stop - first for first, stop in runs)
+def nbytes_of(chunks: Chunks) -> int:
+    return CHUNK_NBYTES * sum(stop - first for first, stop in chunks)
 
 
 def _tick() -> int:
@@ -92,7 +89,10 @@ class Copy:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         self._fd = self._closing.enter_context(locks.opened(path, os.O_CREAT if create else 0))
 
-    def close(self) -> None:
+    def __enter__(self) -> Copy:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
         with contextlib.suppress(OSError):
             self.release()  # Closing is not enough if a child was forked.
         self._closing.close()
@@ -104,16 +104,18 @@ class Copy:
     def _flags(self, first: int, stop: int) -> bytes:
         return self._entries(first, stop)[:: _ENTRY.size]
 
-    def absent(self, runs: Runs) -> Runs:
-        return [run for first, stop in runs for run in _zeros_in(self._flags(first, stop), first)]
+    def absent(self, chunks: Chunks) -> Chunks:
+        return [
+            ends for first, stop in chunks for ends in _zeros_in(self._flags(first, stop), first)
+        ]
 
     def _lock(self, command: int, kind: int, first: int, stop: int) -> tuple[Any, ...]:
         asked = _LOCK.pack(kind, os.SEEK_SET, first, stop - first, 0)
         return _LOCK.unpack(fcntl.fcntl(self._fd, command, asked))
 
-    def claim(self, runs: Runs) -> tuple[Runs, Runs]:
+    def claim(self, chunks: Chunks) -> tuple[Chunks, Chunks]:
         """Locks what it can, without waiting. Returns that, and what others hold."""
-        claimed, held, left = [], [], runs[::-1]
+        claimed, held, left = [], [], chunks[::-1]
         while left:
             first, stop = left.pop()
             try:
@@ -125,18 +127,18 @@ class Copy:
                     start, count = first, 0  # It is free by now, but next time will do.
                 end = min(start + count, stop) if count else stop
                 held.append((max(start, first), end))
-                left += [run for run in [(end, stop), (first, start)] if run[0] < run[1]]
+                left += [ends for ends in [(end, stop), (first, start)] if ends[0] < ends[1]]
         return claimed, sorted(held)
 
     def release(self) -> None:
         self._lock(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, 0, 0)
 
-    def room_for(self, runs: Runs) -> int:
+    def room_for(self, chunks: Chunks) -> int:
         """At most what filling these takes."""
-        pages = {k * _ENTRY.size // 4096 for run in runs for k in (*range(*run, 256), run[1])}
-        return nbytes_of(runs) + 4096 * len(pages) + OVERHEAD_NBYTES
+        pages = {k * _ENTRY.size // 4096 for ends in chunks for k in (*range(*ends, 256), ends[1])}
+        return nbytes_of(chunks) + 4096 * len(pages) + OVERHEAD_NBYTES
 
-    def allocate(self, runs: Runs) -> None:
+    def allocate(self, chunks: Chunks) -> None:
         """Takes the disk for claimed chunks now, so that all who count the cache see that."""
         if not locks.is_at(self._fd, self.path):
             raise FileNotFoundError(errno.ENOENT, "it has been evicted", self.path)
@@ -145,27 +147,21 @@ class Copy:
             self._new_generation()
         elif not any(os.pread(self._fd, _GENERATION_NBYTES, self._table - _GENERATION_NBYTES)):
             self._new_generation()
-        for first, stop in runs:
+        for first, stop in chunks:
             start = first * CHUNK_NBYTES
             os.posix_fallocate(self._fd, start, min(stop * CHUNK_NBYTES, self.size) - start)
             self._mark(first, stop, False)
 
     def write(self, first: int, data: memoryview) -> None:
-        self._write(data, first * CHUNK_NBYTES)
+        locks.write_at(self._fd, data, first * CHUNK_NBYTES)
         self._mark(first, first - (-len(data) // CHUNK_NBYTES), True)
-
-    def _write(self, data: Any, offset: int) -> None:
-        view = memoryview(data)
-        while view:
-            written = os.pwrite(self._fd, view, offset)
-            view, offset = view[written:], offset + written
 
     def _mark(self, first: int, stop: int, is_present: bool) -> None:
         entries = _ENTRY.pack(is_present, _tick() & 0xFFFFFFFF) * (stop - first)
-        self._write(entries, self._table + first * _ENTRY.size)
+        locks.write_at(self._fd, entries, self._table + first * _ENTRY.size)
 
     def _new_generation(self) -> None:
-        self._write(os.urandom(_GENERATION_NBYTES), self._table - _GENERATION_NBYTES)
+        locks.write_at(self._fd, os.urandom(_GENERATION_NBYTES), self._table - _GENERATION_NBYTES)
 
     def _last_uses(self) -> Any:
         """Each chunk's, in seconds since 1970. It is 0 for one that is absent."""
@@ -196,16 +192,16 @@ class Copy:
         claimed, held = self.claim(list(_zeros_in(is_kept, 0)))
         # Some may have been filled or used since they were chosen.
         is_kept = (self._last_uses() > until).tobytes()
-        runs = [run for first, stop in claimed for run in _zeros_in(is_kept[first:stop], first)]
-        for first, stop in runs:
+        chunks = [ends for first, stop in claimed for ends in _zeros_in(is_kept[first:stop], first)]
+        for first, stop in chunks:
             # Only those that are present, since most of the table may be a hole itself.
             for start, end in _zeros_in(self._flags(first, stop).translate(_NOT), first):
                 self._mark(start, end, False)
-        if runs and os.fstat(self._fd).st_size:
+        if chunks and os.fstat(self._fd).st_size:
             self._new_generation()
         has_holes = all(
             _punch(self._fd, first * CHUNK_NBYTES, (stop - first) * CHUNK_NBYTES)
-            for first, stop in runs
+            for first, stop in chunks
         )
         # A file system without holes can only drop all of it.
         if not has_holes or not (held or 1 in is_kept):

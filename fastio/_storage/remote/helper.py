@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 import pickle
@@ -10,7 +9,7 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fastio._base import exits
@@ -18,7 +17,8 @@ from fastio._base.extras import imported
 from fastio._base.locks import ProcessLock
 from fastio._base.machine import count_cores
 from fastio._storage.cache import folder
-from fastio._storage.remote.messages import HEARTBEAT_SECONDS, RETRY_SECONDS, SIZE, framed
+from fastio._storage.remote import messages
+from fastio._storage.remote.messages import HEARTBEAT_SECONDS, RETRY_SECONDS, SIZE, Address, Stat
 from fastio._storage.remote.settings import is_setting, settings_under
 
 _STARTS = 3  # for one call
@@ -90,7 +90,7 @@ class _Process:
                 with theirs:
                     socket.send_fds(self.control, [b"."], [theirs.fileno()], socket.MSG_NOSIGNAL)
                 ours.settimeout(self._silence_seconds())
-                ours.sendall(b"".join(framed(call)), socket.MSG_NOSIGNAL)
+                ours.sendall(b"".join(messages.framed(call)), socket.MSG_NOSIGNAL)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENOMEM):
                     raise
@@ -143,45 +143,44 @@ class Helper:
 
     def call(self, name: str, url: str, *arguments: Any, is_quiet: bool = False) -> Any:
         """What the helper's function `name` returns. `url` is for messages."""
-        for _ in range(_STARTS):
-            with contextlib.suppress(_HelperLostError):
-                (result,) = self._values(name, url, arguments, is_quiet)
-                return result
-        raise _kept_dying(url)
+        (result,) = self._values(name, url, lambda: arguments, is_quiet)
+        return result
 
-    def download(self, url: str, *arguments: Any) -> Iterator[bytes]:
+    def download(self, address: Address, stat: Stat) -> Iterator[bytes]:
         done = 0
-        for _ in range(_STARTS):
-            with contextlib.suppress(_HelperLostError):
-                for piece in filter(None, self._values("download", url, (*arguments, done), False)):
-                    done += len(piece)
-                    yield piece
-                return
-        raise _kept_dying(url)
+        values = self._values("download", address.name, lambda: (address, stat, done), False)
+        for data in filter(None, values):
+            done += len(data)
+            yield data
 
-    def _values(self, name: str, url: str, arguments: Any, is_quiet: bool) -> Iterator[Any]:
-        process, bar = self._running(), None
-        try:
-            for kind, value in process.answers((name, arguments)):
-                if kind == "error":
-                    raise value
-                if kind != "progress":
-                    yield value
-                    if kind == "result":
-                        return
-                elif not is_quiet:
-                    bar = _shown(bar, url, *value)
-                elif exits.has_begun:
-                    raise _ending(url)
-        except _HelperLostError:
-            was_running = process.is_running
-            process.stop()
-            if exits.has_begun and not was_running:
-                raise _ending(url) from None
-            raise
-        finally:
-            if bar is not None:
-                bar.close()
+    def _values(
+        self, name: str, url: str, arguments: Callable[[], Any], is_quiet: bool
+    ) -> Iterator[Any]:
+        """Any data, and then the result. A lost helper is replaced, and gets `arguments()` anew."""
+        for _ in range(_STARTS):
+            process, bar = self._running(), None
+            try:
+                for kind, value in process.answers((name, arguments())):
+                    if kind == "error":
+                        raise value
+                    if kind != "progress":
+                        yield value
+                        if kind == "result":
+                            return
+                    elif not is_quiet:
+                        bar = _shown(bar, url, *value)
+                    elif exits.has_begun:
+                        raise _ending(url)
+            except _HelperLostError:
+                was_running = process.is_running
+                process.stop()
+                if exits.has_begun and not was_running:
+                    raise _ending(url) from None
+            finally:
+                if bar is not None:
+                    bar.close()
+        cause = f"the process that fetches was killed or stopped answering, {_STARTS} times"
+        raise OSError(errno.EIO, cause, url)
 
     def _running(self) -> _Process:
         with self._starting.get():
@@ -201,23 +200,13 @@ def _ending(url: str) -> OSError:
     return OSError(errno.ECANCELED, "the program is ending", url)
 
 
-def _kept_dying(url: str) -> OSError:
-    cause = f"the process that fetches was killed or stopped answering, {_STARTS} times"
-    return OSError(errno.EIO, cause, url)
-
-
 def _shown(bar: Any, url: str, done: int, total: int) -> Any:
     if bar is None:
         if total < _LONG_NBYTES or sys.stderr is None or not sys.stderr.isatty():
             return None
-        name = os.path.basename(url)[-40:]
+        label = f"Fetching {os.path.basename(url)[-40:]}"
         bar = imported("tqdm").tqdm(
-            desc=f"Fetching {name}",
-            total=total,
-            initial=done,
-            unit="B",
-            unit_scale=True,
-            leave=False,
+            desc=label, total=total, initial=done, unit="B", unit_scale=True, leave=False
         )
     bar.total = total
     bar.update(done - bar.n)

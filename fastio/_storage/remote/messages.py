@@ -2,7 +2,7 @@
 
 Each call has a socket of its own, so threads need no lock, and closing it cancels the call. The
 caller sends (name, arguments). The helper answers with (kind, value), until the kind is "result" or
-"error": a "piece" of a download, or the "progress" in bytes, which also shows that it is alive.
+"error": the "data" of a download, or the "progress" in bytes, which also shows that it is alive.
 """
 
 from __future__ import annotations

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 from urllib.parse import urlsplit
 
 from fastio._core import File
@@ -20,7 +23,8 @@ from fastio._storage.remote.settings import flattened
 
 _STREAK = 3  # fetches in a row, each from the end of the last, before more is fetched than is asked
 _MOST_AHEAD_NBYTES = 2**25
-_FOLLOWED_RUNS = 8
+_FOLLOWED_STREAKS = 8
+_names_server = re.compile("(?i)endpoint|base_url|account_name").search
 
 Lacking = Sequence[tuple[File, int, int]]  # an offset and a size
 
@@ -43,6 +47,19 @@ def fetching_ahead(unit_nbytes: int) -> Iterator[None]:
         _ahead.reset(token)
 
 
+def prepare_reads(wants: dict[File, Ranges]) -> None:
+    """Fetches at once what is about to be read of those files that are in a store."""
+    fetched = [file for file in wants if file.is_fetched]
+    lacking: dict[RemoteObject, Ranges] = {}
+    for file in fetched:
+        within = [(max(a, 0), min(b, file.size)) for a, b in wants[file] if a < min(b, file.size)]
+        if file.origin.lacks(within):
+            lacking.setdefault(file.origin, []).extend(within)
+    fetch(lacking)
+    for file in fetched:
+        file.attach()
+
+
 class RemoteObject:
     """The `origin` of a File."""
 
@@ -54,31 +71,28 @@ class RemoteObject:
         version = digest(stat.etag.strip('"') if stat.etag else stat.modified)
         self.identity = stat.size, int(version[:15], 16)
         where = digest(urls.name_of(name), *_choices(session, self.address.url))
-        self.entry = os.path.join(
-            session.helper.settings["FASTIO_CACHE_DIR"], f"{os.path.basename(name)[-48:]}-{where}"
-        )
+        folder = session.helper.settings["FASTIO_CACHE_DIR"]
+        self.entry = os.path.join(folder, f"{os.path.basename(name)[-48:]}-{where}")
         self.copy = os.path.join(self.entry, sparse.name_for(self.identity))
-        self._runs: dict[int, tuple[int, int]] = {}  # by last chunk: their fetches, and bytes
-        self._whole: File | None = None
+        self._streaks: dict[int, tuple[int, int]] = {}  # by last chunk: their fetches, and bytes
+        self._download: File | None = None  # once its server turns out to ignore Range
 
     def open(self, io: str) -> File:
         if not self.stat.is_ranged:
-            return self.whole(io)
+            return self.downloaded(io)
         return File(self.copy, io, copy_of=self.name, origin=self)
 
-    def whole(self, io: str) -> File:
+    def downloaded(self, io: str) -> File:
         """A plain file in the cache, which stays there while it is open."""
-        file = cache.downloaded(
-            File(self.copy, "pread", copy_of=self.name, origin=self),
-            io,
-            lambda: self.session.helper.download(self.name, self.address, self.stat),
-        )
+        chunked = File(self.copy, "pread", copy_of=self.name, origin=self)
+        download = functools.partial(self.session.helper.download, self.address, self.stat)
+        file = cache.downloaded(chunked, io, download)
         file.origin = self
         return file
 
     def lacks(self, ranges: Ranges) -> bool:
-        with contextlib.suppress(OSError), contextlib.closing(sparse.Copy(self.copy)) as copy:
-            return bool(copy.absent(sparse.runs_of(ranges)))
+        with contextlib.suppress(OSError), sparse.Copy(self.copy) as copy:
+            return bool(copy.absent(sparse.chunks_of(ranges)))
         return True
 
     def supplier(self) -> Supplier:
@@ -86,49 +100,35 @@ class RemoteObject:
 
     def prepare_scan(self, file: File) -> None:
         """A scan may go in any order. One of more than the cache can spare is followed instead."""
-        if file.is_fetched and self.size <= room.bound() // 8:
-            self.prepare({file: [(0, self.size)]})
+        if self.size <= room.bound() // 8:
+            prepare_reads({file: [(0, self.size)]})
 
-    @staticmethod
-    def prepare(wants: dict[File, Ranges]) -> None:
-        """Fetches at once what is about to be read, as far as the files have it."""
-        lacking: dict[RemoteObject, Ranges] = {}
-        for file, ranges in wants.items():
-            within = [(max(a, 0), min(b, file.size)) for a, b in ranges if a < min(b, file.size)]
-            if file.origin.lacks(within):
-                lacking.setdefault(file.origin, []).extend(within)
-        if lacking:
-            fetch(lacking)
-        for file in wants:
-            file.attach()
+    prepare = staticmethod(prepare_reads)  # for the cache, which this module imports
 
     def widened(self, ranges: Ranges) -> Ranges:
         """With what comes next, for a reader that goes through the object in order."""
-        if len(ranges) > _FOLLOWED_RUNS // 2:
+        if len(ranges) > _FOLLOWED_STREAKS // 2:
             return ranges
         wider = []
         for start, stop in ranges:
             first = start // CHUNK_NBYTES
-            last = next((k for k in list(self._runs) if first - 1 <= k <= stop // CHUNK_NBYTES), -1)
-            count, nbytes = self._runs.pop(last, (0, 0))
+            near = range(first - 1, stop // CHUNK_NBYTES + 1)
+            last = next((k for k in list(self._streaks) if k in near), -1)
+            count, nbytes = self._streaks.pop(last, (0, 0))
             more = min(nbytes * 2, _MOST_AHEAD_NBYTES, room.bound() // 8) if count >= _STREAK else 0
             stop = min(stop + more, self.size)
-            self._runs[(stop - 1) // CHUNK_NBYTES] = (
-                count + 1,
-                nbytes + max(stop - start, CHUNK_NBYTES),
-            )
+            nbytes += max(stop - start, CHUNK_NBYTES)
+            self._streaks[(stop - 1) // CHUNK_NBYTES] = count + 1, nbytes
             wider.append((start, stop))
-        for last in list(self._runs)[:-_FOLLOWED_RUNS]:
-            self._runs.pop(last, None)
+        for last in list(self._streaks)[:-_FOLLOWED_STREAKS]:
+            self._streaks.pop(last, None)
         return wider
 
 
 def _choices(session: Session, url: str) -> list[object]:
     """What decides, beside its name, which object a request gets."""
     settings = {**session.helper.settings, **flattened(session.options)}
-    servers = sorted(
-        str(value) for key, value in settings.items() if _names_server(str(key).lower())
-    )
+    servers = sorted(str(value) for key, value in settings.items() if _names_server(str(key)))
     choices: list[object] = [urls.lasting_query(url), servers]
     if urls.is_web(url):  # A server may answer each user, or each header, with other bytes.
         headers = (session.options.get("client_options") or {}).get("default_headers") or {}
@@ -136,30 +136,26 @@ def _choices(session: Session, url: str) -> list[object]:
     return choices
 
 
-def _names_server(setting: str) -> bool:
-    return any(word in setting for word in ("endpoint", "base_url", "account_name"))
-
-
-def _ask(function: str, wants: dict[RemoteObject, Ranges]) -> list[tuple[RemoteObject, object]]:
+def _ask(function: str, wants: dict[RemoteObject, Ranges]) -> dict[RemoteObject, Any]:
     """One answer for each object, from one call for each session."""
     by_session: dict[Session, list[RemoteObject]] = {}
     for origin in wants:
         by_session.setdefault(origin.session, []).append(origin)
-    answers: list[tuple[RemoteObject, object]] = []
+    answers: dict[RemoteObject, Any] = {}
     for session, origins in by_session.items():
         wanted = [Wanted(o.address, o.stat, o.copy, wants[o]) for o in origins]
         is_ahead = bool(_ahead.get())
         found = session.call(function, origins[0].name, wanted, is_ahead, is_quiet=is_ahead)
-        answers += zip(origins, found, strict=True)
+        answers.update(zip(origins, found, strict=True))
     return answers
 
 
 def fetch(wants: dict[RemoteObject, Ranges]) -> bool:
     """Into the cache. False if it could not take them all."""
     global misses
-    misses += not _ahead.get()
+    misses += bool(wants) and not _ahead.get()
     try:
-        return all(stored for _, stored in _ask("fill", wants))
+        return all(_ask("fill", wants).values())
     except IgnoresRangeError:
         return False
 
@@ -181,7 +177,7 @@ class Supplier:
             wants.setdefault(file.origin, []).append((offset, offset + nbytes))
         starts = {(id(file), offset) for file, offset, _ in lacking}
         unit = _ahead.get()
-        if not (self._given or starts & self._fetched or any(o._whole for o in wants)):
+        if not (self._given or starts & self._fetched or any(o._download for o in wants)):
             self._fetched |= starts
             wider = {
                 origin: _rounded(ranges, unit, origin.size) if unit else origin.widened(ranges)
@@ -193,8 +189,8 @@ class Supplier:
                 return []
         if unit:
             raise NoRoomError
-        pieces = _read(wants)
-        given = [(file, offset, next(pieces[file.origin])) for file, offset, _ in lacking]
+        buffers = _read(wants)
+        given = [(file, offset, next(buffers[file.origin])) for file, offset, _ in lacking]
         self._given += [data for _, _, data in given]
         return given
 
@@ -206,16 +202,14 @@ def _rounded(ranges: Ranges, unit: int, size: int) -> Ranges:
 def _read(wants: dict[RemoteObject, Ranges]) -> dict[RemoteObject, Iterator[bytes]]:
     while True:
         try:
-            found: dict[RemoteObject, list[bytes]] = dict(
-                _ask("read", {o: ranges for o, ranges in wants.items() if o._whole is None})  # type: ignore[arg-type]
-            )
+            found = _ask("read", {o: ranges for o, ranges in wants.items() if o._download is None})
             break
         except IgnoresRangeError as error:
             for origin in wants:
                 if origin.name == error.args[0]:
-                    origin._whole = origin.whole("auto")
-                    origin._whole.origin = None  # or neither would go before the collector runs
+                    origin._download = origin.downloaded("auto")
+                    origin._download.origin = None  # A cycle would keep the copy's pin.
     for origin, ranges in wants.items():
-        if origin._whole is not None:
-            found[origin] = [origin._whole.read(start, stop - start) for start, stop in ranges]
-    return {origin: iter(pieces) for origin, pieces in found.items()}
+        if origin._download is not None:
+            found[origin] = [origin._download.read(start, stop - start) for start, stop in ranges]
+    return {origin: iter(buffers) for origin, buffers in found.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import errno
 import functools
 import os
@@ -37,9 +36,7 @@ class Session:
         self._urls: dict[str, str] = {}  # of those on the web that have a login or a query
         self._commits: dict[str, str] = {}  # each repository on the Hub, with its commit
         self._opened: dict[str, Stat] = {}
-        self._forget()
-
-    def _forget(self) -> None:
+        # The rest is not pickled.
         self.is_used = False
         self._stats: dict[str, Stat | None] = {}
         self._folders: dict[str, Folder] = {}
@@ -49,26 +46,20 @@ class Session:
         self._is_opening = False
         self._outage: OSError | None = None
 
-    def _reduced(self) -> tuple[Any, ...]:
-        state = self.options, self._urls, self._commits, self._opened
-        return Session, (None, self._pickle_secrets), state
-
     def __reduce__(self) -> tuple[Any, ...]:
         if not (self._pickle_secrets or secrets.is_sending.get()) and (held := self._secret()):
             raise pickle.PicklingError(
                 f"{held}, which a pickle would give away; put the keys in the environment instead,"
                 " or open it with pickle_secrets=True. A checkpoint needs only loader.state_dict()"
             )
-        return self._reduced()
+        state = self.options, self._urls, self._commits, self._opened
+        return Session, (None, self._pickle_secrets), state
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Session:
-        twin = Session(None, self._pickle_secrets)
-        twin.__setstate__(copy.deepcopy(self._reduced()[2], memo))
-        return twin
+        return self  # It only remembers, so copies of a dataset can share it.
 
     def __setstate__(self, state: Any) -> None:
         self.options, self._urls, self._commits, self._opened = state
-        self._forget()
         _let_workers_have_secrets()
 
     def _secret(self) -> str | None:

@@ -7,13 +7,13 @@ import fnmatch
 import glob
 import io as streams
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from fastio._core import File
 from fastio._storage.remote import urls
 from fastio._storage.remote.objects import RemoteObject, fetch
 from fastio._storage.remote.session import Session
-from fastio._storage.source import Source
+from fastio._storage.source import FolderFiles, Source, Test, by_folder
 from fastio._storage.streams import FileStream
 
 
@@ -59,20 +59,15 @@ class RemoteSource(Source):
     def downloaded(self) -> Source:
         return _Downloaded(self.path, self.session)
 
-    def local_path(self) -> str:
-        raise TypeError("an object in a store has no path")
-
     def children(self) -> list[Source]:
         return list(map(self.child, self.session.folder(self.path)))
 
     def subfolders(self) -> list[str]:
         return [name for name, stat in self.session.folder(self.path).items() if stat is None]
 
-    def walk(
-        self, wanted: Callable[[str], Any], skipped: Callable[[str], Any]
-    ) -> Iterator[tuple[str, int]]:
+    def walk_by_folder(self, wanted: Test | None, skipped: Test) -> Iterator[FolderFiles]:
         self.session.list_below(self.path)
-        pending = [""]
+        found, pending = [], [""]
         while pending:
             prefix = pending.pop()
             for name, stat in self.session.folder(f"{self.path}/{prefix}"[:-1]).items():
@@ -80,8 +75,9 @@ class RemoteSource(Source):
                     continue
                 if stat is None:
                     pending.append(f"{prefix}{name}/")
-                elif wanted(prefix + name):
-                    yield prefix + name, stat.size
+                elif wanted is None or wanted(prefix + name):
+                    found.append((prefix + name, stat.size))
+        return by_folder(sorted(found))
 
     def prepare(self, names: Sequence[str], nbytes: int | None = None) -> None:
         paths = [f"{self.path}/{name}" for name in names]
@@ -119,11 +115,8 @@ class _Downloaded(RemoteSource):
 
     _file: File | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_file": None}
-
     def open(self, io: str = "auto", growing: bool = False) -> File:
-        self._file = self._file or self._object().whole(io)
+        self._file = self._file or self._object().downloaded(io)
         return self._file
 
     def stream(self) -> BinaryIO:
@@ -136,11 +129,10 @@ def fetch_parts(
     """Fetches at once what would be read in turn. Reading it reports any failure."""
     with contextlib.suppress(PermissionError, FileNotFoundError):
         session.look_at(paths)
-        origins = [
-            RemoteObject(session, path)
-            for path in paths
-            if (stat := session.stat(path)) and stat.size and stat.is_ranged
-        ]
-        wants = {origin: parts(origin.size) for origin in origins}
-        if wants := {origin: ranges for origin, ranges in wants.items() if origin.lacks(ranges)}:
-            fetch(wants)
+        wants = {}
+        for path in paths:
+            if (stat := session.stat(path)) and stat.size and stat.is_ranged:
+                origin = RemoteObject(session, path)
+                if origin.lacks(ranges := parts(stat.size)):
+                    wants[origin] = ranges
+        fetch(wants)

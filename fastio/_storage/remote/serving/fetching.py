@@ -7,27 +7,21 @@ import contextlib
 import errno
 import time
 from collections import OrderedDict, deque
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastio._storage.cache import room, sparse
-from fastio._storage.cache.sparse import CHUNK_NBYTES, Runs
-from fastio._storage.remote.messages import (
-    RETRY_SECONDS,
-    Address,
-    IgnoresRangeError,
-    Stat,
-    Wanted,
-)
+from fastio._storage.cache.entries import NotStoredError, storing
+from fastio._storage.cache.sparse import CHUNK_NBYTES, Chunks
+from fastio._storage.remote.messages import RETRY_SECONDS, Address, IgnoresRangeError, Stat, Wanted
 from fastio._storage.remote.serving import stores
 from fastio._storage.remote.serving.calls import Call, all_of
 from fastio._storage.remote.serving.failures import PassingError, changed
 
-_PIECE_CHUNKS = 2**22 // CHUNK_NBYTES  # in one request
+_REQUEST_CHUNKS = 2**22 // CHUNK_NBYTES  # in one request
 _SMALL_NBYTES = 2**18
 _KEPT_CHUNKS = 2**26 // CHUNK_NBYTES  # in memory, of those that the cache could not take
-_DOWNLOAD_PIECES = 8  # at once
+_AT_ONCE = 8  # requests of one download
 _LONGEST_POLL_SECONDS = 0.05
 
 # Requests at once. What is waited for never queues behind what is fetched ahead.
@@ -39,23 +33,11 @@ _stuck_until: dict[str, float] = {}
 _kept: OrderedDict[tuple[str, int], bytes] = OrderedDict()
 
 
-class _NotStoredError(Exception):
-    """Unlike an OSError, it can't have come from the store."""
-
-
-@contextlib.contextmanager
-def _storing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _NotStoredError from error
-
-
-def _pieces(runs: Runs) -> Runs:
+def _in_requests(chunks: Chunks) -> Chunks:
     return [
-        (at, min(at + _PIECE_CHUNKS, stop))
-        for first, stop in runs
-        for at in range(first, stop, _PIECE_CHUNKS)
+        (at, min(at + _REQUEST_CHUNKS, stop))
+        for first, stop in chunks
+        for at in range(first, stop, _REQUEST_CHUNKS)
     ]
 
 
@@ -83,76 +65,76 @@ async def _get(
 
 async def fill(call: Call, wants: list[Wanted], is_ahead: bool) -> list[bool]:
     """Whether each one's ranges have reached the cache."""
-    runs = [sparse.runs_of(wanted.ranges) for wanted in wants]
-    nbytes = sum(sparse.nbytes_of(one) + sparse.OVERHEAD_NBYTES for one in runs)
-    if not sparse.is_supported() or nbytes > room.bound() * 3 // 4:
+    chunks = [sparse.chunks_of(wanted.ranges) for wanted in wants]
+    nbytes = sum(sparse.nbytes_of(one) + sparse.OVERHEAD_NBYTES for one in chunks)
+    if not sparse.IS_SUPPORTED or nbytes > room.bound() * 3 // 4:
         return [False] * len(wants)
 
-    call.expect(sum(map(len, runs)))
+    call.expect(sum(map(len, chunks)))
 
-    async def one(wanted: Wanted, runs: Runs) -> bool:
+    async def one(wanted: Wanted, chunks: Chunks) -> bool:
         async with _open_copies[is_ahead]:
             for _ in range(3):  # The copy may be evicted, or its folder removed, at any moment.
                 try:
-                    await _fill(call, wanted, runs, is_ahead)
+                    await _fill(call, wanted, chunks, is_ahead)
                     return True
-                except _NotStoredError as error:
+                except NotStoredError as error:
                     if not isinstance(error.__cause__, FileNotFoundError):
                         break
         return False
 
-    return await all_of(map(one, wants, runs))
+    return await all_of(map(one, wants, chunks))
 
 
-async def _fill(call: Call, wanted: Wanted, runs: Runs, is_ahead: bool) -> None:
-    async def piece(first: int, stop: int) -> None:
+async def _fill(call: Call, wanted: Wanted, chunks: Chunks, is_ahead: bool) -> None:
+    async def request(first: int, stop: int) -> None:
         span = first * CHUNK_NBYTES, stop * CHUNK_NBYTES
         data = await _get(call, wanted.address, wanted.stat, *span, is_ahead)
-        with _storing():
+        with storing():
             copy.write(first, data)
 
-    with _storing():
+    with storing():
         copy = sparse.Copy(wanted.copy, create=True)
-    with contextlib.closing(copy):
-        with _storing():
-            runs = copy.absent(runs)
-        call.total_nbytes += sparse.nbytes_of(runs)
-        while runs:
-            with _storing():
-                claimed, runs = copy.claim(runs)
+    with copy:
+        with storing():
+            chunks = copy.absent(chunks)
+        call.total_nbytes += sparse.nbytes_of(chunks)
+        while chunks:
+            with storing():
+                claimed, chunks = copy.claim(chunks)
                 claimed = copy.absent(claimed)
             if claimed:
                 await _reserve(copy, claimed)
-                await all_of(piece(*run) for run in _pieces(claimed))
+                await all_of(request(*ends) for ends in _in_requests(claimed))
             copy.release()
-            if runs:
-                runs = await _left_by_others(call, copy, runs)
+            if chunks:
+                chunks = await _left_by_others(call, copy, chunks)
 
 
-async def _left_by_others(call: Call, copy: sparse.Copy, runs: Runs) -> Runs:
+async def _left_by_others(call: Call, copy: sparse.Copy, chunks: Chunks) -> Chunks:
     """Waits a moment for those who have claimed these chunks. Their claims die with them."""
     # They may have been suspended. Only the first read that finds so waits long for them.
     seconds = max(RETRY_SECONDS.get() / 2, 1)
     is_known = time.monotonic() < _stuck_until.get(copy.path, 0)
     if call.idle_seconds() > (_LONGEST_POLL_SECONDS if is_known else seconds):
         _stuck_until[copy.path] = time.monotonic() + seconds
-        raise _NotStoredError
+        raise NotStoredError
     await asyncio.sleep(min(0.002 + call.idle_seconds() / 8, _LONGEST_POLL_SECONDS))
-    with _storing():
-        left = copy.absent(runs)
-    if left != runs:
-        call.progress(sparse.nbytes_of(runs) - sparse.nbytes_of(left))
+    with storing():
+        left = copy.absent(chunks)
+    if left != chunks:
+        call.progress(sparse.nbytes_of(chunks) - sparse.nbytes_of(left))
     return left
 
 
-async def _reserve(copy: sparse.Copy, runs: Runs) -> None:
+async def _reserve(copy: sparse.Copy, chunks: Chunks) -> None:
     deadline = time.monotonic() + max(RETRY_SECONDS.get() / 2, 1)
 
     def reserve() -> None:
         while True:
             try:
-                with room.taking(copy.room_for(runs), wait=False):
-                    return copy.allocate(runs)
+                with room.taking(copy.room_for(chunks), wait=False):
+                    return copy.allocate(chunks)
             except BlockingIOError:  # Whoever holds the ledger may have been suspended.
                 if time.monotonic() > deadline:
                     raise
@@ -160,7 +142,7 @@ async def _reserve(copy: sparse.Copy, runs: Runs) -> None:
 
     reserving = asyncio.get_running_loop().run_in_executor(_evicting, reserve)
     try:
-        with _storing():
+        with storing():
             await asyncio.shield(reserving)
     finally:
         while not reserving.done():  # The copy must not be closed under the thread.
@@ -174,31 +156,31 @@ async def read(call: Call, wants: list[Wanted], is_ahead: bool) -> list[list[byt
 
 
 async def _read(call: Call, wanted: Wanted) -> list[bytes]:
-    chunks: dict[int, bytes] = {}
+    found: dict[int, bytes] = {}
     absent = []
-    for first, stop in sparse.runs_of(wanted.ranges):
+    for first, stop in sparse.chunks_of(wanted.ranges):
         for k in range(first, stop):
             if (wanted.copy, k) in _kept:
                 _kept.move_to_end((wanted.copy, k))
-                chunks[k] = _kept[wanted.copy, k]
+                found[k] = _kept[wanted.copy, k]
             else:
                 absent.append((k * CHUNK_NBYTES, (k + 1) * CHUNK_NBYTES))
 
-    async def piece(first: int, stop: int) -> None:
+    async def request(first: int, stop: int) -> None:
         span = first * CHUNK_NBYTES, stop * CHUNK_NBYTES
         data = await _get(call, wanted.address, wanted.stat, *span)
         for k in range(first, stop):
             at = (k - first) * CHUNK_NBYTES
-            chunks[k] = _kept[wanted.copy, k] = bytes(data[at : at + CHUNK_NBYTES])
+            found[k] = _kept[wanted.copy, k] = bytes(data[at : at + CHUNK_NBYTES])
         while len(_kept) > _KEPT_CHUNKS:
             _kept.popitem(last=False)
 
-    runs = sparse.runs_of(absent)
-    call.total_nbytes += sparse.nbytes_of(runs)
-    await all_of(piece(*run) for run in _pieces(runs))
+    chunks = sparse.chunks_of(absent)
+    call.total_nbytes += sparse.nbytes_of(chunks)
+    await all_of(request(*ends) for ends in _in_requests(chunks))
     return [
         b"".join(
-            chunks[k][max(start - k * CHUNK_NBYTES, 0) : stop - k * CHUNK_NBYTES]
+            found[k][max(start - k * CHUNK_NBYTES, 0) : stop - k * CHUNK_NBYTES]
             for k in range(start // CHUNK_NBYTES, -(-stop // CHUNK_NBYTES))
         )
         for start, stop in wanted.ranges
@@ -208,14 +190,14 @@ async def _read(call: Call, wanted: Wanted) -> list[bytes]:
 async def download(call: Call, address: Address, stat: Stat, done: int) -> None:
     """Sends the object from `done` on, in order."""
     call.done_nbytes, call.total_nbytes = done, stat.size
-    step = _PIECE_CHUNKS * CHUNK_NBYTES
+    step = _REQUEST_CHUNKS * CHUNK_NBYTES
     coming: deque[asyncio.Future[memoryview]] = deque()
     try:
         while stat.is_ranged and done < stat.size:
-            while len(coming) < _DOWNLOAD_PIECES and (at := done + len(coming) * step) < stat.size:
+            while len(coming) < _AT_ONCE and (at := done + len(coming) * step) < stat.size:
                 coming.append(asyncio.ensure_future(_get(call, address, stat, at, at + step)))
             data = await coming.popleft()
-            await call.send("piece", bytes(data))
+            await call.send("data", bytes(data))
             done += len(data)
     except IgnoresRangeError:
         pass
@@ -231,7 +213,7 @@ async def download(call: Call, address: Address, stat: Stat, done: int) -> None:
         async for data in reply.stream(2**20):
             at += len(data)
             if at > done:  # Another try must pass over what has been sent.
-                await call.send("piece", bytes(data)[done - at :])
+                await call.send("data", bytes(data)[done - at :])
                 call.progress(at - done)
                 done = at
         if done != stat.size:

@@ -25,10 +25,6 @@ def obstore(module: str = "obstore") -> Any:
     return require(module, "A URL")
 
 
-def stall_seconds() -> float:
-    return min(max(RETRY_SECONDS.get() / 4, 0.5), _LONGEST_STALL_SECONDS)
-
-
 def store_of(address: Address) -> tuple[Any, str]:
     """A client, and the path to ask it for."""
     try:
@@ -41,8 +37,8 @@ def store_of(address: Address) -> tuple[Any, str]:
         login = login and f"Basic {base64.b64encode(login.encode()).decode()}"
         # obstore takes a query, or a path that is encoded in its own way, only as a client's root.
         if parts.query or "%" in parts.path or "//" in parts.path or parts.path.endswith("/"):
-            whole = f"{place}{parts.path}" + (f"?{parts.query}" if parts.query else "")
-            return _client(whole, address.options, login), ""
+            root = f"{place}{parts.path}" + (f"?{parts.query}" if parts.query else "")
+            return _client(root, address.options, login), ""
         return _client(place, address.options, login), parts.path.lstrip("/")
     except ImportError:
         raise
@@ -55,10 +51,11 @@ def store_of(address: Address) -> tuple[Any, str]:
 def _client(root: str, pickled_options: bytes, login: str | None) -> Any:
     options = pickle.loads(pickled_options)
     given = options.pop("client_options", None) or {}
+    stall_seconds = min(max(RETRY_SECONDS.get() / 4, 0.5), _LONGEST_STALL_SECONDS)
     client = {
         "allow_http": root.startswith("http://") or _has_plain_endpoint(options),
-        "read_timeout": datetime.timedelta(seconds=stall_seconds()),
-        "connect_timeout": datetime.timedelta(seconds=stall_seconds()),
+        "read_timeout": datetime.timedelta(seconds=stall_seconds),
+        "connect_timeout": datetime.timedelta(seconds=stall_seconds),
         "timeout": datetime.timedelta(days=7),  # A slow download is no fault. A stall is.
         **given,
     }
