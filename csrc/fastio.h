@@ -671,6 +671,7 @@ typedef struct fio_request {
     fio_supply supply;
     bool compressed; /* whether some span is */
     /* private */
+    size_t n_results;
     struct fio_block *blocks;
     struct fio_opened *opened;
     uint8_t *free_start, *free_end, *window;
@@ -682,7 +683,8 @@ typedef struct fio_request {
 /* Makes n_rows empty rows, all of which must be filled in. Free the request even if this fails. */
 fio_status fio_request_init(fio_request *request, size_t n_rows);
 
-/* Releases all its memory, and the arrays that were not taken over. */
+/* Releases all its memory, and the arrays that were not taken over. It follows no pointer of the
+ * caller's, so its recipe and its shards may be gone already. */
 void fio_request_free(fio_request *request);
 
 /* Memory that lasts as long as the request, for the spans of rows that the caller fills in. */

@@ -137,6 +137,7 @@ fio_status fio_plan(fio_request *request)
     if (!results)
         return FIO_NO_MEMORY;
     request->results = memset(results, 0, nbytes);
+    request->n_results = request->recipe->n_outputs;
     for (size_t i = 0; i < request->recipe->n_outputs; i++) {
         const fio_output *output = &request->recipe->outputs[i];
         request->problem.output = i;

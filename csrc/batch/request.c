@@ -53,7 +53,7 @@ fio_status fio_request_init(fio_request *request, size_t n_rows)
 void fio_request_free(fio_request *request)
 {
     if (request->results && !request->own_memory)
-        for (size_t i = 0; i < request->recipe->n_outputs; i++)
+        for (size_t i = 0; i < request->n_results; i++)
             for (int k = 0; k < FIO_N_ARRAYS; k++)
                 fio_buffer_release(request->results[i].arrays[k].data);
     fio_close_files(request);

@@ -209,6 +209,7 @@ static void a_recipe_fits_only_with_every_required_trait_and_no_other(const data
         request.recipe = &other;
         CHECK(fio_request_run(&request) == cases[k].status);
         CHECK(cases[k].status != FIO_OK || request.rows[0].bindings->input == &output.inputs[1]);
+        other.n_outputs = SIZE_MAX; /* as if it were freed first */
         fio_request_free(&request);
     }
 }
