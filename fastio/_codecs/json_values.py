@@ -63,10 +63,19 @@ def _check_depth(data: bytes) -> None:
 
 
 def compress(value: Any) -> bytes:
-    """One gzjson record. `json` writes it, since msgspec would turn NaN into null."""
+    """One gzjson record: a gzip member of JSON.
+
+    Args:
+        value: Anything that `json.dumps` takes.
+    """
+    # Not msgspec, which would turn NaN into null.
     return inflate.gzip(json.dumps(value).encode("ascii"))
 
 
 def decompress(data: bytes) -> Any:
-    """The value of one gzjson record."""
+    """The value of one gzjson record.
+
+    Args:
+        data: A gzip member of JSON, as `compress` gives.
+    """
     return loads(inflate.gunzip(data))

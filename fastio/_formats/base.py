@@ -261,10 +261,12 @@ class Shard:
         if len(self._narrowed) > _KEPT_SEGMENTS:
             self._narrowed.clear()
         fields = selection[-1]
+        for names in reversed(selection[:-1]):  # A path may lead into a field that was chosen.
+            fields = top_fields(fields, names)
         narrow = self._narrowed.get(fields)
         if narrow is None:
             narrow = self._narrowed[fields] = self.segment_of(fields)
-        return (self.segment, selection) if narrow is None else (narrow, selection[-1:])
+        return (self.segment, selection) if narrow is None else (narrow, (fields, selection[-1]))
 
     def chosen(self, fields: Fields) -> list[Any]:
         """Those of `field_names` that must be read for these fields, which may lie inside them."""

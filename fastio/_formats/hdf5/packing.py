@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,24 +13,10 @@ from fastio.errors import FormatError
 _SCALES = ("scale_factor", "add_offset")
 _FILLS = ("_FillValue", "missing_value")
 
-
-class Packing(NamedTuple):
-    dtype: np.dtype[Any]  # of the values that are meant
-    scale: Any
-    offset: Any
-    fills: list[Any]  # stored values that stand for NaN
-    is_unsigned: bool  # netCDF 3 has no unsigned types, so an attribute says so
-
-    def unpack(self, stored: Any) -> Any:
-        stored = np.asarray(stored)
-        is_missing = np.isin(stored, self.fills)
-        if self.is_unsigned:
-            stored = stored.astype(f"u{stored.itemsize}")
-        values = stored.astype(self.dtype) * self.scale + self.offset
-        return np.where(is_missing, np.nan, values).astype(self.dtype, copy=False)[()]
+Unpack = Callable[[Any], Any]  # from stored values to those that are meant
 
 
-def packing_of(dataset_id: Any, name: str, decode: bool | None) -> Packing | None:
+def packing_of(dataset_id: Any, name: str, decode: bool | None) -> Unpack | None:
     """None where the stored values are to be given as they are."""
     h5a = h5py().h5a
     if decode is False or not h5a.get_num_attrs(dataset_id):
@@ -56,5 +43,13 @@ def packing_of(dataset_id: Any, name: str, decode: bool | None) -> Packing | Non
         )
     meant = np.result_type(np.float32, dtype, *(numbers[one] for one in _SCALES if one in numbers))
     fills = [fill for one in _FILLS for fill in numbers.get(one, ())]
+    # netCDF 3 has no unsigned types, so an attribute says so.
     is_unsigned = dtype.kind == "i" and "true" in str(attributes.get("_Unsigned")).lower()
-    return Packing(meant, meant.type(scale[0]), meant.type(offset[0]), fills, is_unsigned)
+    raw_dtype = f"u{dtype.itemsize}" if is_unsigned else dtype
+
+    def unpack(stored: Any) -> Any:
+        raw = np.asarray(stored).astype(raw_dtype, copy=False)
+        values = raw.astype(meant) * meant.type(scale[0]) + meant.type(offset[0])
+        return np.where(np.isin(stored, fills), np.nan, values).astype(meant, copy=False)[()]
+
+    return unpack

@@ -74,12 +74,12 @@ class RowsShard(ArraysShard):
                 self._catalogs[name] = catalog_of(segment, False)
 
     def _add(self, name: str, dataset: Any, access: Access, verify: bool, heap_nbytes: int) -> None:
-        packing = packing_of(dataset.id, name, access.decode)
-        where = locate(access.file, dataset, self._stored) if packing is None else None
+        unpack = packing_of(dataset.id, name, access.decode)
+        where = locate(access.file, dataset, self._stored) if unpack is None else None
         column: Column
         if where is None:
             readable(dataset, access.reach, name)
-            column = LibraryColumn(self._reader, name, dataset, packing, heap_nbytes)
+            column = LibraryColumn(self._reader, name, dataset, unpack, heap_nbytes)
         elif isinstance(where, Contiguous):
             column = ContiguousColumn(self._stored, where.dtype, where.shape[1:], where.offset)
         else:

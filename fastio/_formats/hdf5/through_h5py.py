@@ -19,7 +19,7 @@ from fastio._formats.columns import Column
 from fastio._formats.hdf5.contents import Access, datasets_below
 from fastio._formats.hdf5.elsewhere import readable
 from fastio._formats.hdf5.library import Handle, errors_of, h5py, identity_of, open_source
-from fastio._formats.hdf5.packing import Packing, packing_of
+from fastio._formats.hdf5.packing import Unpack, packing_of
 from fastio._formats.hdf5.placement import filters_of
 from fastio._storage.source import Source
 from fastio.errors import FastioError, FormatError
@@ -109,7 +109,7 @@ def _read_dataset(dataset_id: Any, name: str, access: Access) -> Any:
     dtype, shape, library = _dtype_of(dataset_id.get_type().encode()), dataset_id.shape, h5py()
     if math.prod(shape or ()) * dtype.itemsize > unpacked_limit():
         raise FormatError(UNPACKED_BYTES.refusal("the dataset"))
-    packing = packing_of(dataset_id, name, access.decode)
+    unpack = packing_of(dataset_id, name, access.decode)
     is_usual = dtype.kind in "iuf" and dtype.isnative and not dtype.metadata and shape is not None
     if is_usual and dataset_id.get_offset() is not None:  # so it has no chunks or filters
         values = np.zeros(shape, dtype)  # as h5py leaves a dataset that was never written
@@ -119,7 +119,7 @@ def _read_dataset(dataset_id: Any, name: str, access: Access) -> Any:
         dataset = library.Dataset(dataset_id, readonly=True)
         _check_chunk_size(dataset)
         values = _read(readable(dataset, access.reach, name, to_read=True), ())
-    return values if packing is None or shape is None else packing.unpack(values)
+    return values if unpack is None or shape is None else unpack(values)
 
 
 def read_group(group_id: Any, fields: Fields, access: Access) -> dict[str, Any]:
@@ -135,12 +135,12 @@ class LibraryColumn(Column):
     """`heap_nbytes` is the most that values of variable length can take, in the mean row."""
 
     def __init__(
-        self, reader: Reader, name: str, dataset: Any, packing: Packing | None, heap_nbytes: int
+        self, reader: Reader, name: str, dataset: Any, unpack: Unpack | None, heap_nbytes: int
     ) -> None:
         _check_chunk_size(dataset)
-        dtype = dataset.dtype if packing is None else packing.dtype
+        dtype = dataset.dtype if unpack is None else unpack(np.zeros(0, dataset.dtype)).dtype
         super().__init__(dtype.base, (*dataset.shape[1:], *dtype.shape))
-        self._reader, self._name, self._packing = reader, name, packing
+        self._reader, self._name, self._unpack = reader, name, unpack
         if dtype.hasobject:  # Its chunks hold only pointers, and the rest may be anywhere.
             self.row_nbytes = max(self.row_nbytes, heap_nbytes)
         elif dataset.chunks:
@@ -174,4 +174,4 @@ class LibraryColumn(Column):
                 dataset = h5py().Dataset(found, readonly=True)
                 access.in_use[name] = readable(dataset, access.reach, name, to_read=True)
             values = _read(access.in_use[name], selection)
-        return values if self._packing is None else self._packing.unpack(values)
+        return values if self._unpack is None else self._unpack(values)
