@@ -12,21 +12,26 @@ from fastio._base.failures import place
 from fastio._base.layouts import Hidden, Name
 from fastio._base.records import Single, split_record
 from fastio._saving.frames import ENCODED_BYTES, Encoded, FrameBuffer
+from fastio._views.concat import Concat
+from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
 from fastio._views.shard_set import ShardSet
 
 
-def entries_of(reader: Reader, run: range) -> Iterator[tuple[int, Any, Any, Any]]:
-    """Each record's number, the record, and its key and its properties or None."""
-    indices = np.arange(run.start, run.stop)
+def entries_of(reader: Reader, indices: Indices) -> Iterator[Iterator[tuple[Any, Any, Any]]]:
+    """Each record, with its key and its properties or None, a few at a time.
 
-    def hidden(name: Hidden) -> Iterator[Any]:
-        # A few at a time, so that their records are still in the CPU's cache when they are read.
-        steps = (reader.hidden(name, indices[k : k + 128]) for k in range(0, len(run), 128))
-        return chain.from_iterable(steps) if reader.has(name) else repeat(None)
-
-    keys, properties = hidden(Hidden.KEY), hidden(Hidden.PROPERTIES)
-    return zip(run, reader.iterate(indices), keys, properties, strict=False)
+    Keys are read just after their records, which are then in the CPU's cache, or fetched.
+    """
+    if isinstance(reader, Concat):  # Only its members know the sizes of their records.
+        for member, within, _ in reader.origins(indices):
+            yield from entries_of(member, within)
+        return
+    present = [name for name in Hidden if reader.has(name)]
+    for records in reader.read_ahead(indices):
+        some, indices = indices[: len(records)], indices[len(records) :]
+        hidden = (reader.hidden(name, some) if name in present else repeat(None) for name in Hidden)
+        yield zip(records, *hidden, strict=False)
 
 
 def is_number_list(value: Any) -> bool:
@@ -49,8 +54,9 @@ class Copier:
 
     def __call__(self, run: range) -> Iterator[Encoded]:
         buffer, change = FrameBuffer(self._compress), self.change
-        frames, start, full_at = buffer.frames, run.start, ENCODED_BYTES
-        for index, record, key, properties in entries_of(self.reader, run):
+        frames, taken, full_at = buffer.frames, 0, ENCODED_BYTES
+        entries = chain.from_iterable(entries_of(self.reader, np.arange(run.start, run.stop)))
+        for record, key, properties in entries:
             try:
                 if change is not None:
                     record = change(record)
@@ -61,12 +67,13 @@ class Copier:
                 except TypeError:
                     frames.append(_storable(record), key, properties)
             except (TypeError, ValueError, OverflowError) as error:
-                raise ValueError(f"{place(*self.reader.locate(index)[0][:2])}: {error}") from None
+                path, number = self.reader.locate(run[frames.count])[0][:2]
+                raise ValueError(f"{place(path, number)}: {error}") from None
             if frames.position >= full_at:
-                yield buffer.take(index + 1 - start)
-                start, full_at = index + 1, frames.position + ENCODED_BYTES
-        if start < run.stop:
-            yield buffer.take(run.stop - start)
+                yield buffer.take(frames.count - taken)
+                taken, full_at = frames.count, frames.position + ENCODED_BYTES
+        if taken < len(run):
+            yield buffer.take(len(run) - taken)
 
 
 def _lists_are_values(files: ShardSet) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.layouts import missing_field
+from fastio._base.field_paths import missing_field
 from fastio._base.records import join_record
 from fastio._saving.copying import Copier
 from fastio._views.reader import Reader

@@ -11,8 +11,8 @@ import fastio
 from fastio._base.extras import imported
 from fastio._base.layouts import Name
 from fastio._base.records import split_record
+from fastio._batching.decoding import encoded_in
 from fastio._batching.images.pillow import pillow, upright
-from fastio._batching.images.values import encoded_in
 from fastio.cli._images import image_fields
 from fastio.cli._preview import preview
 

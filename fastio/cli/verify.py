@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
+import numpy as np
 
 import fastio
 from fastio._base.extras import imported
@@ -148,7 +149,8 @@ def _check(dataset: fastio.Dataset, partial: bool, advance: Advance) -> Iterator
 def _unreadable(reader: Reader, run: range) -> Iterator[Exception]:
     """An error for each record that can't be read, with its `path` and `index`."""
     try:
-        deque(entries_of(reader, run), maxlen=0)
+        entries = entries_of(reader, np.arange(run.start, run.stop))
+        deque(itertools.chain.from_iterable(entries), maxlen=0)
     except _READ_ERRORS as error:
         path, number = reader.locate(run.start)[0][:2]
         if len(run) > 1:

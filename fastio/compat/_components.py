@@ -27,8 +27,9 @@ def datapoints(reader: Reader, names: Sequence[str], indices: Indices) -> Iterat
 
     def as_views(some: Indices) -> Iterator[list[Any]]:
         with contextlib.suppress(ValueError, OSError):  # It comes again, after the sound records.
-            if all((reader.measure(name, some) == length).all() for name, length in flat.items()):
-                batch = reader.request(some, collation(None)).batch()
+            request = reader.request(some, collation(None))
+            if all((request.lengths(name, 0) == length).all() for name, length in flat.items()):
+                batch = request.batch()
                 return map(list, zip(*(batch[name] for name in names), strict=True))
         return as_records(some)
 

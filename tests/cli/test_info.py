@@ -136,3 +136,9 @@ def test_data_that_lacks_a_shard_is_described_with_partial(run, refused, save):
     assert "--partial" in refused("info", folder, status=1)
     report = run("info", folder, "--partial", "--json").json
     assert (report["records"], report["complete"]) == (2, False)
+
+
+def test_the_size_includes_an_index_beside_the_data(run, gzjson):
+    folder = gzjson([{"n": 1}] * 20)
+    size = sum(file.stat().st_size for file in folder.iterdir())
+    assert run("info", folder, "--json").json["bytes"] == size
