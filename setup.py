@@ -21,7 +21,7 @@ FLAGS = ["-g0", "-pthread", "-fvisibility=hidden", "-fno-trapping-math", "-fno-p
 CORE_FLAGS = [*FLAGS, "-O3", "-fno-semantic-interposition"]
 # Cython's output is mostly calls to Python, which more would only take longer over. A module with
 # loops of its own asks for more in its first line.
-BINDING_FLAGS = [*FLAGS, "-O1", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+BINDING_FLAGS = [*FLAGS, "-O1", "-ftree-vectorize", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # The annotations are for mypy.

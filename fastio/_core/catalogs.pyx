@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """Shards end to end, numbered as one. Each may be opened, and let go again, while it is listed."""
 
 cimport cython
@@ -140,9 +140,9 @@ cdef class Pieces(Segment):
     Rows are bound to pieces as they are added, with the GIL, and their request keeps those pieces.
     So dropping one never pulls it from under a thread of the core.
 
-    Adding rows sets `used[k]`, calls `attend(now)` once `time.monotonic()` is past `due`, and for
-    the groups that are not held calls `supply(request, missing)`. That has a record's number and
-    all the rows for each (pieces, group), and must pass each row to `bind_rows`.
+    Adding rows sets `used[k]`, calls `report_use(now)` once `time.monotonic()` is past `due`, and
+    for the groups that are not held calls `supply(request, missing)`. That has a record's number
+    and all the rows for each (pieces, group), and must pass each row to `bind_rows`.
     """
 
     cdef const int64_t *starts
@@ -159,6 +159,7 @@ cdef class Pieces(Segment):
         self.count = starts[-1]
 
 
+@cython.boundscheck(False)
 @cython.wraparound(False)
 cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -1:
     cdef dict missing = {}
@@ -176,7 +177,7 @@ cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -
             pieces = <Pieces>row.segment.owner
             if now >= pieces.due:
                 pieces.file.check(row.number)
-                pieces.attend(now)
+                pieces.report_use(now)
         group = find_member(pieces.starts, len(pieces.held), row.number)
         pieces.used[group] = 1
         piece = pieces.held[group]

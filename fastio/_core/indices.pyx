@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """Record numbers, from whatever a user gives to checked int64 arrays, and their permutations."""
 
 cimport numpy as cnp

@@ -1,7 +1,8 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """Finding the elements of a JSON array, and reading lists of integers for a batch."""
 
 cimport cython
+cimport numpy as cnp
 from fastio._core.libfastio cimport *
 from fastio._core.values cimport Integers
 

@@ -1,4 +1,7 @@
-"""What all the modules share, which each takes whole: the core, the C API, and memory."""
+"""What all the modules share, which each takes whole: the core, the C API, and memory.
+
+Each .pyx must also have its own `cimport numpy as cnp`, which is what sets up NumPy's C API there.
+"""
 
 cimport cython
 cimport numpy as cnp

@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """The C core, which is linked into this module: its set-up, and what all modules share."""
 
 cimport numpy as cnp

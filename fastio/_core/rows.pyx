@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """The rows of a request: where each record is, and reading it as values."""
 
 cimport cython
@@ -259,9 +259,10 @@ cdef class Rows:
     cdef value(self, size_t at, uint32_t f):
         """A field whose span is in memory, checked and decompressed."""
         cdef fio_row *row = &self.c.rows[at]
-        value = _STORED if self.values is None or self.values[at] is None else self.values[at][f]
-        if value is not _STORED and type(value) is not Span and type(value) is not Integers:
-            return value
+        if self.values is not None and self.values[at] is not None:
+            value = self.values[at][f]
+            if value is not _STORED and type(value) is not Span and type(value) is not Integers:
+                return value
         cdef CoreLayout core = layout_at(row)
         cdef fio_span *span = &row.spans[f]
         if span.flags & FIO_SPAN_NULL:
@@ -611,6 +612,8 @@ cdef class RecordStream:
             raise StopIteration
         return self.take()
 
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
     cdef take(self):
         cdef fio_row *row = &self.request.c.rows[self.at]
         cdef Projection projection = <Projection>row.projection.owner
@@ -628,6 +631,7 @@ cdef class RecordStream:
         items = [self.value(at, projection.order[k], first + k) for k in range(count)]
         return items if form == "list" else tuple(items)
 
+    @cython.boundscheck(False)
     cdef inline value(self, size_t at, uint32_t f, size_t k):
         value = self.values[k]
         return self.request.value(at, f) if value is None else value

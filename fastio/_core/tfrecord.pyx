@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """The frames of a TFRecord file, and TensorFlow's Example."""
 
 cimport numpy as cnp

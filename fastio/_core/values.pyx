@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -O3
+# distutils: extra_compile_args = -O2
 """Python values as typed bytes, and back. The saver and the batches of decoded records share it."""
 
 cimport cython

@@ -1,4 +1,3 @@
-# distutils: extra_compile_args = -O3
 """Records as .fio frames. All that happens per saved record is here."""
 
 cimport cython
