@@ -41,7 +41,7 @@ shard_size_option = click.option(
     "--shard-size", type=_size, metavar="SIZE", help="Make DEST a folder of shards."
 )
 batch_size_option = click.option(
-    "--batch-size", type=click.IntRange(1), default=256, metavar="N", help="Records a batch (256)."
+    "--batch-size", type=click.IntRange(1), default=256, metavar="N", help="In records (256)."
 )
 
 

@@ -33,10 +33,10 @@ def _thread_counts(text: str) -> list[int]:
 @click.argument("path", type=PATH)
 @_options.batch_size_option
 @click.option(
-    "--threads", type=_thread_counts, default=_THREADS, metavar="N,N", help=f"To try ({_THREADS})."
+    "--threads", type=_thread_counts, default=_THREADS, metavar="N,N", help="Thread counts to try."
 )
 @click.option(
-    "--seconds", type=click.FloatRange(0, 86_400), default=1, metavar="S", help="For each (1)."
+    "--seconds", type=click.FloatRange(0, 86_400), default=1, metavar="S", help="Of each try (1)."
 )
 @click.option("--shuffle/--no-shuffle", default=True, help="Shuffled (the default), or in order.")
 @click.option("--cold", is_flag=True, help="Drop the data from the page cache before each setting.")

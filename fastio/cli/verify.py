@@ -27,7 +27,7 @@ from fastio._saving.copying import entries_of
 from fastio._saving.frames import runs_of
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.urls import shown
-from fastio._storage.streams import FileStream, pieces_of
+from fastio._storage.streams import buffers_of
 from fastio._views.reader import Reader
 from fastio.cli import _images, _options
 from fastio.cli._options import PATH, Opener, OpeningCommand, files_of, pass_opener
@@ -136,7 +136,7 @@ def _check(dataset: fastio.Dataset, partial: bool, advance: Advance) -> Iterator
             yield from audit(shard.contents, in_threads, advance)
         elif _options.may_exceed_memory(dataset):
             try:  # Opening has checked its size, so this finds only what the disk can't read.
-                deque(pieces_of(FileStream(shard.watched[0])), maxlen=0)
+                deque(buffers_of(shard.watched[0]), maxlen=0)
             except _READ_ERRORS as error:
                 yield error
             advance(shard.count)
