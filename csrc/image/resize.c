@@ -129,7 +129,7 @@ static void store_floats(const target *to, float *out, const uint8_t *pixels)
                 ((const Item *)levels)[256 * c + pixels[PIXEL_NBYTES * x + c]]; \
     break
 
-static void store_row(target to, size_t y, const uint8_t *restrict pixels)
+FIO_INLINE void store_row(target to, size_t y, const uint8_t *restrict pixels)
 {
     uint8_t *restrict out = to.out + y * to.width * to.step * to.item_nbytes;
     const uint8_t *restrict levels = to.image->levels;

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._base.dtypes import dtype_from_json, dtype_to_json
-from fastio._base.field_paths import follow_path, member_of, missing_field  # noqa: F401
+from fastio._base.field_paths import follow_path, member_of
 from fastio._base.limits import FIELDS, MAX_RANK
 from fastio.errors import FormatError
 

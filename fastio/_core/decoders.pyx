@@ -14,8 +14,8 @@ cdef class Decoder:
     """How an output of the mode "decode" gets its rows. A subclass in Cython points `c` at a
     fio_decoder and its options, and one in Python has methods for what that declines:
 
-    `measure(job)` gives the row's length, where `dims` has -1 for it. `decode(job)` fills the row in.
-    For a bad value, either raises a FastioError that names no file.
+    `measure(job)` gives the row's length, where `dims` has -1 for it. `decode(job)` fills the row
+    in. For a bad value, either raises a FastioError that names no file.
     """
 
     def __init__(self, dims: Sequence[int], crop_dtype: DTypeLike = "int64"):

@@ -41,8 +41,9 @@ def parse_jpeg(bytes data not None) -> dict[str, int] | None:
     return jpeg if fio_parse_jpeg(bytes_at(data), len(data), &jpeg) else None
 
 
-def image_limits() -> tuple[int, int, int]:
-    return limit_of(IMAGE_PIXELS), limit_of(IMAGE_BYTES), limit_of(IMAGE_SCANS)
+def image_limits() -> dict[str, int]:
+    """The fields of fio_image_limits. It is quicker than a look into os.environ."""
+    return fio_image_limits(limit_of(IMAGE_PIXELS), limit_of(IMAGE_BYTES), limit_of(IMAGE_SCANS))
 
 
 cdef class ImageDecoder(Decoder):
@@ -61,7 +62,7 @@ cdef class ImageDecoder(Decoder):
         image.mean, image.std = mean, std
         image.stream, image.levels = stream, bytes_at(levels)
         image.library = NULL if library is None else &(<Libjpeg?>library).c
-        image.limits.pixels, image.limits.nbytes, image.limits.scans = image_limits()
+        image.limits = image_limits()
         Decoder.__init__(self, (3, *rule.size) if image.planar else (*rule.size, 3), (np.int32, 5))
         self.c.decoder, self.c.options, self.owners = &fio_image_decoder, image, (levels, library)
 

@@ -1,6 +1,7 @@
 """Layouts, and selections of their fields, as C structs."""
 
 cimport cython
+cimport numpy as cnp
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport is_plain
 
@@ -45,7 +46,8 @@ cdef class Projection:
         found = self.extensions.get((added, sources))
         if found is None:
             layout = layout_of(core.form, core.layout.fields + added.layout.fields)
-            numbers = self.numbers | {name: f for f, name in enumerate(added.names, core.c.n_fields)}
+            own = {name: f for f, name in enumerate(added.names, core.c.n_fields)}
+            numbers = self.numbers | own
             projection = Projection(layout, {name: (f,) for name, f in numbers.items()})
             stored = [self.sources.get(f, f) for f in sources]
             projection.sources = self.sources | dict(enumerate(stored, core.c.n_fields))

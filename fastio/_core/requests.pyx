@@ -54,7 +54,8 @@ cdef class Recipe:
         self.outputs, self.assemble, self.owners = tuple(outputs), assemble, []
         cdef fio_trait_set *sets = <fio_trait_set *>zeroed(
             self.owners, len(accepted) * sizeof(fio_trait_set))
-        cdef fio_output *built = <fio_output *>zeroed(self.owners, len(outputs) * sizeof(fio_output))
+        cdef fio_output *built = <fio_output *>zeroed(
+            self.owners, len(outputs) * sizeof(fio_output))
         self.c = fio_recipe(sets, len(accepted), built, len(outputs), <void *>self)
         for k, (required, optional) in enumerate(accepted):
             traits = (*required, *optional)
@@ -319,13 +320,18 @@ cdef class Request(Rows):
                               for at in range(self.c.n_rows)])
                 continue
             memcpy(&dims[1], self.c.results[k].dims, output.rank * 8)
-            built.append(wrap(&self.c.results[k].arrays[FIO_VALUES], memory, recipe.outputs[k].dtype,
+            array = &self.c.results[k].arrays[FIO_VALUES]
+            built.append(wrap(array, memory, recipe.outputs[k].dtype,
                               output.rank + (output.mode != FIO_PACK),
                               &dims[output.mode == FIO_PACK]))
         for extra, k, dtype in recipe.extras:
             array = &self.c.results[k].arrays[extra]
-            dims[1] = array.nbytes // dtype.itemsize // (self.c.n_rows if extra == FIO_MASK else 1)
-            built.append(wrap(array, memory, dtype, 1 + (extra == FIO_MASK), &dims[extra != FIO_MASK]))
+            if extra == FIO_MASK:
+                dims[1] = self.c.results[k].dims[recipe.c.outputs[k].axis]
+                built.append(wrap(array, memory, dtype, 2, dims))
+            else:
+                dims[1] = array.nbytes // dtype.itemsize
+                built.append(wrap(array, memory, dtype, 1, &dims[1]))
         return built
 
 

@@ -183,3 +183,11 @@ def test_an_image_inside_a_struct_is_decoded_and_a_bad_one_named(tmp_path, store
         assert_same(view.batch([0], rules)["pair.left"], fastio.pad([jpeg()], DecodeImage(4)))
         with pytest.raises(fastio.CorruptDataError, match=f"{path.name}, record 1: it is a web"):
             view.batch([0, 1], rules)
+
+
+@pytest.mark.parametrize("store", ["fio", "parquet"])
+def test_a_field_that_was_left_out_hides_no_path(tmp_path, store):
+    ds = fastio.open(STORES[store](tmp_path, [{"a": {"b": [1]}, "a.b": [2, 3]}]))
+    assert ds.lengths("a.b").tolist() == [2]
+    assert ds.select("a").lengths("a.b").tolist() == [1]
+    assert ds.select("a").select("a.b")[0] == {"a.b": [1]}

@@ -12,7 +12,7 @@ from fastio._base.extras import require
 from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
 from fastio._batching.images.modes import as_rgb, scale_clear_color
-from fastio._core import parse_jpeg
+from fastio._core import image_limits, parse_jpeg
 from fastio.errors import CorruptDataError, FastioError
 
 _CUT = "the image is cut short"
@@ -40,12 +40,12 @@ def pillow() -> Any:
 
 
 def check_size(nbytes: int) -> None:
-    if nbytes > IMAGE_BYTES.get():
+    if nbytes > image_limits()["nbytes"]:
         raise CorruptDataError(IMAGE_BYTES.refusal(f"an image that takes {nbytes:,} bytes"))
 
 
 def _check_sides(width: int, height: int) -> None:
-    if width * height > IMAGE_PIXELS.get():
+    if width * height > image_limits()["pixels"]:
         raise CorruptDataError(IMAGE_PIXELS.refusal(f"an image of {width:,} x {height:,}"))
     check_size(4 * width * height)
 
@@ -58,7 +58,7 @@ def _check_jpeg(data: bytes, jpeg: dict[str, int]) -> None:
     if jpeg["is_too_short"]:
         raise CorruptDataError(f"{_CUT}: {len(data):,} bytes can't hold {width:,} x {height:,}")
     check_size(jpeg["decoded_nbytes"])
-    if jpeg["n_scans"] > IMAGE_SCANS.get():
+    if jpeg["n_scans"] > image_limits()["scans"]:
         raise CorruptDataError(IMAGE_SCANS.refusal(f"a JPEG of {jpeg['n_scans']:,} scans"))
 
 

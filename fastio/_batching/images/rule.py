@@ -76,7 +76,7 @@ class DecodeImage(DecodingRule):
 
     @property
     def _key(self) -> Any:
-        return vars(self)["_key"], image_limits()  # which a recipe holds too
+        return vars(self)["_key"], *image_limits().values()  # which a recipe holds too
 
     def _prepare(self, rules: Any) -> None:
         jpeg_decoder()
