@@ -19,7 +19,11 @@ C_FLAGS = -std=c11 -O3 -fno-trapping-math -g -Wall -Wextra -Werror -pthread -Ics
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py $(if $(FOLDER),"$(FOLDER)")
 
-test: lint test-c test-python test-sanitizers
+# The C tests are built and run while pip and the linters keep one processor busy.
+test:
+	$(MAKE) -j2 --output-sync lint test-c test-c-asan test-c-tsan
+	$(MAKE) test-python
+	$(MAKE) test-python-asan
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -39,6 +39,7 @@ define stage
 	rm -rf $(addprefix $(1)/,fastio tests docs csrc)
 	mkdir -p $(1)
 	cp -Rp fastio tests docs csrc tools setup.py pyproject.toml README.md $(1)
+	rm -f $(1)/fastio/_core/*.so
 	cd $(1) && CC="$(2)" $(abspath $(BIN))/python setup.py --quiet build_ext --inplace --debug
 endef
 
