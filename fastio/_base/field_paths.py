@@ -33,11 +33,14 @@ def member_of(value: Any, top: str, name: str) -> Any:
     """
     if name == top or value is None:
         return value
+    rest = name[len(top) + 1 :]
+    if type(value) is dict and rest in value:  # the usual case, and this runs for each record
+        return value[rest]
     if isinstance(value, list | tuple):
         return [member_of(item, top, name) for item in value]
     struct_names = getattr(getattr(value, "dtype", None), "names", None)
     keys = value if isinstance(value, Mapping) else struct_names or ()
-    key = top_field(name[len(top) + 1 :], keys)
+    key = top_field(rest, keys)
     if key not in keys:
         raise missing_field(name, [f"{top}.{key}" for key in keys], f"those inside {top!r}")
     return member_of(value[key], f"{top}.{key}", name)
