@@ -42,8 +42,18 @@ class Header(NamedTuple):
 
 
 def read_header(read: Callable[[int], bytes]) -> Header:
-    """`read` gives the next bytes of the file."""
+    """`read` gives the next bytes of the file. A tar has a header for each record, so both steps
+    remember their results.
+    """
     start = read(12)  # the magic, the version and the text's size; no header is shorter
+    header = _header_of(start + read(_size_of(start) - 12))
+    if header.dtype.names and len(header.dtype.names) > FIELDS.get():
+        raise FormatError(FIELDS.refusal("a structured dtype"))
+    return header
+
+
+@functools.lru_cache(maxsize=64)
+def _size_of(start: bytes) -> int:
     if not start.startswith(MAGIC):
         raise FormatError("it is not a .npy array")
     if len(start) == 12 and start[6] not in (1, 2, 3):
@@ -52,17 +62,14 @@ def read_header(read: Callable[[int], bytes]) -> Header:
     nbytes = text_start + int.from_bytes(start[8:text_start], "little")
     if nbytes > _MAX_HEADER_NBYTES:
         raise CorruptDataError(f"the .npy header claims {nbytes:,} bytes")
-    stored = start + read(max(nbytes - 12, 0))
-    if len(stored) < nbytes:
-        raise CorruptDataError("the .npy header is cut short")
-    header = _header_of(stored[text_start:nbytes], start[6], nbytes)
-    if header.dtype.names and len(header.dtype.names) > FIELDS.get():
-        raise FormatError(FIELDS.refusal("a structured dtype"))
-    return header
+    return max(nbytes, 12)
 
 
 @functools.lru_cache(maxsize=4096)
-def _header_of(text: bytes, major: int, nbytes: int) -> Header:
+def _header_of(stored: bytes) -> Header:
+    if len(stored) < _size_of(stored[:12]):
+        raise CorruptDataError("the .npy header is cut short")
+    major, text = stored[6], stored[10 if stored[6] == 1 else 12 :]
     try:
         if major == 3:  # NumPy has no public reader for this, which is version 2 in UTF-8.
             text = text.decode().encode("latin1", "backslashreplace")
@@ -74,7 +81,7 @@ def _header_of(text: bytes, major: int, nbytes: int) -> Header:
             raise ValueError
     except (*_DAMAGE, *_BAD_SYNTAX) as error:
         raise CorruptDataError("the .npy header is damaged") from error
-    return Header(dtype, shape, fortran, nbytes)
+    return Header(dtype, shape, fortran, len(stored))
 
 
 def _parse(text: bytes) -> tuple[Any, ...]:

@@ -174,6 +174,7 @@ class Shard:
     has_all_fields = True
     # True where `blocks` gives other blocks than those that the count and `nbytes` imply.
     has_own_blocks = False
+    made_of: list[Source] | None = None  # where that is other files than its source alone
     index_nbytes = 24  # about how much memory it holds for each record
 
     def __init__(self, source: Source, count: int) -> None:
@@ -226,10 +227,6 @@ class Shard:
         """Each record's first dimension (-1 if unknown), or None to have the records looked at."""
         return None
 
-    def files(self) -> list[Source]:
-        """The files that it is read from: the source, or else what goes with it."""
-        return [self.source]
-
     def nbytes(self) -> int:
         """The size of its data. The order by blocks depends on it."""
         return sum(file.size for file in self.watched) or sum(file.size() for file in self.files())
@@ -249,6 +246,10 @@ class Shard:
         return self.nbytes() if self.source.is_remote else 0
 
     # Derived
+
+    def files(self) -> list[Source]:
+        """The files that it is read from."""
+        return self.made_of or [self.source]
 
     def hidden(self, name: Hidden) -> Sequence[Any] | None:
         return self.keys if name is Hidden.KEY else self.properties

@@ -94,11 +94,6 @@ def _check_against(data: File, index: File, width: int, lengths: Numbers, offset
         raise corrupt(data.name, f"{cause}, or the index is another file's", cut)
 
 
-class _Pair(TokensShard):
-    def files(self) -> list[Source]:
-        return [_with_suffix(self.source, suffix) for suffix in (".idx", ".bin")]
-
-
 class Megatron(Format):
     opens_by_headers = True
 
@@ -117,7 +112,8 @@ class Megatron(Format):
         data = source.open(options.io)
         dtype = _dtype_of(code, data, lengths, offsets)
         _check_against(data, index, dtype.itemsize, lengths, offsets)
-        shard = _Pair(source, data, dtype, offsets, lengths)
+        shard = TokensShard(source, data, dtype, offsets, lengths)
+        shard.made_of = [_with_suffix(source, ".idx"), _with_suffix(source, ".bin")]
         shard.version += f" {index.watch()}"
         return shard
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NoReturn
 
 import numpy as np
@@ -101,7 +102,7 @@ class GroupedShard(_RangesShard):
     ) -> None:
         super().__init__(source, len(bounds) - 1)
         self.ranges, self._bounds, self._fields = ranges, bounds, fields.astype(np.int32)
-        self._names, self._decoders = list(decoders), list(decoders.values())
+        self._names, self._decoders = tuple(decoders), list(decoders.values())
         self._sizes = np.diff(np.append(0, ranges.sizes.cumsum())[bounds])
 
     def _ranges_of(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
@@ -115,8 +116,8 @@ class GroupedShard(_RangesShard):
         names, decoders = self._names, self._decoders
         wanted, rows = self._ranges_of(numbers)
         if fields is not None:
-            fields = top_fields(fields, names)
-            kept = np.array([name in fields for name in names], bool)[self._fields[wanted]]
+            fields, is_chosen = _chosen_among(names, fields)
+            kept = is_chosen[self._fields[wanted]]
             wanted, rows = wanted[kept], rows[kept]
         try:
             values = self.ranges.read(wanted)
@@ -146,7 +147,14 @@ class GroupedShard(_RangesShard):
         return self.ranges.catalog, self._ranges_of(numbers)[0]
 
     def field_names(self) -> list[str]:
-        return self._names
+        return list(self._names)
+
+
+@functools.lru_cache(maxsize=64)
+def _chosen_among(names: tuple[str, ...], fields: Any) -> tuple[Any, np.ndarray]:
+    """The stored fields that these lie in, and for each of `names` whether it is one of them."""
+    stored = top_fields(fields, names)
+    return stored, np.array([name in stored for name in names], bool)
 
 
 class TokensShard(Shard):

@@ -67,8 +67,3 @@ def within_limit(
         if left < 0:
             raise FormatError(UNPACKED_BYTES.refusal(what))
         yield buffer
-
-
-def pieces_of(stream: Any, nbytes: int = 2**20) -> Iterator[bytes]:
-    while piece := stream.read(nbytes):
-        yield piece

@@ -26,14 +26,11 @@ class GzjsonShard(EncodedShard):
         super().__init__(source, members, json_values.decompress)
         self.watch(file)
         self.version += f" {crc32c(index.ends, crc32c(index.starts)):08x}"
-        self._files = [index_source, data]
+        self.made_of = [index_source, data]
         self.keys = LazySequence(self.count, lambda rows: list(map(index.id_of, rows.tolist())))
         self.properties = LazySequence(
             self.count, lambda rows: list(map(index.properties_of, rows.tolist()))
         )
-
-    def files(self) -> list[Source]:
-        return self._files
 
 
 class Gzjson(Format):

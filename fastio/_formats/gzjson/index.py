@@ -30,8 +30,8 @@ class Index:
             if b"\n" not in text and b"\r" in text.strip():
                 raise self._bad_line(0, "it holds carriage returns, but only \\n ends a line")
             parsed = [self._parse(block) for block in lines.blocks(self._read, len(text))]
-        table = np.hstack([np.zeros((4, 0), np.int64), *parsed])
-        line_starts, line_ends, self.starts, self.ends = table
+        columns = zip(np.zeros((4, 0), np.int64), *parsed, strict=True)
+        line_starts, line_ends, self.starts, self.ends = map(np.concatenate, columns)
         # A memoryview gives Python ints, and is quicker than NumPy at one item.
         self._line_starts, self._line_ends = line_starts.data, line_ends.data
 

@@ -21,7 +21,7 @@ from fastio._formats.hdf5.contents import Access, links_in
 from fastio._formats.hdf5.elsewhere import readable
 from fastio._formats.hdf5.packing import packing_of
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
-from fastio._formats.hdf5.through_h5py import Reader
+from fastio._formats.hdf5.through_h5py import Reader, read_child
 from fastio._formats.listing import Listing
 from fastio._storage.source import Source
 
@@ -39,7 +39,8 @@ class GroupsShard(Shard):
 
     def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
         named = zip(self._names(numbers), numbers.tolist(), strict=True)
-        return [self._reader.child(name, number, fields or self._fields) for name, number in named]
+        fields = fields or self._fields
+        return [self._reader.read(number, read_child, name, fields) for name, number in named]
 
 
 class NumberedShard(Shard):
@@ -84,7 +85,7 @@ class NumberedShard(Shard):
     def _record(self, number: int) -> Any:
         where = pickle.loads(self._places[self._bounds[number] : self._bounds[number + 1]])
         if where is None:
-            return self._reader.child(str(number), number)
+            return self._reader.read(number, read_child, str(number))
         if isinstance(where, Contiguous):
             span = Span(self._stored, where.offset, where.dtype, where.shape)
             return span if where.shape else span.read(number)[()]

@@ -121,12 +121,7 @@ class RowsShard(ArraysShard):
 
     def blocks(self) -> Blocks:
         """Whole bands of the largest chunks, among all datasets that have a row for each record."""
-        found = []
-        with self._reader.reading() as access, contextlib.suppress(FormatError):
-            for dataset in contents.stored_datasets(access.file).values():
-                if dataset.shape and dataset.shape[0] == self.count and not dataset.dtype.hasobject:
-                    nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
-                    found.append(((dataset.chunks or (1,))[0], nbytes))
+        found = self._reader.read(None, _bands, self.count)
         bands, row_nbytes = [band for band in found if band[0] > 1], sum(n for _, n in found)
         rows = rows_in_block(bands, row_nbytes)[1]
         # Rows of variable length are not counted, and may be most of the file.
@@ -149,6 +144,17 @@ class RowsShard(ArraysShard):
         if name in self._catalogs:
             return [record[name] for record in self._catalogs[name].read(numbers)]
         return column.rows(numbers)
+
+
+def _bands(access: Access, count: int) -> list[tuple[int, int]]:
+    """The rows in a chunk and the bytes in a row, of each plain dataset that has `count` rows."""
+    found = []
+    with contextlib.suppress(FormatError):
+        for dataset in contents.stored_datasets(access.file).values():
+            if dataset.shape and dataset.shape[0] == count and not dataset.dtype.hasobject:
+                nbytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+                found.append(((dataset.chunks or (1,))[0], nbytes))
+    return found
 
 
 def _single_values(datasets: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,24 +47,25 @@ class Reader:
         self._stored = stored
         self._handle = Handle(_Reopened, source, sample, options)
 
-    @contextlib.contextmanager
-    def reading(self, number: int | None = None) -> Iterator[_Reopened]:
+    def read(self, number: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What `function(access, *arguments)` gives. Its errors name the record `number`."""
         self._stored.check(number)
         with errors_of(self._stored.name, number):
-            yield (opened := self._handle.get())
+            result = function(opened := self._handle.get(), *arguments)
         # libhdf5 gives zeros for what lies past the end of a file.
         if opened.identity()[0] < self._stored.size:
             raise corrupt(self._stored.name, "the file has been cut short since it was opened")
+        return result
 
-    def child(self, name: str, number: int, fields: Fields = None) -> Any:
-        """A child of the root, whole, as the record `number`."""
-        with self.reading(number) as access:
-            found = access.open(access.root.id, name)
-            if isinstance(found, h5py().h5g.GroupID):
-                return read_group(found, fields, access)
-            if not isinstance(found, h5py().h5d.DatasetID):
-                raise FormatError(f"{name!r} is neither a group nor a dataset")
-            return _read_dataset(found, name, access)
+
+def read_child(access: Access, name: str, fields: Fields = None) -> Any:
+    """A child of the root, whole."""
+    found = access.open(access.root.id, name)
+    if isinstance(found, h5py().h5g.GroupID):
+        return read_group(found, fields, access)
+    if not isinstance(found, h5py().h5d.DatasetID):
+        raise FormatError(f"{name!r} is neither a group nor a dataset")
+    return _read_dataset(found, name, access)
 
 
 def _check_chunk_size(dataset: Any) -> None:
@@ -147,7 +148,7 @@ class LibraryColumn(Column):
             self.band_rows = dataset.chunks[0]
 
     def between(self, start: int, stop: int) -> np.ndarray:
-        return self._read(slice(start, stop), start)
+        return self._reader.read(start, self._select, slice(start, stop))
 
     def rows(self, numbers: Numbers) -> list[Any]:
         # In order, so that libhdf5 still has a chunk when its next row is asked for.
@@ -159,19 +160,19 @@ class LibraryColumn(Column):
 
     def _ascending(self, numbers: list[int]) -> Any:
         first, last = numbers[0], numbers[-1]
-        if 1 < len(numbers) == len(set(numbers)):
+        are_neighbours = last - first < len(numbers)
+        # libhdf5 takes far longer over a list of large rows than over each alone.
+        if 1 < len(numbers) == len(set(numbers)) and (are_neighbours or self.row_nbytes < 2**14):
             with contextlib.suppress(FastioError):  # Row by row, the error names the right one.
-                are_neighbours = last - first < len(numbers)
-                return self._read(slice(first, last + 1) if are_neighbours else numbers, first)
-        return [self._read(number, number) for number in numbers]
+                selection = slice(first, last + 1) if are_neighbours else numbers
+                return self._reader.read(first, self._select, selection)
+        return [self._reader.read(number, self._select, number) for number in numbers]
 
-    def _read(self, selection: Any, number: int) -> Any:
-        name = self._name
-        with self._reader.reading(number) as access:
-            if name not in access.in_use:
-                if (found := access.open(access.root.id, name)) is None:
-                    raise FormatError(f"its {name!r} is a link whose target has gone")
-                dataset = h5py().Dataset(found, readonly=True)
-                access.in_use[name] = readable(dataset, access.reach, name, to_read=True)
-            values = _read(access.in_use[name], selection)
+    def _select(self, access: _Reopened, selection: Any) -> Any:
+        if (name := self._name) not in access.in_use:
+            if (found := access.open(access.root.id, name)) is None:
+                raise FormatError(f"its {name!r} is a link whose target has gone")
+            dataset = h5py().Dataset(found, readonly=True)
+            access.in_use[name] = readable(dataset, access.reach, name, to_read=True)
+        values = _read(access.in_use[name], selection)
         return values if self._unpack is None else self._unpack(values)

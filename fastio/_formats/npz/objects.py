@@ -39,8 +39,9 @@ class ObjectColumn(Column):
         limit = 4 * array.nbytes + UNPACKED_BYTES.get()  # Rows that share a value each get a copy.
         self._kept: Any
         flat = objects.tolist() if objects.ndim == 1 else []
-        if _are_ragged(flat) and sum(map(len, flat)) * flat[0].itemsize <= limit:
-            self._kept, self._bounds = np.concatenate(flat), np.cumsum([0, *map(len, flat)])
+        bounds = np.cumsum([0, *map(len, flat)]) if _are_ragged(flat) else None
+        if bounds is not None and bounds[-1] * flat[0].itemsize <= limit:
+            self._kept, self._bounds = np.concatenate(flat), bounds
         else:
             self._kept, self._bounds = _encoded(objects, limit, as_lists)
 

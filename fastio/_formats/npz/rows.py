@@ -46,12 +46,12 @@ class _FortranColumn(Column):
         self._items = Items(array.file, array.offset, dtype.itemsize, math.prod(array.header.shape))
 
     def rows(self, numbers: Numbers) -> list[Any]:
-        size = math.prod(self.shape)
-        firsts = (np.arange(size) * self._count).reshape(self.shape[::-1]).T.ravel()  # of row 0
+        shape, size = self.shape, math.prod(self.shape)
+        firsts = (np.arange(size) * self._count).reshape(shape[::-1]).T.ravel()  # of row 0
         step = max(1, 2**16 // size)  # The core keeps some tens of bytes for each item.
         rows: list[Any] = []
         for start in range(0, len(numbers), step):
             chosen = numbers[start : start + step]
             data = self._items.fetch((firsts[:, None] + chosen).ravel()).view(self.dtype)
-            rows += [row.reshape(self.shape).copy() for row in data.reshape(size, -1).T]
+            rows += [row.reshape(shape).copy() for row in data.reshape(size, -1).T]
         return rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,9 +36,9 @@ def _array(data: bytes) -> np.ndarray:
 
 
 _DECODERS: dict[str, Decoder] = {
-    "cls": lambda data: int(data.decode("utf-8-sig")),
-    "txt": lambda data: data.decode("utf-8-sig"),
-    "json": lambda data: json_values.loads(data.removeprefix(b"\xef\xbb\xbf")),
+    "cls": lambda data: int(data.removeprefix(BOM_UTF8).decode()),
+    "txt": lambda data: data.removeprefix(BOM_UTF8).decode(),
+    "json": lambda data: json_values.loads(data.removeprefix(BOM_UTF8)),
     "npy": _array,
 }
 

@@ -53,8 +53,10 @@ class Draft:
         """It may pass the bound."""
         if (needed := self.nbytes + memoryview(data).nbytes) > self._room:
             self._reserve(needed + min(needed // 8, _MOST_AHEAD_NBYTES), may_pass=True)
-        with storing():
+        try:  # Not `storing`, whose cost shows in a stream of small buffers.
             locks.write_at(self._fd, data, self.nbytes)
+        except OSError as error:
+            raise NotStoredError from error
         self.nbytes = needed
 
     @storing()

@@ -91,8 +91,6 @@ class Decoded(Pieces):
         if now >= _keeper.due:
             _keeper.look()
 
-    attend = report_use
-
     @staticmethod
     def supply(request: Request, missing: dict[tuple[Decoded, int], tuple[int, list[int]]]) -> None:
         room_nbytes = _MOST_BOUND_NBYTES
