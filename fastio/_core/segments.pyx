@@ -60,7 +60,7 @@ cdef class Segment:
 
     cdef const void *keep(self, values, dtype, count, str what) except NULL:
         try:
-            array = np.require(values, dtype, "CA").reshape(-1)
+            array = np.require(values, dtype, ["C", "A"]).reshape(-1)
         except OverflowError:
             raise corrupt(self.file.name, f"the {what} are impossibly large") from None
         if len(array) != count:
@@ -236,7 +236,7 @@ cdef class Strips(Segment):
                  nodes: ArrayLike):
         self.begin(FIO_STRIPS, file, [nesting.layout])
         cdef size_t count = len(starts) - 1
-        self.nesting, self.nodes = nesting, np.require(nodes, INT64, "CA")
+        self.nesting, self.nodes = nesting, np.require(nodes, INT64, ["C", "A"])
         self.c.strips = fio_strips(
             self.keep_int64s(starts, count + 1, "starts"), count, nesting.c,
             <const fio_node *>self.keep_int64s(self.nodes, count * nesting.n_nodes * 3, "nodes"),
