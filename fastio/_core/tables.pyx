@@ -55,7 +55,8 @@ cdef class Values:
 
     def __cinit__(self, str kind, size_t node, tuple children, int offset_nbytes, int size,
                   detail: Any, finish: Callable[[list[Any]], list[Any]] | None):
-        self.kind, self.node, self.children = _VALUE_KINDS.index(kind), node, children
+        self.kind = <ValueKind><int>_VALUE_KINDS.index(kind)
+        self.node, self.children = node, children
         self.offset_nbytes, self.size = offset_nbytes, size
         self.detail, self.finish = detail, finish
         if offset_nbytes not in (0, 4, 8) or size < 0 or (not children and size >> 14):

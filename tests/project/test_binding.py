@@ -43,6 +43,12 @@ def test_a_stub_has_all_that_its_module_has_and_no_more(name):
             assert declared_in(kind.body) == public(vars(getattr(module, kind.name)))
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_module_sets_up_numpy(name):
+    # Without that it still compiles, but takes every dtype's item size for 0.
+    assert "\ncimport numpy as cnp\n" in (ROOT / f"fastio/_core/{name}.pyx").read_text()
+
+
 def test_all_modules_call_the_same_core():
     paths = [importlib.import_module(f"fastio._core.{name}").__file__ for name in NAMES]
     linked = [module.fio_init for module in map(ctypes.CDLL, paths) if hasattr(module, "fio_init")]
