@@ -37,13 +37,14 @@ class ParallelBuild(build_ext):
         from Cython.Build import cythonize
 
         gc.disable()  # Cython makes many objects and little garbage.
-        jobs = len(os.sched_getaffinity(0))
+        jobs = self.parallel or min(len(os.sched_getaffinity(0)), len(self.extensions))
         modules = cythonize(
             self.extensions,
             nthreads=jobs,
             build_dir=GENERATED,
             include_path=[".", GENERATED],
             compiler_directives=DIRECTIVES,
+            force=self.force,
             quiet=True,
         )
         generated = {module.name: module.sources[0] for module in modules}

@@ -6,7 +6,7 @@
     fastio/_core/NAME.pyi       what Python sees of NAME.pyx and NAME.pxd, for mypy
 
 It reads them as text, so it does not depend on Cython's version. A mistake here can't pass in
-silence: the C compiler checks the first, and mypy the others.
+silence: the C compiler checks the first, and tests/project/test_binding.py the others.
 """
 
 import re

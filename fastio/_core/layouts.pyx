@@ -51,9 +51,8 @@ cdef class Projection:
             projection = Projection(layout, {name: (f,) for name, f in numbers.items()})
             stored = [self.sources.get(f, f) for f in sources]
             projection.sources = self.sources | dict(enumerate(stored, core.c.n_fields))
-            if len(self.extensions) >= N_EXTENSIONS:
-                self.extensions.clear()
-            found = self.extensions[added, sources] = core_layout_of(layout), projection
+            found = core_layout_of(layout), projection
+            remember(self.extensions, (added, sources), found, N_EXTENSIONS)
         return found
 
 
@@ -64,13 +63,11 @@ cdef class CoreLayout:
     cdef Projection project(self, tuple selection):
         projection = self.projections.get(selection)
         if projection is None:
-            if len(self.projections) >= N_PROJECTIONS:
-                self.projections.clear()
             try:
                 projection = Projection(self.layout, self.layout.select(selection))
             except ValueError as error:
                 projection = Projection(self.layout, {}, str(error))
-            self.projections[selection] = projection
+            remember(self.projections, selection, projection, N_PROJECTIONS)
         return projection
 
 

@@ -30,6 +30,7 @@ cdef struct Unread:  # what a parser has left
 cdef cnp.dtype BOOL, UINT8, INT32, INT64, UINT64, FLOAT32, FLOAT64, COMPLEX128
 
 cdef uint64_t limit_of(limit) except? 0
+cdef remember(dict cache, key, value, Py_ssize_t most=*)
 cdef PooledBuffer pooled(void *data, Py_ssize_t nbytes)
 cdef cnp.ndarray new_array(cnp.dtype dtype, int rank, const int64_t *dims, void *data=*, base=*)
 cdef cnp.ndarray new_int64s(int64_t count)

@@ -61,6 +61,14 @@ def start_writeback(int fd, uint64_t offset, uint64_t nbytes) -> None:
         fio_start_writeback(fd, offset, nbytes)
 
 
+cdef remember(dict cache, key, value, Py_ssize_t most=4096):
+    """Stores a value that can be made again, and returns it. A full cache starts afresh."""
+    if len(cache) >= most:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
 # Who owns which memory.
 
 BOOL, UINT8, INT32, INT64, UINT64 = map(np.dtype, ["?", "u1", "i4", "i8", "u8"])

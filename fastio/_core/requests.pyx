@@ -138,9 +138,7 @@ cdef class Recipes:
             firsts = {request.c.rows[at].variant: at for at in reversed(range(request.c.n_rows))}
             places = [request.where(firsts[k]) for k in range(request.c.n_variants)]
             recipe = self.compile(variants, places.__getitem__)
-            if len(self.remembered) >= N_REMEMBERED:
-                self.remembered.clear()
-            self.remembered[key] = recipe
+            remember(self.remembered, key, recipe, N_REMEMBERED)
         others = [other for other in self.recent.recipes if other is not recipe]
         self.recent = RecentRecipes([recipe] + others)
         return recipe

@@ -217,11 +217,9 @@ cdef class Nesting:
                      if spans[f].flags & (FIO_SPAN_NULL | FIO_SPAN_IRREGULAR)])
         core = self.variants.get(key)
         if core is None:
-            if len(self.variants) >= 4096:
-                self.variants.clear()
-            core = self.variants[key] = core_layout_of(layout_of(self.layout.form, [
-                field._replace(kind="object", rank=1) if f in key else field
-                for f, field in enumerate(fields)]))
+            fields = [field._replace(kind="object", rank=1) if f in key else field
+                      for f, field in enumerate(fields)]
+            core = remember(self.variants, key, core_layout_of(layout_of(self.layout.form, fields)))
         return core
 
 

@@ -332,9 +332,8 @@ cdef class Splitter:
         key = tuple(traits)
         core = _seen_layouts.get(key)
         if core is None:
-            if len(_seen_layouts) >= 4096:
-                _seen_layouts.clear()
-            core = _seen_layouts[key] = core_layout_of(layout_for(form, fields, self.saving))
+            layout = layout_for(form, fields, self.saving)
+            core = remember(_seen_layouts, key, core_layout_of(layout))
         return core
 
 

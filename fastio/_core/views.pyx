@@ -280,18 +280,14 @@ cdef class Merging:
 
     cdef tuple find(self, list members, size_t k):
         key = tuple([<object>(<Rows>member).c.rows[k].projection.owner for member in members])
-        if key not in self.known:
-            if len(self.known) >= 4096:
-                self.known.clear()
-            layouts = [layout_at(&(<Rows>member).c.rows[k]).layout for member in members]
-            made = self.describe(
-                layouts, [(<Rows>member).field_numbers(k) for member in members])
-            if made is not None:
-                core = core_layout_of(made[0])
-                made = core, core.project(self.selection), np.array(made[1], INT64)
-            self.known[key] = made
-            return made
-        return self.known.get(key)
+        if key in self.known:
+            return self.known[key]
+        layouts = [layout_at(&(<Rows>member).c.rows[k]).layout for member in members]
+        made = self.describe(layouts, [(<Rows>member).field_numbers(k) for member in members])
+        if made is not None:
+            core = core_layout_of(made[0])
+            made = core, core.project(self.selection), np.array(made[1], INT64)
+        return remember(self.known, key, made)
 
     def merge(self, Rows request not None, list members not None, cnp.ndarray numbers not None,
               cnp.ndarray rows=None) -> bool:

@@ -159,11 +159,7 @@ cdef class FrameWriter:
             self.columns = list(measured)[:MAX_COLUMNS]
         for k, name in enumerate(self.columns):
             schema.column_fields[k] = measured.get(name, -1)
-        if len(self.schemas) >= 4096:
-            self.schemas.clear()
-        if schema.text is None:
-            self.schemas[core] = schema
-        return schema
+        return remember(self.schemas, core, schema) if schema.text is None else schema
 
     cdef int64_t try_compressing(self, FieldValue field) except -1:
         """Swaps the field for its compressed form, if that is smaller. Returns its size, or 0."""
