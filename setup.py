@@ -52,8 +52,8 @@ class ParallelBuild(build_ext):
         flags |= {
             module.sources[0]: BINDING_FLAGS + module.extra_compile_args for module in modules
         }
-        # The largest go first, so that no processor is left to finish one alone.
-        sources = sorted(flags, key=os.path.getsize, reverse=True)
+        # The shortest go last, so that no processor is left to finish a long one alone.
+        sources = CORE + sorted(generated.values(), key=os.path.getsize, reverse=True)
         with ThreadPoolExecutor(jobs) as pool:
             compiled = pool.map(self.compile, sources, map(flags.get, sources))
             objects = dict(zip(sources, compiled, strict=True))
