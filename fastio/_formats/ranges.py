@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from fastio._base.failures import failure, placed
 from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Name, layout_of
-from fastio._codecs.values import Decoder
 from fastio._core import Catalog, File, Table, catalog_of
 from fastio._formats.base import Fields, Numbers, Shard
 from fastio._storage.source import Source
 from fastio.errors import FastioError
+
+if TYPE_CHECKING:  # `import fastio` needs this module, but not the decoders.
+    from fastio._codecs.values import Decoder
 
 _AT_ONCE_NBYTES = 2**19
 
