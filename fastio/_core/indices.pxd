@@ -10,9 +10,9 @@ cdef void find_members(const int64_t *starts, Py_ssize_t size, const int64_t *nu
 
 cdef inline Py_ssize_t find_member(const int64_t *starts, Py_ssize_t size, int64_t number) noexcept:
     """As `find_members`, for one number."""
-    cdef Py_ssize_t found = 0, half
+    cdef size_t found = 0, half
     while size > 1:
         half = size >> 1
-        found += half * (starts[found + half] <= number)
+        found = found + half if starts[found + half] <= number else found
         size -= half
     return found
