@@ -2,6 +2,9 @@
 
 Code that does not know where its bytes came from raises `CorruptDataError(cause)` for damage and
 `FormatError(cause)` for what it refuses. Its caller adds the file and the record with `placed`.
+
+An error that `bad_record` has marked is one that `Loader(skip_bad=)` may skip. Code that raises
+another in its place keeps the mark with `reworded`.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from typing import Any, TypeVar
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 Failure = TypeVar("Failure", bound=FastioError)
+Error = TypeVar("Error", bound=BaseException)
 
 REPLACED = "the file was replaced or changed after it was opened"
 
@@ -54,9 +58,30 @@ def replaced(path: str) -> CorruptDataError:
     return corrupt(path, REPLACED)
 
 
+def bad_record(error: Error) -> Error:
+    """Marks an error as the fault of one record's own content, which was read without a fault.
+
+    The record must raise it in any batch, also alone: that is how the loader finds its row. It is
+    not for an OSError, a checksum, a damaged container, a wrong option or a user's function.
+    """
+    vars(error)["_is_bad_record"] = True
+    return error
+
+
+def is_bad_record(error: object) -> bool:
+    return getattr(error, "_is_bad_record", False)
+
+
+def reworded(original: object, error: Error) -> Error:
+    """`error`, which is of a bad record if `original` is."""
+    return bad_record(error) if is_bad_record(original) else error
+
+
 def placed(error: FastioError, path: str, index: int | None = None) -> FastioError:
     """`error` with this file and record, unless it names a file already."""
-    return error if error.path is not None else failure(type(error), path, error.cause, index)
+    if error.path is not None:
+        return error
+    return reworded(error, failure(type(error), path, error.cause, index))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
+from fastio._base.failures import bad_record
+
 
 def top_field(name: Any, names: Container[Any]) -> Any:
     """The one of `names` that `name` is, or lies inside. If there is none, `name` itself."""
@@ -55,4 +57,4 @@ def follow_path(name: Any, entries: Mapping[Any, Any], inside: Any = member_of) 
 
 def missing_field(name: Any, names: Iterable[Any], which: str = "the fields") -> ValueError:
     listed = ", ".join(map(repr, names)) or "none"
-    return ValueError(f"there is no field {name!r}; {which} are {listed}")
+    return bad_record(ValueError(f"there is no field {name!r}; {which} are {listed}"))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._base.failures import reworded
 from fastio._base.field_paths import member_of
 from fastio._base.layouts import Name
 from fastio._base.limits import MAX_RANK
@@ -25,7 +26,7 @@ def members(top: str, path: Unlisted, values: list[Any], where: Where) -> list[A
         for value in values:
             found.append(member_of(value, top, path.name))
     except ValueError as error:
-        raise ValueError(f"{where(len(found))}: for a rule, {error}") from None
+        raise reworded(error, ValueError(f"{where(len(found))}: for a rule, {error}")) from None
     return found
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.extras import require
+from fastio._base.failures import bad_record
 from fastio._base.limits import DEPTH
 from fastio._codecs import inflate, lines
 from fastio.errors import CorruptDataError, FormatError
@@ -38,14 +39,16 @@ def loads(data: bytes) -> Any:
         except refusals:  # NaN, Infinity, a lone surrogate, a byte-order mark; or real damage
             return json.loads(_text(data))
     except RecursionError:
-        raise FormatError("the JSON is nested deeper than Python's recursion limit") from None
+        cause = "the JSON is nested deeper than Python's recursion limit"
+        raise bad_record(FormatError(cause)) from None
     except json.JSONDecodeError as error:
-        raise CorruptDataError(f"bad JSON at character {error.pos + 1}: {error.msg}") from error
+        cause = f"bad JSON at character {error.pos + 1}: {error.msg}"
+        raise bad_record(CorruptDataError(cause)) from error
     except UnicodeDecodeError as error:
         cause = f"bad JSON: byte {error.start + 1} is not UTF-8; convert the file, as iconv does"
-        raise CorruptDataError(cause) from error
+        raise bad_record(CorruptDataError(cause)) from error
     except ValueError as error:
-        raise CorruptDataError(f"bad JSON: {error}") from error
+        raise bad_record(CorruptDataError(f"bad JSON: {error}")) from error
 
 
 def _text(data: bytes, errors: str = "surrogatepass") -> str:
@@ -59,7 +62,7 @@ def _check_depth(data: bytes) -> None:
     codes = np.frombuffer(outside_strings, np.uint8) | 0x20  # which makes [ and ] into { and }
     steps = np.where(codes[(codes == ord("{")) | (codes == ord("}"))] == ord("{"), 1, -1)
     if steps.cumsum().max(initial=0) > max(DEPTH.get(), _SAFE_RECURSION):
-        raise FormatError("the JSON is nested too deeply to parse")
+        raise bad_record(FormatError("the JSON is nested too deeply to parse"))
 
 
 def compress(value: Any) -> bytes:

@@ -2,7 +2,8 @@ cimport cython
 from fastio._core.libfastio cimport *
 from fastio._core.rows cimport Rows
 
-cdef int take_declined(Rows request, tuple outputs, bint measuring) except -1
+cdef int take_declined(Rows request, tuple outputs, bint measuring, dict bad_rows) except -1
+cdef void take_decoded(fio_request *request, fio_request *earlier, const uint8_t *kept) noexcept
 
 
 cdef class Decoder:

@@ -6,7 +6,7 @@ from fastio._core.rows cimport Rows
 
 import numpy as np
 
-from fastio._base.failures import placed
+from fastio._base.failures import is_bad_record, placed
 from fastio.errors import FastioError
 
 
@@ -15,7 +15,8 @@ cdef class Decoder:
     fio_decoder and its options, and one in Python has methods for what that declines:
 
     `measure(job)` gives the row's length, where `dims` has -1 for it. `decode(job)` fills the row
-    in. For a bad value, either raises a FastioError that names no file.
+    in. For a bad value, either raises a FastioError that names no file, and marks it with
+    `bad_record` if a loader may skip it.
     """
 
     def __init__(self, dims: Sequence[int], crop_dtype: DTypeLike = "int64"):
@@ -61,8 +62,11 @@ cdef class Job:
         return data
 
 
-cdef int take_declined(Rows request, tuple outputs, bint measuring) except -1:
-    """The answer to FIO_NEEDS_LENGTHS, or else to FIO_NEEDS_DECODING."""
+cdef int take_declined(Rows request, tuple outputs, bint measuring, dict bad_rows) except -1:
+    """The answer to FIO_NEEDS_LENGTHS, or else to FIO_NEEDS_DECODING.
+
+    Given `bad_rows`, it goes on past bad records, and leaves their errors there.
+    """
     cdef Job job = Job.__new__(Job)
     cdef uint64_t length
     job.request = request
@@ -81,7 +85,9 @@ cdef int take_declined(Rows request, tuple outputs, bint measuring) except -1:
             # One that names a file is about the container, which is never just a marked row.
             if error.path is not None or not marks_failures(job.c):
                 f = request.c.rows[job.c.row].bindings[job.c.output].field
-                raise placed(error, *request.stored_place(job.c.row, f)) from None
+                if bad_rows is None or not is_bad_record(error):
+                    raise placed(error, *request.stored_place(job.c.row, f)) from None
+                bad_rows.setdefault(job.c.row, placed(error, *request.stored_place(job.c.row, f)))
             job.c.state, job.c.length = FIO_JOB_BAD, 0
     return 0
 
@@ -92,3 +98,51 @@ cdef bint marks_failures(const fio_job *job) noexcept:
     while k < recipe.n_outputs and not recipe.outputs[k].wanted[FIO_DECODED]:
         k = fio_job_next(job, k)
     return k < recipe.n_outputs
+
+
+cdef void take_decoded(fio_request *request, fio_request *earlier, const uint8_t *kept) noexcept:
+    """Gives the `kept` rows of a request that has just been placed what `earlier` decoded there."""
+    cdef fio_job *job
+    cdef fio_array *array
+    cdef fio_array *theirs
+    cdef size_t k, j
+    cdef int which
+    # The arrays of one that is done have gone to Python, which may have changed or freed them.
+    if (earlier.results == NULL or fio_request_is_done(earlier)
+            or not have_like_jobs(request, earlier)):
+        return
+    for k in range(request.recipe.n_outputs):
+        for which in range(FIO_N_ARRAYS if request.recipe.outputs[k].decoding != NULL else 0):
+            array, theirs = &request.results[k].arrays[which], &earlier.results[k].arrays[which]
+            if not (request.own_memory or earlier.own_memory):
+                array.data, theirs.data = theirs.data, array.data
+            elif array.data != NULL:
+                with nogil:
+                    memcpy(array.data, theirs.data, array.nbytes)
+    for j in range(request.n_jobs):
+        job = &request.jobs[j]
+        if kept[job.row] and earlier.jobs[j].state == FIO_JOB_DONE:
+            job.state = FIO_JOB_DONE
+            memcpy(job.note, earlier.jobs[j].note,
+                   request.recipe.outputs[job.output].decoding.decoder.note_nbytes)
+
+
+cdef bint have_like_jobs(const fio_request *one, const fio_request *other) noexcept:
+    """Whether their decoded arrays are laid out alike, and all there. Their recipes may differ."""
+    cdef const fio_decoding *decoding
+    cdef const fio_decoding *theirs
+    cdef const fio_array *array
+    cdef size_t k
+    cdef int which
+    if one.n_jobs != other.n_jobs or one.recipe.n_outputs != other.recipe.n_outputs:
+        return False
+    for k in range(one.recipe.n_outputs):
+        decoding, theirs = one.recipe.outputs[k].decoding, other.recipe.outputs[k].decoding
+        if (decoding == NULL) != (theirs == NULL):
+            return False
+        for which in range(FIO_N_ARRAYS if decoding != NULL else 0):
+            array = &other.results[k].arrays[which]
+            if (one.results[k].arrays[which].nbytes != array.nbytes
+                    or (one.results[k].arrays[which].data == NULL) != (array.data == NULL)):
+                return False
+    return True

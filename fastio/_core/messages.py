@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from fastio._base import limits
-from fastio._base.failures import REPLACED, corrupt, unsupported
+from fastio._base.failures import REPLACED, bad_record, corrupt, reworded, unsupported
 from fastio._base.layouts import Hidden, Name
 from fastio._core import status as statuses
 from fastio.errors import FastioError, FormatError
@@ -79,8 +79,9 @@ def misfit_error(
 def undecodable(path: str, index: int, error: Exception | str, detail: str = "") -> FastioError:
     """For stored bytes that make no value: a refusal stays one, and anything else is damage."""
     if isinstance(error, FormatError):
-        return unsupported(path, error.cause + detail, index)
-    return corrupt(path, f"{getattr(error, 'cause', error)}{detail}", index)
+        return reworded(error, unsupported(path, error.cause + detail, index))
+    found = corrupt(path, f"{getattr(error, 'cause', error)}{detail}", index)
+    return bad_record(found) if isinstance(error, UnicodeDecodeError) else reworded(error, found)
 
 
 def field_label(name: Name) -> str:

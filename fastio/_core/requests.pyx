@@ -5,7 +5,7 @@ cimport numpy as cnp
 from posix.unistd cimport getpid
 from fastio._core.libfastio cimport *
 from fastio._core.catalogs cimport Catalog
-from fastio._core.decoders cimport Decoder, take_declined
+from fastio._core.decoders cimport Decoder, take_declined, take_decoded
 from fastio._core.rows cimport Decompressor, Rows
 from fastio._core.values cimport Splitter
 
@@ -153,6 +153,11 @@ cdef class Request(Rows):
     cdef Recipe recipe
     # Makes the batch that is returned from the one that is built.
     cdef public object extras  # type: Callable[[Any], Any] | None
+    # If it is set, `batch` lists here every row that won't decode, before it raises for the first.
+    cdef public dict bad_rows  # type: dict[int, Exception] | None
+    cdef Request earlier
+    cdef bytes kept
+    cdef object memory  # what `allocate` gave, until the batch has it
     cdef bint taken
     cdef cnp.ndarray seeds
 
@@ -220,6 +225,15 @@ cdef class Request(Rows):
         self.seeds = np.ascontiguousarray(seeds, UINT64)
         self.c.seeds = <const uint64_t *>cnp.PyArray_DATA(self.seeds)
 
+    def take_over(self, Request earlier not None, bytes kept not None) -> None:
+        """Has `batch` use what a request that failed has decoded, which is of no more use then.
+
+        `kept` has a byte for each row: 1 where the record and its seed are the same in both.
+        """
+        if not <size_t>len(kept) == self.c.n_rows == earlier.c.n_rows:
+            raise ValueError(f"expected {self.c.n_rows} rows, not {len(kept)}")
+        self.earlier, self.kept = earlier, kept
+
     def plan(self) -> None:
         """Finds its recipe now, so that the core's threads will not stop for want of one."""
         self.c.own_memory = True
@@ -258,7 +272,7 @@ cdef class Request(Rows):
     cdef build(self, allocate):
         for _ in range(3):  # at most: following a rule's paths, converting, and the batch itself
             if self.c.results == NULL:
-                self.c.own_memory = allocate is not None
+                self.c.own_memory = allocate is not None or self.earlier is not None
             built = self.collect(self.finish(allocate))
             made = (<Recipe>self.c.recipe.owner).assemble(built, self._where_row)
             if not (<Recipe>self.c.recipe.owner).gives_fields:
@@ -278,27 +292,41 @@ cdef class Request(Rows):
     cdef finish(self, allocate):
         """Serves the core until the batch is built. Returns the memory that was allocated."""
         cdef fio_status status
-        cdef cnp.ndarray memory = None
         while True:
             status = self.step(fio_request_run, fio_request_is_done(&self.c))
             if status == FIO_OK:
+                memory, self.memory = self.memory, None
                 return memory
             if status == FIO_NEEDS_RECIPE:
                 self.choose_recipe()
             elif status == FIO_NEEDS_DECOMPRESS:
                 self.decompress_inputs()
             elif status == FIO_NEEDS_LENGTHS or status == FIO_NEEDS_DECODING:
-                take_declined(
-                    self, (<Recipe>self.c.recipe.owner).outputs, status == FIO_NEEDS_LENGTHS)
+                take_declined(self, (<Recipe>self.c.recipe.owner).outputs,
+                              status == FIO_NEEDS_LENGTHS, self.bad_rows)
+                if self.bad_rows:
+                    raise self.bad_rows[min(self.bad_rows)]
             elif (<Recipe>self.c.recipe.owner).gives_fields:
                 fio_request_place(&self.c, NULL)  # It has no arrays.
             else:
-                memory = allocate(self.c.total_nbytes)
-                if not (cnp.PyArray_ISCARRAY(memory) and memory.descr == UINT8
-                        and <uint64_t>cnp.PyArray_NBYTES(memory) >= self.c.total_nbytes
-                        and <size_t>cnp.PyArray_DATA(memory) % FIO_ALIGNMENT == 0):
-                    raise ValueError("allocate must give enough aligned, writable uint8")
-                fio_request_place(&self.c, <uint8_t *>cnp.PyArray_DATA(memory))
+                self.place(allocate)
+
+    cdef int place(self, allocate) except -1:
+        cdef cnp.ndarray memory
+        if allocate is None:
+            self.c.own_memory = False
+            fio_request_place(&self.c, NULL)
+        else:
+            memory = self.memory = allocate(self.c.total_nbytes)
+            if not (cnp.PyArray_ISCARRAY(memory) and memory.descr == UINT8
+                    and <uint64_t>cnp.PyArray_NBYTES(memory) >= self.c.total_nbytes
+                    and <size_t>cnp.PyArray_DATA(memory) % FIO_ALIGNMENT == 0):
+                raise ValueError("allocate must give enough aligned, writable uint8")
+            fio_request_place(&self.c, <uint8_t *>cnp.PyArray_DATA(memory))
+        if self.earlier is not None:
+            take_decoded(&self.c, &self.earlier.c, bytes_at(self.kept))
+            self.earlier = None
+        return 0
 
     cdef list collect(self, memory):
         """Each output's values; then the extras, in the order of EXTRAS and then of the outputs."""

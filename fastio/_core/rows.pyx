@@ -13,7 +13,7 @@ from fastio._core.values cimport FieldValue, Integers, Splitter, prefixed, value
 import numpy as np
 
 from fastio._base import limits
-from fastio._base.failures import corrupt, place
+from fastio._base.failures import bad_record, corrupt, place, reworded
 from fastio._base.field_paths import member_of, missing_field
 from fastio._core.messages import field_label, file_error, undecodable
 from fastio.errors import CorruptDataError, FormatError
@@ -222,7 +222,7 @@ cdef class Rows:
                     for top, path in steps:
                         made[name] = member_of(made[name], top, path)
                 except ValueError as error:
-                    raise ValueError(f"{self.where(at)}: {error}") from None
+                    raise reworded(error, ValueError(f"{self.where(at)}: {error}")) from None
             if made:
                 self.add_fields(at, made, sources[at], splitter)
         return 0
@@ -278,7 +278,7 @@ cdef class Rows:
     cdef dict field_numbers(self, size_t at):
         cdef Projection projection = <Projection>self.c.rows[at].projection.owner
         if projection.problem is not None:
-            raise ValueError(f"{self.where(at)}: {projection.problem}")
+            raise bad_record(ValueError(f"{self.where(at)}: {projection.problem}"))
         return projection.numbers
 
     def lengths(self, name: Name, int axis=0) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from fastio._base.failures import failure
+from fastio._base.failures import failure, reworded
 from fastio._codecs import json_values, lines
 from fastio._codecs.compressions import compression_of, contents, peek, without_suffix
 from fastio._core import File, JsonListReader
@@ -78,4 +78,5 @@ class TextShard(EncodedShard):
             raise error
         line = self._lines.number_at(int(self._starts[number]))
         message = f"{self.path}, line {line} (record {number}): {error.cause}"
-        raise failure(type(error), self.path, error.cause, number, message) from error
+        found = failure(type(error), self.path, error.cause, number, message)
+        raise reworded(error, found) from error

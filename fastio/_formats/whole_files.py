@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastio._base.failures import failure
+from fastio._base.failures import failure, reworded
 from fastio._base.sequences import LazySequence
 from fastio._formats.base import Fields, Format, Numbers, Options, Shard
 from fastio._formats.listing import Listing
@@ -35,7 +35,8 @@ class WholeFiles(ListedShard):
             try:
                 records.append(self._format.read_file(source, self._options, fields))
             except FastioError as error:
-                raise failure(type(error), source.path, error.cause, number) from error
+                found = failure(type(error), source.path, error.cause, number)
+                raise reworded(error, found) from error
         return records
 
     def expect(self, numbers: Numbers) -> None:
