@@ -91,11 +91,16 @@ def joined(members: Sequence[Blocks]) -> Blocks:
         np.concatenate([none, *(np.diff(member.bounds) for member in members)]),
         np.concatenate([none, *(member.nbytes for member in members)]),
     )
-    if all(member.order is None for member in members):
-        return blocks
-    order, start = np.arange(blocks.bounds[-1]), 0
-    for member in members:
-        if member.order is not None:
-            order[start : start + len(member.order)] = member.order + start
-        start += int(member.bounds[-1])
-    return blocks._replace(order=order)
+    return blocks._replace(order=joined_orders([(int(m.bounds[-1]), m.order) for m in members]))
+
+
+def joined_orders(members: Sequence[tuple[int, Int64s | None]]) -> Int64s | None:
+    """Takes each dataset's count and order."""
+    if all(order is None for _, order in members):
+        return None
+    whole, start = np.arange(sum(count for count, _ in members)), 0
+    for count, order in members:
+        if order is not None:
+            whole[start : start + count] = order + start
+        start += count
+    return whole

@@ -6,7 +6,6 @@ fields, views, padding, threads, descriptors and pickling are common to all form
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -138,19 +137,27 @@ class Format(ABC):
         return merged([shard.metadata for shard in shards])
 
 
-class Description(NamedTuple):
-    """What is known of a shard without opening it."""
+class Traits(NamedTuple):
+    """The part of a description that most shards of a dataset have in common."""
 
-    path: str
-    count: int  # type: ignore[assignment]
-    version: str
-    nbytes: int
     fields: tuple[Name, ...] | None  # None where only its records can tell
     has_all_fields: bool
     hidden: tuple[Hidden, ...]
     has_segment: bool
     is_native: bool
     has_own_blocks: bool
+
+
+class Description(NamedTuple):
+    """What is known of a shard without opening it."""
+
+    path: str
+    version: str
+    count: int  # type: ignore[assignment]
+    nbytes: int
+    grain: int
+    held: int
+    traits: Traits
 
 
 class Shard:
@@ -176,6 +183,9 @@ class Shard:
     has_own_blocks = False
     made_of: list[Source] | None = None  # where that is other files than its source alone
     index_nbytes = 24  # about how much memory it holds for each record
+    # False where a record can't be had without fetching or unpacking all of the file.
+    is_ranged = True
+    copies_nbytes = 0  # of the unpacked or downloaded copies that it pins in the cache
 
     def __init__(self, source: Source, count: int) -> None:
         self.source, self.path, self.count = source, source.path, count
@@ -231,6 +241,19 @@ class Shard:
         """The size of its data. The order by blocks depends on it."""
         return sum(file.size for file in self.watched) or sum(file.size() for file in self.files())
 
+    def grain_nbytes(self) -> int:
+        """The stored bytes that reading one record takes, where that is more than its own.
+
+        It depends on the content alone, since the order by shards does.
+        """
+        file = self.data_file()
+        is_unpacked = bool(file and self.watched) and file not in self.watched
+        return 0 if self.is_ranged and not is_unpacked else self.nbytes()
+
+    def data_file(self) -> File | None:
+        """Where the core reads its records: in the stored file, or in an unpacked copy."""
+        return None if self.segment is None else self.segment.file
+
     # For a shard that decodes blocks of columns into the cache
 
     def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
@@ -280,21 +303,13 @@ class Shard:
 
     def describe(self) -> Description:
         names, has_segment = self.field_names(), self.segment is not None
-        return Description(
-            self.path,
-            self.count,
-            self.version,
-            self.nbytes(),
-            None if names is None else _shared(tuple(names)),
+        traits = Traits(
+            None if names is None else tuple(names),
             self.has_all_fields,
-            _shared(tuple(name for name in Hidden if self.hidden(name) is not None)),
+            tuple(name for name in Hidden if self.hidden(name) is not None),
             has_segment,
             has_segment and self.gil_free,
             self.has_own_blocks,
         )
-
-
-@functools.lru_cache(maxsize=64)
-def _shared(names: tuple[Any, ...]) -> tuple[Any, ...]:
-    """One object for equal tuples, which a pickle then holds once."""
-    return names
+        sizes = self.nbytes(), self.grain_nbytes(), self.copies_nbytes
+        return Description(self.path, self.version, self.count, *sizes, traits)

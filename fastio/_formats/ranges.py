@@ -48,6 +48,9 @@ class _RangesShard(Shard):
     # since a user's codec must run only for the records that are taken.
     growth: int | None = 1
 
+    def data_file(self) -> File:
+        return self.ranges.file
+
     def raise_in(self, number: int, error: Exception) -> NoReturn:
         """Raises a decoder's error again, as one in this record."""
         if isinstance(error, FastioError):

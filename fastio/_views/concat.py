@@ -11,6 +11,7 @@ import numpy as np
 from fastio._base.blocks import Blocks, joined
 from fastio._base.classes import joint_classes
 from fastio._base.layouts import Name, Selection
+from fastio._base.shards import Shards, joined_shards
 from fastio._core import Request, by_member
 from fastio._views.joint_catalog import JointCatalog
 from fastio._views.mapped import Mapped
@@ -129,6 +130,9 @@ class Concat(Reader):
 
     def blocks(self) -> Blocks:
         return joined([member.blocks() for member in self.parents])
+
+    def shards(self) -> Shards:
+        return joined_shards([member.shards() for member in self.parents])
 
     def describe(self) -> str:
         return f"{self.nesting[-1]:,} datasets joined"

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastio._base.blocks import Blocks
 from fastio._base.checks import checked_int
+from fastio._base.shards import Shards
 from fastio._core import Runs, best_fit, packed_runs
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
@@ -84,17 +85,30 @@ class Packed(Sliced):
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return packed_runs(indices, *laid_out[1:], self.length)
 
-    def blocks(self) -> Blocks:
-        blocks, laid_out = self.parent.blocks(), self._rows()
-        lowest = laid_out.records[laid_out.firsts[:-1]]
-        if blocks.order is not None:
-            return blocks.of_view(lowest)
+    def _lowest(self) -> Indices:
+        """Each row's first record."""
+        laid_out = self._rows()
+        return laid_out.records[laid_out.firsts[:-1]]
+
+    def _first_rows(self, bounds: Indices) -> Indices:
         # A row draws on its whole group, so no block ends inside one. Large records are exempt: a
         # group of them is far too much to be one block.
-        sizes = np.append(np.diff(blocks.bounds), 0)
-        grouped = -(-blocks.bounds // _GROUP_RECORDS) * _GROUP_RECORDS
-        bounds = np.maximum.accumulate(np.where(sizes > _LARGE_RECORDS, grouped, blocks.bounds))
-        return blocks.of_rows(lowest.searchsorted(bounds))
+        sizes = np.append(np.diff(bounds), 0)
+        grouped = -(-bounds // _GROUP_RECORDS) * _GROUP_RECORDS
+        bounds = np.maximum.accumulate(np.where(sizes > _LARGE_RECORDS, grouped, bounds))
+        return self._lowest().searchsorted(bounds)
+
+    def blocks(self) -> Blocks:
+        blocks = self.parent.blocks()
+        if blocks.order is not None:
+            return blocks.of_view(self._lowest())
+        return blocks.of_rows(self._first_rows(blocks.bounds))
+
+    def shards(self) -> Shards:
+        shards = self.parent.shards()
+        if shards.order is not None:
+            return shards.of_view(self._lowest())._replace(spills=True)
+        return shards.of_rows(self._first_rows, True)
 
     def _options(self) -> tuple[Any, ...]:
         return "packed", self.too_long

@@ -14,6 +14,7 @@ from fastio._base.failures import place
 from fastio._base.field_paths import missing_field, top_field
 from fastio._base.layouts import Field, Hidden, Name, Selection
 from fastio._base.records import merged, select_record, split_record
+from fastio._base.shards import Shards, one_shard
 from fastio._core import Request, as_indices
 from fastio._views.numbering import Indices
 from fastio._views.shard_set import ShardSet
@@ -105,6 +106,12 @@ class Reader:
         """Unless overridden, those of the largest parent."""
         found = [parent.blocks() for parent in self.parents] or [even_blocks(self.count, 0)]
         return max(found, key=lambda blocks: blocks.nbytes.sum())
+
+    def shards(self) -> Shards:
+        """Unless overridden, those of the largest parent that has as many records."""
+        found = [parent.shards() for parent in self.parents if parent.count == self.count]
+        found = found or [one_shard(self.count, self.describe())]
+        return max(found, key=lambda shards: shards.used.sum())
 
     def route(self) -> Route | None:
         return None

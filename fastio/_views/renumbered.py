@@ -10,6 +10,7 @@ import numpy as np
 
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.layouts import Name
+from fastio._base.shards import Shards, one_shard
 from fastio._core import Request
 from fastio._views.numbering import Indices
 from fastio._views.reader import Origin, Reader, digest
@@ -74,6 +75,9 @@ class Drawn(Renumbered):
     def blocks(self) -> Blocks:
         """Draws are in a random order already, and may be too many to list."""
         return even_blocks(self.count, 0)
+
+    def shards(self) -> Shards:
+        return one_shard(self.count, self.describe())
 
     def describe(self) -> str:
         return f"draws from {self.parent.describe()}"

@@ -15,11 +15,12 @@ from fastio._base.failures import replaced
 from fastio._base.layouts import Selection
 from fastio._base.limits import MEMORY_BYTES
 from fastio._base.locks import ProcessLock
+from fastio._base.shards import Shards
 from fastio._core import SelectedSegment, ShardHandle, next_use
-from fastio._formats.base import Description, Options, Shard
+from fastio._formats.base import Options, Shard
 from fastio._storage import bulk
 from fastio._storage.cache.pieces import Decoded
-from fastio._views.numbering import starts_of
+from fastio._views.descriptions import Descriptions
 
 T = TypeVar("T")
 
@@ -44,15 +45,15 @@ class ShardSet:
         self,
         format: str,
         options: Options,
-        descriptions: Sequence[Description],
+        descriptions: Descriptions,
         opened: Sequence[Shard] = (),
     ) -> None:
         self.format, self.options, self.descriptions = format, options, descriptions
-        self.paths = [one.path for one in descriptions]
-        self.counts = [one.count for one in descriptions]
-        self.starts = starts_of(self.counts)
-        self.has_segments = all(one.has_segment for one in descriptions)
-        self.native = all(one.is_native for one in descriptions)
+        self.paths = descriptions.paths
+        self.counts: list[int] = descriptions.counts.tolist()
+        self.starts = descriptions.counts.cumsum() - descriptions.counts
+        self.has_segments = all(one.has_segment for one in descriptions.traits)
+        self.native = all(one.is_native for one in descriptions.traits)
         self.is_remote = options.session is not None
         self.passed_over: Sequence[str] = ()  # the files that `fastio.open` found and left out
         self._is_closed = False
@@ -68,7 +69,7 @@ class ShardSet:
 
     @classmethod
     def of(cls, format: str, options: Options, shards: Sequence[Shard]) -> ShardSet:
-        return cls(format, options, [shard.describe() for shard in shards], shards)
+        return cls(format, options, Descriptions.of([s.describe() for s in shards]), shards)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.require_open()
@@ -108,7 +109,7 @@ class ShardSet:
         return self.visit(lambda shard: shard)
 
     def _reopen(self, k: int) -> Shard:
-        path, count, version, *_ = self.descriptions[k]
+        path, count, version = self.paths[k], self.counts[k], self.descriptions.versions[k]
         shard = _formats.open_shard(self.format, self.options.source_of(path), self.options)
         if shard.version != version or shard.count < count:  # A .fio file may have grown.
             raise replaced(path)
@@ -164,12 +165,23 @@ class ShardSet:
 
     def blocks(self) -> Blocks:
         if self._blocks is None:
-            if any(one.has_own_blocks for one in self.descriptions):
+            if any(one.has_own_blocks for one in self.descriptions.traits):
                 each = zip(self.visit(lambda shard: shard.blocks()), self.counts, strict=True)
                 self._blocks = joined([blocks.of_view(range(count)) for blocks, count in each])
             else:
-                self._blocks = even_blocks(self.counts, [one.nbytes for one in self.descriptions])
+                self._blocks = even_blocks(self.counts, self.descriptions.nbytes)
         return self._blocks
+
+    def blocks_in(self, k: int) -> Blocks:
+        if self.descriptions.traits_of(k).has_own_blocks:
+            return self.shard(k).blocks().of_view(range(self.counts[k]))
+        return even_blocks(self.counts[k], self.descriptions.nbytes[k])
+
+    def as_shards(self) -> Shards:
+        described = self.descriptions
+        sizes = described.nbytes, described.nbytes, described.grains, described.held
+        bounds = np.append(0, described.counts.cumsum())
+        return Shards(bounds, *sizes, self.blocks_in, self.paths.__getitem__).filled()
 
     def is_decoding(self, selection: Selection) -> bool:
         """Whether making a request may take long, since it decodes what the cache lacks."""
@@ -183,7 +195,7 @@ class ShardSet:
         """About how much an epoch puts into the cache, going by the shards that are open."""
         fields, shards = selection[-1] if selection else None, self._some_shards()
         nbytes = sum(shard.cached_nbytes(fields) for shard in shards)
-        total = sum(one.nbytes for one in self.descriptions)
+        total = int(self.descriptions.nbytes.sum())
         return nbytes and nbytes * total // max(sum(shard.nbytes() for shard in shards), 1)
 
     def _some_shards(self) -> list[Shard]:

@@ -15,6 +15,7 @@ from fastio._base.field_paths import missing_field, top_field, top_fields
 from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
+from fastio._base.shards import Shards
 from fastio._core import Catalog, Request, by_member, read_spans
 from fastio._formats.base import Shard
 from fastio._views.numbering import Indices, gather
@@ -93,6 +94,9 @@ class Stored(Reader):
 
     def fetch_ahead(self, indices: Indices) -> None:
         if not self.files.is_remote:
+            if self.files.descriptions.grains.any():  # Opening such a shard may unpack it.
+                for k, _, _ in by_member(self.files.starts, indices):
+                    self.files.shard(k)
             return
         parts = [(self._catalog, indices)]
         if not self.files.has_segments:
@@ -115,25 +119,29 @@ class Stored(Reader):
 
     def fields(self, quickly: bool = False) -> list[Name]:
         self.files.require_open()
-        described = list(enumerate(self.files.descriptions))
-        filled = [(k, one) for k, one in described if one.count] or described
-        if any(one.fields is None for _, one in filled):
+        described = self.files.descriptions
+        traits = described.traits_with_records()
+        if any(one.fields is None for one in traits):
             return super().fields()
         if self.selection:
             by_position = all(isinstance(name, int) for name in self.selection[-1])
             return list(range(len(self.selection[-1])) if by_position else self.selection[-1])
-        lists = [
-            one.fields if quickly or one.has_all_fields else self.files.shard(k).all_field_names()
-            for k, one in filled
-        ]
+        lists = [one.fields for one in traits]
+        if not quickly and not all(one.has_all_fields for one in traits):
+            each = ((k, described.traits_of(k)) for k in np.flatnonzero(described.counts).tolist())
+            lists += [
+                self.files.shard(k).all_field_names() for k, one in each if not one.has_all_fields
+            ]
         return list({name: None for names in dict.fromkeys(lists) for name in names or ()})
 
     def check_fields(self, names: Sequence[Name]) -> None:
         described = self.files.descriptions
-        if not (self.count and all(one.has_all_fields for one in described)):
+        if not (self.count and all(one.has_all_fields for one in described.traits)):
             return
         present = dict.fromkeys(self.fields())
-        if not self.selection and any(one.fields is None for one in described if one.count):
+        if not self.selection and any(
+            one.fields is None for one in described.traits_with_records()
+        ):
             # Without a schema, those are only the first record's.
             for index in range(1, self.count):
                 if present.keys() >= set(top_fields(names, present)) or index > _SEARCHED_RECORDS:
@@ -151,7 +159,7 @@ class Stored(Reader):
             if isinstance(stored, int) and 0 <= stored < len(names):
                 stored = names[stored]
         lengths, files = np.full(self.count, -1, np.int64), self.files
-        seen = {*self.selection, *(one.fields or () for one in files.descriptions)}
+        seen = {*self.selection, *(one.fields or () for one in files.descriptions.traits)}
         if any(top_field(stored, names) != stored for names in seen):
             return super().lengths(name)  # No index has the lengths of what is inside a field.
         found = files.visit(lambda shard: shard.lengths(stored) if shard.count else None, True)
@@ -168,7 +176,7 @@ class Stored(Reader):
 
     def has(self, name: Hidden) -> bool:
         self.files.require_open()
-        return any(name in one.hidden for one in self.files.descriptions)
+        return any(name in one.hidden for one in self.files.descriptions.traits)
 
     def hidden(self, name: Hidden, indices: Indices) -> list[Any]:
         def read_shard(k: int, numbers: Indices) -> list[Any]:
@@ -183,14 +191,18 @@ class Stored(Reader):
         return self.files.metadata()
 
     def fingerprint(self) -> str:
-        described = self.files.descriptions if self.files.format == "fio" else ()
-        return digest(self.count, *(one.version for one in described))
+        versions = self.files.descriptions.versions if self.files.format == "fio" else ()
+        return digest(self.count, *versions)
 
     def signature(self) -> Signature:
-        return Signature([f"{one.count} {one.version}" for one in self.files.descriptions], [])
+        each = zip(self.files.counts, self.files.descriptions.versions, strict=True)
+        return Signature([f"{count} {version}" for count, version in each], [])
 
     def blocks(self) -> Blocks:
         return self.files.blocks()
+
+    def shards(self) -> Shards:
+        return self.files.as_shards()
 
     def shard_sets(self) -> list[tuple[ShardSet, Selection]]:
         return [(self.files, self.selection)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.blocks import Blocks
+from fastio._base.shards import Shards
 from fastio._core import crc32c
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, Route, Signature, digest
@@ -79,6 +80,9 @@ class Subset(Renumbered):
 
     def blocks(self) -> Blocks:
         return self.parent.blocks().of_view(self.chosen)
+
+    def shards(self) -> Shards:
+        return self.parent.shards().of_view(self.chosen)
 
     def describe(self) -> str:
         return "a subset of " * (len(self.steps) or 1) + self.parent.describe()

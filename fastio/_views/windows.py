@@ -8,6 +8,7 @@ import numpy as np
 
 from fastio._base.blocks import Blocks
 from fastio._base.checks import checked_int
+from fastio._base.shards import Shards
 from fastio._core import Runs, window_runs
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
@@ -72,19 +73,27 @@ class Windows(Sliced):
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return window_runs(indices, laid_out.bounds, self.stride, self.reach, laid_out.firsts)
 
-    def blocks(self) -> Blocks:
-        blocks, (count, bounds, firsts) = self.parent.blocks(), self._rows()
-        if blocks.order is None:
-            rows = (
-                -(-bounds[blocks.bounds] // self.stride)
-                if firsts is None
-                else firsts[blocks.bounds]
-            )
-            return blocks.of_rows(np.minimum(rows, count))
+    def _first_rows(self, records: Indices) -> Indices:
+        count, bounds, firsts = self._rows()
+        rows = -(-bounds[records] // self.stride) if firsts is None else firsts[records]
+        return np.minimum(rows, count)
+
+    def _first_records(self) -> Indices:
+        count, bounds, firsts = self._rows()
         starts = np.arange(count) * (self.stride if firsts is None else 1)
-        return blocks.of_view(
-            (bounds if firsts is None else firsts).searchsorted(starts, "right") - 1
-        )
+        return (bounds if firsts is None else firsts).searchsorted(starts, "right") - 1
+
+    def blocks(self) -> Blocks:
+        blocks = self.parent.blocks()
+        if blocks.order is not None:
+            return blocks.of_view(self._first_records())
+        return blocks.of_rows(self._first_rows(blocks.bounds))
+
+    def shards(self) -> Shards:
+        shards = self.parent.shards()
+        if shards.order is not None:
+            return shards.of_view(self._first_records())._replace(spills=True)
+        return shards.of_rows(self._first_rows, self.across)
 
     def _options(self) -> tuple[Any, ...]:
         return "windows", self.stride, self.reach, self.across, self.tail

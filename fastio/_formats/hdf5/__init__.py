@@ -71,6 +71,7 @@ class Hdf5(Format):
                     raise replaced(source.path)
                 access = contents.Access(file, options)
                 shard = _shard(source, stored, access, options)
+        shard.is_ranged = False
         if access.group != "/":  # Two groups may have as many records.
             shard.version += f" {access.group}"
         return shard
