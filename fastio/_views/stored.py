@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.blocks import Blocks
-from fastio._base.failures import place
+from fastio._base.failures import place, reworded
 from fastio._base.field_paths import missing_field, top_field, top_fields
 from fastio._base.layouts import Hidden, Name, Selection
 from fastio._base.records import select_record, split_record
@@ -52,7 +52,8 @@ class Stored(Reader):
             try:
                 records[k] = select_record(record, self.selection)
             except ValueError as error:
-                raise ValueError(f"{place(shard.path, numbers[k])}: {error}") from None
+                placed = ValueError(f"{place(shard.path, numbers[k])}: {error}")
+                raise reworded(error, placed) from None
         return records
 
     def read(self, indices: Indices) -> list[Any]:
@@ -129,8 +130,9 @@ class Stored(Reader):
         lists = [one.fields for one in traits]
         if not quickly and not all(one.has_all_fields for one in traits):
             each = ((k, described.traits_of(k)) for k in np.flatnonzero(described.counts).tolist())
-            lists += [
-                self.files.shard(k).all_field_names() for k, one in each if not one.has_all_fields
+            lists = [
+                one.fields if one.has_all_fields else self.files.shard(k).all_field_names()
+                for k, one in each
             ]
         return list({name: None for names in dict.fromkeys(lists) for name in names or ()})
 
@@ -139,9 +141,8 @@ class Stored(Reader):
         if not (self.count and all(one.has_all_fields for one in described.traits)):
             return
         present = dict.fromkeys(self.fields())
-        if not self.selection and any(
-            one.fields is None for one in described.traits_with_records()
-        ):
+        has_no_schema = any(one.fields is None for one in described.traits_with_records())
+        if has_no_schema and not self.selection:
             # Without a schema, those are only the first record's.
             for index in range(1, self.count):
                 if present.keys() >= set(top_fields(names, present)) or index > _SEARCHED_RECORDS:
