@@ -172,13 +172,10 @@ def test_what_was_used_longest_ago_goes_first(tmp_path, cache, monkeypatch):
     assert copies(cache) == ["0", "3", "4"]
 
 
-def test_open_copies_pass_the_bound_until_they_are_closed(tmp_path, cache, monkeypatch, io):
-    monkeypatch.setenv("FASTIO_CACHE_BYTES", "150000")
-    ds = fastio.open([numbers(tmp_path, k) for k in range(4)], io=io)
-    assert main(["cache", "--clear"]) == 0
-    assert len(copies(cache)) == 4 and [value[0] for value in ds][::100] == list("0123")
-    ds.close()
-    assert taken(cache) <= 150_000
+def test_an_open_copy_outlasts_clearing(tmp_path, cache, io):
+    with fastio.open(numbers(tmp_path, 7), io=io) as ds:
+        assert ds[0][0] == "7" and main(["cache", "--clear"]) == 0
+        assert copies(cache) == ["7"] and ds[99][0] == "7"
 
 
 def test_the_command_shows_and_clears_only_what_is_the_caches(tmp_path, cache, capsys):

@@ -8,6 +8,17 @@ nothing when it is evicted. The one exception is in `sparse.py`.
 
 from fastio._storage.cache.copies import downloaded, unpacked
 from fastio._storage.cache.entries import folder
+from fastio._storage.cache.holding import holders, make_way, noting_copies
 from fastio._storage.cache.indexes import Arrays, checksum, index
 
-__all__ = ["Arrays", "checksum", "downloaded", "folder", "index", "unpacked"]
+__all__ = [
+    "Arrays",
+    "checksum",
+    "downloaded",
+    "folder",
+    "holders",
+    "index",
+    "make_way",
+    "noting_copies",
+    "unpacked",
+]

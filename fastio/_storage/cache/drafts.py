@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from fastio._base import stopping
 from fastio._core import File
-from fastio._storage.cache import locks, room
+from fastio._storage.cache import holding, locks, room
 from fastio._storage.cache.entries import NotStoredError, digest, entry_of, host, storing
 
 T = TypeVar("T")
@@ -35,24 +35,37 @@ class Draft:
         self.path, self.nbytes, self.is_published = path, 0, False
         self._fd, self._room = fd, 0
 
-    def _reserve(self, nbytes: int, may_pass: bool) -> None:
+    def _reserve(self, nbytes: int, is_urgent: bool) -> None:
+        """What `is_urgent` has shards closed for its sake, and only then indexes evicted."""
         nbytes = room.on_disk(nbytes)
-        # One block more is for the entry's folder, which may be new or have grown.
-        with storing(), room.taking(nbytes - self._room + room.BLOCK_NBYTES, may_pass):
+        holding.make_way(at_once=is_urgent)
+        with storing():
+            while is_urgent and nbytes <= room.bound():
+                with contextlib.suppress(room.NoRoomError):
+                    return self._grow(nbytes, spares_indexes=True, insists=True)
+                if not holding.let_go_of_some():
+                    break
+            self._grow(nbytes, insists=is_urgent)
+
+    def _grow(self, nbytes: int, **options: bool) -> None:
+        if nbytes > room.bound():
+            raise room.NoRoomError
+        # One block more is for the entry's folder, which may be new.
+        with room.taking(self.path, nbytes - self._room + room.BLOCK_NBYTES, **options):
             os.ftruncate(self._fd, nbytes)
         self._room = nbytes
 
     def fill(self, buffers: Sequence[Any]) -> None:
         """Writes all that it is to hold, if that fits within the bound."""
-        self._reserve(sum(memoryview(buffer).nbytes for buffer in buffers), may_pass=False)
+        self._reserve(sum(memoryview(buffer).nbytes for buffer in buffers), is_urgent=False)
         for buffer in buffers:
             self.write(buffer)
         self.finish()
 
     def write(self, data: Any) -> None:
-        """It may pass the bound."""
         if (needed := self.nbytes + memoryview(data).nbytes) > self._room:
-            self._reserve(needed + min(needed // 8, _MOST_AHEAD_NBYTES), may_pass=True)
+            ahead = min(needed // 8, _MOST_AHEAD_NBYTES, room.bound() // 32)
+            self._reserve(needed + ahead, is_urgent=True)
         try:  # Not `storing`, whose cost shows in a stream of small buffers.
             locks.write_at(self._fd, data, self.nbytes)
         except OSError as error:
@@ -61,18 +74,26 @@ class Draft:
 
     @storing()
     def finish(self, sync: bool = False) -> None:
-        os.ftruncate(self._fd, self.nbytes)
+        is_less = room.on_disk(self.nbytes) < self._room
+        with room.taking(self.path, 0) if is_less else contextlib.nullcontext():
+            os.ftruncate(self._fd, self.nbytes)
         if sync:
             os.fsync(self._fd)
 
     def publish(self, name: str, opener: Callable[[str], Any] = str) -> Any:
         """Returns what `opener` makes of the new path. Nothing is evicted until then."""
         path = os.path.join(os.path.dirname(self.path), name)
-        with storing(), room.unchanged():
+        with storing(), room.renaming(self.nbytes):
             os.rename(self.path, path)
             self.path, self.is_published = path, True
             locks.unlock(self._fd)
             return opener(path)
+
+    def discard(self) -> None:
+        if self._room:
+            with contextlib.suppress(OSError), room.taking(self.path, 0):
+                os.unlink(self.path)
+        _remove(self.path)
 
 
 @contextlib.contextmanager
@@ -103,7 +124,7 @@ def drafting(file: File, name: str) -> Iterator[Draft]:
                 yield draft
             finally:
                 if not draft.is_published:
-                    _remove(path)
+                    draft.discard()
             return
     raise NotStoredError
 

@@ -1,8 +1,9 @@
 """The bound on the disk that the cache takes.
 
-A ledger holds a count of bytes that is never too low, so most writes need no look at the folder.
-When it passes the bound the files are counted, and those that were used longest ago go. A file's
-time says when it was used, and a lock on it that it must stay.
+A ledger holds a count of bytes that is never too low, and then a queue of what is to be evicted.
+So a write looks only at what it evicts. The cache is counted about once each time that it turns
+over, which corrects the count and renews the queue. A file's time says when it was used, and a lock
+on it that it must stay.
 """
 
 from __future__ import annotations
@@ -10,175 +11,228 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import shutil
 import struct
+import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from fastio._base.limits import Limit
-from fastio._storage.cache import locks, sparse
-from fastio._storage.cache.entries import folder, is_entry, kind_of
+from fastio._storage.cache import contents, locks
+from fastio._storage.cache.contents import BLOCK_NBYTES, Census, item_at, items, on_disk
+from fastio._storage.cache.entries import folder, is_entry
+
+__all__ = ["BLOCK_NBYTES", "folder", "items", "on_disk"]
 
 CACHE_BYTES = Limit("FASTIO_CACHE_BYTES", -1, "bytes")
-BLOCK_NBYTES = 4096
 
 _LEDGER = ".fastio-ledger"
-_COUNTS = struct.Struct("<qq")  # all that is taken, and what could not be evicted at the last try
-_STEPS = 16  # An eviction takes about this many parts of what was fetched.
+_COUNTS = struct.Struct("<qqq")
+_QUEUE_AT = 2 * _COUNTS.size  # The counts are there twice, which shows a torn write.
+_QUEUED = re.compile(rb"\0(\d+\.\d+)/(([^/\0]+)(?:/[^/\0]+)?)")  # a time, and a path within
+_TAIL_NBYTES = 2**15
+_MOST_SPARE = 256  # evictions beyond those that a write needs
 
 # Called before this process evicts, to mark what it is using, and after, to let go of the rest.
 watchers: list[Callable[[], None]] = []
 
-
-class Item(NamedTuple):
-    used: float  # when; 0 for what a killed process may have left
-    path: str
-    kind: str
-    nbytes: int
+_counts_again_at = 0.0  # after a count that found no room
 
 
-def items() -> Iterator[Item]:
-    """All that is in the cache. An entry's folder comes after its files."""
-    for entry in _scan(folder()):
-        if not (is_entry(entry.name) and entry.is_dir(follow_symlinks=False)):
-            continue
-        for file in _scan(entry.path):
-            if match := kind_of(file.name):
-                with contextlib.suppress(OSError):
-                    status, kind = file.stat(follow_symlinks=False), match[1]
-                    used = 0 if kind == "draft" else status.st_mtime
-                    nbytes = 512 * status.st_blocks if kind == "fetched" else status.st_size
-                    yield Item(used, file.path, kind, on_disk(nbytes))
-        with contextlib.suppress(OSError):
-            yield Item(0, entry.path, "folder", max(entry.stat().st_size, BLOCK_NBYTES))
+class NoRoomError(OSError):
+    def __init__(self) -> None:
+        super().__init__(errno.ENOSPC, "the cache has no room")
 
 
-def _scan(path: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(path) as entries:
-            return list(entries)
-    except OSError:
-        return []
+class _Ledger:
+    """`written` only grows, by each write and each lack of room. At `due`, a count is due."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        data = os.pread(fd, _QUEUE_AT, 0)
+        counts, again = data[: _COUNTS.size], data[_COUNTS.size :]
+        self.is_sound = len(counts) == _COUNTS.size and counts == again and any(counts)
+        self.taken, self.written, self.due = _COUNTS.unpack(counts) if self.is_sound else (0, 0, 0)
+
+    def save(self) -> None:
+        os.pwrite(self._fd, 2 * _COUNTS.pack(max(self.taken, 0), self.written, self.due), 0)
+
+    def renew(self, census: Census, most: int, unseen_nbytes: int = 0) -> None:
+        """The queue is written newest first, so that evicting only cuts the file short."""
+        start = len(os.path.join(folder(), ""))
+        # Rounded up, so that a file is never newer than its own entry.
+        lines = [f"\0{item.used + 2e-6:.6f}/{item.path[start:]}" for item in census.queue[::-1]]
+        data = os.fsencode("".join(lines))
+        with contextlib.suppress(OSError):  # On a full disk, the next eviction counts again.
+            os.ftruncate(self._fd, _QUEUE_AT)
+            locks.write_at(self._fd, data, _QUEUE_AT)
+        counted = census.nbytes + on_disk(_QUEUE_AT + len(data))
+        self.taken = counted + unseen_nbytes
+        ahead = max(most - self.taken, 0) + sum(item.nbytes for item in census.queue)
+        self.due = self.written + max(ahead * 3 // 4, most // 16)
+
+    def _queued(self) -> Iterator[tuple[str, float]]:
+        """Each is taken off the queue as it is given."""
+        while (size := os.fstat(self._fd).st_size) > _QUEUE_AT:
+            start = max(size - _TAIL_NBYTES, _QUEUE_AT)
+            found = list(_QUEUED.finditer(os.pread(self._fd, size - start, start)))
+            if not found:
+                os.ftruncate(self._fd, start)
+            for match in found[::-1]:
+                os.ftruncate(self._fd, start + match.start())
+                if is_entry(os.fsdecode(match[3])):
+                    yield os.path.join(folder(), os.fsdecode(match[2])), float(match[1])
+
+    def _evict(self, queue: Iterator[tuple[str, float]], needed: int, goal: int) -> None:
+        spare = _MOST_SPARE
+        while self.taken > goal and spare and (queued := next(queue, None)):
+            spare -= self.taken <= needed
+            self.taken -= contents.evict(*queued)
+
+    def make_room(self, nbytes: int, most: int, spares_indexes: bool, insists: bool) -> None:
+        global _counts_again_at
+        needed = most - nbytes
+        goal = needed - most // 16
+        self._evict(self._queued(), needed, goal)
+        began = time.monotonic()
+        if self.taken <= needed or (began < _counts_again_at and not insists):
+            return
+        self.renew(census := Census(most), most)
+        self._evict(self._queued(), needed, goal)
+        # What a full disk has kept out of the ledger, which may be all of the queue.
+        self._evict(((item.path, item.used) for item in census.queue), needed, needed)
+        indexes_nbytes = sum(item.nbytes + BLOCK_NBYTES for item in census.indexes)
+        if not spares_indexes and self.taken - indexes_nbytes <= needed:
+            self._evict(((item.path, item.used) for item in census.indexes), needed, needed)
+        if self.taken > needed:
+            _counts_again_at = began + 10 * (time.monotonic() - began)
 
 
-def on_disk(nbytes: int) -> int:
-    return -(-nbytes // BLOCK_NBYTES) * BLOCK_NBYTES
+def _peek() -> _Ledger | None:
+    with contextlib.suppress(OSError), locks.opened(os.path.join(folder(), _LEDGER)) as fd:
+        return _Ledger(fd)
+    return None
+
+
+def usage() -> tuple[int, int]:
+    """The bytes that are taken, and a number that grows with those that are asked for."""
+    ledger = _peek()
+    return (0, 0) if ledger is None else (ledger.taken, ledger.written)
+
+
+def _free_nbytes() -> int:
+    path = os.path.abspath(folder())
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return shutil.disk_usage(path).free
 
 
 def bound(taken: int | None = None) -> int:
     """By default, half of what would be free without the cache."""
     if (chosen := CACHE_BYTES.get()) >= 0:
         return chosen
-    if taken is None:
-        taken = 0
-        with contextlib.suppress(OSError), locks.opened(os.path.join(folder(), _LEDGER)) as fd:
-            taken = (_read(fd) or (0, 0))[0]
-    path = os.path.abspath(folder())
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return (shutil.disk_usage(path).free + taken) // 2
+    return (_free_nbytes() + (usage()[0] if taken is None else taken)) // 2
 
 
-def _read(ledger: int) -> tuple[int, int] | None:
-    data = os.pread(ledger, 2 * _COUNTS.size, 0)
-    counts, again = data[: _COUNTS.size], data[_COUNTS.size :]
-    is_sound = len(counts) == _COUNTS.size and counts == again and any(counts)
-    return _COUNTS.unpack(counts) if is_sound else None
+def reachable(taken: int) -> int:
+    """The bound, or less where the disk would fill first."""
+    most = bound(taken)
+    if CACHE_BYTES.get() >= 0 and (there := _free_nbytes() + taken) > taken:
+        return min(most, there * 7 // 8)  # Drafts count as taken before they are written.
+    return most
 
 
 @contextlib.contextmanager
 def unchanged(wait: bool = True) -> Iterator[int]:
-    """Holds the ledger, so that no one counts or evicts meanwhile."""
+    """Holds the ledger, so that no one evicts meanwhile."""
     with locks.opened(os.path.join(folder(), _LEDGER), os.O_CREAT) as fd:
         locks.lock(fd, wait)
         yield fd
 
 
+def _nbytes_at(path: str) -> int:
+    return 0 if (item := item_at(path)) is None else item.nbytes
+
+
 @contextlib.contextmanager
-def taking(nbytes: int, may_pass: bool = False, wait: bool = True) -> Iterator[None]:
-    """Makes room for a file that the block creates or grows. Raises OSError if there is none."""
-    with unchanged(wait) as ledger:
-        counts = _read(ledger)
-        taken, stuck = counts or (BLOCK_NBYTES + sum(item.nbytes for item in items()), 0)
-        most = bound(taken)
-        is_hopeless = nbytes > most and not may_pass
-        # While open files pass the bound, counting again for each write would take square time.
-        is_known = may_pass and nbytes and most < stuck > taken - stuck // 8
-        if taken + nbytes > most and not (is_hopeless or is_known):
-            taken = _evict(most - most // 16 - nbytes)
-            stuck = taken if taken > most else 0
-        fits = may_pass or taken + nbytes <= most
-        os.pwrite(ledger, 2 * _COUNTS.pack(taken + nbytes * fits, stuck), 0)
-        if not fits:
-            raise OSError(errno.ENOSPC, "the cache has no room")
+def taking(
+    path: str, nbytes: int, wait: bool = True, spares_indexes: bool = False, insists: bool = False
+) -> Iterator[None]:
+    """For a block that grows the file by at most `nbytes`, or with 0, shrinks or removes it.
+
+    Raises NoRoomError if they do not fit. That is taken to last a moment, unless one `insists`.
+    """
+    with unchanged(wait) as fd:
+        ledger = _Ledger(fd)
+        if not ledger.is_sound:
+            ledger.renew(Census(most := reachable(0)), most)
+        if nbytes and ledger.taken + nbytes > (most := reachable(ledger.taken)):
+            if nbytes <= most:
+                _tell_watchers()
+                ledger.make_room(nbytes, most, spares_indexes, insists)
+                _tell_watchers()
+            if ledger.taken + nbytes > most:
+                ledger.written += most // 4  # Others then look at what they hold.
+                ledger.save()
+                raise NoRoomError
+        taken, before = ledger.taken, _nbytes_at(path)
+        ledger.taken += nbytes  # which stands if this process is killed
+        ledger.save()
+        try:
+            yield
+        finally:
+            grown = _nbytes_at(path) - before
+            ledger.taken = taken + grown + (BLOCK_NBYTES if grown and not before else 0)  # a folder
+            ledger.written += max(grown, 0)
+            ledger.save()
+
+
+@contextlib.contextmanager
+def renaming(nbytes: int) -> Iterator[None]:
+    """Nothing is evicted within the block. A count that runs meanwhile may miss the file."""
+    with unchanged() as fd:
+        if (ledger := _Ledger(fd)).is_sound:
+            ledger.written += on_disk(nbytes)
+            ledger.due += on_disk(nbytes)
+            ledger.save()
         yield
 
 
-def trim() -> None:
-    """Goes back within the bound. The garbage collector calls this, so it never waits."""
-    with contextlib.suppress(OSError, ValueError), taking(0, may_pass=True, wait=False):
-        pass
+def _tell_watchers() -> None:
+    for watcher in watchers:
+        watcher()
+
+
+def is_count_due() -> bool:
+    return (ledger := _peek()) is not None and ledger.is_sound and ledger.written >= ledger.due
+
+
+def count_ahead() -> None:
+    """Renews the queue before it runs out. Others go on writing and evicting meanwhile."""
+    with unchanged() as fd:
+        first = _Ledger(fd)
+        if not first.is_sound or first.written < first.due:
+            return
+        most = reachable(first.taken)
+        first.due += most  # so that no one else begins
+        first.save()
+    census = Census(most)
+    with unchanged() as fd:
+        ledger = _Ledger(fd)
+        if ledger.is_sound and ledger.written >= first.written:
+            unseen = min(ledger.written - first.written, max(ledger.taken - census.nbytes, 0))
+            ledger.renew(census, most, unseen)
+            ledger.save()
 
 
 def clear() -> None:
     """Removes all but what a running job is writing or holds open whole."""
-    with contextlib.suppress(FileNotFoundError), unchanged() as ledger:
-        left = _evict(0)
-        os.pwrite(ledger, 2 * _COUNTS.pack(left, 0), 0)
-        if left == BLOCK_NBYTES:
-            os.unlink(os.path.join(folder(), _LEDGER))
-
-
-def _evict(goal: int) -> int:
-    """Returns the bytes that are left."""
-    for watcher in watchers:
-        watcher()
-    found = list(items())
-    taken = BLOCK_NBYTES + sum(item.nbytes for item in found)
-    step = max(taken - goal, 0) // _STEPS
-    found = sorted(part for item in found for part in _parts_of(item, step))
-    fetched: dict[str, float] = {}  # the last use of what each is to lose
-    expected = 0
-    folders = {item.path: item.nbytes for item in found if item.kind == "folder"}
-    for item in found:
-        if item.used and taken - expected <= goal:
-            break
-        if item.kind == "fetched":
-            fetched[item.path], expected = item.used, expected + item.nbytes
-            continue
-        with contextlib.suppress(OSError):
-            if item.kind != "folder":
-                with locks.opened(item.path) as fd:
-                    locks.lock(fd, wait=False)
-                    os.unlink(item.path)
-                taken -= item.nbytes
-            entry = item.path if item.kind == "folder" else os.path.dirname(item.path)
-            os.rmdir(entry)  # if it is empty now
-            taken -= folders.pop(entry, 0)
-    for path, until in fetched.items():
-        with contextlib.suppress(OSError, ValueError):
-            with sparse.Copy(path) as copy:
-                before = copy.taken_nbytes()
-                copy.evict(until)
-                taken -= before - copy.taken_nbytes()
-            os.rmdir(os.path.dirname(path))
-            taken -= folders.pop(os.path.dirname(path), 0)
-    for watcher in watchers:
-        watcher()
-    return taken
-
-
-def _parts_of(item: Item, step_nbytes: int) -> list[Item]:
-    """What was fetched goes by chunks. All else goes whole."""
-    if item.kind != "fetched":
-        return [item]
-    parts = []
-    with contextlib.suppress(OSError, ValueError), sparse.Copy(item.path) as copy:
-        parts = [item._replace(used=used, nbytes=n) for used, n in copy.by_age(step_nbytes)]
-    if not parts:
-        return [item._replace(used=0)]
-    rest = item.nbytes - sum(part.nbytes for part in parts[:-1])
-    return [*parts[:-1], parts[-1]._replace(nbytes=max(rest, 0))]
+    with contextlib.suppress(FileNotFoundError), unchanged():
+        _tell_watchers()
+        for item in items():
+            contents.evict(item.path, float("inf"))
+        _tell_watchers()
+        os.unlink(os.path.join(folder(), _LEDGER))
 
 
 def mark_used(path: str) -> bool:

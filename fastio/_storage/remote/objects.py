@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from fastio._core import File
+from fastio._core import File, next_use
 from fastio._storage import cache
 from fastio._storage.cache import room, sparse
 from fastio._storage.cache.entries import digest
+from fastio._storage.cache.holding import Held
 from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._storage.remote import urls
 from fastio._storage.remote.messages import IgnoresRangeError, Ranges, Wanted
@@ -75,7 +76,11 @@ class RemoteObject:
         self.entry = os.path.join(folder, f"{os.path.basename(name)[-48:]}-{where}")
         self.copy = os.path.join(self.entry, sparse.name_for(self.identity))
         self._streaks: dict[int, tuple[int, int]] = {}  # by last chunk: their fetches, and bytes
-        self._download: File | None = None  # once its server turns out to ignore Range
+        self._scan_at = self._scan_nbytes = 0  # where a scan has got to, and what it may yet get
+        self.is_unpacked = False  # A scan then reads the copy.
+        self.ignores_range = False
+        self._download: File | None = None
+        self._used = 0
 
     def open(self, io: str) -> File:
         if not self.stat.is_ranged:
@@ -100,8 +105,12 @@ class RemoteObject:
 
     def prepare_scan(self, file: File) -> None:
         """A scan may go in any order. One of more than the cache can spare is followed instead."""
+        if self.is_unpacked:
+            return
         if self.size <= room.bound() // 8:
             prepare_reads({file: [(0, self.size)]})
+        else:
+            self._scan_at, self._scan_nbytes = 0, self.size
 
     prepare = staticmethod(prepare_reads)  # for the cache, which this module imports
 
@@ -111,6 +120,9 @@ class RemoteObject:
             return ranges
         wider = []
         for start, stop in ranges:
+            if self._scan_nbytes > 0 and self._follows_scan(start, stop):
+                wider.append((start, self._scan_at))
+                continue
             first = start // CHUNK_NBYTES
             near = range(first - 1, stop // CHUNK_NBYTES + 1)
             last = next((k for k in list(self._streaks) if k in near), -1)
@@ -123,6 +135,32 @@ class RemoteObject:
         for last in list(self._streaks)[:-_FOLLOWED_STREAKS]:
             self._streaks.pop(last, None)
         return wider
+
+    def _follows_scan(self, start: int, stop: int) -> bool:
+        """A scan skips what lies between its headers, but a request for each would cost far more.
+
+        One that jumps about, as through a tree, is given no more than the object's size in all.
+        """
+        nbytes = min(_MOST_AHEAD_NBYTES, room.bound() // 8)
+        is_next = self._scan_at < stop and start < self._scan_at + nbytes
+        self._scan_at = min(stop + nbytes * is_next, self.size)
+        self._scan_nbytes -= nbytes * is_next
+        if self._scan_at == self.size:
+            self._scan_nbytes = 0
+        return is_next
+
+    def read_downloaded(self, ranges: Ranges) -> list[bytes]:
+        """For a server that has turned out to ignore Range after the object was opened."""
+        if (file := self._download) is None:
+            file = self._download = self.downloaded("auto")
+            file.origin = None  # A cycle would keep the copy's pin.
+            cache.holders.add(self)
+        self._used = next_use()
+        return [file.read(start, stop - start) for start, stop in ranges]
+
+    def held_copies(self) -> list[Held]:
+        release = functools.partial(setattr, self, "_download", None)
+        return [] if self._download is None else [(self._used, release)]
 
 
 def _choices(session: Session, url: str) -> list[object]:
@@ -153,6 +191,7 @@ def _ask(function: str, wants: dict[RemoteObject, Ranges]) -> dict[RemoteObject,
 def fetch(wants: dict[RemoteObject, Ranges]) -> bool:
     """Into the cache. False if it could not take them all."""
     global misses
+    cache.make_way()
     misses += bool(wants) and not _ahead.get()
     try:
         return all(_ask("fill", wants).values())
@@ -177,7 +216,7 @@ class Supplier:
             wants.setdefault(file.origin, []).append((offset, offset + nbytes))
         starts = {(id(file), offset) for file, offset, _ in lacking}
         unit = _ahead.get()
-        if not (self._given or starts & self._fetched or any(o._download for o in wants)):
+        if not (self._given or starts & self._fetched or any(o.ignores_range for o in wants)):
             self._fetched |= starts
             wider = {
                 origin: _rounded(ranges, unit, origin.size) if unit else origin.widened(ranges)
@@ -202,14 +241,10 @@ def _rounded(ranges: Ranges, unit: int, size: int) -> Ranges:
 def _read(wants: dict[RemoteObject, Ranges]) -> dict[RemoteObject, Iterator[bytes]]:
     while True:
         try:
-            found = _ask("read", {o: ranges for o, ranges in wants.items() if o._download is None})
+            found = _ask("read", {o: ranges for o, ranges in wants.items() if not o.ignores_range})
             break
         except IgnoresRangeError as error:
             for origin in wants:
-                if origin.name == error.args[0]:
-                    origin._download = origin.downloaded("auto")
-                    origin._download.origin = None  # A cycle would keep the copy's pin.
-    for origin, ranges in wants.items():
-        if origin._download is not None:
-            found[origin] = [origin._download.read(start, stop - start) for start, stop in ranges]
+                origin.ignores_range |= origin.name == error.args[0]
+    found |= {o: o.read_downloaded(ranges) for o, ranges in wants.items() if o not in found}
     return {origin: iter(buffers) for origin, buffers in found.items()}

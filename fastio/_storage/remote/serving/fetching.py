@@ -29,6 +29,7 @@ _small, _large = asyncio.Semaphore(256), asyncio.Semaphore(24)
 _small_ahead, _large_ahead = asyncio.Semaphore(128), asyncio.Semaphore(48)
 _open_copies = {False: asyncio.Semaphore(256), True: asyncio.Semaphore(128)}  # by whether ahead
 _evicting = ThreadPoolExecutor(1)  # It may take seconds, in which the loop must go on.
+_counting = ThreadPoolExecutor(1)
 _stuck_until: dict[str, float] = {}
 _kept: OrderedDict[tuple[str, int], bytes] = OrderedDict()
 
@@ -133,8 +134,11 @@ async def _reserve(copy: sparse.Copy, chunks: Chunks) -> None:
     def reserve() -> None:
         while True:
             try:
-                with room.taking(copy.room_for(chunks), wait=False):
-                    return copy.allocate(chunks)
+                with room.taking(copy.path, copy.room_for(chunks), wait=False):
+                    copy.allocate(chunks)
+                if room.is_count_due():
+                    _counting.submit(room.count_ahead)
+                return
             except BlockingIOError:  # Whoever holds the ledger may have been suspended.
                 if time.monotonic() > deadline:
                     raise
