@@ -9,7 +9,7 @@ import os
 import pickle
 import queue
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
@@ -110,6 +110,16 @@ def _run(work: _Parcel, task: _Parcel, nonce: bytes) -> list[Any] | Failure:
         return Failure(error)
 
 
+@contextlib.contextmanager
+def _executing(task: str) -> Iterator[None]:
+    """For the executor's own errors, such as that of a worker that was killed."""
+    try:
+        yield
+    except Exception as error:
+        add_note(error, f"The executor failed at {task}.")
+        raise
+
+
 def _on_executor(
     work: Work, tasks: Iterable[Any], name: Callable[[Any], str], executor: Executor
 ) -> Generator[Any, None, None]:
@@ -123,18 +133,15 @@ def _on_executor(
     try:
         while True:
             for task in itertools.islice(left, _SUBMITTED - len(order)):
-                order.append(future := executor.submit(_run, parcel, _Parcel(task), nonce))
+                with _executing(name(task)):
+                    order.append(future := executor.submit(_run, parcel, _Parcel(task), nonce))
                 running[future] = task
                 future.add_done_callback(ended.put)
             if not order:
                 return
             while order[0] in running:
-                task = running.pop(future := ended.get())
-                try:
+                with _executing(name(running.pop(future := ended.get()))):
                     result = future.result()
-                except Exception as error:  # the executor's own, as for a worker that was killed
-                    add_note(error, f"The executor failed at {name(task)}.")
-                    raise
                 if isinstance(result, Failure):
                     yield result
             yield from order.popleft().result()
