@@ -33,6 +33,10 @@ class LocalSource(Source):
         status = os.stat(self.path)
         return status.st_size, status.st_mtime_ns
 
+    def stamp(self) -> tuple[int, ...]:
+        status = os.stat(self.path)
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
     def open(self, io: str = "auto", growing: bool = False) -> File:
         return File(self.path, io, growing)
 

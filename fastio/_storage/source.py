@@ -54,6 +54,10 @@ class Source(ABC):
     def identity(self) -> tuple[int, int]:
         """The size and modification time, as `File.identity` has them for an open file."""
 
+    def stamp(self) -> tuple[int, ...]:
+        """It changes whenever the file may have."""
+        return self.identity()
+
     @abstractmethod
     def open(self, io: str = "auto", growing: bool = False) -> File:
         """The file, for the core to read. `growing` lets its size and time change meanwhile."""

@@ -97,7 +97,7 @@ class Draft:
 
 
 @contextlib.contextmanager
-def drafting(file: File, name: str) -> Iterator[Draft]:
+def drafting(file: File | str, name: str) -> Iterator[Draft]:
     """Of all who draft one `name` for a data file, one at a time does. The others get BusyError.
 
     So look again within the block whether it has been made meanwhile.

@@ -47,17 +47,20 @@ def folder() -> str:
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "fastio")
 
 
-def entry_of(file: File) -> str:
+def entry_of(file: File | str) -> str:
+    """A text names an entry that belongs to no one file."""
     root = folder()
     if not os.path.isabs(root):  # "~" itself: never write into the working folder
         raise FileNotFoundError(errno.ENOENT, "there is no home folder", root)
+    if isinstance(file, str):
+        return os.path.join(root, f"{file}-{digest(file)}")
     if file.origin is not None:
         return os.path.join(root, os.path.basename(file.origin.entry))
     name = os.path.basename(file.name)[-48:]
     return os.path.join(root, f"{name}-{digest(os.path.realpath(file.name))}")
 
 
-def listed(file: File, prefix: str) -> list[str]:
+def listed(file: File | str, prefix: str) -> list[str]:
     try:
         entry = entry_of(file)
         return [os.path.join(entry, name) for name in os.listdir(entry) if name.startswith(prefix)]
@@ -65,7 +68,7 @@ def listed(file: File, prefix: str) -> list[str]:
         return []
 
 
-def remove_own(file: File, prefix: str, but: str | None = None) -> None:
+def remove_own(file: File | str, prefix: str, but: str | None = None) -> None:
     for path in listed(file, prefix):
         name = os.path.basename(path)
         if host() in name and not (but and name.startswith(but)):
