@@ -268,6 +268,10 @@ typedef struct {
     const int64_t *which;       /* each record's layout; NULL if all have the first */
     const int64_t *dims_starts; /* with `which`: where each record's dimensions start in `dims` */
     const uint32_t *checksums;  /* the CRC32C of each record's one field; NULL for none */
+    /* In place of all those, for one field of rank 1: a file that has an int64 offset for each
+     * record from `offsets_at` on, and an int32 length for each from `lengths_at` on. */
+    fio_file *index;
+    uint64_t offsets_at, lengths_at;
 } fio_table;
 
 /* One field of every record, as the rows of an array that may lie anywhere in the file. */

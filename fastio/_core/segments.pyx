@@ -104,6 +104,23 @@ cdef class Table(Segment):
 
 
 @cython.final
+cdef class TableInFile(Segment):
+    """Records of one flat array, whose int64 offsets and int32 lengths stay in the file `index`."""
+
+    def __init__(self, File file not None, layout: Layout, count: int, File index not None,
+                 offsets_at: int, lengths_at: int):
+        self.begin(FIO_TABLE, file, [layout])
+        if self.c.layouts[0].n_fields != 1 or self.c.layouts[0].n_dims != 1:
+            raise ValueError("expected one field of rank 1")
+        index.check_range(offsets_at, 8 * count, None)
+        index.check_range(lengths_at, 4 * count, None)
+        self.owners.append(index)
+        self.c.table.index = &index.c
+        self.c.table.offsets_at, self.c.table.lengths_at = offsets_at, lengths_at
+        self.count = count
+
+
+@cython.final
 cdef class Columns(Segment):
     """Field f of record i is row i of `columns[f]`, which is a `_formats.columns.Column`."""
 
