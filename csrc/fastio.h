@@ -167,6 +167,10 @@ typedef struct {
  */
 fio_status fio_file_open(fio_file *file, const char *path, fio_io io, bool growing);
 
+/* A file that is all of the process's memory from `map` on, for records that are in no file. No
+ * offset is out of its bounds, so the caller vouches for each. There is nothing to close. */
+void fio_file_of_memory(fio_file *file);
+
 /* Lowers file.size to `size`. Call it before the file is shared. */
 fio_status fio_file_narrow(fio_file *file, uint64_t size);
 
@@ -286,6 +290,7 @@ typedef struct {
 typedef struct {
     uint32_t offset_nbytes; /* 4 or 8; 0 where each entry has `size`, and there are no offsets */
     int64_t size;           /* that each entry should have, or -1 for any */
+    uint32_t skipped_nodes; /* after its own: a struct is a list of one, of any of its members */
 } fio_level;
 
 /* How a field's values lead to their items. Only the first level may be of any size. */
@@ -296,6 +301,7 @@ typedef struct {
     const int64_t *dims; /* of a value; a first of -1 is its size on the first level */
     bool bits;           /* each item is a bit, and becomes a byte */
     bool irregular;      /* the core does not read it at all */
+    const uint8_t *null; /* NULL, or the item that stands for a null where request.known is set */
 } fio_nest;
 
 /* An array of one strip. It has `length` entries, and the rest are places in the file. */
@@ -380,6 +386,7 @@ enum {
     FIO_SPAN_CHECK = 1,      /* its bytes have yet to be compared with `crc` */
     FIO_SPAN_COMPRESSED = 2, /* `nbytes` is the compressed size, and `dims` describe the contents */
     FIO_SPAN_HINTED = 4,     /* the kernel has been told that they will be read */
+    FIO_SPAN_UNOPENED = 8,   /* it is to be all of the file whose path is at `data` */
     FIO_SPAN_NULL = 64,      /* it has no bytes, since its value is null */
     FIO_SPAN_IRREGULAR = 128, /* likewise, since its value is no array: the caller reads it */
     FIO_SPAN_SLICED = 256,    /* it has been narrowed to its row's slice */
@@ -657,6 +664,7 @@ typedef struct fio_request {
     const fio_join *joins;    /* NULL, or a list; it is cleared once their rows are filled in */
     const uint64_t *seeds;    /* NULL, or one per row: all that its random choices depend on */
     bool decodes;             /* whether its recipe may have outputs of the mode FIO_DECODE */
+    bool unopened;            /* whether locating must open spans under FIO_SPAN_UNOPENED */
     /* Read by the caller. */
     struct fio_job *jobs; /* once a recipe is matched: in the order of the outputs, then of rows */
     size_t n_jobs;

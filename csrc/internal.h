@@ -278,6 +278,7 @@ fio_status fio_locate(fio_request *request);
 fio_status fio_locate_in_table(fio_request *request, fio_row *row);
 fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
 fio_status fio_locate_files(fio_request *request);
+fio_status fio_open_spans(fio_request *request);
 void fio_release_descriptors(fio_request *request); /* of the files that it opened */
 void fio_close_files(fio_request *request);
 fio_status fio_locate_in_strips(fio_request *request);

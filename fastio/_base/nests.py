@@ -11,6 +11,7 @@ NO_NULLS = -1  # as the place of a node's validity bits
 class Level(NamedTuple):
     offset_nbytes: int  # 4 or 8; 0 where each entry has `size`, and there are no offsets
     size: int
+    skipped_nodes: int = 0  # those of a struct's earlier members
 
 
 class Nest(NamedTuple):
@@ -18,3 +19,4 @@ class Nest(NamedTuple):
     levels: tuple[Level, ...]
     dims: tuple[int, ...]  # of a value; only the first may be ANY_SIZE
     bits: bool = False
+    null: bytes | None = None  # the item that a null is in a batch

@@ -217,15 +217,20 @@ cdef class Nesting:
             if nest is None:
                 self.c[f].irregular = True
                 continue
-            if nest.first_node + len(nest.levels) >= n_nodes or len(nest.dims) != field.rank:
+            last_node = nest.first_node + sum([1 + level.skipped_nodes for level in nest.levels])
+            if last_node >= n_nodes or len(nest.dims) != field.rank:
                 raise ValueError(f"the nest of {field.name!r} does not fit its nodes or its rank")
             levels = <fio_level *>zeroed(self.owners, len(nest.levels) * sizeof(fio_level))
-            for k, (offset_nbytes, size) in enumerate(nest.levels):
-                levels[k] = fio_level(offset_nbytes, size)
+            for k, (offset_nbytes, size, skipped_nodes) in enumerate(nest.levels):
+                levels[k] = fio_level(offset_nbytes, size, skipped_nodes)
             dims = <int64_t *>zeroed(self.owners, field.rank * sizeof(int64_t))
             for k, size in enumerate(nest.dims):
                 dims[k] = size
-            self.c[f] = fio_nest(levels, len(nest.levels), nest.first_node, dims, nest.bits, False)
+            self.c[f] = fio_nest(levels, len(nest.levels), nest.first_node, dims, nest.bits, False,
+                                 NULL)
+            if nest.null is not None:
+                self.owners.append(nest.null)
+                self.c[f].null = bytes_at(nest.null)
 
     cdef CoreLayout variant(self, const fio_span *spans):
         """Such a field keeps its dtype, which tells a batch that it should have held numbers."""
