@@ -94,7 +94,7 @@ static fio_status locate(fio_request *request)
     for (size_t i = 0; i < request->n_rows; i++)
         if (!request->rows[i].layout)
             return FIO_NEEDS_LAYOUT;
-    return FIO_OK;
+    return request->unopened ? fio_open_spans(request) : FIO_OK;
 }
 
 /* A batch leaves this check to fio_match_recipe, which has only the distinct projections to look

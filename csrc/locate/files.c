@@ -1,4 +1,4 @@
-/* The locator for records that are a file each, with a label. */
+/* The locator for records that are a file each, with a label, and for spans that are a file. */
 #include "internal.h"
 
 #define GZIP_MAGIC "\x1f\x8b\x08"
@@ -8,6 +8,7 @@ enum { CONTENT, LABEL, N_FIELDS };
 
 struct fio_opened {
     fio_file file;
+    int64_t nbytes; /* the dimension of its span */
     struct fio_opened *next;
 };
 
@@ -25,13 +26,34 @@ static bool wants_content(const fio_row *row)
     return !projection;
 }
 
+/* Makes a span of the file's first `max_nbytes`. */
+static fio_status open_span(fio_request *request, const char *path, fio_io io, uint64_t max_nbytes,
+                            fio_span *span)
+{
+    struct fio_opened *opened = fio_allocate(request, sizeof *opened);
+    if (!opened)
+        return FIO_NO_MEMORY;
+    TRY(fio_file_open(&opened->file, path, io, false));
+    opened->next = request->opened;
+    request->opened = opened;
+    opened->nbytes = (int64_t)min_u64(opened->file.size, max_nbytes);
+    *span = fio_span_at(&opened->file, 0, (uint64_t)opened->nbytes, &opened->nbytes);
+    /* No read-ahead crosses files, so a batch announces even rows that are in order. */
+    if (request->known && request->n_rows > 1) {
+        fio_hints hints = {0};
+        fio_hint(&hints, span->file, 0, span->nbytes);
+        fio_hints_flush(&hints);
+        span->flags |= FIO_SPAN_HINTED;
+    }
+    return FIO_OK;
+}
+
 static fio_status open_row(fio_request *request, fio_row *row)
 {
     const fio_listing *listing = &row->segment->listing;
-    int64_t *size = fio_allocate(request, sizeof *size);
-    if (!size || !(row->spans = fio_allocate(request, N_FIELDS * sizeof(fio_span))))
+    static const int64_t size[1];
+    if (!(row->spans = fio_allocate(request, N_FIELDS * sizeof(fio_span))))
         return FIO_NO_MEMORY;
-    *size = 0;
     row->spans[CONTENT] = (fio_span){.data = (const uint8_t *)"", .dims = size};
     row->spans[LABEL] = (fio_span){.data = (const uint8_t *)&listing->labels[row->number],
                                    .nbytes = sizeof *listing->labels,
@@ -43,18 +65,12 @@ static fio_status open_row(fio_request *request, fio_row *row)
     const int64_t *bounds = &listing->bounds[row->number];
     size_t root_nbytes = strlen(listing->root), name_nbytes = (size_t)(bounds[1] - bounds[0]);
     char *path = fio_allocate(request, root_nbytes + name_nbytes + 1);
-    struct fio_opened *opened = fio_allocate(request, sizeof *opened);
-    if (!path || !opened)
+    if (!path)
         return FIO_NO_MEMORY;
     memcpy(path, listing->root, root_nbytes);
     memcpy(path + root_nbytes, listing->names + bounds[0], name_nbytes);
     path[root_nbytes + name_nbytes] = 0;
-    TRY(fio_file_open(&opened->file, path, listing->io, false));
-    opened->next = request->opened;
-    request->opened = opened;
-    *size = (int64_t)min_u64(opened->file.size, listing->max_nbytes);
-    row->spans[CONTENT] = fio_span_at(&opened->file, 0, (uint64_t)*size, size);
-    return FIO_OK;
+    return open_span(request, path, listing->io, listing->max_nbytes, &row->spans[CONTENT]);
 }
 
 /* A file that starts as gzip does is left without a layout, for the caller to look into. */
@@ -72,26 +88,36 @@ static fio_status sniff(fio_row *row)
 
 fio_status fio_locate_files(fio_request *request)
 {
-    fio_hints hints = {0};
     for (size_t i = 0; i < request->n_rows; i++) {
         fio_row *row = &request->rows[i];
         if (!is_in_files(row))
             continue;
         fio_at_row(request, i);
         TRY(open_row(request, row));
-        /* No read-ahead crosses files, so a batch announces even rows that are in order. */
-        fio_span *span = &row->spans[CONTENT];
-        if (span->file && request->known && request->n_rows > 1) {
-            fio_hint(&hints, span->file, 0, span->nbytes);
-            fio_hints_flush(&hints);
-            span->flags |= FIO_SPAN_HINTED;
-        }
     }
     for (size_t i = 0; i < request->n_rows; i++)
         if (is_in_files(&request->rows[i])) {
             fio_at_row(request, i);
             TRY(sniff(&request->rows[i]));
         }
+    return FIO_OK;
+}
+
+fio_status fio_open_spans(fio_request *request)
+{
+    for (size_t i = 0; i < request->n_rows; i++) {
+        fio_row *row = &request->rows[i];
+        for (uint32_t k = 0; k < row->projection->n_selected; k++) {
+            fio_span *span = &row->spans[row->projection->fields[k]];
+            if (!(span->flags & FIO_SPAN_UNOPENED))
+                continue;
+            request->problem.field = row->projection->fields[k];
+            fio_at_row(request, i);
+            /* A mapping that is used once costs more to make and undo than the copy it saves. */
+            TRY(open_span(request, (const char *)span->data, FIO_IO_PREAD, INT64_MAX, span));
+        }
+    }
+    request->unopened = false;
     return FIO_OK;
 }
 

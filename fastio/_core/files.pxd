@@ -24,6 +24,7 @@ cdef class File:
     cdef readonly str name
     cdef public object origin  # It may be set on a whole copy too.
     cdef bint is_copy
+    cdef object memory
     cdef object __weakref__
 
     cdef error(self, fio_status status, int code, index, str detail=*)

@@ -75,10 +75,13 @@ cdef class File:
 
     With an `origin`, the path is of a sparse copy of that object in a store. A read that lacks
     bytes calls `origin.supplier()(lacking)`, as `_storage/remote/objects.py` describes.
+
+    With `memory`, the path is only a name. The file is then all of the process's memory from the
+    address `start` on, and keeps that object, which holds what is read there.
     """
 
     def __cinit__(self, str path not None, io: str = "auto", bint growing=False, str copy_of=None,
-                  origin: Any = None):
+                  origin: Any = None, memory: Any = None):
         cdef fio_io mode = io_named(io)
         self.name, self.is_copy = copy_of or path, copy_of is not None
         cdef bytes encoded = os.fsencode(path)
@@ -86,8 +89,11 @@ cdef class File:
             raise ValueError(f"the path {path!r} holds a null character")
         cdef const char *name = encoded
         cdef fio_status status
-        self.origin = origin
-        if origin is not None:
+        self.origin, self.memory = origin, memory
+        if memory is not None:
+            fio_file_of_memory(&self.c)
+            status = FIO_OK
+        elif origin is not None:
             status = fio_file_open_fetched(&self.c, name, origin.size, mode)
             self.c.owner = <void *>self
         else:
@@ -101,6 +107,11 @@ cdef class File:
     @property
     def size(self) -> int:
         return self.c.size
+
+    @property
+    def start(self) -> int:
+        """The address of its first byte, or 0 if it is not mapped."""
+        return <size_t>self.c.map
 
     @property
     def identity(self) -> tuple[int, int]:

@@ -135,7 +135,9 @@ cdef class Rows:
         cdef fio_row *row = &self.c.rows[at]
         if row.segment != NULL:
             return segment_at(row).path_of(row.number), row.number
-        k, (_, path, numbers, _, _) = self.noted(at)
+        k, (_, path, numbers, merged, _) = self.noted(at)
+        if merged is not None and numbers is None:  # It is its first member's record, changed.
+            return (<Rows>merged[0][0]).origin(k)
         return path, at if numbers is None else int(numbers[k])
 
     cdef tuple stored_place(self, size_t at, uint32_t f):
@@ -240,6 +242,9 @@ cdef class Rows:
         if has_field:
             holder, at, f = self.holder(at, f)
             row = &holder.c.rows[at]
+        if holder is not self:  # which may know more of it
+            holder.c.problem = fio_problem(problem.status, problem.error, at, problem.output, f)
+            return holder.error()
         path, number = holder.origin(at)
         file, detail = None if row.segment == NULL else segment_at(row).file, ""
         values = None if holder.values is None else holder.values[at]
@@ -396,8 +401,9 @@ cdef inline uint64_t contents_nbytes(const fio_row *row, uint32_t f) noexcept:
 cdef irregular_value(Rows rows, size_t at, uint32_t f):
     rows, at, f = rows.holder(at, f)
     cdef fio_row *row = &rows.c.rows[at]
-    if row.segment == NULL:
-        return rows.values[at][f]
+    values = None if rows.values is None else rows.values[at]
+    if values is not None and values[f] is not _STORED:
+        return values[f]
     try:
         return segment_at(row).value(f, row.number)
     except (ValueError, ArithmeticError) as error:

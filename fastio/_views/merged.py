@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fastio._base.field_paths import top_field
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
 from fastio._base.records import select_record
-from fastio._core import Merging, Request, add_array
+from fastio._core import Merging, Request, add_array, prepare_member
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, Signature, digest, joined_signatures, require_fields
 
@@ -37,6 +37,14 @@ class ArrayRows(Reader):
 
     def describe(self) -> str:
         return "an array"
+
+
+def member_of(request: Request, reader: Reader, indices: Indices) -> Request:
+    """These records, as rows that are to be merged into a request."""
+    member = Request(len(indices))
+    prepare_member(member, request)
+    reader.fill(member, indices, None)
+    return member
 
 
 class Merged(Reader):
@@ -102,7 +110,7 @@ class Merged(Reader):
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if self.native:
-            members = [reader.filled(indices) for reader in self.parents]
+            members = [member_of(request, reader, indices) for reader in self.parents]
             if self._merging.merge(request, members, indices, rows):
                 return
         super().fill(request, indices, rows)

@@ -129,6 +129,10 @@ class TableShard(Shard):
         totals = np.append(0, self._groups.nbytes.cumsum())
         return blocks_of(np.diff(self._starts[self._firsts]), np.diff(totals[self._firsts]))
 
+    def grain_nbytes(self) -> int:
+        groups = self._groups
+        return 0 if groups.is_plain else groups.file.size // max(len(self._firsts) - 1, 1)
+
     def cached_nbytes(self, fields: Fields) -> int:
         groups, names = self._groups, self.chosen(fields)
         total = sum(groups.shares.values())
