@@ -3,7 +3,7 @@
  *
  *   file        bytes, read through a mapping or with pread
  *   layout      the fields that a record has; records of one layout differ only in dimensions
- *   segment     where one file's records are: .fio frames, a table, columns, strips or files
+ *   segment     where one file's records are: .fio frames, a table, columns, strips and so on
  *   projection  a layout as seen through a selection of its fields
  *   catalog     segments end to end, numbered as one
  *   span        the stored bytes of one field of one row
@@ -278,6 +278,14 @@ typedef struct {
     uint64_t offsets_at, lengths_at;
 } fio_table;
 
+/* Each record is a run of members, one for each field of its layout. A field of rank 1 is the
+ * member's bytes. One of rank 0 is an int64, which is listed in place of the member's size. */
+typedef struct {
+    const int64_t *which;           /* each record's layout */
+    const int64_t *firsts;          /* each record's first member */
+    const int64_t *offsets, *sizes; /* one per member */
+} fio_members;
+
 /* One field of every record, as the rows of an array that may lie anywhere in the file. */
 typedef struct {
     const int64_t *dims;          /* of a row */
@@ -344,6 +352,7 @@ typedef struct {
 typedef enum {
     FIO_FRAMES,  /* segment.frames says where the records are */
     FIO_TABLE,   /* segment.table does */
+    FIO_MEMBERS, /* segment.members does */
     FIO_COLUMNS, /* segment.columns does, and there is one layout */
     FIO_FILES,   /* segment.listing does; there is one layout, and `file` is all zeros */
     FIO_STRIPS,  /* segment.strips does, and there is one layout */
@@ -360,6 +369,7 @@ typedef struct {
     const fio_column *columns; /* one per field */
     fio_listing listing;
     fio_strips strips;
+    fio_members members;
     void *owner;
 } fio_segment;
 
@@ -370,7 +380,7 @@ typedef struct {
     const void *const *traits; /* n_selected + 1 of them */
     const uint32_t *fields;    /* the number, in the layout, of each selected field */
     uint32_t n_selected;
-    bool has_paths; /* whether only a member inside some of those fields is wanted */
+    bool has_paths; /* whether the caller must read some of those fields to get what is wanted */
     void *owner;
 } fio_projection;
 
@@ -391,6 +401,7 @@ enum {
     FIO_SPAN_IRREGULAR = 128, /* likewise, since its value is no array: the caller reads it */
     FIO_SPAN_SLICED = 256,    /* it has been narrowed to its row's slice */
     FIO_SPAN_NARROW = 512,    /* its integers have yet to become the int64 of its field */
+    FIO_SPAN_ENCODED = 1024,  /* it is a member, whose value only its segment's owner can make */
 };
 
 typedef struct {

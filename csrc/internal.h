@@ -276,6 +276,7 @@ FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *spa
 
 fio_status fio_locate(fio_request *request);
 fio_status fio_locate_in_table(fio_request *request, fio_row *row);
+fio_status fio_locate_members(fio_request *request, fio_row *row);
 fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
 fio_status fio_locate_files(fio_request *request);
 fio_status fio_open_spans(fio_request *request);

@@ -23,8 +23,12 @@ fio_status fio_locate(fio_request *request)
             strips = true;
             continue;
         }
-        TRY(row->segment->locator == FIO_TABLE ? fio_locate_in_table(request, row)
-                                               : fio_locate_in_columns(request, row));
+        if (row->segment->locator == FIO_TABLE)
+            TRY(fio_locate_in_table(request, row));
+        else if (row->segment->locator == FIO_COLUMNS)
+            TRY(fio_locate_in_columns(request, row));
+        else
+            TRY(fio_locate_members(request, row));
     }
     if (files)
         TRY(fio_locate_files(request));

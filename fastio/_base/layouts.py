@@ -39,6 +39,7 @@ KINDS = (
     "bytes",
     "str",
     "object",  # anything nested, and None
+    "encoded",  # a tar's member whose kind only decoding can tell; no schema has it
 )
 _NUMBER_DTYPES = ("|b1", "<i4", "<i8", "<u8", "<f8", "<c16")
 
@@ -153,7 +154,7 @@ def _is_sound(field: Field) -> bool:
         return (dtype is None or dtype.str in _NUMBER_DTYPES) and rank == 1
     if kind in ("mixed-list", "mixed-tuple"):
         return dtype is not None and dtype.kind in "biuf" and dtype.isnative and rank == 1
-    return kind in KINDS and dtype is None and rank == 1
+    return kind in ("bytes", "str", "object") and dtype is None and rank == 1
 
 
 def select_fields(

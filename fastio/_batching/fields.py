@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.failures import bad_record
 from fastio._base.layouts import Field, Name
 from fastio._base.traits import FieldType, Outline, type_of
 from fastio._batching.conversions import as_gathered
@@ -148,7 +149,7 @@ def outlines_of(variants: Sequence[Projection], where: Where) -> list[Outline]:
     first = variants[0].traits[0]
     for k, variant in enumerate(variants):
         if variant.problem is not None:
-            raise ValueError(f"{where(k)}: {variant.problem}")
+            raise bad_record(ValueError(f"{where(k)}: {variant.problem}"))
         outline = variant.traits[0]
         outlines[outline] = None
         if _form(outline) != _form(first):
@@ -158,7 +159,11 @@ def outlines_of(variants: Sequence[Projection], where: Where) -> list[Outline]:
             if differing := set(first.names) ^ set(outline.names):
                 name = min(differing, key=repr)
                 has, lacks = (0, k) if name in first.names else (k, 0)
-                raise ValueError(f"{where(lacks)} lacks field {name!r}, which {where(has)} has")
+                cause = f"{where(lacks)} lacks field {name!r}, which {where(has)} has"
+                if instead := differing - set(variants[has].traits[0].names):
+                    both = name, min(instead, key=repr)
+                    cause += f"; a rule that decodes takes either one under source={both}"
+                raise bad_record(ValueError(cause))
             raise ValueError(f"{where(k)} and {where(0)} have fields whose names differ in type")
     return list(outlines)
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from fastio._base.failures import bad_record
 from fastio._base.field_paths import missing_field, top_field
 from fastio._base.layouts import Name
 from fastio._base.limits import UNPACKED_BYTES
@@ -69,7 +70,8 @@ def _converters(
             elif (top := top_field(path, fields)) in fields:
                 found[Unlisted(path)] = top, functools.partial(members, top)
             else:
-                raise ValueError(f"{where(0)}: for a rule, {missing_field(path, fields)}")
+                cause = f"for a rule, {missing_field(path, fields)}"
+                raise bad_record(ValueError(f"{where(0)}: {cause}"))
     return found
 
 
@@ -81,6 +83,7 @@ def _converted(steps: dict[Any, Converter], loaded: list[Any], where: Where) -> 
 def _outputs(given: Any, rules: dict[Name, Rule], form: str, fields: Fields) -> dict[Any, Output]:
     reads = {name: paths for name, rule in rules.items() if (paths := rule._reads(name))}
     left_out = {paths["source"] for name, paths in reads.items() if rules[name]._decodes}
+    left_out |= {name for source in left_out if isinstance(source, tuple) for name in source}
     listed = [name for name in {**fields, **reads} if not isinstance(name, Unlisted)]
     outputs: dict[Any, Output] = {}
     for position, name in enumerate(listed):

@@ -41,6 +41,8 @@ class Rule:
     # None is for one that the rule's finisher adds.
     _extras: ClassVar[dict[str, str | None]] = {}
     _decodes: ClassVar[bool] = False  # Such a rule's source is left out of the batch.
+    # Given alone, it takes whichever of the fields with these names a record has.
+    _suffixes: ClassVar[tuple[str, ...]] = ()
     _seed_word: ClassVar[int] = 0  # from _base/keys.py, if it can make random choices
     _key: Any  # Rules with equal keys share recipes.
 
@@ -69,8 +71,10 @@ class Rule:
         arrays = [name for name, field in plain.items() if field.is_numeric() and field.rank()]
         return arrays or [name for name, field in plain.items() if field.is_bytes()]
 
-    def _reads(self, name: Name) -> dict[str, Name]:
-        """The fields that it reads under this name, by option. The main one is "source"."""
+    def _reads(self, name: Name) -> dict[str, Any]:
+        """The fields that it reads under this name, by option. The main one is "source", which in
+        a rule that decodes may be a tuple of alternatives.
+        """
         return {"source": name, **self._given(self._sources)}
 
     def _converter(self, option: str, field: BatchField) -> Converter | None:
@@ -90,8 +94,11 @@ class Rule:
         options = vars(self)
         options.update(self._checked())
         for option in (*self._sources, *self._extras):
-            if not isinstance(options[option], _NAME_OR_NONE):
-                raise ValueError(f"{option} must be a name, not {options[option]!r}")
+            value = options[option]
+            if option == "source" and self._decodes and _are_names(value):
+                options[option] = tuple(value) if len(value) > 1 else value[0]
+            elif not isinstance(value, _NAME_OR_NONE):
+                raise ValueError(f"{option} must be a name, not {value!r}")
         # It holds reprs, since 0 == -0.0 and NaN != NaN.
         key = [value if isinstance(value, np.dtype) else repr(value) for value in options.values()]
         options["_key"] = type(self), *key
@@ -112,6 +119,11 @@ class Rule:
         """For `Output.extras`."""
         given = self._given(self._extras).items()
         return {extra: name for option, name in given if (extra := self._extras[option])}
+
+
+def _are_names(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) and bool(value)
+    return is_list and all(isinstance(name, str | int) for name in value)
 
 
 def add_output(batch: Batch, name: Any, value: Any) -> None:

@@ -2,7 +2,7 @@ cimport cython
 from fastio._core.libfastio cimport *
 
 cdef enum Kind:  # in the order of KINDS
-    ARRAY, SCALAR, NUMBER, LIST, TUPLE, MIXED_LIST, MIXED_TUPLE, BYTES, STR, OBJECT
+    ARRAY, SCALAR, NUMBER, LIST, TUPLE, MIXED_LIST, MIXED_TUPLE, BYTES, STR, OBJECT, ENCODED
 
 cdef CoreLayout core_layout_of(layout)
 
@@ -15,12 +15,17 @@ cdef class Projection:
     cdef readonly tuple traits  # an Outline, then a FieldType for each of its sorted names
     cdef dict numbers  # of the selected fields in the layout, by the names that a reader sees
     cdef tuple names, order  # the keys and the values of `numbers`, which are quicker to walk
-    cdef dict paths  # for the names that lead inside their field: the steps of `Layout.select`
+    # For the names that Python must read a field for: places, as `Layout.select` gives them, of
+    # which the first that is not null counts.
+    cdef dict paths
+    cdef object layout
+    cdef tuple selection
     cdef dict sources  # by number, the stored field that each added one was made from
     cdef dict extensions
     cdef list owners
 
     cdef tuple extended(self, CoreLayout core, CoreLayout added, tuple sources)
+    cdef Projection through(self, alternatives)
 
 
 @cython.final

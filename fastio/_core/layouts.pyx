@@ -7,7 +7,7 @@ from fastio._core.files cimport is_plain
 
 import numpy as np
 
-from fastio._base.layouts import KINDS, layout_of
+from fastio._base.layouts import KINDS, Layout, layout_of
 from fastio._base.traits import outline_of, type_of
 from fastio.errors import FormatError
 
@@ -21,9 +21,13 @@ cdef class Projection:
     """A layout, as seen through a selection of its fields."""
 
     def __cinit__(self, layout: Layout, places: dict[Name, Any], problem: str | None = None):
-        """`places` are what `Layout.select` gives."""
-        self.numbers = {name: place[0] for name, place in places.items()}
-        self.paths = {name: place[1:] for name, place in places.items() if len(place) > 1}
+        """`places` are what `Layout.select` gives. A name may have a list of them instead."""
+        self.layout, self.numbers, self.paths = layout, {}, {}
+        for name, place in places.items():
+            listed = place if type(place) is list else [place]
+            f = self.numbers[name] = listed[0][0]
+            if len(listed) > 1 or len(listed[0]) > 1 or layout.fields[f].kind == "encoded":
+                self.paths[name] = listed
         self.names, self.order = tuple(self.numbers), tuple(self.numbers.values())
         outline = outline_of(layout.form, self.names)
         cdef list selected = [self.numbers[name] for name in outline.sorted_names]
@@ -55,6 +59,24 @@ cdef class Projection:
             remember(self.extensions, (added, sources), found, N_EXTENSIONS)
         return found
 
+    cdef Projection through(self, alternatives):
+        """As rules see it that take whichever of several fields a record has."""
+        found = self.extensions.get(alternatives)
+        if found is None:
+            found = projection_by(alternatives.select, self.layout, self.selection or ())
+            remember(self.extensions, alternatives, found, N_EXTENSIONS)
+        return found
+
+
+cdef Projection projection_by(select, layout, tuple selection):
+    cdef Projection projection
+    try:
+        projection = Projection(layout, select(layout, selection))
+    except ValueError as error:
+        projection = Projection(layout, {}, str(error))
+    projection.selection = selection
+    return projection
+
 
 @cython.no_gc_clear
 cdef class CoreLayout:
@@ -63,10 +85,7 @@ cdef class CoreLayout:
     cdef Projection project(self, tuple selection):
         projection = self.projections.get(selection)
         if projection is None:
-            try:
-                projection = Projection(self.layout, self.layout.select(selection))
-            except ValueError as error:
-                projection = Projection(self.layout, {}, str(error))
+            projection = projection_by(Layout.select, self.layout, selection)
             remember(self.projections, selection, projection, N_PROJECTIONS)
         return projection
 

@@ -120,6 +120,10 @@ cdef class Recipes:
     cdef dict remembered
     cdef public bint decodes  # whether some rule has a decoder
     cdef public bint is_random  # whether some rule makes random choices
+    # For rules that take whichever of several fields a record has: those that they name, or the
+    # suffixes of a rule that is given alone.
+    cdef public object alternatives  # type: Any
+    cdef public tuple suffixes  # type: tuple[str, ...] | None
 
     def __cinit__(self):
         self.recent, self.remembered = RecentRecipes([]), {}
@@ -158,6 +162,7 @@ cdef class Request(Rows):
     cdef Request earlier
     cdef bytes kept
     cdef object memory  # what `allocate` gave, until the batch has it
+    cdef public object alternatives  # type: Any
     cdef bint taken
     cdef cnp.ndarray seeds
 
@@ -168,11 +173,17 @@ cdef class Request(Rows):
                 raise ValueError("a batch needs at least one record")
             self.owners.append(recipes.recent)
             self.c.known, self.c.n_known = recipes.recent.c, len(recipes.recent.recipes)
-            self.c.decodes = recipes.decodes
+            self.c.decodes, self.alternatives = recipes.decodes, recipes.alternatives
 
     cpdef add(self, Catalog catalog, cnp.ndarray indices, cnp.ndarray rows=None):
         """Row `rows[k]` (or k) is record `indices[k]` of the catalog."""
         catalog.fill(self, indices, self.places(rows, len(indices)))
+
+    cdef int begin(self) except -1:
+        """Call it once all rows are filled in, before the core runs."""
+        if self.alternatives is not None and self.chosen_by is None:
+            self.see_through(self.alternatives)
+        return 0
 
     def _where_row(self, size_t at) -> str:
         return self.where(at)
@@ -236,6 +247,7 @@ cdef class Request(Rows):
 
     def plan(self) -> None:
         """Finds its recipe now, so that the core's threads will not stop for want of one."""
+        self.begin()
         self.c.own_memory = True
         try:
             if self.step(fio_request_run) == FIO_NEEDS_RECIPE:
@@ -263,6 +275,7 @@ cdef class Request(Rows):
         if self.taken or self.recipes is None:
             raise RuntimeError("a request gives one batch")
         self.taken = True
+        self.begin()
         if self.recipes.is_random and self.seeds is None:
             # No loader made this request. torch seeds Python's generator in each worker.
             self.seed(np.frombuffer(random.randbytes(8 * self.c.n_rows), UINT64))
@@ -400,6 +413,7 @@ cdef class Workers:
 
     def submit(self, Request request not None) -> None:
         self.check_running()
+        request.begin()
         self.submitted.append(request)
         fio_workers_submit(self.c, &request.c)
 

@@ -17,6 +17,7 @@ cdef class Rows:
     cdef list origins  # for rows of no catalog: which they are, and what errors call them
     cdef list runs  # the requests of its joins
     cdef object supplier  # of the bytes that it has lacked
+    cdef object chosen_by  # the alternatives that its rows are seen through, once they are
 
     cdef const int64_t *places(self, cnp.ndarray rows, size_t count) except? NULL
     cdef int add_fields(self, size_t at, dict made, tuple sources, Splitter splitter) except -1
@@ -32,6 +33,7 @@ cdef class Rows:
     cdef fio_status step(self, step_t function, bint quick=*) except? FIO_NO_MEMORY
     cdef bint is_one_mapped_row(self) noexcept
     cdef finish(self, allocate)
+    cdef int see_through(self, alternatives) except -1
     cdef int resolve_layouts(self) except -1
     cdef int follow_paths(self) except -1
     cdef error(self)

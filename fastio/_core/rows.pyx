@@ -16,7 +16,7 @@ from fastio._base import limits
 from fastio._base.failures import bad_record, corrupt, place, reworded
 from fastio._base.field_paths import member_of, missing_field
 from fastio._core.messages import field_label, file_error, undecodable
-from fastio.errors import CorruptDataError, FormatError
+from fastio.errors import CorruptDataError, FastioError, FormatError
 
 cdef object _STORED = object()  # among a row's values, for a field that only its span has
 
@@ -187,6 +187,21 @@ cdef class Rows:
         """Runs a `Request` to its end, which a join needs of its runs."""
         raise NotImplementedError
 
+    cdef int see_through(self, alternatives) except -1:
+        """Gives the rows other projections, before they are located and with no help after."""
+        cdef fio_row *row
+        cdef dict shards = {}
+        self.chosen_by = alternatives
+        for at in range(self.c.n_rows):
+            row = &self.c.rows[at]
+            if row.projection != NULL:
+                row.projection = seen_through(self, row.projection)
+            if row.shard != NULL:
+                if <size_t>row.shard not in shards:
+                    shards[<size_t>row.shard] = <size_t>shard_seen_through(self, row.shard)
+                row.shard = <fio_shard *><size_t>shards[<size_t>row.shard]
+        return 0
+
     cdef int resolve_layouts(self) except -1:
         cdef fio_row *row
         cdef CoreLayout core
@@ -199,6 +214,8 @@ cdef class Rows:
                 raise RuntimeError(f"row {at} of a request was never filled in")
             core = segment_at(row).layout_for(row, self.owners)
             projection = core.project(() if row.shard.owner == NULL else <tuple>row.shard.owner)
+            if self.chosen_by is not None:
+                projection = projection.through(self.chosen_by)
             self.owners.append((core, projection))
             if row.header == NULL:
                 row.layout, row.projection = &core.c, &projection.c
@@ -211,22 +228,20 @@ cdef class Rows:
         cdef Projection projection
         cdef Splitter splitter = Splitter.__new__(Splitter)
         projections = [<object>self.c.rows[at].projection.owner for at in range(self.c.n_rows)]
-        sources = [tuple([projection.numbers[name] for name in projection.paths])
-                   for projection in projections]
-        wanted = [tuple(set(numbers)) for numbers in sources]
+        wanted = [tuple({place[0] for places in projection.paths.values() for place in places})
+                  for projection in projections]
         self.owners.append(read_values(self, wanted))  # Their spans may point into them.
         values = iter(self.owners[-1])
         for at, projection in enumerate(projections):
-            tops, made = dict(zip(wanted[at], values)), {}
-            for name, steps in projection.paths.items():
-                made[name] = tops[projection.numbers[name]]
+            tops, made, sources = dict(zip(wanted[at], values)), {}, []
+            for name, places in projection.paths.items():
                 try:
-                    for top, path in steps:
-                        made[name] = member_of(made[name], top, path)
+                    f, made[name] = first_found(tops, places)
                 except ValueError as error:
                     raise reworded(error, ValueError(f"{self.where(at)}: {error}")) from None
+                sources.append(f)
             if made:
-                self.add_fields(at, made, sources[at], splitter)
+                self.add_fields(at, made, tuple(sources), splitter)
         return 0
 
     cdef error(self):
@@ -274,6 +289,8 @@ cdef class Rows:
             return None
         if span.flags & FIO_SPAN_IRREGULAR:
             return irregular_value(self, at, f)
+        if span.flags & FIO_SPAN_ENCODED and core.kinds[f] > BYTES:
+            return encoded_value(self, at, f)
         try:
             return value_at(core.kinds[f], core.dtypes[f], span.data, span.dims,
                             row.layout.fields[f].rank, span.nbytes)
@@ -311,7 +328,7 @@ cdef class Rows:
         at once, and made as they are iterated over, which can be done once."""
         cdef fio_row *row
         cdef uint64_t total = 0
-        self.step(fio_request_locate, self.is_one_mapped_row())
+        self.step(locate_alone, self.is_one_mapped_row())
         for at in range(self.c.n_rows):
             row = &self.c.rows[at]
             for k in range(row.projection.n_selected):
@@ -390,6 +407,45 @@ cdef inline list fields_of(record, Splitter splitter, Rows rows, size_t at):
         raise prefixed(error, rows.where(at)) from None
 
 
+cdef fio_status locate_alone(fio_request *request) noexcept nogil:
+    """Leaves the paths for later, since following those reads their fields."""
+    cdef fio_status status = fio_request_locate(request)
+    return FIO_OK if status == FIO_NEEDS_MEMBERS else status
+
+
+cdef const fio_projection *seen_through(Rows rows, const fio_projection *own) except NULL:
+    cdef Projection projection = (<Projection>own.owner).through(rows.chosen_by)
+    rows.owners.append(projection)
+    return &projection.c
+
+
+cdef const fio_shard *shard_seen_through(Rows rows, const fio_shard *own) except NULL:
+    cdef fio_shard *shard = <fio_shard *>rows.allocate(sizeof(fio_shard))
+    cdef const fio_projection **projections = <const fio_projection **>rows.allocate(
+        own.segment.n_layouts * sizeof(void *))
+    for k in range(own.segment.n_layouts):
+        projections[k] = seen_through(rows, own.projections[k])
+    shard[0] = own[0]
+    shard.projections = projections
+    return shard
+
+
+cdef tuple first_found(dict tops, list places):
+    """The first of these places that is there and not null, or else the last, and its value."""
+    for place in places:
+        value = tops[place[0]]
+        try:
+            for top, path in place[1:]:
+                value = member_of(value, top, path)
+        except ValueError:
+            if place is places[-1]:
+                raise
+            value = None
+        if value is not None:
+            break
+    return place[0], value
+
+
 cdef inline uint64_t contents_nbytes(const fio_row *row, uint32_t f) noexcept:
     """A field's size. Its span's differs while it is compressed."""
     cdef uint64_t nbytes = row.layout.fields[f].item_nbytes
@@ -409,6 +465,25 @@ cdef irregular_value(Rows rows, size_t at, uint32_t f):
     except (ValueError, ArithmeticError) as error:
         label = field_label(layout_at(row).names[f])
         raise undecodable(*rows.origin(at), error, f" ({label})") from None
+
+
+cdef encoded_value(Rows rows, size_t at, uint32_t f):
+    cdef const fio_span *span = &rows.c.rows[at].spans[f]
+    cdef bytes data = span.data[:span.nbytes]
+    if layout_at(&rows.c.rows[at]).kinds[f] == STR:
+        try:
+            return data.decode().removeprefix("\ufeff")
+        except UnicodeDecodeError:
+            pass  # Its decoder says what is wrong.
+    cdef Rows holder = rows
+    cdef size_t held_at = at
+    if rows.c.rows[at].segment == NULL:
+        holder, held_at, f = rows.holder(at, f)
+    cdef fio_row *row = &holder.c.rows[held_at]
+    try:
+        return segment_at(row).decoders[layout_at(row).names[f]](data)
+    except FastioError as error:
+        raise holder.undecodable(held_at, error) from None
 
 
 # The step between fetching compressed fields and using them.

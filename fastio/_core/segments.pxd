@@ -11,6 +11,7 @@ cdef class Segment:
     cdef object serial
     cdef list owners
     cdef list codecs  # Columns: by field, what decompresses one span
+    cdef dict decoders  # Members: by a field's name, what makes its value of its bytes
     cdef object decompress_all  # Frames: what decompresses many spans in one call
 
     cdef str path_of(self, int64_t number)

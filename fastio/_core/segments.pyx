@@ -121,6 +121,28 @@ cdef class TableInFile(Segment):
 
 
 @cython.final
+cdef class Members(Segment):
+    """Record i has the fields of `layouts[which[i]]`, which are the members that follow those of
+    the record before. The other arrays are those of fio_members.
+
+    `decoders` has each field that is not bytes. They raise FastioErrors that name no file.
+    """
+
+    def __init__(self, File file not None, layouts: Sequence[Layout], which: ArrayLike,
+                 offsets: ArrayLike, sizes: ArrayLike, dict decoders not None):
+        self.begin(FIO_MEMBERS, file, layouts)
+        which = np.array(which, INT64)
+        checked(which, len(which), self.c.n_layouts)
+        counts = np.array([len(layout.fields) for layout in layouts], INT64)[which]
+        self.c.members = fio_members(
+            self.keep_int64s(which, len(which), "layout numbers"),
+            self.keep_int64s(counts.cumsum() - counts, len(which), "starts"),
+            self.keep_int64s(offsets, counts.sum(), "offsets"),
+            self.keep_int64s(sizes, counts.sum(), "sizes"))
+        self.count, self.decoders = len(which), decoders
+
+
+@cython.final
 cdef class Columns(Segment):
     """Field f of record i is row i of `columns[f]`, which is a `_formats.columns.Column`."""
 

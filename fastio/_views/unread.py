@@ -44,9 +44,8 @@ class Records(UserList[Any]):
 
     def request(self, rules: Collation) -> Request:
         """The batch. Once the records have been looked at they may have been changed, too."""
+        if "data" not in vars(self):
+            return self._reader.filled(self._indices, rules)
         request = Request(len(self), rules)
-        if "data" in vars(self):
-            request.put(self.data)
-        else:
-            self._reader.fill(request, self._indices, None)
+        request.put(self.data)
         return request

@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import zstandard
 
 import fastio
 from fastio import CorruptDataError, FormatError
+from fastio._base.failures import is_bad_record
 from fastio.cli import main
 from tests.codecs.support import assert_same
 from tests.formats.support import assert_reads
@@ -112,6 +114,41 @@ def test_members_are_decoded_by_their_suffix(make, io, compression):
     )
 
 
+def python_calls(function):
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return len(calls)
+
+
+def test_a_batch_takes_no_python_for_each_record(make):
+    members = {f"{k}.{name}": data for k in range(64) for name, data in SAMPLE.items()}
+    ds = fastio.open(write("a.tar", members), fields=["jpg", "txt", "cls"])
+    batch = ds.batch([3, 1])
+    assert (batch["jpg"], batch["txt"], batch["cls"].tolist()) == ([b"\xff"] * 2, ["é"] * 2, [7, 7])
+    assert python_calls(lambda: ds.batch(range(64))) == python_calls(lambda: ds.batch(range(2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "values"),
+    [
+        ("cls", [b"-3", b" 4\r\n", b"\xef\xbb\xbf5", b"%d" % 2**62], [-3, 4, 5, 2**62]),
+        ("json", [b"[1, 2]", b" [3, 4]"], [[1, 2], [3, 4]]),
+        ("json", [b"{}", b' {"a": 1}', b"null"], [{}, {"a": 1}, None]),
+        ("txt", [b"", b"\xef\xbb\xbfa"], ["", "a"]),
+    ],
+)
+def test_usual_and_unusual_members_batch_together(make, name, texts, values):
+    ds = fastio.open(write("a.tar", {f"{k}.{name}": text for k, text in enumerate(texts)}))
+    for view in (ds, fastio.merge([ds, {"k": np.arange(len(ds))}])):
+        column = view.batch(range(len(ds)))[name]
+        assert [record[name] for record in view] == values
+        assert (column if isinstance(column, list) else column.tolist()) == values
+
+
 def test_every_command(make, capsys):
     write("a.tar", THREE)
     for command in (["info"], ["verify"], ["bench", "--seconds=0"]):
@@ -186,6 +223,9 @@ def test_a_member_that_does_not_decode_is_named(make, name, data):
     ds = fastio.open(write("a.tar", {"0.jpg": b"", f"1.{name}": data}))
     with pytest.raises(fastio.FastioError, match=f"a.tar, record 1: its '{name}' .*decode=False"):
         ds.read([0, 1])
+    with pytest.raises(fastio.FastioError, match=f"a.tar, record 1: its '{name}' ") as caught:
+        ds.batch([1])
+    assert is_bad_record(caught.value)
     assert ds[0] == {"jpg": b""}
 
 
@@ -292,8 +332,9 @@ def test_a_compressed_member_is_unpacked_and_decoded(make, suffix, compress, mon
     ds = fastio.open(write("a.tar", members | {f"1.txt.{suffix}": compress(b"x" * 9999)[:-1]}))
     assert_same(ds[0], {f"{name}.{suffix}": value for name, value in RECORD.items()})
     assert list(fastio.open("a.tar", decode=False)[0].values()) == list(members.values())
-    with pytest.raises(CorruptDataError, match=r"record 1: its 'txt.*decode=False"):
+    with pytest.raises(CorruptDataError, match=r"record 1: its 'txt.*decode=False") as caught:
         ds[1]
+    assert not is_bad_record(caught.value)
     monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "100")
     with pytest.raises(FormatError, match="FASTIO_MAX_UNPACKED_BYTES"):
         ds[0]

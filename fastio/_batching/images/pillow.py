@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastio._base.extras import require
+from fastio._base.failures import bad_record
 from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
 from fastio._batching.images.modes import as_rgb, scale_clear_color
@@ -37,6 +38,17 @@ def pillow() -> Any:
     module = require("PIL.Image", "decoding images", "pillow")
     module.init()
     return module
+
+
+@contextlib.contextmanager
+def bad_image() -> Iterator[None]:
+    """Marks the verdicts within as a record's own fault. A failed read names its file."""
+    try:
+        yield
+    except FastioError as error:
+        if error.path is None:
+            bad_record(error)
+        raise
 
 
 def check_size(nbytes: int) -> None:

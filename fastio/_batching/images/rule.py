@@ -15,7 +15,7 @@ from fastio._base.dtypes import as_dtype
 from fastio._base.keys import IMAGE_VIEWS
 from fastio._batching.decoding import DecodingRule
 from fastio._batching.images.libjpeg import jpeg_decoder
-from fastio._batching.images.pillow import ORIENTATION, check_size, decoded
+from fastio._batching.images.pillow import ORIENTATION, bad_image, check_size, decoded
 from fastio._batching.outputs import Output
 from fastio._batching.rule import Context
 from fastio._core import ImageDecoder, Job, image_limits
@@ -46,7 +46,7 @@ class DecodeImage(DecodingRule):
         std: Likewise.
         boxes: Names an int32 output of left, top, right, bottom and flipped, in the upright image.
         decoded: Names a bool output. A bad image then gives zeros and false, instead of an error.
-        source: The field, if the output has another name.
+        source: The field, if the output has another name. Of several, each record's first is taken.
     """
 
     size: int | Sequence[int]
@@ -63,11 +63,12 @@ class DecodeImage(DecodingRule):
     std: float | Sequence[float] | None = None
     boxes: str | int | None = None
     decoded: str | int | None = None
-    source: str | int | None = None
+    source: str | int | Sequence[str | int] | None = None
 
     _sources = ("source",)
     _extras: ClassVar = {"boxes": "crops", "decoded": "decoded"}
     _noun = "image"
+    _suffixes = ("jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff")
     _seed_word = IMAGE_VIEWS
 
     @property
@@ -125,8 +126,9 @@ class DecodeImage(DecodingRule):
 
 class _Decoder(ImageDecoder):
     def decode(self, job: Job) -> None:
-        check_size(job.nbytes)
-        image = decoded(job.read())
+        with bad_image():
+            check_size(job.nbytes)
+            image = decoded(job.read())
         pixels = image.tobytes("raw", "RGBX")
         self.draw(job, pixels, image.width, image.height, image.info[ORIENTATION])
 

@@ -2,64 +2,24 @@
 
 from __future__ import annotations
 
-import io
-from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastio._base.failures import corrupt, errors_in, refused, some_of, unsupported
+from fastio._base.layouts import layout_of
 from fastio._base.sequences import LazySequence
-from fastio._codecs import compressions, json_values, npy
-from fastio._codecs.values import Decoder
-from fastio._core import File
+from fastio._codecs import compressions
+from fastio._core import File, Members
 from fastio._formats.base import DECODE, Format, Numbers, Option, Options, Probe, Shard
-from fastio._formats.ranges import ByteRanges, GroupedShard
+from fastio._formats.tar.contents import UNUSUAL, decoder_of, field_of
 from fastio._formats.tar.index import scan, split_name
 from fastio._formats.tar.members import BLOCK, is_header, member_at
 from fastio._storage import cache
 from fastio._storage.source import Source
-from fastio.errors import CorruptDataError, FastioError, FormatError
 
 _COMPARED_KEYS = 256
-
-
-def _array(data: bytes) -> np.ndarray:
-    header = npy.read_header(io.BytesIO(data).read)
-    if header.dtype.hasobject:
-        raise FormatError("it is an array of objects")
-    if header.nbytes + header.data_nbytes > len(data):
-        raise CorruptDataError("the array is cut short")
-    order: Any = "F" if header.fortran else "C"
-    return np.ndarray(header.shape, header.dtype, data, header.nbytes, order=order).copy()
-
-
-_DECODERS: dict[str, Decoder] = {
-    "cls": lambda data: int(data.removeprefix(BOM_UTF8).decode()),
-    "txt": lambda data: data.removeprefix(BOM_UTF8).decode(),
-    "json": lambda data: json_values.loads(data.removeprefix(BOM_UTF8)),
-    "npy": _array,
-}
-
-
-def _decoder(name: str) -> Decoder | None:
-    """For the field of this name. None leaves the bytes as they are."""
-    inner, _, suffix = name.rpartition(".")
-    is_compressed = f".{suffix}" in compressions.SUFFIXES and suffix != "zz"  # zlib has no magic.
-    if not is_compressed and suffix not in _DECODERS:
-        return None
-    load = _DECODERS.get(inner.rpartition(".")[2] if is_compressed else suffix, bytes)
-
-    def decode(data: bytes) -> Any:
-        try:
-            return load(compressions.decompressed(data) if is_compressed else data)
-        except ValueError as error:
-            kind = type(error) if isinstance(error, FastioError) else CorruptDataError
-            cause = f"its {name!r} does not decode: {error!s:.200}; decode=False gives the bytes"
-            raise kind(cause) from None
-
-    return decode
 
 
 def _names_at(file: File, dot: str | None, starts: Numbers) -> Iterator[tuple[str, str]]:
@@ -74,6 +34,36 @@ def _names_at(file: File, dot: str | None, starts: Numbers) -> Iterator[tuple[st
 
 def _compression_of(head: bytes) -> str | None:
     return None if is_header(head) else compressions.compression_of(head)
+
+
+class _Archive(Shard):
+    def __init__(
+        self, source: Source, file: File, index: cache.Arrays, dot: str | None, decodes: bool
+    ) -> None:
+        starts, offsets, sizes, fields, forms, numbers = index
+        bounds, which = np.flatnonzero(np.append(numbers >= 0, True)), numbers[numbers >= 0]
+        super().__init__(source, len(which))
+        used, members = np.unique(fields, return_index=True)
+        names = [name for _, name in _names_at(file, dot, starts[members])]
+        self._names = dict(zip(used.tolist(), names, strict=True))
+        decoders = {name: found for name in names if decodes and (found := decoder_of(name))}
+        layouts = []
+        for record in np.unique(which, return_index=True)[1].tolist():
+            own = slice(*bounds[record : record + 2])
+            named = zip(map(self._names.__getitem__, fields[own]), forms[own], strict=True)
+            layouts.append(layout_of("dict", [field_of(n, f, n in decoders) for n, f in named]))
+        classes = [f for f, n in self._names.items() if not field_of(n, 0, n in decoders).rank]
+        # These are copies, so that the rest of the index is freed.
+        sizes = np.where(np.isin(fields, classes) & (forms != UNUSUAL), forms, sizes)
+        self.segment = Members(file, layouts, which, offsets.copy(), sizes, decoders)
+        self.index_nbytes = 24 + 16 * len(sizes) // max(self.count, 1)
+        firsts = starts[bounds[:-1]]
+        self.keys = LazySequence(
+            self.count, lambda rows: [key for key, _ in _names_at(file, dot, firsts[rows])]
+        )
+
+    def field_names(self) -> list[str]:
+        return list(self._names.values())
 
 
 class Tar(Format):
@@ -97,20 +87,9 @@ class Tar(Format):
         head = file.head(BLOCK)
         if len(head) == BLOCK and any(head) and not (is_header(head) or b"ustar" in head):
             raise refused(source.path, "is not a tar archive")
-        starts, offsets, sizes, fields, is_first = cache.index(
-            stored, f"tar records {dot} {is_row}", lambda: scan(file, dot, is_row)
-        )
-        decodes = options.extra.get("decode") in (None, True)
-        named = _names_at(file, dot, starts[np.unique(fields, return_index=True)[1]])
-        decoders = {name: _decoder(name) if decodes else None for _, name in named}
-        bounds = np.flatnonzero(np.append(is_first, True))
-        # Copies, so that the rest of the index is freed.
-        ranges, firsts = ByteRanges(file, offsets.copy(), sizes.copy()), starts[bounds[:-1]]
-        shard = GroupedShard(source, ranges, bounds, fields, decoders)
+        index = cache.index(stored, f"tar members {dot} {is_row}", lambda: scan(file, dot, is_row))
+        shard = _Archive(source, file, index, dot, options.extra.get("decode") in (None, True))
         shard.watch(stored)
-        shard.keys = LazySequence(
-            shard.count, lambda rows: [key for key, _ in _names_at(file, dot, firsts[rows])]
-        )
         return shard
 
     def check(self, shards: Sequence[Any], options: Options) -> None:

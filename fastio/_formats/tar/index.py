@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import functools
+import itertools
 import posixpath
 import re
 
@@ -15,6 +16,7 @@ from fastio._base.names import is_litter
 from fastio._codecs.compressions import without_suffix
 from fastio._core import File
 from fastio._formats.base import Numbers
+from fastio._formats.tar.contents import UNUSUAL, form_of
 from fastio._formats.tar.members import Member, member_at, members
 from fastio._storage import cache
 from fastio.errors import FastioError, FormatError
@@ -56,11 +58,11 @@ def split_name(name: bytes, dot: str | None) -> tuple[str, str] | None:
 
 def scan(file: File, dot: str | None, keeps_runs: bool) -> cache.Arrays:
     """For each member that is data, by record: its header's start, its offset, size and field,
-    and whether it is its record's first.
+    its `form_of`, and the number of its record's layout if it is that record's first, or else -1.
 
     A run is neighbours of one stem. `keeps_runs` lets runs be the records where stems can't be.
     """
-    rows = array.array("q")  # each member's start, offset, size, field, run and stem
+    rows = array.array("q")  # each member's start, offset, size, field, run, stem and form
     stems: dict[str, int] = {}  # each one's number, which is that of its first run
     fields: dict[str, int] = {}
     links, paperwork, dotless = [], [], []
@@ -90,10 +92,11 @@ def scan(file: File, dot: str | None, keeps_runs: bool) -> cache.Arrays:
             own.add(field)
             if member.target is not None:
                 links.append(member)
-            rows.extend((member.start, member.offset, member.nbytes, field, run, stem))
+            form = form_of(file, named[1], member.offset, member.nbytes)
+            rows.extend((member.start, member.offset, member.nbytes, field, run, stem, form))
     except FastioError as error:
         raise placed(error, file.name, run if run > 0 else None) from None
-    table = np.frombuffer(rows, np.int64).reshape(-1, 6).T
+    table = np.frombuffer(rows, np.int64).reshape(-1, 7).T
     if links:
         table = _with_links_followed(file, table, links)
     if paperwork:  # A README is data only beside another member of its stem.
@@ -102,9 +105,17 @@ def scan(file: File, dot: str | None, keeps_runs: bool) -> cache.Arrays:
     _check_names(fields, dotless, table.shape[1], dot)
     records = _records(file, table, keeps_runs)
     order = records.argsort(kind="stable")
-    starts, offsets, sizes, used = table[:4, order]
-    is_first = np.diff(records[order], prepend=-1) > 0
-    return [starts, offsets, sizes, np.unique(used, return_inverse=True)[1], is_first]
+    starts, offsets, sizes, used, _, _, forms = table[:, order]
+    firsts, layouts = np.flatnonzero(np.diff(records[order], prepend=-1)), np.full_like(used, -1)
+    layouts[firsts] = _numbered(2 * used + (forms == UNUSUAL), firsts)
+    return [starts, offsets, sizes, used, forms, layouts]
+
+
+def _numbered(codes: Numbers, firsts: Numbers) -> list[int]:
+    """A number for each run of the codes, from one of `firsts` to the next. Equal runs share it."""
+    text, numbers = codes.tobytes(), dict[bytes, int]()
+    ends = itertools.pairwise([*(firsts * codes.itemsize).tolist(), len(text)])
+    return [numbers.setdefault(text[start:stop], len(numbers)) for start, stop in ends]
 
 
 def _check_new_field(key: str, name: str, n_fields: int, dot: str | None) -> None:
@@ -156,7 +167,7 @@ def _with_links_followed(file: File, table: Numbers, links: list[Member]) -> Num
                 f"{link.name.decode(errors='replace')!r} is a link to a file that is not in the"
                 " archive; pack it with tar --dereference"
             )
-        table[1:3, at] = member.offset, member.nbytes
+        table[[1, 2, 6], at] = member.offset, member.nbytes, UNUSUAL
         if not member.is_file:
             folders.append(at)
     return np.delete(table, folders, axis=1)
@@ -164,7 +175,7 @@ def _with_links_followed(file: File, table: Numbers, links: list[Member]) -> Num
 
 def _records(file: File, table: Numbers, keeps_runs: bool) -> Numbers:
     """A number for each member's record, which rises with the record's first member."""
-    starts, _, _, fields, runs, stems = table
+    starts, _, _, fields, runs, stems, _ = table
     if (stems == runs).all():
         return runs
     pairs = stems * (int(fields.max()) + 1) + fields
