@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.checks import checked_int, field_names
+from fastio._base.extras import imported
 from fastio._base.handles import Handle
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
@@ -342,6 +344,27 @@ class Dataset(Handle):
         """
         extras = Extras(positions, labels, targets)
         return dataset_of(Packed(reader_of(self), length, field, too_long, value, extras))
+
+    def with_files(
+        self,
+        field: str | int,
+        template: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Dataset:
+        """A view in which a field is replaced by the bytes of the file that it names.
+
+            ds = fastio.open("train.csv").with_files("image_id", "train/{}.jpg")
+
+        Args:
+            field: The name or position of a field of text or integers.
+            template: A path or a URL, with `{}` for the value, or `{:06d}` to pad an integer. A
+                value that leads out of its folder, or names no file, raises CorruptDataError.
+            storage_options: For a URL. By default this dataset's, if it is in the same bucket.
+        """
+        (name,) = field_names([field])
+        view = imported("fastio._views.with_files").WithFiles
+        return dataset_of(view(reader_of(self), name, template, storage_options))
 
     def close(self) -> None:
         """Release the files. Views of this dataset end with it; closing a view ends only that."""
