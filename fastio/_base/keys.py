@@ -10,7 +10,9 @@ _MASK = 2**64 - 1
 # Words that keep apart the orders of one seed. No epoch is negative.
 SPLIT, MIX_TURNS, MIX_RECORDS, WEIGHTED = -1, -2, -3, -4
 LANES, LANE_BLOCKS, LANE_RECORDS = -20, -21, -22
+SHARDS, SHARD_PIECES, SHARD_BLOCKS, SHARD_RECORDS, STAND_INS = -30, -31, -32, -33, -34
 ROW_SEEDS, RANDOM_MAPS, IMAGE_VIEWS = -101, -102, -103
+AUDIO_CROPS = -110
 
 
 def shuffle_key(*words: int) -> int:
