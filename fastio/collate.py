@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fastio._batching.alternatives import alternatives_of
 from fastio._batching.arrays import Pack, Pad
 from fastio._batching.fields import Where
 from fastio._batching.images.rule import DecodeImage
@@ -35,6 +36,8 @@ class Collation(Recipes):
             rule._prepare(named)
         self.decodes = any(rule._decodes for rule in listed)
         self.is_random = any(rule._is_random for rule in listed)
+        self.alternatives = alternatives_of(named)
+        self.suffixes = rules._suffixes if isinstance(rules, Rule) else ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return collation, (self.rules,)
