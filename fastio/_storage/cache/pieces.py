@@ -61,6 +61,8 @@ class Decoded(Pieces):
     `decode(groups)` gives those row groups' records, or raises a FastioError. `places(groups)`
     gives the starts and stops of the bytes that it would read from a store. Neither may refer to
     the shard, or closing that would wait for the garbage collector.
+
+    `passed(group)` gives the groups that decoding this one has to go through, which are kept too.
     """
 
     def __init__(
@@ -72,11 +74,12 @@ class Decoded(Pieces):
         version: Any,
         decode: Callable[[range], Iterable[Strip]],
         places: Callable[[range], list[tuple[int, int]]] | None = None,
+        passed: Callable[[int], range] | None = None,
     ) -> None:
         super().__init__(file, nesting, starts)
         self._nesting, self._starts, self._firsts = nesting, starts, firsts
         self._name, self._decode = f"piece-{digest(version)}", decode
-        self._places = places
+        self._places, self._passed = places, passed
         self._unmapped: dict[int, Strips] = {}  # by group; their files may vanish at any read
         self._checked = bytearray(len(self.held))
         self._damaged: set[int] = set()  # blocks, which are then decoded group by group
@@ -128,6 +131,13 @@ class Decoded(Pieces):
 
     def _load(self, group: int) -> Strips:
         block, groups = self._block_of(group)
+        if self._passed is not None and (passed := self._passed(group)):
+            if found := self._find(groups):
+                return found
+            for earlier in passed:
+                stopping.check()
+                if self.held[earlier] is None:
+                    self._load_groups(range(earlier, earlier + 1))
         if len(groups) > 1 and block not in self._damaged:
             try:
                 return self._load_groups(groups)
