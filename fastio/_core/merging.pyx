@@ -7,8 +7,8 @@ from libc.errno cimport EISDIR, ENAMETOOLONG, ENOENT, ENOTDIR
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport File, is_plain
 from fastio._core.indices cimport checked
-from fastio._core.layouts cimport OBJECT, CoreLayout, Projection, core_layout_of, layout_at
-from fastio._core.rows cimport Decompressor, Rows, read_values
+from fastio._core.layouts cimport CoreLayout, Projection, core_layout_of, layout_at
+from fastio._core.rows cimport STORED, Decompressor, Rows, read_values
 
 import os
 
@@ -113,6 +113,10 @@ cdef int locate_member(Rows member) except -1:
     return 0
 
 
+cdef value_in(Rows member, size_t at, size_t f):
+    return STORED if member.values is None or member.values[at] is None else member.values[at][f]
+
+
 def values_in(Rows member not None, name: Name) -> list[Any]:
     """One field of each row."""
     cdef list wanted = []
@@ -174,14 +178,14 @@ cdef class Merging:
         cdef Projection projection = None
         cdef const int64_t *origins = NULL
         cdef fio_row *row
-        cdef bint is_new, has_objects = False
+        cdef bint is_new, has_values = False
         for m, member in enumerate(members):
             locate_member(member)
             if member.c.n_rows != count:
                 raise ValueError(f"expected {count} rows, not {member.c.n_rows}")
             theirs[m] = member.c.rows
             request.c.unopened |= member.c.unopened
-            has_objects |= member.values is not None
+            has_values |= member.values is not None
         cdef list found = [None] * <Py_ssize_t>count
         for k in range(count):
             is_new = k == 0
@@ -190,6 +194,8 @@ cdef class Merging:
             found[k] = self.find(members, k) if is_new else found[k - 1]
             if found[k] is None:
                 return False
+        if has_values and request.values is None:
+            request.values = [None] * <Py_ssize_t>request.c.n_rows
         for k in range(count):
             if k == 0 or found[k] is not found[k - 1]:
                 core, projection, table = <tuple>found[k]
@@ -198,9 +204,10 @@ cdef class Merging:
             row.spans = <fio_span *>request.allocate(core.c.n_fields * sizeof(fio_span))
             for f in range(core.c.n_fields):
                 row.spans[f] = theirs[origins[2 * f]][k].spans[origins[2 * f + 1]]
-                if has_objects and core.kinds[f] == OBJECT and row.spans[f].data == NULL:
-                    # It may never have been encoded, so it is asked of its member.
-                    row.spans[f].flags |= FIO_SPAN_IRREGULAR * (row.spans[f].file == NULL)
+            if has_values:
+                request.values[row - request.c.rows] = [
+                    value_in(members[origins[2 * f]], k, origins[2 * f + 1])
+                    for f in range(core.c.n_fields)]
             row.layout, row.projection = &core.c, &projection.c
         request.note_origin(rows, None, numbers, (members, found))
         return True

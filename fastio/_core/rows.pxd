@@ -6,6 +6,8 @@ from fastio._core.values cimport Splitter
 
 ctypedef fio_status (*step_t)(fio_request *) noexcept nogil
 
+cdef object STORED  # among a row's values, for a field that only its span has
+
 cdef list read_values(Rows request, list wanted)
 cdef list read_records(Rows request)
 

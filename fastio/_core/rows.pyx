@@ -18,7 +18,7 @@ from fastio._base.field_paths import member_of, missing_field
 from fastio._core.messages import field_label, file_error, undecodable
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
-cdef object _STORED = object()  # among a row's values, for a field that only its span has
+STORED = object()
 
 
 @cython.no_gc_clear
@@ -80,7 +80,7 @@ cdef class Rows:
             self.values = [None] * <Py_ssize_t>self.c.n_rows
         if n_kept:
             memcpy(span, row.spans, n_kept * sizeof(fio_span))
-            values = (self.values[at] or [_STORED] * n_kept) + values
+            values = (self.values[at] or [STORED] * n_kept) + values
         self.values[at], row.spans = values, span
         span += n_kept
         for field in fields:
@@ -281,7 +281,7 @@ cdef class Rows:
         cdef fio_row *row = &self.c.rows[at]
         if self.values is not None and self.values[at] is not None:
             value = self.values[at][f]
-            if value is not _STORED and type(value) is not Span and type(value) is not Integers:
+            if value is not STORED and type(value) is not Span and type(value) is not Integers:
                 return value
         cdef CoreLayout core = layout_at(row)
         cdef fio_span *span = &row.spans[f]
@@ -457,9 +457,8 @@ cdef inline uint64_t contents_nbytes(const fio_row *row, uint32_t f) noexcept:
 cdef irregular_value(Rows rows, size_t at, uint32_t f):
     rows, at, f = rows.holder(at, f)
     cdef fio_row *row = &rows.c.rows[at]
-    values = None if rows.values is None else rows.values[at]
-    if values is not None and values[f] is not _STORED:
-        return values[f]
+    if row.segment == NULL:
+        return rows.values[at][f]
     try:
         return segment_at(row).value(f, row.number)
     except (ValueError, ArithmeticError) as error:

@@ -43,6 +43,8 @@ def test_a_field_of_any_format_becomes_the_bytes_of_its_file(tmp_path, store):
     assert ds.lengths("x.json").tolist() == list(map(len, CONTENTS))
     assert ds.select(["cls", "x.json"])[2] == {"cls": 2, "x.json": CONTENTS[2]}
     assert ds.locate(3) == opened.locate(3)
+    inside = opened.select(["json.name", "json", "x.json"]).with_files("x.json", "{}.bin")
+    assert inside[1] == {"json.name": "007", "json": {"name": "007"}, "x.json": CONTENTS[1]}
     assert opened.with_files("json.name", "{}.bin").column("json.name") == CONTENTS
 
 
