@@ -19,8 +19,8 @@ from fastio._base.handles import Handle
 from fastio._core import as_indices
 from fastio._loading import agreement, processes, same_data
 from fastio._loading.cache_fit import check_fit
-from fastio._loading.cursor import Cursor
-from fastio._loading.fetching_ahead import fetching_ahead
+from fastio._loading.cursor import Cursor, Pass
+from fastio._loading.fetching_ahead import fetching_ahead, is_worth_fetching
 from fastio._loading.lanes import BlockLanes
 from fastio._loading.orders import Order, Permutation
 from fastio._loading.other_samplers import Iterated
@@ -50,7 +50,11 @@ class Loader(Handle):
         batch_size: The records in a batch, on each rank.
         shuffle: True gives each epoch a new permutation of all records, and False the stored
             order. "blocks" shuffles about 2 GiB at a time, for data that must be fetched from a
-            store or decompressed, and does not fit in the cache.
+            store or decompressed, and does not fit in the cache. "shards" gives each rank a few
+            shards at a time, for any number of shards and nodes.
+        lanes: With "shards", how many are read at a time by all ranks together. By default 16 for
+            each rank of the first pass, or fewer where shards are large and must be fetched whole.
+            A state keeps the number.
         seed: The random seed of the order, of `DecodeImage`'s crops and of `map(rng=True)`. Give
             every rank the same.
         drop_last: Whether to drop a short last step.
@@ -74,7 +78,11 @@ class Loader(Handle):
             none hangs in a collective. By default it does, but an unshuffled order on several
             ranks raises ValueError unless `even`, `valid` or `drop_last` says what is meant.
         index: The name of an extra int64 output: each row's record number in `dataset`.
-        valid: The name of an extra bool output, which is false for the rows that `even` repeated.
+        valid: The name of an extra bool output, which is false for the rows that `even` repeated,
+            and for those whose record `skip_bad` replaced.
+        skip_bad: How many bad records a pass may meet on this rank: images or clips that won't
+            decode, missing fields or files, and text or JSON that won't parse. Another record takes
+            each one's row, and `skipped` lists the errors.
     """
 
     def __init__(
@@ -82,7 +90,8 @@ class Loader(Handle):
         dataset: Any,
         batch_size: int = 256,
         *,
-        shuffle: bool | Literal["blocks"] = True,
+        shuffle: bool | Literal["blocks", "shards"] = True,
+        lanes: int | None = None,
         seed: int = 0,
         drop_last: bool = False,
         sampler: Iterable[int] | None = None,
@@ -98,6 +107,7 @@ class Loader(Handle):
         even: bool | None = None,
         index: str | int | None = None,
         valid: str | int | None = None,
+        skip_bad: int = 0,
     ) -> None:
         reader_of(dataset)  # refuses what is not a dataset
         if output not in ("numpy", "torch"):
@@ -106,6 +116,8 @@ class Loader(Handle):
             raise TypeError(f"transform must be a function of a batch, not {transform!r}")
         if sampler is not None and batch_sampler is not None:
             raise ValueError("give sampler or batch_sampler, not both")
+        if lanes is not None and not (sampler is None and batch_sampler is None):
+            raise ValueError("a sampler has its own order; give lanes= to a MixSampler instead")
         processes.find_rank(rank, world_size)
         for option, name in (("index", index), ("valid", valid)):
             if isinstance(name, bool) or not isinstance(name, str | int | None):
@@ -113,12 +125,14 @@ class Loader(Handle):
         if index is not None and index == valid:
             raise ValueError(f"the name {index!r} comes twice in the batch")
 
-        self._dataset, self._shuffle_kind = dataset, shuffle_kind(shuffle)
+        self._dataset, self._shuffle_kind = dataset, shuffle_kind(shuffle, lanes)
         self._batch_size = (
             checked_int("batch_size", batch_size, 1) if batch_sampler is None else None
         )
         self._collation, self._transform = collation(collate), transform
         self._extra_names = index, valid
+        self._most_skipped = checked_int("skip_bad", skip_bad, 0)
+        self._skipped: dict[int, Exception] = {}  # by record
         self._threads = None if threads is None else checked_int("threads", threads, 0)
         self._depth = None if prefetch is None else checked_int("prefetch", prefetch, 0)
         self._rank, self._world_size = rank, world_size
@@ -138,7 +152,11 @@ class Loader(Handle):
         self._own_sampler = source if _has_own_order(source) else None
         self._fixed_order: Order | None = None
         if source is not None:
-            self._fixed_order = _order_of_sampler(source, dataset, self._batch_size)
+            self._fixed_order = _order_of_sampler(source, dataset, self._batch_size, skip_bad > 0)
+        elif self._shuffle_kind == "shards":
+            from fastio._loading.by_shards import ByShards
+
+            self._fixed_order = ByShards(reader_of(dataset), lanes)
         elif self._shuffle_kind == "blocks":
             self._fixed_order = BlockLanes(reader_of(dataset).blocks())
         self._stored_cursor: Any = (
@@ -183,8 +201,15 @@ class Loader(Handle):
         """The records, or a sampler's batches, that all ranks have been handed in this epoch."""
         return self._cursor.position
 
+    @property
+    def skipped(self) -> list[Exception]:
+        """The errors of the bad records that this rank has met in the running or latest pass."""
+        return list(self._skipped.values())
+
     def indices(self, epoch: int, step: int) -> NDArray[np.int64]:
-        """This rank's record numbers in one batch of an unbroken epoch. Nothing is read.
+        """This rank's record numbers in one batch of an unbroken epoch. No record is read.
+
+        They are those of the order, before `skip_bad` replaces any.
 
         Args:
             epoch: The epoch, from 0.
@@ -215,7 +240,7 @@ class Loader(Handle):
 
     def _saved_state(self) -> dict[str, Any]:
         identity = same_data.identity_of(self._dataset) | same_data.digests_of(self._dataset)
-        state = self._cursor.state(identity, self._order)
+        state = self._cursor.state(identity, self._order, self._world_size)
         if "replay" in state and (rank := self._replay_rank()):
             state["replay_rank"] = rank
         return state
@@ -245,23 +270,26 @@ class Loader(Handle):
         is_dealt_to_group = agreement.is_dealt_to_group(order, ranks)
         self._check_sharing(order, ranks, is_dealt_to_group)
         build, finish = self._stages()
-        check_fit(reader, order, ranks.world_size)
+        where = self._cursor.seed, *self._cursor.upcoming()
+        in_use = check_fit(reader, order, ranks, self._batch_size or 1, where)
+        order.begin(ranks.world_size)
         current = self._cursor.begin()
         if self._own_sampler is not None:
             self._stored_cursor.report_to(self._own_sampler)
-        requests = Requests(reader, self._collation, current, *self._extra_names)
+        requests, self._skipped = self._requests(order, current), {}
         jobs = order.jobs(current.seed, current.epoch, current.position, ranks)
-        fetches = self._depth != 0 and any(files.is_remote for files, _ in reader.shard_sets())
+        fetches = self._depth != 0 and is_worth_fetching(reader, order)
         if fetches:
             jobs, coming = itertools.tee(jobs)
         steps = fetched = read = prefetch(requests, jobs, build, self._threads, self._depth)
         if fetches:
-            steps = fetched = fetching_ahead(read, coming, reader, order, ranks.world_size)
+            steps = fetched = fetching_ahead(read, coming, reader, order, ranks.world_size, in_use)
+        steps = requests.counted(steps, self._skipped)
         if is_dealt_to_group:
             deal_of = functools.partial(
                 agreement.deal_of, self._dataset, order, self._batch_size, copy.copy(current)
             )
-            steps = agreement.in_agreement(fetched, self._twins, deal_of, self._world_size is None)
+            steps = agreement.in_agreement(steps, self._twins, deal_of, self._world_size is None)
         try:
             for batch, job in steps:
                 if finish is not None:
@@ -310,14 +338,22 @@ class Loader(Handle):
         width = 1 if counts_batches else self._batch_size or 1
         return Ranks(rank, world_size, width * world_size, self._even is not False, self._drop_last)
 
+    def _requests(self, order: Order, of: Pass) -> Requests:
+        options = reader_of(self._dataset), self._collation, of, self._extra_names
+        if not self._most_skipped:
+            return Requests(*options)
+        from fastio._loading.skipping import Skipping
+
+        return Skipping(*options, order, self._most_skipped)
+
     def _stages(self) -> tuple[Any, Any]:
-        """What a loader's thread makes of a request, and what the consumer's thread does after."""
+        """What a loader's thread does with what gives a batch, and the consumer's thread after."""
         transform = self._transform
         if self._has_tensors:
             from fastio._loading.devices import stages
 
             return stages(transform, self._device)
-        return None if transform is None else lambda request: transform(request.batch()), None
+        return None if transform is None else lambda batch_of: transform(batch_of()), None
 
     def _check_sharing(self, order: Order, ranks: Ranks, is_dealt_to_group: bool) -> None:
         """Raises if the processes of a job would not get each record once between them."""
@@ -348,13 +384,13 @@ def _has_own_order(source: Any) -> TypeGuard[Sampler[Any]]:
     return isinstance(source, Sampler) and type(source).__iter__ is Sampler.__iter__
 
 
-def _order_of_sampler(source: Any, dataset: Any, batch_size: int | None) -> Order:
+def _order_of_sampler(source: Any, dataset: Any, batch_size: int | None, skips: bool) -> Order:
     """Without `batch_size`, it is a batch sampler."""
     name = type(source).__name__
     if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
         raise TypeError(f"a sampler must be iterable, not {name}")
     if not _has_own_order(source):
-        return Iterated(source, batch_size)
+        return Iterated(source, batch_size, skips)
     order = order_of(source)
     if order.counts_batches and batch_size is not None:
         raise ValueError(f"a {name} yields whole batches: pass it as batch_sampler=")

@@ -6,10 +6,11 @@ and a rank computes only its own batches. The orders themselves are in `_loading
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Iterable, Sized
 from numbers import Integral
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +23,9 @@ from fastio._loading.sampling import Sampler
 from fastio._views.numbering import Indices
 from fastio._views.renumbered import Drawn
 from fastio.dataset import Dataset, concat, dataset_of, reader_of
+
+if TYPE_CHECKING:
+    from fastio._loading.mixed_shards import MixedShards
 
 __all__ = ["BucketSampler", "ChunkSampler", "MixSampler", "WeightedSampler"]
 
@@ -56,11 +60,13 @@ class MixSampler(Sampler[int]):
         weights: A number of at least 0 for each part. Only their ratios matter.
         size: The draws in an epoch. By default, as many as there are records.
         seed: The random seed of the order.
-        shuffle: The order within each part: True, False or "blocks", as for `Loader`.
+        shuffle: The order within each part: True, False, "blocks" or "shards", as for `Loader`.
+        lanes: With "shards", how many lanes the weights share out, or a list of each part's. By
+            default, as for `Loader`.
         start: What `counts` gave, to carry on in each part under other weights.
     """
 
-    _order: MixedDraws
+    _order: MixedDraws | MixedShards
 
     def __init__(
         self,
@@ -69,7 +75,8 @@ class MixSampler(Sampler[int]):
         *,
         size: int | None = None,
         seed: int = 0,
-        shuffle: bool | Literal["blocks"] = True,
+        shuffle: bool | Literal["blocks", "shards"] = True,
+        lanes: int | Iterable[int] | None = None,
         start: Iterable[int] | None = None,
     ) -> None:
         if isinstance(parts, Dataset):
@@ -83,7 +90,13 @@ class MixSampler(Sampler[int]):
             if weight and not len(part):
                 raise ValueError(f"part {number} is empty, but has the weight {weight}")
         size = sum(map(len, parts)) if size is None else checked_int("size", size, 0)
-        super().__init__(MixedDraws(parts, checked, size, shuffle_kind(shuffle), begun), seed)
+        if (kind := shuffle_kind(shuffle, lanes)) == "shards":
+            from fastio._loading.mixed_shards import MixedShards
+
+            inherited = getattr(start, "lanes", None)
+            super().__init__(MixedShards(parts, checked, size, begun, lanes, inherited), seed)
+        else:
+            super().__init__(MixedDraws(parts, checked, size, kind, begun), seed)
 
     def counts(self, draws: int) -> list[int]:
         """How many records each part has given, `start` included.
@@ -101,8 +114,10 @@ class MixSampler(Sampler[int]):
         """
         order, epoch = self._order, checked_int("epoch", epoch, 0)
         parts = reader_of(concat(order.parts))  # type: ignore[arg-type]
+        order.begin(None)
+        order, identity = copy.copy(order), {**order.identity, **order.choices(None)}
         draw = functools.partial(order.records_at, self.seed, epoch)
-        return dataset_of(Drawn(parts, order.size, draw, (order.identity, self.seed, epoch)))
+        return dataset_of(Drawn(parts, order.size, draw, (identity, self.seed, epoch)))
 
 
 class WeightedSampler(Sampler[int]):

@@ -37,7 +37,10 @@ def field_names(fields: Any) -> tuple[Name, ...]:
     return names  # type: ignore[return-value]
 
 
-def shuffle_kind(shuffle: Any) -> bool | str:
-    if isinstance(shuffle, str) and shuffle != "blocks":
-        raise ValueError(f"shuffle must be True, False or 'blocks', not {shuffle!r}")
-    return "blocks" if isinstance(shuffle, str) else bool(shuffle)
+def shuffle_kind(shuffle: Any, lanes: Any = None) -> bool | str:
+    if isinstance(shuffle, str) and shuffle not in ("blocks", "shards"):
+        raise ValueError(f"shuffle must be True, False, 'blocks' or 'shards', not {shuffle!r}")
+    kind = str(shuffle) if isinstance(shuffle, str) else bool(shuffle)
+    if lanes is not None and kind != "shards":
+        raise ValueError(f"lanes= is for shuffle='shards', not shuffle={kind!r}")
+    return kind

@@ -99,6 +99,10 @@ def some_of(items: Sequence[Any], shown: int = 3) -> str:
     return ", ".join(map(str, items[:shown])) + more
 
 
+def size_of(nbytes: float) -> str:
+    return f"{nbytes / 1e6:,.1f} MB" if nbytes < 1e10 else f"{nbytes / 1e9:,.0f} GB"
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blames the nearest caller outside fastio."""
     frame: FrameType | None = sys._getframe()

@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 from fastio._loading.cursor import Pass
 from fastio._loading.daemons import Daemons
 from fastio._loading.orders import Job, Order
-from fastio._loading.prefetch import Steps
 from fastio._loading.processes import group_rank, process_group
 from fastio._loading.ranks import Ranks
+from fastio._loading.requests import Steps
 from fastio._loading.same_data import choices_of
 from fastio._views.reader import digest
 from fastio.dataset import reader_of
@@ -187,7 +187,9 @@ def deal_of(dataset: Any, order: Order, batch_size: int | None, start: Pass, fir
         epoch=None if seed is None else start.epoch,
         position=int(start.position),
         batch_size=None if share else order.settings.get("batch_size", batch_size),
-        order="" if share else digest(order.identity, order.settings, checksum),
+        order=""
+        if share
+        else digest(order.identity, order.settings, order.choices(None), checksum),
     )
 
 
@@ -204,8 +206,8 @@ _ADVICE = {
     " loader.set_epoch(epoch) before each pass, and load any state on every rank",
     "position": "call load_state_dict with the same state on every rank",
     "batch_size": "give every rank the same batch_size=",
-    "order": "give every rank the same shuffle= or sampler, with one seed for all, or pass"
-    " world_size=1 if the sampler gives each rank its own records already",
+    "order": "give every rank the same shuffle= and lanes=, or sampler, with one seed for all, or"
+    " pass world_size=1 if the sampler gives each rank its own records already",
 }
 
 

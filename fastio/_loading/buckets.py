@@ -30,7 +30,7 @@ class _Pool(NamedTuple):
 
 
 class Buckets(Order):
-    counts_batches = True
+    counts_batches, run = True, 1
 
     def __init__(self, lengths: Indices, batch_size: int | None, max_tokens: int | None) -> None:
         self._by_length = np.argsort(lengths, kind="stable").astype(np.int64, copy=False)

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from fastio._base.failures import warn
-from fastio._loading.orders import Order
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from fastio._base.failures import size_of, warn
+from fastio._loading.orders import Order, is_by_shards
 from fastio._loading.processes import count_local_ranks
+from fastio._loading.ranks import Ranks
 from fastio._storage.cache import room
 from fastio._views.reader import Reader
+
+if TYPE_CHECKING:
+    from fastio._loading.by_shards import ByShards
+
+_MORE_ROOM = "FASTIO_CACHE_BYTES and FASTIO_CACHE_DIR can give it more"
 
 
 def cached_nbytes(reader: Reader) -> int:
@@ -19,21 +28,64 @@ def local_ranks(world_size: int) -> int:
     return min(count_local_ranks() or world_size, world_size)
 
 
-def check_fit(reader: Reader, order: Order, world_size: int) -> None:
-    """Warns if it does not. An order that neither shuffles all nor goes by blocks is let be."""
-    in_use_nbytes = order.in_use_nbytes  # on all nodes together
-    needed = cached_nbytes(reader) if order.is_full_shuffle or in_use_nbytes else 0
-    if not needed or needed <= (bound := room.bound()):
-        return
-    per_byte = needed / max(sum(f.blocks().nbytes.sum() for f in dict(reader.shard_sets())), 1)
-    if in_use_nbytes is None:
-        needed = int(per_byte * reader.blocks().nbytes.sum())
+def check_fit(
+    reader: Reader, order: Order, ranks: Ranks, rows: int, where: tuple[int, int, int]
+) -> int:
+    """Raises or warns if it does not, for a pass with batches of about `rows` records.
+
+    `where` is its seed, epoch and position. It gives the bytes that a rank has in use, by shards.
+    """
+    cached = 0 if order.run is None else cached_nbytes(reader)
+    if not cached:
+        return 0
+    sets, bound, local = dict(reader.shard_sets()), room.bound(), local_ranks(ranks.world_size)
+    per_byte = cached / max(sum(int(files.descriptions.nbytes.sum()) for files in sets), 1)
+    if is_by_shards(order):
+        return _check_shards(order, ranks, where, per_byte, bound)
+    from fastio._loading.waste import Node, refuse_waste
+
+    refuse_waste(reader, order, Node(local / ranks.world_size, rows * local, bound, per_byte))
+    if cached <= bound or not (order.is_full_shuffle or order.in_use_nbytes):
+        return 0
+    per_byte = cached / max(sum(files.blocks().nbytes.sum() for files in sets), 1)
+    if order.in_use_nbytes is None:
+        needed = per_byte * reader.blocks().nbytes.sum()
         advice = "shuffle='blocks' needs far less at a time"
     else:
-        needed = int(per_byte * in_use_nbytes * local_ranks(world_size) / world_size)
-        advice = "FASTIO_CACHE_BYTES and FASTIO_CACHE_DIR can give it more"
+        needed, advice = per_byte * order.in_use_nbytes * local / ranks.world_size, _MORE_ROOM
+    _warn_if_slow(needed, bound, advice)
+    return 0
+
+
+def _warn_if_slow(needed: float, bound: int, advice: str) -> None:
     if needed > bound:
         warn(
-            f"this order keeps going back to about {needed / 1e6:,.1f} MB of fetched or decoded"
-            f" data, but the cache holds {bound / 1e6:,.1f} MB, so it will be slow; {advice}"
+            f"this order keeps going back to about {size_of(needed)} of fetched or decoded"
+            f" data, but the cache holds {size_of(bound)}, so it will be slow; {advice}"
         )
+
+
+def _check_shards(
+    order: ByShards, ranks: Ranks, where: tuple[int, int, int], per_byte: float, bound: int
+) -> int:
+    """Raises if each batch would unpack files, or decode row groups, that the last one had."""
+    local = min(count_local_ranks() or 1, ranks.world_size)  # Only what is certain may raise.
+    lanes = Counter(order.shards_in_use(*where, ranks, ranks.rank - ranks.rank % local, local))
+    least, wanted = {}, 0.0
+    for (part, k), count in lanes.items():
+        shards = order.stretches[part].shards
+        nbytes, grain, held = (int(a[k]) for a in (shards.nbytes, shards.grains, shards.held))
+        least[part, k] = held or per_byte * min(count * grain, nbytes)
+        wanted += held or per_byte * min(count * max(grain, order.window_nbytes), nbytes)
+    if sum(least.values()) > bound:
+        part, k = max(least, key=least.__getitem__)
+        who = "this rank works" if local == 1 else f"the {local} ranks of this node work"
+        raise ValueError(
+            f"{order.stretches[part].shards.path_of(k)}: {who} on {len(least):,} shards at a time,"
+            f" which take {size_of(sum(least.values()))} of the cache, and this one"
+            f" {size_of(least[part, k])}, but it holds {size_of(bound)}; give it"
+            f" {size_of(2 * wanted)} with FASTIO_CACHE_BYTES and FASTIO_CACHE_DIR, or start the run"
+            f" with fewer than lanes={sum(order.lanes_on(ranks.world_size))}"
+        )
+    _warn_if_slow(wanted, bound, _MORE_ROOM)
+    return int(wanted) // local

@@ -88,7 +88,9 @@ class Cursor:
     def seek(self, epoch: int, position: int) -> None:
         self._next, self._sought, self._latest = epoch, (epoch, position), None
 
-    def state(self, identity: Mapping[str, Any], order: Order) -> dict[str, Any]:
+    def state(
+        self, identity: Mapping[str, Any], order: Order, world_size: int | None
+    ) -> dict[str, Any]:
         """A pass that was left early still counts, so that a checkpoint that is written after a
         `break` or an exception resumes where training stopped.
         """
@@ -100,7 +102,8 @@ class Cursor:
         place = {"seed": self.seed, "epoch": epoch, "position": int(position)}
         if isinstance(position, Replayed):
             place["replay"] = position.checksum
-        return {"version": STATE_VERSION, **identity, **order.identity, **order.settings, **place}
+        of_order = {**order.identity, **order.settings, **order.choices(world_size)}
+        return {"version": STATE_VERSION, **identity, **of_order, **place}
 
     def load(self, state: Any, identity: Mapping[str, Any], order: Order, strict: bool) -> None:
         """Checks `state` and goes to it. `identity` is that of the data.
@@ -138,6 +141,7 @@ class Cursor:
             epoch, position = epoch + 1, 0
         if strict and "replay" in state:
             position = Replayed.at(position, saved_integer(state, "replay"))
+        order.restore(state, strict)
         self.seed, self.has_loaded = seed, True
         self.seek(epoch, position)
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastio._core import Request
 from fastio._loading.tensors import adopt, map_leaves, to_tensors
 
 Stage = Callable[[Any], Any]
@@ -30,18 +29,18 @@ def checked_device(device: Any) -> torch.device:
 def stages(
     transform: Stage | None, device: torch.device | None
 ) -> tuple[Stage | None, Stage | None]:
-    """What a loader's thread makes of a request, and what the consumer's thread does after."""
+    """What a loader's thread does with what gives a batch, and the consumer's thread after."""
 
-    def on_host(request: Request, allocate: Callable[[int], np.ndarray] | None = None) -> Any:
-        batch = to_tensors(request.batch(allocate))
+    def on_host(batch_of: Stage, allocate: Callable[[int], np.ndarray] | None = None) -> Any:
+        batch = to_tensors(batch_of(allocate))
         return batch if transform is None else adopt(transform(batch))
 
     if device is None or device.type == "cpu":
         return (None, to_tensors) if transform is None else (on_host, None)
     if device.type != "cuda":
-        return lambda request: _map_tensors(lambda one: one.to(device), on_host(request)), None
+        return lambda batch_of: _map_tensors(lambda one: one.to(device), on_host(batch_of)), None
     copier = CudaCopier(device)
-    return lambda request: copier.send(lambda: on_host(request, _pinned)), copier.receive
+    return lambda batch_of: copier.send(lambda: on_host(batch_of, _pinned)), copier.receive
 
 
 @functools.cache

@@ -18,8 +18,8 @@ from fastio._base.blocks import BLOCK_NBYTES, Blocks
 from fastio._core import as_indices
 from fastio._loading.cache_fit import cached_nbytes, local_ranks
 from fastio._loading.daemons import Daemons, Outcome
-from fastio._loading.orders import Job, Order
-from fastio._loading.prefetch import Steps
+from fastio._loading.orders import Job, Need, Order, is_by_shards
+from fastio._loading.requests import Steps
 from fastio._storage.cache import room
 from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._storage.remote import objects
@@ -34,20 +34,29 @@ _JOBS_A_STEP = 40
 _LONGEST_WAIT_SECONDS = 2
 
 
+def is_worth_fetching(reader: Reader, order: Order) -> bool:
+    return _unpacks(order) or any(files.is_remote for files, _ in reader.shard_sets())
+
+
+def _unpacks(order: Order) -> bool:
+    """Whether it comes to whole shards one after another, which can be unpacked before then."""
+    return is_by_shards(order) and any(part.shards.held.any() for part in order.stretches)
+
+
 def fetching_ahead(
-    steps: Steps, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int
+    steps: Steps, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int, in_use: int
 ) -> Steps:
-    """Passes `steps` on. `jobs` is a second iterator over theirs.
+    """Passes `steps` on. `jobs` is a second iterator over theirs. `in_use` is `check_fit`'s.
 
     It does nothing until a read has had to wait for a store, so a warm epoch runs freely.
     """
-    misses, fetcher = objects.misses, None
+    misses, fetcher = None if _unpacks(order) else objects.misses, None
     try:
         for step in steps:
             if fetcher is None:
                 next(jobs)
                 if objects.misses != misses:
-                    fetcher = _Fetcher(jobs, reader, order, world_size)
+                    fetcher = _Fetcher(jobs, reader, order, world_size, in_use)
             if fetcher is not None:
                 fetcher.look_ahead(len(step[1].indices))
             yield step
@@ -79,34 +88,46 @@ class BlockPlan:
         self._needed_at[held] = self._count
         return np.unique(new) if len(new) else new
 
-    def add(self, indices: Indices) -> Iterator[tuple[Indices, int]]:
-        bounds, nbytes, order = self._blocks
+    def add(self, indices: Indices) -> Iterator[Need]:
         for k in self.new_blocks(indices).tolist():
-            places = np.arange(bounds[k], bounds[k + 1])
-            yield places if order is None else order[places], int(nbytes[k])
+            yield Need(functools.partial(self._records_of, k), int(self._blocks.nbytes[k]))
+
+    def _records_of(self, k: int) -> Indices:
+        bounds, _, order = self._blocks
+        places = np.arange(bounds[k], bounds[k + 1])
+        return places if order is None else order[places]
 
 
 class _Fetcher:
     """Steps are numbered from the one after the first miss."""
 
-    def __init__(self, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int) -> None:
+    def __init__(
+        self, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int, in_use: int
+    ) -> None:
         self._jobs, self._reader = jobs, reader
         self.failure: Exception | None = None  # of the sampler, which waits for its turn
         self.daemons = Daemons(_THREADS, "fastio_fetching", _LONGEST_WAIT_SECONDS)
         self._next_step, self._planned, self._ahead_nbytes = -1, 0, 0
-        self._gathered: list[Indices] = []  # for the next task
+        self._waiting: deque[Need] = deque()  # of the latest step that was planned, for room
+        self._gathered: list[Need] = []  # for the next task
         self._gathered_nbytes = self._gathered_step = 0
         self._tasks: deque[tuple[int, int, Outcome]] = deque()  # with its first step and its bytes
-
-        ranks, bound, blocks = local_ranks(world_size), room.bound(), reader.blocks()
-        in_use = (order.in_use_nbytes or 0) * ranks // world_size
         self._plan, self._unit_nbytes = None, 1
+
+        ranks, bound = local_ranks(world_size), room.bound()
+        self._is_strict = is_by_shards(order)  # whether no last need may pass the limit
+        if self._is_strict:
+            # All lanes may come to new shards at once, which must not push out those in use.
+            spare = (bound // ranks - in_use) // 2
+            self._most_nbytes = max(min(spare, max(2 * in_use, _MOST_AHEAD_NBYTES)), 0)
+            return
+        in_use = (order.in_use_nbytes or 0) * ranks // world_size
         if order.in_use_nbytes and in_use <= bound * 3 // 4:
-            self._plan, bound = BlockPlan(blocks, order.in_use_nbytes), bound - in_use
+            self._plan, bound = BlockPlan(reader.blocks(), order.in_use_nbytes), bound - in_use
         else:
             total = cached_nbytes(reader)
             stored = sum(sum(files.counts) for files in dict(reader.shard_sets()))
-            sizes = int(blocks.nbytes.sum()) // len(reader), total // max(stored, 1)
+            sizes = int(reader.shards().used.sum()) // len(reader), total // max(stored, 1)
             is_in_order = order.identity["order"] == "sequential"
             self._record_nbytes = min(filter(None, sizes), default=1)
             self._record_nbytes += 0 if is_in_order else CHUNK_NBYTES
@@ -122,8 +143,9 @@ class _Fetcher:
         horizon = self._next_step + min(_MOST_JOBS, _MOST_RECORDS // max(rows, 1) + 1)
         has_ended = False
         for _ in range(min(_JOBS_A_STEP, horizon - self._planned)):
-            if self._ahead_nbytes > self._most_nbytes or (has_ended := not self._plan_step()):
+            if not self._gather() or (has_ended := not self._plan_step()):
                 break
+        self._gather()
         # A small task is only worth it for what is needed soon.
         if has_ended or 2 * self._gathered_step <= self._next_step + self._planned:
             self._submit()
@@ -137,24 +159,44 @@ class _Fetcher:
                 outcome.get(timeout=0 if self.daemons.is_forked else _LONGEST_WAIT_SECONDS)
 
     def _plan_step(self) -> bool:
-        """Gathers what one more step needs, unless there is none."""
+        """Lists what one more step needs, unless there is none."""
         try:
             job = next(self._jobs, None)
         except Exception as error:
             job, self.failure = None, error
         if job is None:
             return False
-        step, self._planned = self._planned, self._planned + 1
+        self._planned += 1
+        if job.needs:
+            for need in job.needs:
+                if not need.is_planned:
+                    need.is_planned = True
+                    self._waiting.append(need)
+            return True
         try:
             indices = as_indices(job.indices, self._reader.count)
         except (IndexError, TypeError, ValueError):  # Its batch will say so.
             return True
-        plan = self._plan
-        needed = plan.add(indices) if plan else [(indices, len(indices) * self._record_nbytes)]
-        for records, nbytes in needed:
+        if self._plan is None:
+            self._waiting.append(Need(lambda: indices, len(indices) * self._record_nbytes))
+        else:
+            self._waiting.extend(self._plan.add(indices))
+        return True
+
+    def _gather(self) -> bool:
+        """Makes tasks of what waits, and says whether there was room for all of it.
+
+        What the next step needs is in use as good as now, so it always has room.
+        """
+        step = self._planned - 1
+        while self._waiting:
+            nbytes = self._waiting[0].nbytes
+            is_full = self._ahead_nbytes + nbytes * self._is_strict > self._most_nbytes
+            if is_full and step > self._next_step:
+                return False
             if not self._gathered:
                 self._gathered_step = step
-            self._gathered.append(records)
+            self._gathered.append(self._waiting.popleft())
             self._gathered_nbytes += nbytes
             self._ahead_nbytes += nbytes
             if self._gathered_nbytes >= min(_TASK_NBYTES, self._most_nbytes // _THREADS):
@@ -167,6 +209,6 @@ class _Fetcher:
             self._tasks.append((self._gathered_step, self._gathered_nbytes, outcome))
             self._gathered, self._gathered_nbytes = [], 0
 
-    def _fetch(self, records: list[Indices]) -> None:
+    def _fetch(self, needs: list[Need]) -> None:
         with objects.fetching_ahead(self._unit_nbytes), contextlib.suppress(Exception):
-            self._reader.fetch_ahead(np.sort(np.concatenate(records)))
+            self._reader.fetch_ahead(np.sort(np.concatenate([need.records() for need in needs])))

@@ -46,6 +46,8 @@ class BlockLanes(Order):
     """Every record once, from a few blocks at a time."""
 
     in_use_nbytes: int
+    n_lanes: int
+    run = 1
 
     def __init__(self, blocks: Blocks, in_use_nbytes: int = IN_USE_NBYTES) -> None:
         self.blocks = blocks
@@ -63,6 +65,7 @@ class BlockLanes(Order):
         # Of all that the order depends on, but for a view's choice of records.
         checksum = zlib.crc32(np.append(blocks.bounds, [self.n_lanes, self.window]).data)
         super().__init__(int(blocks.bounds[-1]), {"order": "blocks", "blocks": checksum})
+        self.stride = self.n_lanes
         self._lanes = _TURNS[: self.n_lanes].astype(np.int64) * self.n_lanes // _MOST_LANES
         # Reversing bits undoes itself, so `_lanes` also gives each lane's first position.
         lengths = -((self._lanes - self.size) // self.n_lanes)

@@ -22,7 +22,7 @@ from fastio._loading.orders import Order
 from fastio._loading.same_data import are_reordered
 from fastio._views.items import Items
 from fastio._views.numbering import Indices
-from fastio._views.reader import digest
+from fastio._views.reader import Reader, digest
 from fastio.dataset import Dataset, reader_of
 
 ROUND = 1024
@@ -42,20 +42,20 @@ class MixedDraws(Order):
     ) -> None:
         self.parts, self._sizes, self._start = parts, list(map(len, parts)), start
         self._firsts = [0, *itertools.accumulate(self._sizes)]
-        exact = list(map(Fraction, weights.tolist()))
-        total = sum(exact)
-        self._shares = [max(round(_WHOLE * weight / total), int(weight > 0)) for weight in exact]
+        self._shares = shares_of(weights, _WHOLE)
         self._latest: tuple[int, int, Indices] | None = None  # a seed, a round and its draws
         self._lanes: list[BlockLanes] = []
-        self.is_full_shuffle = shuffle is True
+        self.is_full_shuffle, self.run = shuffle is True, int(bool(shuffle))
         # A fingerprint is made of this, so its keys keep their order.
         identity: dict[str, Any] = {"order": "mix", "records": self._firsts[-1]}
         identity.update(parts=self._sizes, shuffle=shuffle, start=start)
         if shuffle == "blocks":
-            readers = (reader_of(p) if isinstance(p, Dataset) else Items(p, None) for p in parts)
+            readers = readers_of(parts)
             self._lanes = [BlockLanes(r.blocks(), IN_USE_NBYTES // len(parts)) for r in readers]
             identity["blocks"] = digest(*(lanes.identity["blocks"] for lanes in self._lanes))
             self.in_use_nbytes = sum(lanes.in_use_nbytes for lanes in self._lanes)
+            each = zip(self._shares, self._lanes, strict=True)
+            self.n_lanes = _WHOLE / sum(share / lanes.n_lanes for share, lanes in each)
         super().__init__(size, {**identity, "weights": digest(*self._shares), "size": size})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -72,12 +72,12 @@ class MixedDraws(Order):
         return draws[places], places + start
 
     def for_loader(self, dataset: Sized, batch_size: int) -> Order:
-        if are_reordered(self.parts, dataset):
-            raise ValueError(
-                "the dataset joins the MixSampler's parts in another order, so the weights would go"
-                " to other records; give fastio.concat and the sampler the same list"
-            )
+        check_parts(self.parts, dataset)
         return self
+
+    def chances(self, bounds: Indices) -> Any:
+        shares = np.cumsum([0, *self._shares], dtype=np.float64)
+        return np.interp(bounds, self._firsts, shares / shares[-1])
 
     def records_at(self, seed: int, epoch: int, positions: Indices) -> Indices:
         base, rest = divmod(epoch * self.size, ROUND)
@@ -143,6 +143,24 @@ class MixedDraws(Order):
             return np.arange(first, last) + self._firsts[part]
         key = shuffle_key(seed, MIX_RECORDS, part, lap)
         return permute(self._sizes[part], key, first, last) + self._firsts[part]
+
+
+def shares_of(weights: NDArray[np.float64], whole: int) -> list[int]:
+    exact = list(map(Fraction, weights.tolist()))
+    total = sum(exact)
+    return [max(round(whole * weight / total), int(weight > 0)) for weight in exact]
+
+
+def readers_of(parts: Sequence[Sized]) -> list[Reader]:
+    return [reader_of(part) if isinstance(part, Dataset) else Items(part, None) for part in parts]
+
+
+def check_parts(parts: Sequence[Sized], dataset: Sized) -> None:
+    if are_reordered(parts, dataset):
+        raise ValueError(
+            "the dataset joins the MixSampler's parts in another order, so the weights would go"
+            " to other records; give fastio.concat and the sampler the same list"
+        )
 
 
 def _divide(count: int, shares: Sequence[int]) -> list[int]:

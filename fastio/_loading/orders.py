@@ -8,19 +8,34 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Iterator, Sized
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.keys import WEIGHTED, random_words, shuffle_key
+from fastio._base.keys import STAND_INS, WEIGHTED, random_words, shuffle_key
 from fastio._core import permute
 from fastio._loading.ranks import Ranks, Share
 from fastio._views.numbering import Indices
 
+if TYPE_CHECKING:
+    from fastio._loading.by_shards import ByShards
+
 epoch_key = functools.lru_cache(maxsize=64)(shuffle_key)  # Each step asks for it.
+
+NEAR = 256  # positions on either side, among which a bad record's stand-in is sought
+TRIES_NEAR = 8
+
+
+@dataclass(slots=True)
+class Need:
+    """Records that a pass takes from for a while, and that are best fetched together."""
+
+    records: Callable[[], Indices]
+    nbytes: int
+    is_planned: bool = False
 
 
 @dataclass(slots=True)
@@ -32,6 +47,12 @@ class Job:
     position: int  # once this step is handed over
     is_last: bool
     is_repeat: bool  # whether this rank would have had nothing
+    needs: Sequence[Need] = ()  # where the order knows them
+    neighbours: Any = None  # of a user's sampler, which stand-ins are taken from
+    skipped: dict[int, tuple[int, Exception]] = field(default_factory=dict)  # by row, the record
+
+    def place_of(self, row: int) -> int:
+        return int(self.places + row if np.ndim(self.places) == 0 else self.places[row])
 
 
 class Order:
@@ -48,6 +69,11 @@ class Order:
     is_fixed = False  # whether it is the same in every epoch, as for an evaluation
     is_full_shuffle = False  # whether any record may come at any time
     in_use_nbytes: int | None = None  # of blocks at a time, where it goes by blocks
+    n_lanes: float = 1  # that those blocks are dealt to
+    # How many neighbouring records it takes at once; 0 if it goes through them in order, and None
+    # if that is not known.
+    run: int | None = None
+    stride = 1  # between the positions whose records lie near each other
     share: Share | None = None  # where it holds one rank's records only
 
     def __init__(self, size: int, identity: dict[str, Any], **settings: Any) -> None:
@@ -76,6 +102,38 @@ class Order:
     def check(self, ranks: Ranks) -> None:
         """Raises if a pass could not deal it out to these ranks."""
 
+    def chances(self, bounds: Indices) -> Any:
+        """The share of its draws that fall before each of these records; None if they are even."""
+        return None
+
+    def choices(self, world_size: int | None) -> dict[str, Any]:
+        """What it chooses by the world size at a run's start, and a state must therefore keep."""
+        return {}
+
+    def begin(self, world_size: int | None) -> None:
+        """A pass begins, so its `choices` are made for good."""
+
+    def restore(self, state: Mapping[str, Any], strict: bool) -> None:
+        """Takes over a state's `choices`, or raises."""
+
+    def stand_in(self, seed: int, epoch: int, job: Job, row: int, attempt: int) -> int:
+        """A record to try in place of a bad one, by the seed and the row's place alone.
+
+        It is one that the order gives too, and at first one that is at hand.
+        """
+        place = job.place_of(row)
+        word = stand_in_word(seed, epoch, place, attempt)
+        if self.counts_batches:  # Its own batch has records of like length, or neighbours.
+            batch = place >> 32 if attempt < TRIES_NEAR else (word >> 32) % self.size
+            records = self.records(seed, epoch, batch, batch + 1)
+            return int(records[word % len(records)])
+        positions = range(self.size)
+        if attempt < TRIES_NEAR and not self.is_full_shuffle:
+            positions, nth = positions[place % self.stride :: self.stride], place // self.stride
+            positions = positions[max(nth - NEAR, 0) : nth + NEAR + 1]
+        position = positions[word % len(positions)]
+        return int(self.records(seed, epoch, position, position + 1)[0])
+
     # Derived
 
     def count(self, ranks: Ranks) -> int:
@@ -97,13 +155,21 @@ class Order:
         return self.size - (self.has_short_batch and ranks.drop_last)
 
 
+def is_by_shards(order: Order) -> TypeGuard[ByShards]:
+    return "shards" in (order.identity["order"], order.identity.get("shuffle"))
+
+
+def stand_in_word(seed: int, epoch: int, place: int, attempt: int) -> int:
+    return shuffle_key(seed, STAND_INS, epoch, place, attempt)
+
+
 class Permutation(Order):
     """Every record once, shuffled or as stored."""
 
     def __init__(self, size: int, shuffle: bool) -> None:
         super().__init__(size, {"order": "shuffled" if shuffle else "sequential"})
         self.is_seeded = self.is_full_shuffle = shuffle
-        self.is_fixed = not shuffle
+        self.is_fixed, self.run = not shuffle, int(shuffle)
 
     def records(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
         if self.is_fixed:
@@ -116,6 +182,7 @@ class Chunks(Order):
 
     def __init__(self, size: int, chunk_size: int) -> None:
         super().__init__(size, {"order": "chunks", "records": size}, chunk_size=chunk_size)
+        self.run = chunk_size
 
     def records(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
         key, width = epoch_key(seed, epoch), self.settings["chunk_size"]
@@ -143,7 +210,7 @@ class Batches(Order):
     def __init__(self, order: Order, batch_size: int) -> None:
         size = -(-order.size // batch_size)
         super().__init__(size, order.identity, **order.settings, batch_size=batch_size)
-        self._order, self.items_per_position = order, batch_size
+        self._order, self.items_per_position, self.run = order, batch_size, order.run
         self.has_short_batch = order.size % batch_size > 0
 
     def records(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
@@ -154,7 +221,7 @@ class Batches(Order):
 class WeightedDraws(Order):
     """Draws with replacement."""
 
-    is_full_shuffle = True
+    is_full_shuffle, run = True, 1
 
     def __init__(self, weights: NDArray[np.float64], size: int) -> None:
         self._ends = np.cumsum(weights / weights.max())  # Their own sum could overflow.
@@ -167,3 +234,6 @@ class WeightedDraws(Order):
         fractions = (words >> np.uint64(12)) * 2.0**-52
         drawn = self._ends.searchsorted(fractions * self._ends[-1], "right")
         return drawn.astype(np.int64, copy=False)
+
+    def chances(self, bounds: Indices) -> Any:
+        return np.where(bounds > 0, self._ends[bounds - 1], 0) / self._ends[-1]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import array
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import islice
+from itertools import chain, islice, tee
 from typing import Any
 
 from fastio._core import crc32c
 from fastio._loading.cursor import Replayed
-from fastio._loading.orders import Job, Order
+from fastio._loading.orders import NEAR, TRIES_NEAR, Job, Order, stand_in_word
 from fastio._loading.ranks import Ranks, Share
 
 _UNKNOWN_SIZE = 2**63  # No position is past it.
@@ -25,18 +25,28 @@ _RANDOM = {
 }
 
 
+class _Batch(list[Any]):
+    """One that knows the indices around it in the sampler's order."""
+
+    first: int  # the indices that came before it
+    around: list[Any]  # from NEAR before it to NEAR after it, where there are as many
+
+
 class Iterated(Order):
-    """An iterable of indices or, without `batch_size`, of batches."""
+    """An iterable of indices or, without `batch_size`, of batches.
+
+    With `has_stand_ins`, it reads a few indices further ahead.
+    """
 
     counts_batches = True
     is_seeded = False
 
-    def __init__(self, source: Iterable[Any], batch_size: int | None) -> None:
+    def __init__(self, source: Iterable[Any], batch_size: int | None, has_stand_ins: bool) -> None:
         identity = {"order": "batch_sampler" if batch_size is None else "sampler"}
         rows = batch_size or getattr(source, "batch_size", None)
         super().__init__(_UNKNOWN_SIZE, identity, batch_size=rows if type(rows) is int else None)
         self.source, self._batch_size, self._has_begun = source, batch_size, False
-        self.is_fixed = _is_fixed(source)
+        self.is_fixed, self._has_stand_ins = _is_fixed(source), has_stand_ins
 
     @property
     def share(self) -> Share | None:  # type: ignore[override]
@@ -77,6 +87,8 @@ class Iterated(Order):
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)  # type: ignore[union-attr]
         batches = self._batches(ranks.drop_last)
+        if self._has_stand_ins:
+            batches = _with_neighbours(batches)
         checksum = _checksum(islice(batches, start), 0)
         # One state serves all ranks, so a share is known by how it was cut, not by its indices.
         share = self.share
@@ -100,6 +112,7 @@ class Iterated(Order):
             own, checksum = rank % size, _checksum(step, checksum)
             position = Replayed.at(start + size, cut or checksum)
             job = Job(step[own], (start + own) << 32, position, False, rank >= size)
+            job.neighbours = step[own]
             try:  # One step is read ahead, to know the epoch's last batch when it is handed over.
                 start, step = position, list(islice(batches, full))
                 job.is_last = len(step) < least
@@ -107,6 +120,16 @@ class Iterated(Order):
                 yield job
                 raise
             yield job
+
+    def stand_in(self, seed: int, epoch: int, job: Job, row: int, attempt: int) -> int:
+        """One that the sampler gives too: any other record may be one that it holds out."""
+        batch = job.neighbours
+        word = stand_in_word(seed, epoch, batch.first + row, attempt)
+        at = min(batch.first, NEAR) + row
+        near = batch.around[max(at - NEAR, 0) : at + NEAR + 1]
+        if self._batch_size is None and attempt < TRIES_NEAR:  # They may be of like length.
+            near = batch
+        return near[word % len(near)]
 
     def _batches(self, drop_last: bool) -> Iterator[list[Any]]:
         if self._batch_size is None:
@@ -123,6 +146,18 @@ class Iterated(Order):
         while batch := list(islice(indices, self._batch_size)):
             if len(batch) == self._batch_size or not drop_last:
                 yield batch
+
+
+def _with_neighbours(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    batches, ahead = tee(batches)
+    indices, first, start = chain.from_iterable(ahead), 0, 0
+    around: list[Any] = []
+    for batch in map(_Batch, batches):
+        around, start = around[max(first - NEAR, 0) - start :], max(first - NEAR, 0)
+        around += islice(indices, first + len(batch) + NEAR - start - len(around))
+        batch.first, batch.around = first, around
+        first += len(batch)
+        yield batch
 
 
 def _checksum(batches: Iterable[list[Any]], checksum: int) -> int:

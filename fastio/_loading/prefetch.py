@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastio._base.machine import count_cores
-from fastio._core import Request, Workers
+from fastio._core import Workers
 from fastio._loading.daemons import Daemons, Outcome
 from fastio._loading.orders import Job
 from fastio._loading.processes import count_local_ranks
-from fastio._loading.requests import Requests
+from fastio._loading.requests import Requests, Steps
 
-Build = Callable[[Request], Any]
-Steps = Generator[tuple[Any, Job], None, None]  # each batch, with its job
+Build = Callable[[Callable[..., Any]], Any]  # of what gives the batch, as `Request.batch` does
 
 _MOST_FOR_CONSUMER = 1 / 16  # of a batch's rows
 
@@ -32,17 +32,15 @@ class _NativeThreads:
         self.close = self._workers.close
 
     def submit(self, job: Job) -> None:
-        request = self._requests.make(job)
-        if self._must_plan:  # Or the first batches would all be decoded by the consumer.
-            self._must_plan = False
-            request.plan()
-        self._workers.submit(request)
+        # Without a first plan, the first batches would all be decoded by the consumer.
+        must_plan, self._must_plan = self._must_plan, False
+        self._workers.submit(self._requests.make(job, must_plan))
 
     def take(self, job: Job) -> Any:
         request = self._workers.take()
         if request.share_for_python() > _MOST_FOR_CONSUMER:
             raise _NeedsPython
-        return request.batch()
+        return self._requests.batch(job, request)
 
 
 class _PythonThreads:
@@ -82,7 +80,9 @@ def prefetch(
 
     def run(job: Job) -> Any:
         request = requests.make(job)
-        return request.batch() if build is None else build(request)
+        if build is None:
+            return requests.batch(job, request)
+        return build(functools.partial(requests.batch, job, request))
 
     if threads == 0 or depth == 0:
         for job in jobs:

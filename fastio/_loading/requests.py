@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -19,23 +20,25 @@ from fastio._views.reader import Reader
 from fastio.collate import Collation
 
 OutputName = str | int | None
+Steps = Generator[tuple[Any, Job], None, None]  # each batch, with its job
+Allocate = Callable[[int], NDArray[np.uint8]]
 
 
 class Requests:
-    """Makes those of one pass."""
+    """Makes those of one pass. `names` are those of the outputs `index=` and `valid=`."""
 
     def __init__(
-        self, reader: Reader, collation: Collation, of: Pass, index: OutputName, valid: OutputName
+        self, reader: Reader, collation: Collation, of: Pass, names: tuple[OutputName, OutputName]
     ) -> None:
         self._reader, self.collation, self._pass = reader, collation, of
-        self._index, self._valid = index, valid
+        self._index, self._valid = names
         self._has_random_map = False  # which only reading can show
         # A request that decodes blocks is made in the loader's threads, and not in the consumer's.
         self.are_native = reader.native and not any(
             files.is_decoding(selection) for files, selection in set(reader.shard_sets())
         )
 
-    def make(self, job: Job) -> Request:
+    def make(self, job: Job, must_plan: bool = False) -> Request:
         if self._reader.native:
             request = self._reader.request(job.indices, self.collation)
         else:
@@ -45,7 +48,16 @@ class Requests:
             request.seed(self._seeds(job))
         if self._index is not None or self._valid is not None:
             request.extras = functools.partial(with_extras, extras=self._extras(job))
+        if must_plan:
+            request.plan()
         return request
+
+    def batch(self, job: Job, request: Request, allocate: Allocate | None = None) -> Any:
+        return request.batch(allocate)
+
+    def counted(self, steps: Steps, skipped: dict[int, Exception]) -> Steps:
+        """Passes `steps` on, and notes their bad records in `skipped`, each once."""
+        return steps
 
     def _extras(self, job: Job) -> dict[Any, Any]:
         extras: dict[Any, Any] = {}
@@ -53,6 +65,8 @@ class Requests:
             extras[self._index] = as_indices(job.indices, self._reader.count)
         if self._valid is not None:
             extras[self._valid] = np.full(len(job.indices), not job.is_repeat)
+            if job.skipped:
+                extras[self._valid][list(job.skipped)] = False
         return extras
 
     def _through_python(self, job: Job) -> Request:

@@ -56,7 +56,7 @@ class Sampler(Handle, Generic[Item]):
         return self._saved_state()
 
     def _saved_state(self) -> dict[str, Any]:
-        state = (self._drawn_by or self._cursor).state({}, self._order)
+        state = (self._drawn_by or self._cursor).state({}, self._order, None)
         if self._drawn_by is not None:
             state["position"] *= self._drawn_by.items_per_position
         return state
@@ -135,6 +135,7 @@ class SamplerIterator(Generic[Item]):
         sampler = self._sampler
         self._pass = current = sampler._cursor.begin()
         sampler._drawn_by = None
+        sampler._order.begin(None)
         current.to_handed = handed_by_dataloader(sampler, current.position)
         self._items = _items(sampler._order, current.seed, current.epoch, current.position)
         return current

@@ -186,5 +186,5 @@ def test_any_other_string_raises():
         lambda: Loader(range(3), shuffle="block"),
         lambda: MixSampler([[1]], [1], shuffle="no"),
     ):
-        with pytest.raises(ValueError, match="True, False or 'blocks'"):
+        with pytest.raises(ValueError, match="True, False, 'blocks' or 'shards'"):
             make()
