@@ -27,5 +27,11 @@ def usable_memory(cgroup: str = "/sys/fs/cgroup", membership: str = "/proc/self/
     return min(sizes)
 
 
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def count_cores(pid: int = 0) -> int:
+    """Those that a process may run on; by default, this one."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    try:
+        return len(os.sched_getaffinity(pid))
+    except OSError:  # It has ended, or is out of sight.
+        return 1

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from typing import Any, NamedTuple
 
 from fastio._base.checks import checked_int
+from fastio._base.machine import count_cores
 
 # The variables that count the processes, and that number this one. A count alone is not enough:
 # a job's script exports it for what it starts. Nor is SLURM_NTASKS, which a lone sbatch script has.
@@ -18,11 +20,19 @@ _VARIABLES = (
     ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
+_LOCAL_COUNTS = (
+    "LOCAL_WORLD_SIZE",  # torchrun, accelerate
+    "LOCAL_SIZE",  # DeepSpeed
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",  # MPICH, Intel MPI
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+)
 
 
 class _Launch(NamedTuple):
     witness: str  # what says that there are several processes
     rank: int
+    world_size: int
 
 
 def _find_launch() -> _Launch | None:
@@ -33,10 +43,10 @@ def _find_launch() -> _Launch | None:
         # The shell of `srun --pty` is the first task of its step, and the only one with input.
         is_shell = rank_name == "SLURM_PROCID" and rank == "0" and "SLURM_PTY_PORT" in os.environ
         if count.isdecimal() and rank.isdecimal() and int(count) > 1 and not is_shell:
-            return _Launch(f"{count_name}={count}", int(rank))
+            return _Launch(f"{count_name}={count}", int(rank), int(count))
     rank_in_jax, count_in_jax = _jax_rank()
     if count_in_jax > 1:
-        return _Launch(f"jax.process_count() is {count_in_jax}", rank_in_jax)
+        return _Launch(f"jax.process_count() is {count_in_jax}", rank_in_jax, count_in_jax)
     return None
 
 
@@ -60,9 +70,48 @@ def count_workers() -> int:
 
 
 def count_local_ranks() -> int | None:
-    """Those on this machine, if the launcher says."""
-    count = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(int(count), 1) if count.isdecimal() else None
+    """Those on this machine; None for a process that is alone, as far as is known.
+
+    Lightning and mp.spawn do not say. They start a rank for each GPU.
+    """
+    for name in _LOCAL_COUNTS:
+        if (count := os.environ.get(name, "")).isdecimal():
+            return max(int(count), 1)
+    if (tasks := _count_slurms_tasks()) > 1:
+        return tasks
+    launch = _find_launch()
+    world_size = max(group_rank()[1], 1 if launch is None else launch.world_size)
+    if world_size == 1:
+        return None
+    if (local_rank := os.environ.get("LOCAL_RANK", "")).isdecimal() or not tasks:
+        cuda = sys.modules.get("torch.cuda")
+        gpus = cuda.device_count() if cuda and hasattr(cuda, "device_count") else 0
+        least = int(local_rank) + 1 if local_rank.isdecimal() else 1
+        return max(min(gpus or world_size, world_size), least)
+    return tasks
+
+
+def _count_slurms_tasks() -> int:
+    """Those of this step on this node, of a list such as "4(x2),3"; 0 outside a step."""
+    node = os.environ.get("SLURM_NODEID", "")
+    if not node.isdecimal() or "SLURM_PTY_PORT" in os.environ:
+        return 0
+    left = int(node)
+    listed = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
+    for tasks, nodes in re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", listed):
+        if (left := left - int(nodes or 1)) < 0:
+            return int(tasks)
+    return 0
+
+
+def count_own_cores() -> int:
+    """This rank's share of the machine.
+
+    A launcher may have bound it to its share already, as torchrun --numa-binding and srun do. So
+    what is divided is what the launcher itself may use.
+    """
+    own = count_cores()
+    return max(min(own, max(own, count_cores(os.getppid())) // (count_local_ranks() or 1)), 1)
 
 
 def process_group() -> Any:
