@@ -25,7 +25,7 @@ _EDGE_NBYTES = 4096
 
 # The folder may be one that holds the user's own files too. Only these are ever removed.
 is_entry = re.compile(r"(?s)(.*)-[0-9a-f]{24}").fullmatch
-kind_of = re.compile(r"(index|unpacked|piece|fetched|draft)-[0-9a-f]{12}").match
+kind_of = re.compile(r"(index|unpacked|piece|fetched|redirect|draft)-[0-9a-f]{12}").match
 
 
 class NotStoredError(Exception):

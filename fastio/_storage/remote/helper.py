@@ -14,6 +14,7 @@ from typing import Any
 
 from fastio._base import exits
 from fastio._base.extras import imported
+from fastio._base.failures import warn
 from fastio._base.locks import ProcessLock
 from fastio._base.machine import count_cores
 from fastio._storage.cache import folder
@@ -163,7 +164,10 @@ class Helper:
                 for kind, value in process.answers((name, arguments())):
                     if kind == "error":
                         raise value
-                    if kind != "progress":
+                    if kind == "warning":
+                        if not is_quiet:
+                            warn(value)
+                    elif kind != "progress":
                         yield value
                         if kind == "result":
                             return

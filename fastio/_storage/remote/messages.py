@@ -2,7 +2,8 @@
 
 Each call has a socket of its own, so threads need no lock, and closing it cancels the call. The
 caller sends (name, arguments). The helper answers with (kind, value), until the kind is "result" or
-"error": the "data" of a download, or the "progress" in bytes, which also shows that it is alive.
+"error": the "data" of a download, a "warning", or the "progress" in bytes, which also shows that it
+is alive.
 """
 
 from __future__ import annotations
@@ -16,15 +17,17 @@ from fastio._base.limits import Limit
 RETRY_SECONDS = Limit("FASTIO_RETRY_SECONDS", 120, "seconds")
 HEARTBEAT_SECONDS = 0.5
 SIZE = struct.Struct("<Q")
+UNSIZED = -1
 
 Ranges = list[tuple[int, int]]  # each one's start and stop
 
 
 class Stat(NamedTuple):
-    size: int
+    size: int  # UNSIZED where only a download can tell
     etag: str | None
     modified: float  # 0 if the server does not say
     is_ranged: bool = True  # False where the server is known to ignore Range
+    is_gzipped: bool | None = None  # by its Content-Encoding, which a listing does not have
 
 
 class Address(NamedTuple):
@@ -48,7 +51,7 @@ class IgnoresRangeError(Exception):
 
 
 class OptionsError(ValueError):
-    """obstore makes no client of them."""
+    """No request can be made of this URL with these options."""
 
 
 def framed(message: Any) -> tuple[bytes, bytes]:

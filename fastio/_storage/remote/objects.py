@@ -8,9 +8,12 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from io import BufferedReader
 from typing import Any
 from urllib.parse import urlsplit
 
+from fastio._base.extras import imported
+from fastio._base.failures import corrupt
 from fastio._core import File, next_use
 from fastio._storage import cache
 from fastio._storage.cache import room, sparse
@@ -21,11 +24,15 @@ from fastio._storage.remote import urls
 from fastio._storage.remote.messages import IgnoresRangeError, Ranges, Wanted
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.settings import flattened
+from fastio._storage.streams import FileStream
 
 _STREAK = 3  # fetches in a row, each from the end of the last, before more is fetched than is asked
 _MOST_AHEAD_NBYTES = 2**25
 _FOLLOWED_STREAKS = 8
-_names_server = re.compile("(?i)endpoint|base_url|account_name").search
+_names_server = re.compile("(?i)endpoint|base_url|account_name|profile").search
+# Their formats unpack them, and saved states hold the size as it is stored.
+_is_read_compressed = re.compile(r"(?i)\.(t?gz|gzip|(nd)?jsonl?|tar|tfrecords?)$").search
+_GZIP = b"\x1f\x8b\x08"
 
 Lacking = Sequence[tuple[File, int, int]]  # an offset and a size
 
@@ -68,9 +75,9 @@ class RemoteObject:
         self.session, self.name = session, name
         self.stat = stat = session.version(name)
         self.address = session.address(name)
-        self.size = stat.size
+        self.size = max(stat.size, 0)
         version = digest(stat.etag.strip('"') if stat.etag else stat.modified)
-        self.identity = stat.size, int(version[:15], 16)
+        self.identity = self.size, int(version[:15], 16)
         where = digest(urls.name_of(name), *_choices(session, self.address.url))
         folder = session.helper.settings["FASTIO_CACHE_DIR"]
         self.entry = os.path.join(folder, f"{os.path.basename(name)[-48:]}-{where}")
@@ -82,10 +89,27 @@ class RemoteObject:
         self._download: File | None = None
         self._used = 0
 
-    def open(self, io: str) -> File:
-        if not self.stat.is_ranged:
-            return self.downloaded(io)
-        return File(self.copy, io, copy_of=self.name, origin=self)
+    def open(self, io: str, is_whole: bool = False) -> File:
+        if is_whole or not self.stat.is_ranged:
+            file = self.downloaded(io)
+        else:
+            file = File(self.copy, io, copy_of=self.name, origin=self)
+        if not self._is_gzipped(file):
+            return file
+        copy = cache.unpacked(file, io, functools.partial(_gunzipped, file), "Content-Encoding")
+        copy.origin = self
+        return copy
+
+    def _is_gzipped(self, file: File) -> bool:
+        """Whether it stands for what it unpacks to, as after `gcloud storage cp -Z`."""
+        if not self.name.startswith(("gs://", "http")) or _is_read_compressed(self.name):
+            return False
+        if self.stat.is_gzipped is False or file.head(len(_GZIP)) != _GZIP:
+            return False
+        stat = self.stat
+        if stat.is_gzipped is None:
+            ((stat, _),) = self.session.call("look", self.name, [self.address])
+        return bool(stat and stat.is_gzipped)
 
     def downloaded(self, io: str) -> File:
         """A plain file in the cache, which stays there while it is open."""
@@ -161,6 +185,15 @@ class RemoteObject:
     def held_copies(self) -> list[Held]:
         release = functools.partial(setattr, self, "_download", None)
         return [] if self._download is None else [(self._used, release)]
+
+
+def _gunzipped(file: File) -> Iterator[bytes]:
+    gzip = imported("gzip")
+    try:
+        with gzip.GzipFile(fileobj=BufferedReader(FileStream(file), 2**20)) as stream:
+            yield from iter(functools.partial(stream.read, 2**20), b"")
+    except (gzip.BadGzipFile, EOFError, imported("zlib").error) as error:
+        raise corrupt(file.name, f"it is stored with gzip, which is damaged ({error})") from None
 
 
 def _choices(session: Session, url: str) -> list[object]:

@@ -18,6 +18,8 @@ from fastio._storage.remote.messages import Address, Stat
 
 Folder = dict[str, Stat | None]  # by name; None for a folder
 
+_MOST_STATS = 2**17  # Where each record names an object, they would grow with the records.
+
 
 class Session:
     """Everything here is by an object's name, which holds no secret.
@@ -150,11 +152,14 @@ class Session:
 
     def stat(self, name: str) -> Stat | None:
         """None where there is no such object."""
-        self.look_at([name])
-        if name in self._opened:
-            return self._opened[name]
         parent, _, last = name.rpartition("/")
-        return self._stats[name] if name in self._stats else self._folders[parent].get(last)
+        while True:  # Another thread's look may push it out again.
+            for known in (self._opened, self._stats):
+                if name in known:
+                    return known[name]
+            if parent in self._folders:
+                return self._folders[parent].get(last)
+            self.look_at([name])
 
     def look_at(self, names: Iterable[str]) -> None:
         """Finds out what these are, all at once."""
@@ -164,6 +169,8 @@ class Session:
             if not (name in self._opened or name in self._stats)
             and name.rpartition("/")[0] not in self._folders
         ]
+        if unknown and len(self._stats) > _MOST_STATS and not self._is_opening:
+            self._stats = dict(list(self._stats.copy().items())[_MOST_STATS // 2 :])
         if unknown:
             found = self.call("look", unknown[0], list(map(self.address, unknown)))
             for name, (stat, listed) in zip(unknown, found, strict=True):

@@ -27,7 +27,7 @@ _OVERRIDDEN = {
         r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|(SESSION_)?TOKEN|SKIP_SIGNATURE"
         r"|WEB_IDENTITY_TOKEN_FILE|CONTAINER_CREDENTIALS_.*)"
     ),
-    r"credential_provider": r".*_SKIP_SIGNATURE",
+    r"credential_provider|profile": r".*_SKIP_SIGNATURE",
     _GOOGLES: rf"SERVICE_ACCOUNT|GOOGLE_({_GOOGLES}|SKIP_SIGNATURE)",
     rf"{_AZURES}|use_azure_cli": rf"AZURE_(STORAGE_)?({_AZURES}|SKIP_SIGNATURE)",
 }
@@ -38,8 +38,13 @@ def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, **(options.get("config") or {})}
 
 
+def plain_name(option: str) -> str:
+    """obstore takes each in any case, and with or without its store's name."""
+    return _PREFIX.sub("", str(option).lower())
+
+
 def settings_under(options: Mapping[str, Any]) -> dict[str, str]:
-    given = [_PREFIX.sub("", str(name).lower()) for name, on in flattened(options).items() if on]
+    given = [plain_name(name) for name, on in flattened(options).items() if on]
     withheld = [
         variables
         for kind, variables in _OVERRIDDEN.items()

@@ -11,6 +11,7 @@ from typing import BinaryIO, cast
 
 from fastio._core import File
 from fastio._storage.remote import urls
+from fastio._storage.remote.messages import UNSIZED
 from fastio._storage.remote.objects import RemoteObject, fetch
 from fastio._storage.remote.session import Session
 from fastio._storage.source import FolderFiles, Source, Test, by_folder
@@ -42,7 +43,8 @@ class RemoteSource(Source):
         return self.session.is_folder(self.path)
 
     def size(self) -> int:
-        return 0 if self.is_folder() else self.session.version(self.path).size
+        size = 0 if self.is_folder() else self.session.version(self.path).size
+        return self.open().size if size == UNSIZED else size
 
     def identity(self) -> tuple[int, int]:
         return self._object().identity
@@ -116,7 +118,7 @@ class _Downloaded(RemoteSource):
     _file: File | None = None
 
     def open(self, io: str = "auto", growing: bool = False) -> File:
-        self._file = self._file or self._object().downloaded(io)
+        self._file = self._file or self._object().open(io, is_whole=True)
         return self._file
 
     def stream(self) -> BinaryIO:

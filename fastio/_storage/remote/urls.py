@@ -15,7 +15,11 @@ _SCHEMES = r"(s3|gs|az|hf|https?)"
 is_url = re.compile(rf"{_SCHEMES}://").match
 is_web = re.compile(r"https?://").match
 
-_MISSPELT_START = re.compile(rf"(?i)\s*{_SCHEMES}://?")
+_OTHER_NAMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}  # Hadoop's, and fsspec's
+_MISSPELT_START = re.compile(rf"(?i)\s*({_SCHEMES}|{'|'.join(_OTHER_NAMES)})://?")
+_OTHER_SCHEME = re.compile(r"(?i)[a-z][a-z0-9+.-]+://")
+# The revisions that huggingface_hub lets have slashes.
+_REFERENCE = re.compile(r"^(hf://[^/]+/[^/]+/[^/@]+@)(refs/(?:convert/[\w.-]+|pr/\d+))(?=/|$)")
 # Of what may be a URL of any scheme or of none, anywhere in a text: where its login would begin.
 _ANY_START = re.compile(r"(?i)[a-z][a-z0-9+.-]+:/+|^(?=[^/:@]+:[^/@]+@[^/]+/)")
 
@@ -47,8 +51,9 @@ def spelled(path: str | bytes | os.PathLike[str]) -> str:
     if ":" not in text or is_url(text) or _is_on_disk(text):
         return text
     if start := _MISSPELT_START.match(text):
-        return f"{start[1].lower()}://{text[start.end() :]}"
-    if (name := shown(text)) != text:
+        scheme = start[1].lower()
+        return f"{_OTHER_NAMES.get(scheme, scheme)}://{text[start.end() :]}"
+    if (name := shown(text)) != text or _OTHER_SCHEME.match(text):
         cause = "No such file, and no URL that starts with s3://, gs://, az://, hf:// or http(s)://"
         raise FileNotFoundError(errno.ENOENT, cause, name)
     return text
@@ -79,6 +84,9 @@ def name_of(url: str) -> str:
         raise ValueError(f"a URL that starts with {scheme}:// takes its keys in storage_options")
     if not bucket:
         raise ValueError(f"{url} names no bucket")
+    if scheme == "hf":
+        url = "hf://" + re.sub("/+", "/", url.removeprefix("hf://"))
+        url = _REFERENCE.sub(lambda match: match[1] + match[2].replace("/", "%2F"), url)
     return url.rstrip("/")
 
 
@@ -112,4 +120,7 @@ def lasting_query(url: str) -> list[str]:
 
 def refuse_url(path: str | os.PathLike[str]) -> None:
     if is_url(text := spelled(path)):
-        raise ValueError(f"{shown(text)}: saving is local; save to a disk, and upload that")
+        raise ValueError(
+            f"{shown(text)}: saving is local for a Saver; ds.save and fastio convert also write to"
+            " a bucket"
+        )

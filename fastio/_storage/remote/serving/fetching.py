@@ -8,13 +8,19 @@ import errno
 import time
 from collections import OrderedDict, deque
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from fastio._storage.cache import room, sparse
 from fastio._storage.cache.entries import NotStoredError, storing
 from fastio._storage.cache.sparse import CHUNK_NBYTES, Chunks
-from fastio._storage.remote.messages import RETRY_SECONDS, Address, IgnoresRangeError, Stat, Wanted
-from fastio._storage.remote.serving import stores
+from fastio._storage.remote.messages import (
+    RETRY_SECONDS,
+    UNSIZED,
+    Address,
+    IgnoresRangeError,
+    Stat,
+    Wanted,
+)
+from fastio._storage.remote.serving import replies
 from fastio._storage.remote.serving.calls import Call, all_of
 from fastio._storage.remote.serving.failures import PassingError, changed
 
@@ -49,9 +55,12 @@ async def _get(
     slots = (_small_ahead, _large_ahead) if is_ahead else (_small, _large)
 
     async def attempt() -> memoryview:
-        async with call.connections, slots[stop - start > _SMALL_NBYTES]:
-            reply = await stores.get(address, stat, (start, stop))
-            data = memoryview(await reply.buffer_async())
+        async with (
+            call.connections,
+            slots[stop - start > _SMALL_NBYTES],
+            replies.body_of(address, stat, (start, stop)) as body,
+        ):
+            data = memoryview(await body.read())
         if len(data) != stop - start:
             raise PassingError("the reply was cut short")
         return data
@@ -193,7 +202,7 @@ async def _read(call: Call, wanted: Wanted) -> list[bytes]:
 
 async def download(call: Call, address: Address, stat: Stat, done: int) -> None:
     """Sends the object from `done` on, in order."""
-    call.done_nbytes, call.total_nbytes = done, stat.size
+    call.done_nbytes, call.total_nbytes = done, max(stat.size, 0)
     step = _REQUEST_CHUNKS * CHUNK_NBYTES
     coming: deque[asyncio.Future[memoryview]] = deque()
     try:
@@ -212,16 +221,16 @@ async def download(call: Call, address: Address, stat: Stat, done: int) -> None:
 
     async def attempt() -> None:
         nonlocal done
-        at, reply = 0, await stores.get(address, stat, None)
-        data: Any
-        async for data in reply.stream(2**20):
-            at += len(data)
-            if at > done:  # Another try must pass over what has been sent.
-                await call.send("data", bytes(data)[done - at :])
-                call.progress(at - done)
-                done = at
-        if done != stat.size:
-            raise PassingError("the reply was cut short")
+        at = 0
+        async with replies.body_of(address, stat, None) as body:
+            async for data in body.stream():
+                at += len(data)
+                if at > done:  # Another try must pass over what has been sent.
+                    await call.send("data", bytes(data)[done - at :])
+                    call.progress(at - done)
+                    done = at
+        if at < done or stat.size not in (at, UNSIZED):
+            raise changed(address) if at > stat.size else PassingError("the reply was cut short")
 
-    if done < stat.size:
+    if done != stat.size:
         await call.retried(address, attempt)

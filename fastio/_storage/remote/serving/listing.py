@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import errno
-import os
+import functools
+import itertools
+from collections.abc import Awaitable
+from typing import Any
 
 from fastio._storage.remote import urls
-from fastio._storage.remote.messages import Address, IgnoresRangeError, Stat
-from fastio._storage.remote.serving import hub, stores
+from fastio._storage.remote.messages import Address, Stat
+from fastio._storage.remote.serving import hub, replies, stores
 from fastio._storage.remote.serving.calls import Call, all_of
-from fastio._storage.remote.serving.failures import translated
+from fastio._storage.remote.serving.failures import NO_KEYS
 
 Listed = dict[str, Stat | None]  # by relative path; None for a folder
 
 _PAGE = 1000
+_FEW, _MANY = 3, 1000  # retries of one request
 _HADOOPS_MARK = "_$folder$"
 _looking = asyncio.Semaphore(256)
 
@@ -27,11 +31,22 @@ async def listed(call: Call, address: Address, is_recursive: bool) -> Listed:
     """A recursive listing has no folders but the empty ones."""
     try:
         if address.url.startswith("hf://"):
-            return await call.retried(address, lambda: hub.listed(address, is_recursive))
+            return await _on_hub(call, address, is_recursive)
         found = await (_below if is_recursive else _children)(call, address)
         return {name: stat for name, stat in found.items() if not name.endswith(_HADOOPS_MARK)}
     except FileNotFoundError:
         return {}
+
+
+async def _on_hub(call: Call, address: Address, is_recursive: bool) -> Listed:
+    found: Listed = {}
+    url = None
+    while True:
+        attempt = functools.partial(hub.page_of, address, is_recursive, url)
+        page, url = await call.retried(address, attempt)
+        found |= page
+        if url is None:
+            return found
 
 
 def _relative(key: str, prefix: str) -> str:
@@ -39,10 +54,17 @@ def _relative(key: str, prefix: str) -> str:
 
 
 async def _children(call: Call, address: Address) -> Listed:
-    store, prefix = stores.store_of(address)
-    found = await call.retried(
-        address, lambda: stores.obstore().list_with_delimiter_async(store, prefix or None)
-    )
+    """obstore gives this kind of listing only whole, so it has to retry each page itself.
+
+    It does so briefly at first, since it would also retry a vain search for keys.
+    """
+    prefix, retries = urls.split(address.url)[1], itertools.chain([_FEW], itertools.repeat(_MANY))
+
+    def attempt() -> Awaitable[Any]:
+        store, _ = stores.store_of(address, next(retries))
+        return stores.obstore().list_with_delimiter_async(store, prefix or None)
+
+    found = await call.retried(address, attempt)
     folders: Listed = {_relative(key, prefix): None for key in found["common_prefixes"]}
     for meta in found["objects"]:
         name = _relative(meta["path"], prefix)
@@ -52,10 +74,11 @@ async def _children(call: Call, address: Address) -> Listed:
 
 
 async def _below(call: Call, address: Address) -> Listed:
-    store, prefix = stores.store_of(address)
+    prefix = urls.split(address.url)[1]
     found: Listed = {}
 
     async def attempt() -> None:
+        store, _ = stores.store_of(address, _FEW)
         # A long listing goes on where it failed, except on stores that list in no set order.
         is_sorted = list(found) == sorted(found)
         last = f"{prefix}/{max(found)}".lstrip("/") if found and is_sorted else None
@@ -118,12 +141,12 @@ async def _look(call: Call, address: Address) -> tuple[Stat | None, Listed | Non
     stat, refusal = None, None
     try:
         if is_web or urls.split(address.url)[1]:
-            stat = await call.retried(address, lambda: (_on_web if is_web else _head)(address))
+            stat = await call.retried(address, lambda: replies.stat_of(address, _FEW))
     except FileNotFoundError:
         pass
     except OSError as error:
         # S3 may refuse any key that is not there, and gives its reasons only for a listing.
-        if error.errno not in (errno.EACCES, errno.EIO):
+        if error.errno not in (errno.EACCES, errno.EIO) or error.strerror == NO_KEYS:
             raise
         refusal = error
     children = None
@@ -135,27 +158,26 @@ async def _look(call: Call, address: Address) -> tuple[Stat | None, Listed | Non
                 raise
     if children:
         return None, children
-    if refusal is not None:
+    if refusal is not None and (
+        is_web or refusal.errno != errno.EACCES or await _is_listed(call, address)
+    ):
         raise refusal
     return stat, None
 
 
-async def _head(address: Address) -> Stat:
-    return stores.stat_of(await stores.obstore().head_async(*stores.store_of(address)))
+async def _is_listed(call: Call, address: Address) -> bool:
+    """For a key that was refused: whether its folder has it, or may have."""
+    key = urls.split(address.url)[1]
 
+    async def attempt() -> bool:
+        store, _ = stores.store_of(address, _FEW)
+        folder, before = key.rpartition("/")[0] or None, key[:-1].rstrip("/.") or None
+        async for (meta,) in stores.obstore().list(store, folder, offset=before, chunk_size=1):
+            if meta["path"] >= key:
+                return meta["path"] == key
+        return False
 
-async def _on_web(address: Address) -> Stat:
-    """A signed URL allows no HEAD. Asking for a byte also shows whether ranges can be had."""
-    get, place = stores.obstore().get_async, stores.store_of(address)
     try:
-        stat = stores.stat_of((await get(*place, options={"range": (0, 1)})).meta)
-    except Exception as error:
-        failure = translated(error, address)
-        is_empty = getattr(failure, "errno", 0) == errno.ERANGE
-        if not (is_empty or isinstance(failure, IgnoresRangeError)):
-            raise
-        stat = stores.stat_of((await get(*place)).meta, is_ranged=is_empty)
-    if stat.etag or stat.modified:
-        return stat
-    # Nothing would show a change, so what was fetched for an earlier opening is not used.
-    return stat._replace(etag=f"W/unknown-{os.urandom(8).hex()}")
+        return await call.retried(address, attempt)
+    except PermissionError:
+        return True
