@@ -69,26 +69,25 @@ def count_workers() -> int:
     return 0 if worker is None else worker.num_workers
 
 
-def count_local_ranks() -> int | None:
+def count_local_ranks(may_guess: bool = True) -> int | None:
     """Those on this machine; None for a process that is alone, as far as is known.
 
-    Lightning and mp.spawn do not say. They start a rank for each GPU.
+    Lightning and mp.spawn do not say. The guess for them is a rank for each GPU.
     """
     for name in _LOCAL_COUNTS:
         if (count := os.environ.get(name, "")).isdecimal():
             return max(int(count), 1)
-    if (tasks := _count_slurms_tasks()) > 1:
+    tasks, local_rank = _count_slurms_tasks(), os.environ.get("LOCAL_RANK", "")
+    if tasks > 1 or (tasks and not local_rank):  # A lone task may start ranks of its own.
         return tasks
     launch = _find_launch()
     world_size = max(group_rank()[1], 1 if launch is None else launch.world_size)
-    if world_size == 1:
+    if world_size == 1 or not may_guess:
         return None
-    if (local_rank := os.environ.get("LOCAL_RANK", "")).isdecimal() or not tasks:
-        cuda = sys.modules.get("torch.cuda")
-        gpus = cuda.device_count() if cuda and hasattr(cuda, "device_count") else 0
-        least = int(local_rank) + 1 if local_rank.isdecimal() else 1
-        return max(min(gpus or world_size, world_size), least)
-    return tasks
+    gpus = getattr(sys.modules.get("torch.cuda"), "device_count", int)()
+    return max(
+        min(gpus or world_size, world_size), int(local_rank) + 1 if local_rank.isdecimal() else 1
+    )
 
 
 def _count_slurms_tasks() -> int:

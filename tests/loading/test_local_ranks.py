@@ -32,6 +32,8 @@ def test_each_launcher_is_understood(monkeypatch, variables, gpus, count):
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setitem(sys.modules, "torch.cuda", SimpleNamespace(device_count=lambda: gpus))
     assert count_local_ranks() == count
+    is_guessed = "NODE_RANK" in variables and "LOCAL_WORLD_SIZE" not in variables
+    assert count_local_ranks(may_guess=False) == (None if is_guessed else count)
 
 
 @pytest.mark.parametrize(
