@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from fastio._base.blocks import Blocks
 from fastio._base.failures import refused
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File, scan_row_groups
 from fastio._formats.base import CLASSES, Numbers, Option, Options, Probe, Shard
 from fastio._formats.tables.library import Stream, decoding, pyarrow
-from fastio._formats.tables.row_groups import RowGroups, require_one_file
+from fastio._formats.tables.row_groups import RowGroups, blocks_of_groups, require_one_file
 from fastio._formats.tables.shard import TableFormat, TableShard
 from fastio._formats.tables.types import types_in
 from fastio._storage.source import Source
@@ -18,6 +22,29 @@ from fastio.errors import CorruptDataError, FormatError
 
 _MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _ROWS_AT_ONCE = 8192  # so that a small file can't ask for all memory before it is measured
+# A row group with more bytes or rows than these is decoded in slices of an eighth of that.
+_LARGE_NBYTES, _LARGE_ROWS = 2**28, 2**23
+_MOST_SLICES = 4096  # of one row group
+_BUFFER_NBYTES = 2**20  # for each column of a slice. Without one, pyarrow reads a column whole.
+_MOST_PAUSED = 8
+
+# Row groups that are decoded up to a slice: by footer, row group and columns, the next slice and
+# what goes on from there. A thread takes one out while it uses it.
+_paused: dict[tuple[object, int, tuple[str, ...]], tuple[int, Iterator[Any]]] = {}
+
+
+def _forget_paused(footer: object) -> None:
+    for key in list(_paused):
+        if key[0] is footer:
+            _paused.pop(key, None)
+
+
+def _rows_in_slices(counts: Numbers, nbytes: Numbers) -> Numbers:
+    """For each row group. It is a multiple of the rows that are decoded at once."""
+    parts = np.maximum(nbytes / _LARGE_NBYTES, counts / _LARGE_ROWS)
+    rows = np.maximum(counts // np.clip(8 * parts, 1, _MOST_SLICES), 1).astype(np.int64)
+    rows -= rows % np.minimum(rows, _ROWS_AT_ONCE)
+    return np.where(parts > 1, rows, counts)
 
 
 class _Footer(RowGroups):
@@ -59,9 +86,33 @@ class _Footer(RowGroups):
                 raise ValueError("a row group has an impossible number of rows or columns")
         require_one_file(file, _MAGIC, int(chunks[:, 1:].sum(1).max(initial=0)), self._start)
         sizes = chunks[:, 0].reshape(len(groups), len(leaves))[counts > 0]
-        self.counts, self.nbytes = counts[counts > 0], sizes.sum(1)
+        self._slice(counts[counts > 0], sizes.sum(1))
         self._places = groups[counts > 0, :2] + self._start
         self.shares = {name: int(sizes[:, own].sum()) for name, own in self._leaves.items()}
+
+    def _slice(self, counts: Numbers, nbytes: Numbers) -> None:
+        """From here on, a group's number is that of a slice."""
+        self._stored = self.counts, self.nbytes = counts, nbytes
+        self._owners: Numbers | None = None  # each slice's row group, if any is sliced
+        if nbytes.max(initial=0) <= _LARGE_NBYTES and counts.max(initial=0) <= _LARGE_ROWS:
+            return
+        rows = _rows_in_slices(counts, nbytes)
+        parts = -(-counts // rows)
+        self._owners = owners = np.repeat(np.arange(len(parts)), parts)
+        before = (np.arange(len(owners)) - owners.searchsorted(owners)) * rows[owners]
+        self.counts = np.minimum(rows[owners], counts[owners] - before)
+        self.nbytes = (nbytes[owners] * (self.counts / counts[owners])).astype(np.int64)
+        self._key = object()
+        weakref.finalize(self, _forget_paused, self._key)
+
+    def _slices_with(self, group: int) -> range:
+        """All those of its row group."""
+        if self._owners is None:
+            return range(group, group + 1)
+        return range(*self._owners.searchsorted(self._owners[group] + np.arange(2)).tolist())
+
+    def blocks(self) -> Blocks:
+        return blocks_of_groups(*self._stored)
 
     def _with(self, places: Numbers) -> bytes:
         """The footer with only the row groups that are described at these places in the file."""
@@ -73,20 +124,22 @@ class _Footer(RowGroups):
         header = bytes([0xFC, count & 127 | 128, count >> 7 & 127 | 128, count >> 14])
         return b"".join([before, header, *rest])
 
-    def _table(self, stream: Stream, footer: bytes, int96: str | None) -> Any:
+    def _table(self, stream: Stream, footer: bytes, int96: str | None, buffer_size: int = 0) -> Any:
         parquet = pyarrow("parquet")
         alone = pyarrow().BufferReader(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
         return parquet.ParquetFile(
             stream,
             metadata=parquet.read_metadata(alone),
             pre_buffer=False,
+            buffer_size=buffer_size,
             coerce_int96_timestamp_unit=int96,
             page_checksum_verification=self._verify,
         )
 
     def _chunks(self, groups: range, names: list[str]) -> tuple[bytes, Numbers]:
         """A footer of these row groups, and what `scan_row_groups` says of these columns there."""
-        footer, leaves = self._with(self._places[groups]), self._leaves_of(names)
+        stored = groups if self._owners is None else self._owners[groups]
+        footer, leaves = self._with(self._places[stored]), self._leaves_of(names)
         with decoding("its row group"):
             chunks = scan_row_groups(footer)[3].reshape(len(groups), -1, 3)
             return footer, chunks[:, leaves].reshape(-1, 3)
@@ -95,24 +148,59 @@ class _Footer(RowGroups):
         return [k for name in names for k in self._leaves[name]]
 
     def places(self, groups: range, names: list[str]) -> list[tuple[int, int]]:
-        return [(at, at + nbytes) for _, at, nbytes in self._chunks(groups, names)[1].tolist()]
+        """Those of a slice are a guess."""
+        slices, chunks = self._slices_with(groups.start), self._chunks(groups, names)[1].tolist()
+        k, n = groups.start - slices.start, len(slices)
+        return [(at + size * k // n, at + size * (k + 1) // n) for _, at, size in chunks]
+
+    def passed(self, group: int, names: list[str]) -> range:
+        slices = self._slices_with(group)
+        if len(slices) == 1:
+            return range(0)
+        reached, _ = _paused.get((self._key, slices.start, tuple(names)), (slices.start, None))
+        return range(reached if reached <= group else slices.start, group)
 
     def decode(self, groups: range, names: list[str]) -> Iterator[Any]:
+        slices = self._slices_with(groups.start)
+        if len(slices) == 1:
+            yield from self._batches(groups, names, 1)
+            return
+        # pyarrow can't start within a row group, so it is left where the last slice ended.
+        key = self._key, slices.start, tuple(names)
+        reached, batches = _paused.pop(key, (slices.stop, None))
+        if batches is None or reached > groups.start:
+            reached, batches = slices.start, self._batches(slices[:1], names, len(slices))
+        for k in range(reached, groups.stop):
+            left = int(self.counts[k])
+            while left > 0 and (batch := next(batches, None)) is not None:
+                left -= len(batch)
+                if k in groups:
+                    yield batch
+        if groups.stop < slices.stop:
+            _paused[key] = groups.stop, batches
+            for oldest in list(_paused)[:-_MOST_PAUSED]:
+                _paused.pop(oldest, None)
+
+    def _batches(self, groups: range, names: list[str], n_slices: int) -> Iterator[Any]:
+        """Of whole row groups. The iterator does not refer to this footer."""
         stream, (footer, chunks) = Stream(self.file), self._chunks(groups, names)
-        if (nbytes := int(chunks[:, 0].sum())) > UNPACKED_BYTES.get():
-            raise FormatError(UNPACKED_BYTES.refusal(f"its row group, of {nbytes:,} bytes,"))
-        every = range(len(groups))
+        if (nbytes := int(chunks[:, 0].sum()) // n_slices) > UNPACKED_BYTES.get():
+            what = "its row group" if n_slices == 1 else "a slice of its row group"
+            raise FormatError(UNPACKED_BYTES.refusal(f"{what}, of {nbytes:,} bytes,"))
+        rows = _ROWS_AT_ONCE if n_slices == 1 else min(_ROWS_AT_ONCE, int(self.counts[groups[0]]))
 
         def batches(names: list[str], int96: str | None) -> Iterator[Any]:
             # By number, since a name with a dot would be taken for a member of a struct.
-            reader, leaves = self._table(stream, footer, int96).reader, self._leaves_of(names)
-            yield from reader.iter_batches(_ROWS_AT_ONCE, every, leaves, use_threads=False)
+            table = self._table(stream, footer, int96, _BUFFER_NBYTES * (n_slices > 1))
+            leaves, every = self._leaves_of(names), range(len(groups))
+            each = table.reader.iter_batches(rows, every, leaves, use_threads=False)
+            return _decoded(each, stream)
 
         with decoding("its row group", stream):
             if wrapping := [n for n in names if self._wrapping.intersection(self._leaves[n])]:
                 for batch in batches(wrapping, "us"):
                     self._require_nanoseconds(batch)
-            yield from batches(names, self._int96)
+            return batches(names, self._int96)
 
     def _require_nanoseconds(self, batch: Any) -> None:
         for name, array in zip(batch.schema.names, batch.columns, strict=True):
@@ -123,6 +211,11 @@ class _Footer(RowGroups):
                     f"its column {name!r} has a time outside the years 1677 to 2262, which"
                     " nanoseconds can't hold; int96='us' reads it in microseconds"
                 ) from None
+
+
+def _decoded(batches: Iterator[Any], stream: Stream) -> Iterator[Any]:
+    with decoding("its row group", stream):
+        yield from batches
 
 
 def _is_sparks(schema: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.blocks import Blocks, blocks_of, merged_groups
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File
 from fastio._formats.base import Numbers
@@ -22,7 +23,10 @@ _MOST_INDEX_NBYTES = 2**20
 
 
 class RowGroups(ABC):
-    """A file's row groups, or Arrow's record batches, less those with no rows."""
+    """A file's row groups, or Arrow's record batches, less those with no rows.
+
+    A large one may count as several, its slices.
+    """
 
     file: File
     schema: Any
@@ -39,9 +43,22 @@ class RowGroups(ABC):
     def places(self, groups: range, names: list[str]) -> list[tuple[int, int]]:
         """The starts and stops of the bytes that `decode` reads."""
 
+    def passed(self, group: int, names: list[str]) -> range:
+        """The slices before this one that decoding it would now have to go through."""
+        return range(0)
+
+    def blocks(self) -> Blocks:
+        """Saved states depend on them, so they take no notice of slices."""
+        return blocks_of_groups(self.counts, self.nbytes)
+
     def locate(self, columns: Iterable[Column]) -> dict[str, Numbers]:
         """The nodes of those that the core can read in place, by row group. It is called once."""
         return {}
+
+
+def blocks_of_groups(counts: Numbers, nbytes: Numbers) -> Blocks:
+    firsts = merged_groups(counts.tolist(), nbytes.tolist())
+    return blocks_of(*(np.diff(np.append(0, sizes.cumsum())[firsts]) for sizes in (counts, nbytes)))
 
 
 def require_one_file(file: File, magic: bytes, data_stop: int, footer_start: int) -> None:
@@ -78,6 +95,9 @@ class Decoder:
 
     def places(self, groups: range) -> list[tuple[int, int]]:
         return self._groups.places(groups, self._names) if self._names else []
+
+    def passed(self, group: int) -> range:
+        return self._groups.passed(group, self._names) if self._names else range(0)
 
     def strips(self, groups: range) -> Iterator[Strip]:
         names, nbytes = [column.name for _, column in self._columns], 0

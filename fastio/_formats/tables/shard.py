@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._base.blocks import Blocks, blocks_of, merged_groups
+from fastio._base.blocks import Blocks, merged_groups
 from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Name
 from fastio._base.limits import FIELDS
@@ -105,8 +105,8 @@ class TableShard(Shard):
         types = [(c.name, t.kind, t.offset_nbytes, t.size) for c in columns for t in c.tree.walk()]
         described = [column.description for column in columns]
         version = self._version, types, described, list(map(str, constants.values())), labels
-        starts, firsts = self._starts, self._firsts
-        return Decoded(file, nesting, starts, firsts, version, decoder.strips, decoder.places)
+        calls = decoder.strips, decoder.places, decoder.passed
+        return Decoded(file, nesting, self._starts, self._firsts, version, *calls)
 
     def field_names(self) -> list[Name]:
         return list(self.columns)
@@ -124,14 +124,14 @@ class TableShard(Shard):
         return lengths
 
     def blocks(self) -> Blocks:
-        if not self.has_own_blocks:
-            return super().blocks()
-        totals = np.append(0, self._groups.nbytes.cumsum())
-        return blocks_of(np.diff(self._starts[self._firsts]), np.diff(totals[self._firsts]))
+        return self._groups.blocks() if self.has_own_blocks else super().blocks()
 
     def grain_nbytes(self) -> int:
         groups = self._groups
-        return 0 if groups.is_plain else groups.file.size // max(len(self._firsts) - 1, 1)
+        return 0 if groups.is_plain else groups.file.size // max(len(groups.blocks().nbytes), 1)
+
+    def likeness(self) -> object:
+        return bool(self.count), self.names, self.schema.serialize().to_pybytes()
 
     def cached_nbytes(self, fields: Fields) -> int:
         groups, names = self._groups, self.chosen(fields)
