@@ -4,6 +4,7 @@
 cimport cython
 cimport numpy as cnp
 from fastio._core.libfastio cimport *
+from fastio._core.files cimport File
 from fastio._core.indices cimport checked, find_members, viewed
 from fastio._core.layouts cimport CoreLayout, Projection, core_layout_of
 from fastio._core.rows cimport Rows
@@ -45,59 +46,121 @@ cdef class Runs:
                 for k, record in enumerate(self.records.tolist())]
 
 
-def window_runs(cnp.ndarray windows, cnp.ndarray record_bounds, int64_t stride, int64_t reach,
-                cnp.ndarray first_windows=None) -> Runs:
-    """`bounds` are where each record starts when all lie end to end, and then the total.
+@cython.final
+cdef class Stretches:
+    """Records end to end, as `fio_windows` has them.
 
-    A window takes `reach` elements, or all that are left. With `firsts`, the number of each
-    record's first window and then the total, it stays within its record.
+    `held` has the starts and the shift of some stretches, by number, and may lose any at any time.
     """
+
+    cdef fio_stretch *c
+    cdef cnp.ndarray record_bounds, element_bounds
+    cdef list owners
+    cdef readonly dict held  # type: dict[int, tuple[NDArray[np.int64], int]]
+
+    def __cinit__(self, cnp.ndarray record_bounds not None, cnp.ndarray element_bounds not None):
+        self.record_bounds, self.element_bounds = record_bounds, element_bounds
+        if len(record_bounds) != len(element_bounds):
+            raise ValueError("expected as many bounds of records as of elements")
+        self.owners, self.held = [], {}
+        self.c = <fio_stretch *>zeroed(self.owners, len(record_bounds) * sizeof(fio_stretch))
+
+    def windows(self, cnp.ndarray numbers not None, int64_t stride, int64_t reach,
+                load: Callable[[int], tuple[NDArray[np.int64], int]]) -> Runs | None:
+        """A window takes `reach` elements, or all that are left. `load(k)` gives what `held` lacks.
+
+        None if the starts of a stretch have been rewritten.
+        """
+        cdef Py_ssize_t count = len(numbers), size = len(self.element_bounds), k
+        cdef const int64_t *bounds = viewed(self.element_bounds)
+        cdef const int64_t *records = viewed(self.record_bounds)
+        cdef int64_t total = bounds[size - 1], m, last = -1
+        cdef const int64_t *given = checked(numbers, count, (total - 1) // stride + 1)
+        cdef cnp.ndarray work = new_int64s(6 * count), starts
+        cdef int64_t *members = int64s(work)
+        cdef int64_t *firsts = members + count
+        cdef int64_t *stops = firsts + count
+        cdef dict needed = {}
+        find_members(bounds, size, given, stride, count, members)
+        for k in range(count):
+            firsts[k], m = given[k] * stride, members[k]
+            stops[k] = firsts[k] + min(reach, total - firsts[k])
+            while bounds[m] < stops[k]:
+                if m != last and bounds[m] < bounds[m + 1]:
+                    last, number = m, m
+                    if number not in needed:
+                        needed[number] = self.held.get(number) or load(number)
+                m += 1
+        cdef Runs runs = Runs()
+        # From here on no other thread runs, so `self.c` is this call's.
+        for m, (starts, shift) in needed.items():
+            if cnp.PyArray_NBYTES(starts) < 8 * (records[m + 1] - records[m]) or not 0 <= shift < 4:
+                raise ValueError("a stretch has too few starts")
+            self.c[m] = fio_stretch(<const uint8_t *>cnp.PyArray_DATA(starts), shift)
+        cdef fio_windows call = fio_windows(
+            self.c, records, bounds, count, members, firsts, stops, stops + count, NULL,
+            <int64_t *>runs.firsts.reserve(8 * count), NULL, -1, 16 * count)
+        while call.n_runs > call.capacity:
+            call.capacity = call.n_runs
+            call.records = <int64_t *>runs.numbers.reserve(8 * call.capacity)
+            call.slices = <fio_slice *>runs.slices.reserve(sizeof(fio_slice) * call.capacity)
+            if fio_window_runs(&call) != FIO_OK:
+                return None
+        runs.count, runs.firsts.used = call.n_runs, 8 * (count + 1)
+        runs.numbers.used, runs.slices.used = 8 * runs.count, sizeof(fio_slice) * runs.count
+        return runs
+
+
+def runs_within(cnp.ndarray windows, cnp.ndarray first_windows, cnp.ndarray record_lengths,
+                int64_t stride, int64_t reach) -> Runs:
+    """For windows that stay within their records. `first_windows` ends with the count of all."""
     cdef Runs runs = Runs()
-    cdef const int64_t *numbers = viewed(windows)
-    cdef const int64_t *bounds = viewed(record_bounds)
+    cdef Py_ssize_t count = len(windows), size = len(record_lengths), k
     cdef const int64_t *firsts = viewed(first_windows)
-    cdef Py_ssize_t record, size = record_bounds.shape[0], count = windows.shape[0], k
-    cdef int64_t at, end, stop
+    cdef const int64_t *lengths = viewed(record_lengths)
+    cdef const int64_t *numbers = checked(windows, count, first_windows[size])
     cdef cnp.ndarray found = new_int64s(count)
-    if firsts == NULL:
-        find_members(bounds, size, numbers, stride, count, int64s(found))
-    else:
-        find_members(firsts, size, numbers, 1, count, int64s(found))
+    cdef int64_t record, start
+    find_members(firsts, size, numbers, 1, count, int64s(found))
     for k in range(count):
         record = int64s(found)[k]
-        if firsts == NULL:
-            at = numbers[k] * stride
-            end = min(at + reach, bounds[size - 1])
-        else:
-            at = bounds[record] + (numbers[k] - firsts[record]) * stride
-            end = min(at + reach, bounds[record + 1])
-        while at < end:
-            stop = min(end, bounds[record + 1])
-            if stop > at:
-                runs.add(record, at - bounds[record], stop - bounds[record],
-                         bounds[record + 1] - bounds[record])
-            at, record = stop, record + 1
+        start = (numbers[k] - firsts[record]) * stride
+        runs.add(record, start, start + min(reach, lengths[record] - start), lengths[record])
         runs.end_row()
     return runs
 
 
-def packed_runs(cnp.ndarray rows, cnp.ndarray first_runs, cnp.ndarray run_records,
-                run_starts: NDArray[np.int64] | None, cnp.ndarray record_lengths,
+def packed_runs(cnp.ndarray rows, cnp.ndarray first_runs, cnp.ndarray table, int64_t width,
                 int64_t length) -> Runs:
-    """Row r has the runs from `first_runs[r]` to `first_runs[r + 1]`. None starts each at 0."""
+    """Row r has the runs from `first_runs[r]` to `first_runs[r + 1]`.
+
+    The flat `table` has `width` numbers for each run: its record, that record's length, and unless
+    all start at 0, its start.
+    """
     cdef Runs runs = Runs()
     cdef const int64_t *numbers = checked(rows, len(rows), len(first_runs) - 1)
     cdef const int64_t *firsts = viewed(first_runs)
-    cdef const int64_t *records = viewed(run_records)
-    cdef const int64_t *starts = viewed(run_starts)
-    cdef const int64_t *lengths = viewed(record_lengths)
-    cdef int64_t record, start, run
+    cdef const int64_t *entries = viewed(table)
+    cdef const int64_t *entry
+    cdef int64_t start, run
     for k in range(rows.shape[0]):
         for run in range(firsts[numbers[k]], firsts[numbers[k] + 1]):
-            record, start = records[run], 0 if starts == NULL else starts[run]
-            runs.add(record, start, min(start + length, lengths[record]), lengths[record])
+            entry = entries + run * width
+            start = entry[2] if width > 2 else 0
+            runs.add(entry[0], start, min(start + length, entry[1]), entry[1])
         runs.end_row()
     return runs
+
+
+def mapped_int64s(File file not None, offset: int, int64_t count) -> NDArray[np.int64]:
+    """A read-only view of a mapped file. Unless that is in the cache, only the core may read it,
+    since a file that shrinks under any other reader kills the process."""
+    file.check_range(offset, 8 * count, None)
+    if file.c.map == NULL:
+        raise ValueError(f"{file.name} is not mapped")
+    array = new_array(INT64, 1, &count, <void *>(file.c.map + <uint64_t>offset), file)
+    array.flags.writeable = False
+    return array
 
 
 def run_starts(cnp.ndarray flat_positions, Py_ssize_t width,

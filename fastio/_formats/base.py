@@ -7,7 +7,7 @@ fields, views, padding, threads, descriptors and pickling are common to all form
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.field_paths import top_fields
-from fastio._base.layouts import Hidden, Name, Selection
+from fastio._base.layouts import Hidden, Layout, Name, Selection
 from fastio._base.partitions import Partitions
 from fastio._base.records import merged
-from fastio._core import Catalog, File, Segment
+from fastio._core import Catalog, File, Pieces, Segment
 from fastio._formats.listing import Listing
+from fastio._storage.cache.entries import digest
 from fastio._storage.local import source_of
 from fastio._storage.patterns import Exclusion
 from fastio._storage.remote.session import Session
@@ -30,8 +31,10 @@ Numbers = NDArray[np.int64]
 Fields = tuple[Name, ...] | None  # those that are wanted; None for all
 
 HEAD_BYTES = 4096
+MOST_LAYOUTS = 64  # in a description
 _KEPT_SEGMENTS = 16
 _SHARD_NBYTES = 2**14  # about how much memory any open shard holds
+_GROUP_NBYTES = 160  # and for each of its row groups
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class Options:
     schema: bytes | None = None
     # Where a URL was named: what `storage_options` gave, and the versions that were opened.
     session: Session | None = field(default=None, repr=False, compare=False)
+
+    def key(self) -> str | None:
+        """A digest of those that decide what a shard holds. None with a function among them."""
+        if any(map(callable, self.extra.values())):
+            return None
+        chosen = self.allow_pickle, self.fields, self.is_format_named, self.partial
+        return digest(*chosen, sorted(self.extra.items()), self.partitions, self.schema)
 
     def source_of(self, path: str) -> Source:
         return source_of(path, self.session)
@@ -126,7 +136,10 @@ class Format(ABC):
         return shards
 
     def check(self, shards: Sequence[Any], options: Options) -> Options | None:
-        """Raises if these can't be one dataset. May return other options to reopen them with."""
+        """Raises if these can't be one dataset. May return other options to reopen them with.
+
+        It may be given only a few shards of each `likeness`.
+        """
         return None
 
     def read_file(self, source: Source, options: Options, fields: Fields) -> Any:
@@ -141,11 +154,14 @@ class Traits(NamedTuple):
     """The part of a description that most shards of a dataset have in common."""
 
     fields: tuple[Name, ...] | None  # None where only its records can tell
-    has_all_fields: bool
+    layouts: tuple[Layout, ...] | None  # that its records have, where they are known and few
     hidden: tuple[Hidden, ...]
+    has_all_fields: bool
     has_segment: bool
     is_native: bool
+    is_decoded: bool  # into the cache, a block at a time
     has_own_blocks: bool
+    has_starts: bool
 
 
 class Description(NamedTuple):
@@ -155,9 +171,21 @@ class Description(NamedTuple):
     version: str
     count: int  # type: ignore[assignment]
     nbytes: int
+    size: int  # of all its files
     grain: int
     held: int
+    stamp: int  # changes whenever one of its files may have; 0 for a folder of files
     traits: Traits
+    files: list[str]
+    incomplete: str | None
+
+
+def size_and_stamp(files: Sequence[Source]) -> tuple[int, int]:
+    """Zeros unless all of them are files."""
+    if not all(file.is_file() for file in files):
+        return 0, 0
+    stamps = [file.stamp() for file in files]
+    return sum(stamp[0] for stamp in stamps), int(digest(stamps)[:15], 16)
 
 
 class Shard:
@@ -186,6 +214,8 @@ class Shard:
     # False where a record can't be had without fetching or unpacking all of the file.
     is_ranged = True
     copies_nbytes = 0  # of the unpacked or downloaded copies that it pins in the cache
+    has_starts = False  # whether `starts_in` may give any
+    n_examples = 1  # how many of its `likeness` the format's `check` needs to see
 
     def __init__(self, source: Source, count: int) -> None:
         self.source, self.path, self.count = source, source.path, count
@@ -236,6 +266,26 @@ class Shard:
     def lengths(self, name: Name) -> Numbers | None:
         """Each record's first dimension (-1 if unknown), or None to have the records looked at."""
         return None
+
+    def lengths_in(self, name: Name, stretches: Iterable[range]) -> Iterator[tuple[range, Numbers]]:
+        """The same for some records at a time, in new arrays. Write it where that spares memory."""
+        known = self.lengths(name)
+        for records in stretches:
+            if known is None:
+                yield records, np.full(len(records), -1, np.int64)
+            else:
+                yield records, np.array(known[records.start : records.stop], np.int64)
+
+    def starts_in(self, records: range) -> tuple[Numbers, int] | None:
+        """Where its one field starts in each of these, in place, as a `fio_stretch` has that."""
+        return None
+
+    def likeness(self) -> object:
+        """All that the format's `check` and `metadata` go by, as a value with a lasting `ascii`.
+
+        Where not all shards can be open at once, those see only a few of each likeness.
+        """
+        return list(self.field_names() or ()), min(self.count, 2), self.metadata
 
     def nbytes(self) -> int:
         """The size of its data. The order by blocks depends on it."""
@@ -299,17 +349,34 @@ class Shard:
         return [name for name in names if name in wanted]
 
     def held_nbytes(self) -> int:
-        return _SHARD_NBYTES + self.count * self.index_nbytes
+        n_groups = len(self.segment.held) if isinstance(self.segment, Pieces) else 0
+        return _SHARD_NBYTES + self.count * self.index_nbytes + n_groups * _GROUP_NBYTES
 
     def describe(self) -> Description:
-        names, has_segment = self.field_names(), self.segment is not None
+        names, segment, files = self.field_names(), self.segment, self.files()
+        layouts = segment.layouts if segment is not None and self.has_all_fields else ()
         traits = Traits(
-            None if names is None else tuple(names),
-            self.has_all_fields,
-            tuple(name for name in Hidden if self.hidden(name) is not None),
-            has_segment,
-            has_segment and self.gil_free,
-            self.has_own_blocks,
+            fields=None if names is None else tuple(names),
+            layouts=layouts if 0 < len(layouts) <= MOST_LAYOUTS else None,
+            hidden=tuple(name for name in Hidden if self.hidden(name) is not None),
+            has_all_fields=self.has_all_fields,
+            has_segment=segment is not None,
+            is_native=segment is not None and self.gil_free,
+            is_decoded=isinstance(segment, Pieces),
+            has_own_blocks=self.has_own_blocks,
+            has_starts=self.has_starts,
         )
-        sizes = self.nbytes(), self.grain_nbytes(), self.copies_nbytes
-        return Description(self.path, self.version, self.count, *sizes, traits)
+        nbytes, (size, stamp) = self.nbytes(), size_and_stamp(files)
+        return Description(
+            self.path,
+            self.version,
+            self.count,
+            nbytes,
+            size or nbytes,
+            self.grain_nbytes(),
+            self.copies_nbytes,
+            stamp,
+            traits,
+            [file.path for file in files],
+            self.incomplete,
+        )

@@ -11,6 +11,7 @@ import numpy as np
 from fastio._base.failures import some_of
 from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Field, Name, layout_of
+from fastio._base.names import template
 from fastio._core import Columns, File, Request, Span, catalog_of
 from fastio._formats.base import Fields, Numbers, Shard
 from fastio._storage.source import Source
@@ -85,6 +86,7 @@ class ArraysShard(Shard):
     """A record is a dict of a row of each column, or without `is_dict` the row of the only one."""
 
     index_nbytes = 0
+    n_examples = 3
 
     def __init__(
         self, source: Source, count: int, columns: dict[Any, Column], is_dict: bool = True
@@ -113,6 +115,10 @@ class ArraysShard(Shard):
 
     def field_names(self) -> list[Name] | None:
         return list(self.columns) if self._is_dict else None
+
+    def likeness(self) -> object:
+        shapes = [(name, one.shape, one.dtype) for name, one in self.columns.items()]
+        return template(self.path), self.count.bit_length(), shapes, list(self.single_values)
 
     def lengths(self, name: Name) -> Numbers | None:
         shape = self.columns[name].shape if name in self.columns else ()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import struct
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fastio._base.failures import corrupt, errors_in, refused
-from fastio._core import File
+from fastio._base.layouts import Name, layout_of
+from fastio._core import File, TableInFile, mapped_int64s
 from fastio._formats.base import Format, Numbers, Options, Probe, Shard
-from fastio._formats.ranges import TokensShard
+from fastio._storage import cache
 from fastio._storage.source import Source
 from fastio.errors import CorruptDataError, FormatError
 
@@ -19,6 +21,7 @@ _MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
 _HEADER = struct.Struct("<9sQBQ")  # magic, version, dtype, sequences
 _INTEGERS = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
 _FLOATS = (6, 7)  # Their widths were swapped between releases.
+_AT_ONCE = 2**16  # sequences
 
 
 def _with_suffix(source: Source, suffix: str) -> Source:
@@ -41,8 +44,8 @@ def index_for_prefix(prefix: Source) -> Source | None:
     return index if _is_index(index) else None
 
 
-def _read_index(index: File) -> tuple[int, Numbers, Numbers]:
-    """The dtype's code, and each sequence's length and offset."""
+def _read_header(index: File) -> tuple[int, int, int]:
+    """The dtype's code, the count of sequences, and where their lengths start."""
     head = index.head(_HEADER.size + 8)
     if head.startswith(_OLD_MAGIC):
         raise FormatError(
@@ -63,35 +66,86 @@ def _read_index(index: File) -> tuple[int, Numbers, Numbers]:
         if index.size not in (nbytes, nbytes + count):  # A mode for each sequence may follow.
             cause = f"it has {index.size:,} bytes, but its header needs {nbytes:,}"
             raise CorruptDataError(f"{cause}; it is cut short or damaged")
-    lengths, offsets = np.empty(count, "<i4"), np.empty(count, np.int64)
-    index.read_into(start, lengths)
-    index.read_into(start + 4 * count, offsets)
-    return code, lengths.astype(np.int64), offsets
+    return code, count, start
 
 
-def _dtype_of(code: int, data: File, lengths: Numbers, offsets: Numbers) -> np.dtype[Any]:
-    if code in _INTEGERS:
-        return np.dtype(_INTEGERS[code])
-    # The width of floats shows in the first sequence that has any.
-    first = int((lengths > 0).argmax()) if len(lengths) else 0
-    ends = np.append(offsets[first : first + 2], data.size)
-    is_wide = not len(lengths) or ends[1] - ends[0] == 8 * lengths[first]
-    return np.dtype("<f8" if is_wide else "<f4")
+class _Sequences(Shard):
+    """The core reads the index where it lies, so a record takes no memory."""
 
+    index_nbytes = 0
+    has_starts = True
 
-def _check_against(data: File, index: File, width: int, lengths: Numbers, offsets: Numbers) -> None:
-    """There is no checksum, but the sequences lie end to end and fill the file."""
-    ends = lengths * width
-    ends += offsets
-    misfits = (lengths < 0) | np.append(offsets[:1] != 0, offsets[1:] != ends[:-1])
-    if misfits.any():
-        cause = "its length or offset does not fit its neighbours'; the index is damaged"
-        raise corrupt(index.name, cause, int(misfits.argmax()))
-    total = int(ends[-1]) if len(ends) else 0
-    if total != data.size:
-        cause = f"it has {data.size:,} bytes, but {index.name} lists {total:,}; it is cut short"
-        cut = int(ends.searchsorted(data.size, "right")) if total > data.size else None
-        raise corrupt(data.name, f"{cause}, or the index is another file's", cut)
+    def __init__(self, source: Source, index_source: Source, io: str) -> None:
+        # Whatever `io` is: reading its two entries would triple the calls that a record takes.
+        self._index = index = index_source.open("mmap")
+        with errors_in(index.name):
+            code, count, self._lengths_at = _read_header(index)
+        super().__init__(source, count)
+        self._offsets_at, self._data = self._lengths_at + 4 * count, source.open(io)
+        self._dtype = np.dtype(_INTEGERS[code]) if code in _INTEGERS else self._float_dtype()
+        if count > _AT_ONCE:
+            cache.index(index, "megatron", self._check, self._data.size)
+        else:
+            self._check()
+        layout = layout_of("dict", [("tokens", "array", self._dtype, 1)])
+        self.segment = TableInFile(
+            self._data, layout, count, index, self._offsets_at, self._lengths_at
+        )
+        self.watch(self._data)
+        self.version += f" {index.watch()}"
+        self.made_of = [index_source, source]
+
+    def _column(self, at: int, dtype: str, records: range) -> Numbers:
+        column = np.empty(len(records), dtype)
+        self._index.read_into(at + column.itemsize * records.start, column)
+        return column.astype(np.int64, copy=False)
+
+    def _entries(self) -> Iterator[tuple[int, Numbers, Numbers]]:
+        """Some sequences at a time: the first one's number, their lengths and their offsets."""
+        for first in range(0, self.count, _AT_ONCE):
+            records = range(first, min(first + _AT_ONCE, self.count))
+            lengths = self._column(self._lengths_at, "<i4", records)
+            yield first, lengths, self._column(self._offsets_at, "<i8", records)
+
+    def _float_dtype(self) -> np.dtype[Any]:
+        """Their width shows in the first sequence that has any."""
+        for first, lengths, offsets in self._entries():
+            if lengths.any():
+                k = int((lengths != 0).argmax())
+                after = range(first + k + 1, min(first + k + 2, self.count))
+                end = np.append(self._column(self._offsets_at, "<i8", after), self._data.size)[0]
+                return np.dtype("<f8" if end - offsets[k] == 8 * lengths[k] else "<f4")
+        return np.dtype("<f8")
+
+    def _check(self) -> cache.Arrays:
+        """There is no checksum, but the sequences lie end to end and fill the file."""
+        data, total, cut = self._data, 0, None
+        for first, lengths, offsets in self._entries():
+            ends = lengths * self._dtype.itemsize + offsets
+            misfits = (lengths < 0) | (offsets != np.append(total, ends[:-1]))
+            if misfits.any():
+                cause = "its length or offset does not fit its neighbours'; the index is damaged"
+                raise corrupt(self._index.name, cause, first + int(misfits.argmax()))
+            total = int(ends[-1])
+            if cut is None and total > data.size:
+                cut = first + int(ends.searchsorted(data.size, "right"))
+        if total != data.size:
+            sizes = f"it has {data.size:,} bytes, but {self._index.name} lists {total:,}"
+            cause = f"{sizes}; it is cut short, or the index is another file's"
+            raise corrupt(data.name, cause, cut)
+        return [np.array([total])]
+
+    def lengths(self, name: Name) -> Numbers:
+        return self._column(self._lengths_at, "<i4", range(self.count))
+
+    def lengths_in(self, name: Name, stretches: Iterable[range]) -> Iterator[tuple[range, Numbers]]:
+        return ((some, self._column(self._lengths_at, "<i4", some)) for some in stretches)
+
+    def starts_in(self, records: range) -> tuple[Numbers, int] | None:
+        if not self._index.mapped:
+            return None
+        offsets = mapped_int64s(self._index, self._offsets_at + 8 * records.start, len(records))
+        return offsets, self._dtype.itemsize.bit_length() - 1
 
 
 class Megatron(Format):
@@ -105,17 +159,9 @@ class Megatron(Format):
 
     def open(self, source: Source, options: Options) -> Shard:
         is_bin = source.name.lower().endswith(".bin")
-        index = (_with_suffix(source, ".idx") if is_bin else source).open("pread")
-        with errors_in(index.name):
-            code, lengths, offsets = _read_index(index)
-        source = source if is_bin else _with_suffix(source, ".bin")
-        data = source.open(options.io)
-        dtype = _dtype_of(code, data, lengths, offsets)
-        _check_against(data, index, dtype.itemsize, lengths, offsets)
-        shard = TokensShard(source, data, dtype, offsets, lengths)
-        shard.made_of = [_with_suffix(source, ".idx"), _with_suffix(source, ".bin")]
-        shard.version += f" {index.watch()}"
-        return shard
+        if is_bin:
+            return _Sequences(source, _with_suffix(source, ".idx"), options.io)
+        return _Sequences(_with_suffix(source, ".bin"), source, options.io)
 
 
 FORMAT = Megatron()

@@ -70,6 +70,9 @@ class TextShard(EncodedShard):
         """The start of the text, with no byte-order mark."""
         return self.ranges.file.head(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
 
+    def likeness(self) -> object:
+        return super().likeness(), bool(starts_array_of_objects(self.head()))
+
     def read_for_batch(self, numbers: Numbers, fields: Fields) -> list[Any]:
         return self.read_with(JsonListReader(json_values.loads), numbers)
 

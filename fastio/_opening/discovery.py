@@ -10,11 +10,10 @@ from fastio import _formats
 from fastio._base.failures import some_of, unsupported, warn
 from fastio._base.partitions import partitions_of
 from fastio._formats.base import Options, Shard
-from fastio._opening.class_folders import check_classes, plan_classes
+from fastio._opening.class_folders import plan_classes
 from fastio._opening.diagnosis import sure_cause
 from fastio._opening.entries import entries_of, spelled_out
 from fastio._opening.search import Group, Search
-from fastio._storage import bulk
 from fastio._storage.source import Source
 from fastio.errors import FastioError
 
@@ -81,30 +80,6 @@ def open_shard(name: str, source: Source, options: Options) -> Shard:
     if name == "jsonl" and shard.count < 16 and (cause := sure_cause(source)):
         raise unsupported(source.path, cause)
     return shard
-
-
-def open_shards(found: Found, has_classes: bool) -> tuple[list[Shard], Options, list[str]]:
-    """The shards of one dataset in order, the options that reopen them, and what was left out."""
-    name, options, groups, seen = found
-    format, listed = _formats.load(name), [source for group in groups for source in group.sources]
-    opened = iter(
-        bulk.for_each(
-            lambda k: open_shard(name, listed[k], options), listed, format.opens_by_headers
-        )
-    )
-    shards: list[Shard] = []
-    for sources, is_whole in groups:
-        own = [next(opened) for _ in sources]
-        shards += format.arrange(own, options) if is_whole else own
-    options.exclusion.check_used()
-    if name == "files":
-        seen = check_classes(shards, options, has_classes)
-    elif options.listing is None:
-        options = format.check(shards, options) or options
-    used = {file.path for shard in shards for file in shard.files()}
-    if name != "files" and options.listing is not None:
-        used = {shards[0].source.child(key).path for key in shards[0].keys or ()}
-    return shards, options, [path for path in seen if path not in used]
 
 
 def equal_shards(paths: Sequence[str], counts: Sequence[int]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Iterator, KeysView, Mapping
@@ -11,10 +10,10 @@ from typing import Any
 from fastio import _formats
 from fastio._base.checks import field_names
 from fastio._formats.base import Options
-from fastio._opening.discovery import equal_shards, find_shards, open_shards
+from fastio._opening.discovery import find_shards
+from fastio._opening.kept import kept_or_surveyed
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
-from fastio._views.shard_set import ShardSet
 from fastio._views.stored import Stored
 from fastio.dataset import Dataset, dataset_of
 from fastio.errors import IncompleteFileWarning
@@ -74,15 +73,9 @@ def open(
     with session.opening():
         found = find_shards(source, format, options, exclude)
         has_classes = format_options.get("classes") is not None
-        shards, options, passed_over = open_shards(found, has_classes)
-        if drop_short_shard:
-            shards = shards[: equal_shards([s.path for s in shards], [s.count for s in shards])]
-        options = dataclasses.replace(options, session=session if session.is_used else None)
-        files = ShardSet.of(found.format, options, shards)
-    files.passed_over = passed_over
-    for shard in shards:
-        if shard.incomplete is not None and not partial:
-            warnings.warn(f"{shard.path}: {shard.incomplete}", IncompleteFileWarning, stacklevel=2)
+        files = kept_or_surveyed(found, has_classes, drop_short_shard)
+    for k, cause in () if partial else files.descriptions.incomplete.items():
+        warnings.warn(f"{files.paths[k]}: {cause}", IncompleteFileWarning, stacklevel=2)
     if names is not None:
         Stored(files).check_fields(names)
     return dataset_of(Stored(files, () if names is None else (names,)), owns=files)

@@ -10,10 +10,11 @@ import numpy as np
 
 from fastio._base.blocks import Blocks, joined
 from fastio._base.classes import joint_classes
-from fastio._base.layouts import Name, Selection
+from fastio._base.layouts import Field, Name, Selection
 from fastio._base.shards import Shards, joined_shards
 from fastio._core import Request, by_member
 from fastio._views.joint_catalog import JointCatalog
+from fastio._views.lengths import Lengths, joined_lengths
 from fastio._views.mapped import Mapped
 from fastio._views.numbering import Indices, gather, starts_of
 from fastio._views.reader import Origin, Reader, Route, digest
@@ -102,6 +103,16 @@ class Concat(Reader):
 
     def lengths(self, name: Name) -> Indices:
         return np.concatenate([np.empty(0, np.int64), *(m.lengths(name) for m in self.parents)])
+
+    def stretches(self, name: Name) -> Lengths:
+        return joined_lengths([member.stretches(name) for member in self.parents])
+
+    def lists_lengths(self, name: Name) -> bool:
+        return all(member.lists_lengths(name) for member in self.parents)
+
+    def field_types(self) -> dict[Name, Field] | None:
+        first, *others = [member.field_types() for member in self.parents] or [None]
+        return first if all(other == first for other in others) else None
 
     def metadata(self) -> dict[str, Any]:
         return {**super().metadata(), **self.classes()}

@@ -12,8 +12,9 @@ from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._batching.attention import LABELS, MASK
 from fastio._batching.fills import IGNORED
+from fastio._views.lengths import Lengths
 from fastio._views.mapped import Mapped
-from fastio._views.numbering import Indices, spread
+from fastio._views.numbering import spread
 from fastio._views.reader import Reader
 from fastio._views.row_fields import LOSS_MASKS, PROBED_RECORDS, check_lengths
 from fastio.errors import FastioError
@@ -27,11 +28,11 @@ class LossMasks(NamedTuple):
 
 
 def find_loss_masks(
-    parent: Reader, tokens: Name, lengths: Indices, labels: str | None
+    parent: Reader, tokens: Name, lengths: Lengths, labels: str | None
 ) -> LossMasks:
     """`lengths` are those of `tokens`. `labels` is the name that the rows' labels will have."""
     present = set(parent.fields())
-    if not parent.native:
+    if not parent.native and parent.field_types() is None:
         for record in parent.iterate(spread(parent.count, _SEARCHED_RECORDS)):
             present.update(split_record(record)[1])
     ignoring: dict[Name, int] = {
@@ -50,13 +51,14 @@ def find_loss_masks(
             del ignoring[name]
             continue
         try:
-            own = parent.lengths(name)
+            own = parent.stretches(name)
         except FastioError:
             raise
         except ValueError:  # Some records lack it.
             records = Mapped(records, _Completing(name, tokens, value == IGNORED))
-            own = records.lengths(name)
-        is_per_token = np.array_equal(own, lengths) and all(array.ndim == 1 for array in arrays)
+            own = records.stretches(name)
+        is_as_long = own.first_difference(lengths) is None
+        is_per_token = is_as_long and all(array.ndim == 1 for array in arrays)
         if name == LABELS and name != labels and not (is_per_token or is_used):
             del ignoring[name]  # such as a list of classes, or a translation
             continue

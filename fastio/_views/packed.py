@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from fastio._base.blocks import Blocks
 from fastio._base.checks import checked_int
 from fastio._base.shards import Shards
 from fastio._core import Runs, best_fit, packed_runs
+from fastio._views.lengths import LONGEST, Lengths
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
 from fastio._views.row_fields import Extras, where_in
@@ -22,9 +25,8 @@ _LARGE_RECORDS = 16  # in a block, or fewer
 class _LaidOut(NamedTuple):
     count: int  # type: ignore[assignment]
     firsts: Indices  # each row's first run, and then the number of runs
-    records: Indices  # of each run
-    starts: Indices | None  # of each run in its record, if any record is split
-    lengths: Indices  # of each record
+    runs: Indices  # flat, as `packed_runs` takes them
+    width: int
 
 
 class Packed(Sliced):
@@ -50,34 +52,46 @@ class Packed(Sliced):
         kept = (lengths > 0) & ((lengths <= self.length) | (self.too_long == "truncate"))
         return kept.astype(np.int64)
 
-    def _lay_out(self, lengths: Indices) -> _LaidOut:
-        self.n_long = int(np.count_nonzero(lengths > self.length))
-        if self.n_long and self.too_long == "error":
-            k = int((lengths > self.length).argmax())
-            raise ValueError(
-                f"{where_in(self.parent, k)}: it has length {lengths[k]:,}, more than a row's"
-                f" {self.length:,}, and is one of {self.n_long:,} such; too_long= can be"
-                " 'truncate', 'split' or 'drop'"
-            )
-        groups = [slice(at, at + _GROUP_RECORDS) for at in range(0, len(lengths), _GROUP_RECORDS)]
-        n_runs = sum(int(self._pieces(lengths[group]).sum()) for group in groups)
-        records, firsts = np.empty(n_runs, np.int64), np.zeros(n_runs + 1, np.int64)
-        starts = np.empty(n_runs, np.int64) if self.n_long and self.too_long == "split" else None
-        run = row = self.n_elements = 0
-        for group in groups:
-            pieces = self._pieces(lengths[group])
+    def _lay_out(self, lengths: Lengths) -> _LaidOut:
+        if self.too_long == "error" and lengths.longest > self.length:
+            raise self._too_long(lengths)
+        width = 3 if self.too_long == "split" and lengths.longest > self.length else 2
+        most_runs = lengths.n_records + (lengths.total // self.length if width == 3 else 0)
+        made = self._shared(lengths, width * most_runs, lambda: self._numbers(lengths, width))
+        n_runs, self.n_long, self.n_elements = made[-3:].tolist()
+        firsts = made[width * n_runs : -2]
+        return _LaidOut(len(firsts) - 1, firsts, made[: width * n_runs], width)
+
+    def _too_long(self, lengths: Lengths) -> ValueError:
+        stretches = np.flatnonzero(lengths.summaries[:, LONGEST] > self.length).tolist()
+        count = sum(np.count_nonzero(lengths.of(k) > self.length) for k in stretches)
+        own = lengths.of(stretches[0])
+        k = int((own > self.length).argmax())
+        return ValueError(
+            f"{where_in(self.parent, int(lengths.bounds[stretches[0]]) + k)}: it has length"
+            f" {own[k]:,}, more than a row's {self.length:,}, and is one of {count:,} such;"
+            " too_long= can be 'truncate', 'split' or 'drop'"
+        )
+
+    def _numbers(self, lengths: Lengths, width: int) -> Iterator[Indices]:
+        """The runs, each row's first, and the counts of runs, of long records and of elements."""
+        firsts: list[np.ndarray] = [np.zeros(1, np.uint8)]
+        n_runs = n_long = n_elements = 0
+        for first, group in zip(itertools.count(0, _GROUP_RECORDS), _groups(lengths)):
+            pieces = self._pieces(group)
             own = np.repeat(np.arange(len(pieces)), pieces)
             begins = (np.arange(len(own)) - (pieces.cumsum() - pieces)[own]) * self.length
-            sizes = np.minimum(lengths[group][own] - begins, self.length)
+            sizes = np.minimum(group[own] - begins, self.length)
             order, row_sizes = _pack(sizes, self.length)
-            records[run : run + len(own)] = own[order] + group.start
-            if starts is not None:
-                starts[run : run + len(own)] = begins[order]
-            firsts[row + 1 : row + 1 + len(row_sizes)] = run + row_sizes.cumsum()
-            run, row = run + len(own), row + len(row_sizes)
-            self.n_elements += int(sizes.sum())
-        firsts.resize(row + 1, refcheck=False)
-        return _LaidOut(row, firsts, records, starts, lengths)
+            yield np.stack([own + first, group[own], begins][:width], 1)[order]
+            # Until the runs have been written, each row's count of them waits in a byte or two.
+            firsts.append(row_sizes.astype(np.min_scalar_type(row_sizes.max(initial=0))))
+            n_long += int(np.count_nonzero(group > self.length))
+            n_elements += int(sizes.sum())
+        for row_sizes in firsts:
+            yield n_runs + row_sizes.cumsum(dtype=np.int64)
+            n_runs += int(row_sizes.sum())
+        yield np.array([n_long, n_elements])
 
     def _has_padding(self) -> bool:
         return self.n_elements < self.count * self.length
@@ -85,10 +99,10 @@ class Packed(Sliced):
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return packed_runs(indices, *laid_out[1:], self.length)
 
-    def _lowest(self) -> Indices:
-        """Each row's first record."""
-        laid_out = self._rows()
-        return laid_out.records[laid_out.firsts[:-1]]
+    def _lowest(self, rows: Any = slice(-1)) -> Indices:
+        """The first record of each row, or of these. They rise."""
+        _, firsts, runs, width = self._rows()
+        return runs[firsts[rows] * width]
 
     def _first_rows(self, bounds: Indices) -> Indices:
         # A row draws on its whole group, so no block ends inside one. Large records are exempt: a
@@ -96,7 +110,12 @@ class Packed(Sliced):
         sizes = np.append(np.diff(bounds), 0)
         grouped = -(-bounds // _GROUP_RECORDS) * _GROUP_RECORDS
         bounds = np.maximum.accumulate(np.where(sizes > _LARGE_RECORDS, grouped, bounds))
-        return self._lowest().searchsorted(bounds)
+        # A search that looks at only the rows on its way, since all may be a billion.
+        found, size = np.zeros_like(bounds), self.count
+        while size > 1:
+            found += size // 2 * (self._lowest(found + size // 2 - 1) < bounds)
+            size -= size // 2
+        return found + (self._lowest(found) < bounds) if size else found
 
     def blocks(self) -> Blocks:
         blocks = self.parent.blocks()
@@ -120,6 +139,17 @@ class Packed(Sliced):
             f"rows of {self.length:,}, {fill:.1%} full, with {self.n_long:,} records {fate},"
             f" packed from {self.parent.describe()}"
         )
+
+
+def _groups(lengths: Lengths) -> Iterator[Indices]:
+    rest = np.zeros(0, np.int64)
+    for stretch in lengths.each():
+        rest = np.append(rest, stretch) if len(rest) else stretch
+        while len(rest) >= _GROUP_RECORDS:
+            yield rest[:_GROUP_RECORDS]
+            rest = rest[_GROUP_RECORDS:]
+    if len(rest):
+        yield rest
 
 
 def _pack(sizes: Indices, length: int) -> tuple[Indices, Indices]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,7 +16,9 @@ from fastio._base.field_paths import missing_field, top_field
 from fastio._base.layouts import Field, Hidden, Name, Selection
 from fastio._base.records import merged, select_record, split_record
 from fastio._base.shards import Shards, one_shard
+from fastio._batching.alternatives import by_suffix
 from fastio._core import Request, as_indices
+from fastio._views.lengths import Lengths, held
 from fastio._views.numbering import Indices
 from fastio._views.shard_set import ShardSet
 from fastio.collate import Collation
@@ -102,6 +105,21 @@ class Reader:
     def lengths(self, name: Name) -> Indices:
         return self.measure(name, range(self.count))
 
+    def stretches(self, name: Name) -> Lengths:
+        """The same, to be read a stretch at a time. Unless overridden, they are all read now."""
+        return held(self.lengths(name))
+
+    def lists_lengths(self, name: Name) -> bool:
+        """Whether an index has them, so that no record is read for them."""
+        return False
+
+    def field_types(self) -> dict[Name, Field] | None:
+        """The fields that every record has, and no others, where that is known without a read.
+
+        Lists of numbers are given as the arrays that they batch as.
+        """
+        return None
+
     def blocks(self) -> Blocks:
         """Unless overridden, those of the largest parent."""
         found = [parent.blocks() for parent in self.parents] or [even_blocks(self.count, 0)]
@@ -130,8 +148,14 @@ class Reader:
 
     def filled(self, indices: Indices, collation: Collation | None = None) -> Request:
         request = Request(len(indices), collation)
+        if collation is not None and self.native and (suffixes := collation.suffixes):
+            request.alternatives = by_suffix(suffixes, self._known_fields)
         self.fill(request, indices, None)
         return request
+
+    @functools.cached_property
+    def _known_fields(self) -> frozenset[Name]:
+        return frozenset(self.fields(quickly=True))
 
     def request(self, indices: Any, collation: Collation) -> Request:
         return self.filled(as_indices(indices, self.count), collation)

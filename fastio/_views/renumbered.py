@@ -49,7 +49,12 @@ class Renumbered(Reader):
         if self.native:
             self.parent.check_fields(names)
 
+    def lists_lengths(self, name: Name) -> bool:
+        return self.parent.lists_lengths(name)
+
     def lengths(self, name: Name) -> Indices:
+        if self.lists_lengths(name):
+            return self.parent.stretches(name).at(self.in_parent(np.arange(self.count)))
         # A whole index column costs less than looking at one record in a hundred.
         if self.native and self.count * 100 > self.parent.count:
             with contextlib.suppress(ValueError):  # The trouble may lie outside the subset.

@@ -15,7 +15,8 @@ from fastio._base.traits import type_of
 from fastio._batching.attention import LABELS, MASK, MASK_JOINS, POSITIONS
 from fastio._batching.fields import is_listed
 from fastio._batching.fills import meaning_of
-from fastio._views.numbering import Indices, spread
+from fastio._views.lengths import Lengths
+from fastio._views.numbering import spread
 from fastio._views.reader import Reader
 
 PROBED_RECORDS = 32
@@ -62,8 +63,10 @@ def stored_names(parent: Reader, field: Any, extras: Extras) -> tuple[Name, ...]
         return field_names(field)
     if not parent.count:
         return tuple(parent.fields()[:1]) or ("tokens",)
-    (first,) = parent.shapes(np.zeros(1, np.int64))
-    fields = {name: field for name, (field, _) in first.items()}
+    fields = parent.field_types()
+    if fields is None:
+        (first,) = parent.shapes(np.zeros(1, np.int64))
+        fields = {name: field for name, (field, _) in first.items()}
     arrays = [
         name for name, field in fields.items() if field.rank and not is_listed(type_of(field))
     ]
@@ -82,9 +85,9 @@ def tokens_among(names: tuple[Name, ...]) -> Name:
     return next((name for name in names if meaning_of(name) is None), names[0])
 
 
-def lengths_of(parent: Reader, name: Name) -> Indices:
+def lengths_of(parent: Reader, name: Name) -> Lengths:
     try:
-        return parent.lengths(name)
+        return parent.stretches(name)
     except ValueError:
         for record in parent.select((name,)).read(spread(parent.count, 1)):
             if any(isinstance(value, Number) for value in split_record(record)[1].values()):
@@ -101,19 +104,23 @@ def _single_numbers(parent: Reader, name: Name) -> ValueError:
     )
     return ValueError(
         f"{where_in(parent, 0)}: field {name!r} is a single number, and rows are cut from arrays;"
-        f" {advice}"
+        f" {advice}, and {frames_advice(name, 16)}"
     )
 
 
+def frames_advice(name: Name, length: int) -> str:
+    return f"ds.frames({{{name!r}: range({length})}}) stacks neighbouring records"
+
+
 def check_lengths(
-    parent: Reader, name: Name, own: Indices, first: Name, lengths: Indices, advice: str = ""
+    parent: Reader, name: Name, own: Lengths, first: Name, lengths: Lengths, advice: str = ""
 ) -> None:
     """Raises unless field `name`, of lengths `own`, is as long as field `first` in every record."""
-    if (differing := np.flatnonzero(own != lengths)).size:
-        k = int(differing[0])
+    if (k := own.first_difference(lengths)) is not None:
+        here, there = (int(one.at(np.array([k]))[0]) for one in (own, lengths))
         raise ValueError(
-            f"{where_in(parent, k)}: field {name!r} has length {own[k]:,}, but {first!r} has"
-            f" {lengths[k]:,}{advice}"
+            f"{where_in(parent, k)}: field {name!r} has length {here:,}, but {first!r} has"
+            f" {there:,}{advice}"
         )
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastio._base.checks import checked_int
-from fastio._base.layouts import Name, Selection, layout_of
+from fastio._base.layouts import Field, Name, Selection, layout_of
 from fastio._base.locks import ProcessLock
 from fastio._base.records import join_record, split_record
 from fastio._base.traits import type_of
@@ -18,7 +18,9 @@ from fastio._batching.fields import batched_dtype
 from fastio._batching.fills import default_fill, meaning_of
 from fastio._batching.nested import as_arrays
 from fastio._core import Joining, Projection, Recipe, Request, Runs
+from fastio._storage.cache import arrays
 from fastio._views.collators import check_collator, flash_is_loaded
+from fastio._views.lengths import Lengths
 from fastio._views.loss_masks import find_loss_masks
 from fastio._views.mapped import Mapped
 from fastio._views.numbering import Indices, spread
@@ -40,6 +42,7 @@ from fastio.collate import Collation, Pack
 _Type = tuple[np.dtype[Any], int]  # and rank
 
 _INT64 = np.dtype(np.int64)
+_LEAST_SHARED_NUMBERS = 2**20
 
 
 class _Runs(Collation):
@@ -80,6 +83,7 @@ class Sliced(Reader):
     _labels_bring_positions = False
     keeps_keys = False
 
+    records: Reader  # the parent's fields that are read
     source: Name | None = None  # the field that labels are made from
     _targets_source: Name | None = None
     _ignoring: Mapping[Name, int] = {}  # by field: the value that keeps a token out of both
@@ -97,7 +101,7 @@ class Sliced(Reader):
         first, *others = self.names
         lengths = lengths_of(parent, first)
         for name in others:
-            check_lengths(parent, name, parent.lengths(name), first, lengths)
+            check_lengths(parent, name, parent.stretches(name), first, lengths)
         self._choose_fields(parent, self.names, lengths)
         self.extras = self._completed(extras)
         check_names(self.names, self.extras)
@@ -123,7 +127,7 @@ class Sliced(Reader):
             extras = extras._replace(positions=POSITIONS)
         return extras
 
-    def _choose_sources(self, lengths: Indices) -> None:
+    def _choose_sources(self, lengths: Lengths) -> None:
         tokens, (_, labels, targets) = tokens_among(self.names), self.extras
         records, ignoring = find_loss_masks(self.parent, tokens, lengths, labels)
         if ignoring:
@@ -173,9 +177,17 @@ class Sliced(Reader):
     def _has_padding(self) -> bool:
         raise NotImplementedError
 
-    def _lay_out(self, lengths: Indices) -> Any:
-        """Something with a `count` of rows. `lengths` are the caller's no longer."""
+    def _lay_out(self, lengths: Lengths) -> Any:
+        """Something with a `count` of rows."""
         raise NotImplementedError
+
+    def _shared(
+        self, lengths: Lengths, size: int, make: Callable[[], Iterable[Indices]]
+    ) -> Indices:
+        """A layout of about `size` numbers. A large one is made once on a machine, and mapped."""
+        if size < _LEAST_SHARED_NUMBERS:
+            return arrays.joined(make())
+        return arrays.shared("layouts", (lengths.key(), self.length, self._options()), make)
 
     def _runs(self, laid_out: Any, indices: Indices) -> Runs:
         raise NotImplementedError
@@ -197,19 +209,29 @@ class Sliced(Reader):
         """Selecting positions renumbers them."""
         return self._read_names.index(name) if isinstance(name, int) else name
 
-    def _choose_fields(self, records: Reader, names: tuple[Name, ...], lengths: Indices) -> None:
-        """Reads these of `records`, whose dtypes and ranks are found from a few from all over."""
-        self._read_names, self.records = names, records.select(names)
-        some = spread(len(lengths), PROBED_RECORDS)
-        filled = np.union1d(some[lengths[some] > 0], [lengths.argmax()]) if len(some) else some
-        described = self.records.shapes(filled)
+    def _probed(self, lengths: Lengths) -> dict[int, dict[Name, Field]]:
+        """The fields of a few records from all over, by their numbers."""
+        known = self.records.field_types()
+        if known and not any(field.kind in ("object", "str") for field in known.values()):
+            return {0: known}
+        some = spread(lengths.n_records, PROBED_RECORDS)
+        if len(some):
+            some = np.union1d(some[lengths.at(some) > 0], [lengths.longest_record()])
+        described = self.records.shapes(some)
         if any(field.kind == "object" for fields in described for field, _ in fields.values()):
             self.records = Mapped(self.records, _with_arrays)
-            described = self.records.shapes(filled)
+            described = self.records.shapes(some)
+        each = ({name: field for name, (field, _) in fields.items()} for fields in described)
+        return dict(zip(some.tolist(), each, strict=True))
+
+    def _choose_fields(self, records: Reader, names: tuple[Name, ...], lengths: Lengths) -> None:
+        """Reads these of `records`, and finds their dtypes and ranks."""
+        self._read_names, self.records = names, records.select(names)
+        probed = self._probed(lengths)
         self.types: dict[Name, _Type] = {}
         for name in self._read_names:
-            fields = [record[self._own_name(name)][0] for record in described]
-            for field, k in zip(fields, filled.tolist(), strict=True):
+            fields = [record[self._own_name(name)] for record in probed.values()]
+            for field, k in zip(fields, probed, strict=True):
                 if field.kind in ("object", "str"):
                     what = (
                         "text; tokenise it first"
@@ -225,7 +247,7 @@ class Sliced(Reader):
     def _rows(self) -> Any:
         if self._laid_out is None:
             with self._laying_out.get():
-                laid_out = self._laid_out or self._lay_out(self.parent.lengths(self.names[0]))
+                laid_out = self._laid_out or self._lay_out(self.parent.stretches(self.names[0]))
                 if laid_out.count != self.count:
                     raise ValueError(
                         "the records' lengths have changed since these rows were laid out"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,20 @@ import numpy as np
 from fastio._base.blocks import Blocks
 from fastio._base.failures import place, reworded
 from fastio._base.field_paths import missing_field, top_field, top_fields
-from fastio._base.layouts import Hidden, Name, Selection
+from fastio._base.layouts import Field, Hidden, Layout, Name, Selection
 from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
 from fastio._base.shards import Shards
 from fastio._core import Catalog, Request, by_member, read_spans
 from fastio._formats.base import Shard
+from fastio._storage import cache
+from fastio._storage.cache import room
+from fastio._views.field_types import common_types
+from fastio._views.lengths import MOST_PRIVATE_RECORDS, Lengths
 from fastio._views.numbering import Indices, gather
 from fastio._views.reader import Place, Reader, Route, Signature, digest
 from fastio._views.shard_set import ShardSet
+from fastio._views.stored_lengths import StoredLengths
 from fastio.errors import FastioError
 
 _SEARCHED_RECORDS = 1000
@@ -37,11 +42,11 @@ class Stored(Reader):
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self.files, self.selection)
 
-    def _by_shard(self, indices: Indices) -> list[tuple[Shard, Indices, Indices]]:
+    def _by_shard(self, indices: Indices) -> Iterator[tuple[Shard, Indices, Indices]]:
         """The shards that hold these, each with their numbers in it and their places here."""
         groups = by_member(self.files.starts, indices)
-        shards = self.files.shards([k for k, _, _ in groups])
-        return [(shard, *group[1:]) for shard, group in zip(shards, groups, strict=True)]
+        self.files.prepare([k for k, _, _ in groups])
+        return ((self.files.shard(k), numbers, places) for k, numbers, places in groups)
 
     def _decode(self, shard: Shard, numbers: Indices, for_batch: bool = False) -> list[Any]:
         read = shard.read_for_batch if for_batch else shard.read
@@ -59,7 +64,7 @@ class Stored(Reader):
     def read(self, indices: Indices) -> list[Any]:
         if self.files.has_segments:
             return self._catalog.read(indices)
-        if len(indices) > 1:
+        if len(indices) > 1 and self.files.is_remote:
             self.fetch_ahead(indices)  # from all shards at once
 
         def read_shard(k: int, numbers: Indices) -> list[Any]:
@@ -84,8 +89,11 @@ class Stored(Reader):
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if self.files.has_segments:
             request.add(self._catalog, indices, rows)
+            if self.files.has_copies:
+                cache.make_way()
             return
-        self.fetch_ahead(indices)  # from all shards at once
+        if self.files.is_remote:
+            self.fetch_ahead(indices)  # from all shards at once
         for shard, numbers, positions in self._by_shard(indices):
             targets = positions if rows is None else rows[positions]
             if shard.segment is None:
@@ -94,10 +102,15 @@ class Stored(Reader):
                 request.add(self._catalog, indices[positions], targets)
 
     def fetch_ahead(self, indices: Indices) -> None:
-        if not self.files.is_remote:
-            if self.files.descriptions.grains.any():  # Opening such a shard may unpack it.
-                for k, _, _ in by_member(self.files.starts, indices):
-                    self.files.shard(k)
+        files = self.files
+        if files.has_copies:  # Opening such a shard is all that it needs.
+            owners = files.starts.searchsorted(indices, "right") - 1
+            held, needed = files.descriptions.held, np.unique(owners).tolist()
+            files.prepare(needed)
+            for k in needed if held[needed].sum() <= room.bound() // 2 else ():
+                files.shard(k)
+            indices = indices[held[owners] == 0]
+        if not files.is_remote or not len(indices):
             return
         parts = [(self._catalog, indices)]
         if not self.files.has_segments:
@@ -123,6 +136,9 @@ class Stored(Reader):
         described = self.files.descriptions
         traits = described.traits_with_records()
         if any(one.fields is None for one in traits):
+            first = (traits[0].layouts or ())[:1]
+            if self.count and first and self._has_stored_names(first):
+                return list(first[0].select(self.selection))
             return super().fields()
         if self.selection:
             by_position = all(isinstance(name, int) for name in self.selection[-1])
@@ -144,6 +160,8 @@ class Stored(Reader):
         has_no_schema = any(one.fields is None for one in described.traits_with_records())
         if has_no_schema and not self.selection:
             # Without a schema, those are only the first record's.
+            for layout in (layout for one in described.traits for layout in one.layouts or ()):
+                present.update(dict.fromkeys(layout.field_numbers()))
             for index in range(1, self.count):
                 if present.keys() >= set(top_fields(names, present)) or index > _SEARCHED_RECORDS:
                     return
@@ -153,23 +171,54 @@ class Stored(Reader):
             if top_field(name, present) not in present:
                 raise ValueError(f"{self.files.paths[0]}: {missing_field(name, present)}")
 
+    def _has_stored_names(self, layouts: Sequence[Layout]) -> bool:
+        """Whether all that it selects are fields of these, and lie inside none."""
+        try:
+            selected = [layout.select(self.selection) for layout in layouts]
+        except ValueError:
+            return False
+        return all(len(place) == 1 for places in selected for place in places.values())
+
+    def field_types(self) -> dict[Name, Field] | None:
+        traits = self.files.descriptions.traits_with_records()
+        layouts = list({layout: None for one in traits for layout in one.layouts or ()})
+        if not all(one.layouts for one in traits) or not self._has_stored_names(layouts):
+            return None
+        return common_types(layouts, self.selection)
+
+    def _stored_name(self, name: Name) -> Name | None:
+        """None for what is inside a field, whose lengths no index has."""
+        for names in reversed(self.selection):
+            if isinstance(name, int) and 0 <= name < len(names):
+                name = names[name]
+        seen = {*self.selection, *(one.fields or () for one in self.files.descriptions.traits)}
+        return name if all(top_field(name, names) == name for names in seen) else None
+
+    def lists_lengths(self, name: Name) -> bool:
+        index = self.files.index
+        return index is not None and self._stored_name(name) in index.summaries
+
     def lengths(self, name: Name) -> Indices:
         self.check_fields([name])
-        stored = name
-        for names in reversed(self.selection):
-            if isinstance(stored, int) and 0 <= stored < len(names):
-                stored = names[stored]
+        if self.lists_lengths(name):
+            return self.stretches(name).whole()
+        if (stored := self._stored_name(name)) is None:
+            return super().lengths(name)
         lengths, files = np.full(self.count, -1, np.int64), self.files
-        seen = {*self.selection, *(one.fields or () for one in files.descriptions.traits)}
-        if any(top_field(stored, names) != stored for names in seen):
-            return super().lengths(name)  # No index has the lengths of what is inside a field.
-        found = files.visit(lambda shard: shard.lengths(stored) if shard.count else None, True)
+        found = files.visit(lambda k, shard: shard.lengths(stored) if shard.count else None, True)
         for start, count, known in zip(files.starts, files.counts, found, strict=True):
             if known is not None:
                 lengths[start : start + count] = known[:count]
         unknown = np.flatnonzero(lengths < 0)
         lengths[unknown] = self.measure(name, unknown)
         return lengths
+
+    def stretches(self, name: Name) -> Lengths:
+        stored = self._stored_name(name)
+        if stored is None or not (self.files.is_described or self.count > MOST_PRIVATE_RECORDS):
+            return super().stretches(name)
+        self.check_fields([name])
+        return StoredLengths(self.files, stored, functools.partial(self.measure, name)).lengths()
 
     def locate(self, index: int) -> list[Place]:
         k = int(self.files.starts.searchsorted(index, "right")) - 1

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastio._base.blocks import Blocks
+from fastio._base.layouts import Field, Name
 from fastio._base.shards import Shards
 from fastio._core import crc32c
+from fastio._views.lengths import MOST_PRIVATE_RECORDS, Lengths
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, Route, Signature, digest
 from fastio._views.renumbered import Renumbered
@@ -77,6 +80,18 @@ class Subset(Renumbered):
             self._checksum = _checksum(self.chosen)
         shards, choices = self.parent.signature()
         return Signature(shards, [*choices, self._checksum])
+
+    def stretches(self, name: Name) -> Lengths:
+        chosen = self.chosen
+        is_much = self.native and self.count > max(MOST_PRIVATE_RECORDS, self.parent.count // 100)
+        is_run = isinstance(chosen, range) and chosen.step == 1 and self.count
+        if is_run and (is_much or self.lists_lengths(name)):
+            with contextlib.suppress(ValueError):  # The trouble may lie outside the subset.
+                return self.parent.stretches(name).between(chosen[0], chosen[-1] + 1)
+        return super().stretches(name)
+
+    def field_types(self) -> dict[Name, Field] | None:
+        return self.parent.field_types()
 
     def blocks(self) -> Blocks:
         return self.parent.blocks().of_view(self.chosen)

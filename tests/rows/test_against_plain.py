@@ -8,6 +8,7 @@ import pytest
 
 import fastio
 from fastio._views import packed as packing
+from fastio._views import sliced, stored, stored_lengths
 from tests.oracles import assert_same
 from tests.rows import plain
 
@@ -99,8 +100,13 @@ PARENTS = {
 
 
 @pytest.mark.parametrize("kind", ["windows", "packed"])
-@pytest.mark.parametrize("parent", PARENTS)
+@pytest.mark.parametrize("parent", [*PARENTS, "stretches"])
 def test_rows_are_those_of_the_plain_way(tmp_path, monkeypatch, parent, kind):
+    if parent == "stretches":  # as of a large dataset
+        parent = "shards"
+        monkeypatch.setattr(stored, "MOST_PRIVATE_RECORDS", 0)
+        monkeypatch.setattr(stored_lengths, "STRETCH_RECORDS", 2)
+        monkeypatch.setattr(sliced, "_LEAST_SHARED_NUMBERS", 0)
     monkeypatch.setattr(packing, "_GROUP_RECORDS", 10)
     for seed in range(12):
         rng = np.random.default_rng([seed, list(PARENTS).index(parent)])
@@ -112,6 +118,10 @@ def test_rows_are_those_of_the_plain_way(tmp_path, monkeypatch, parent, kind):
             options = some_options(rng, kind, records[0])
             laid_out = getattr(plain, kind)(lengths, group=10, **options)
             expected = [plain.row(records, row, **options) for row in laid_out]
+            if not (expected or options.get("across", True)):
+                with pytest.raises(ValueError, match=r"no record .* ds\.frames"):
+                    ds.windows(**options)
+                continue
             rows = getattr(ds, kind)(**options)
             assert len(rows) == len(expected), options
             assert_same(list(rows), expected)

@@ -183,11 +183,22 @@ def test_a_record_that_is_too_long_is_named_at_once(ds):
         ds.packed(3)
 
 
+def test_rows_of_a_table_are_sent_to_frames(ds, save):
+    with pytest.raises(ValueError, match=r"has the 5 elements .* tail='pad' .* ds\.frames"):
+        ds.windows(5, across=False)
+    assert len(ds.windows(5, across=False, tail="pad"))
+    steps = fastio.open(save([{"state": np.ones(3, "f4")}] * 9, "steps.fio"))
+    with pytest.raises(ValueError, match=r"is 3 floats, .* ds\.frames\(\{'state': range\(4\)\}\)"):
+        steps.windows(4)
+    assert len(steps.windows(3)) == 9
+
+
 def test_data_shorter_than_a_window_has_no_rows(ds, save):
-    for rows in (ds.windows(10), ds.windows(9, targets="y"), ds.windows(5, across=False)):
+    for rows in (ds.windows(10), ds.windows(9, targets="y")):
         assert (len(rows), list(fastio.Loader(rows, 2))) == (0, [])
     empty = fastio.open(save([], "empty.fio"))
     assert len(empty.windows(4, tail="pad")) == len(empty.packed(4, "tokens")) == 0
+    assert len(empty.windows(4, across=False)) == 0
 
 
 @pytest.mark.parametrize(

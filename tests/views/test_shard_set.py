@@ -1,8 +1,12 @@
 """Shards open when they are read, and those used longest ago are let go."""
 
+import gzip
+import io
+import json
 import os
 import pickle
 import random
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,7 +68,7 @@ def test_views_and_states_open_no_other_shard(tmp_path, opened):
 
 def test_past_the_bound_the_shards_used_longest_ago_are_let_go(tmp_path, opened, monkeypatch):
     monkeypatch.setattr(shard_set, "MOST_HELD_NBYTES", 8 * 2**14)
-    ds = numbered(tmp_path, 60)
+    ds = pickle.loads(pickle.dumps(numbered(tmp_path, 60)))
     ds[0]
     opened.clear()
     for k in range(1, 40):
@@ -89,3 +93,27 @@ def test_threads_read_on_while_their_shards_are_let_go(tmp_path, monkeypatch):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(read, range(4))) == [list(range(60))] * 4
+
+
+@pytest.mark.parametrize("suffix", ["jsonl.gz", "tar.gz"])
+def test_unpacked_copies_keep_within_the_cache(tmp_path, monkeypatch, suffix):
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(cache := tmp_path / "cache"))
+    monkeypatch.setenv("FASTIO_CACHE_BYTES", str(most := 1_500_000))
+    monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "400000")  # So they can't go into memory.
+    (folder := tmp_path / "data").mkdir()
+    texts = [[f"{k} {j} " + "x" * 5000 for j in range(40)] for k in range(20)]
+    for k, own in enumerate(texts):
+        if suffix == "jsonl.gz":
+            lines = "\n".join(json.dumps({"txt": text}) for text in own)
+            (folder / f"{k}.{suffix}").write_bytes(gzip.compress(lines.encode()))
+            continue
+        with tarfile.open(folder / f"{k}.{suffix}", "w:gz") as tar:
+            for j, text in enumerate(own):
+                (member := tarfile.TarInfo(f"{k}_{j}.txt")).size = len(text)
+                tar.addfile(member, io.BytesIO(text.encode()))
+    ds, read = fastio.open(folder), []
+    assert ds.metadata == {}
+    for batch in fastio.Loader(ds, 16, shuffle=False, threads=0):
+        read += batch["txt"]
+        assert sum(file.stat().st_size for file in cache.glob("*/unpacked-*")) <= most
+    assert read == [text for own in texts for text in own]

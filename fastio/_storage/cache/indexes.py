@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,38 @@ import numpy as np
 from fastio._core import File, crc32c
 from fastio._storage.cache import room
 from fastio._storage.cache.drafts import BusyError, drafting
-from fastio._storage.cache.entries import NotStoredError, digest, host, listed, remove_own, stamp_of
+from fastio._storage.cache.entries import (
+    VERSION,
+    NotStoredError,
+    digest,
+    host,
+    listed,
+    remove_own,
+    stamp_of,
+)
+from fastio._storage.scans import Arrays, scanned
 
-Arrays = Sequence[np.ndarray]
 
-
-def index(file: File, kind: str, scan: Callable[[], Arrays], version: Any = None) -> Arrays:
+def index(file: File | str, kind: str, scan: Callable[[], Arrays], version: Any = None) -> Arrays:
     """The arrays, all of one length, that `scan` gives for the file as it is and this `version`.
 
-    They are kept as int64s, then their count, and then a checksum of all that and of the name.
+    A text names an entry of no one file, which goes by `version` alone.
     """
+    named = f"{VERSION} {kind}" + ("" if version is None else f" {digest(version)}")
+    return scanned(named, lambda: _cached(file, kind, scan, version))
+
+
+def _cached(file: File | str, kind: str, scan: Callable[[], Arrays], version: Any) -> Arrays:
+    """They are kept as int64s, then their count, and then a checksum of all that and the name."""
     family = f"index-{digest(kind)}-"
-    name = family + digest(stamp_of(file), version)
+    name = family + digest(VERSION if isinstance(file, str) else stamp_of(file), version)
     for path in listed(file, name):
         with contextlib.suppress(OSError):
             numbers = np.fromfile(path, np.int64)
             if len(numbers) > 1 and numbers[-1] == checksum_of([name.encode(), numbers[:-1]])[1]:
                 room.mark_used(path)
                 return np.split(numbers[:-2], numbers[-2])
-    if file.origin is not None:
+    if not isinstance(file, str) and file.origin is not None:
         file.origin.prepare_scan(file)
     arrays = [np.ascontiguousarray(array, np.int64) for array in scan()]
     buffers = [*arrays, np.array([len(arrays)], np.int64)]
