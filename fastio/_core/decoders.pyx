@@ -107,9 +107,7 @@ cdef void take_decoded(fio_request *request, fio_request *earlier, const uint8_t
     cdef fio_array *theirs
     cdef size_t k, j
     cdef int which
-    # The arrays of one that is done have gone to Python, which may have changed or freed them.
-    if (earlier.results == NULL or fio_request_is_done(earlier)
-            or not have_like_jobs(request, earlier)):
+    if earlier.results == NULL or not have_like_jobs(request, earlier):
         return
     for k in range(request.recipe.n_outputs):
         for which in range(FIO_N_ARRAYS if request.recipe.outputs[k].decoding != NULL else 0):

@@ -14,6 +14,7 @@ from collections import deque
 
 import numpy as np
 
+from fastio._base.failures import is_bad_record
 from fastio._core.messages import misfit_error
 from fastio.errors import FormatError
 
@@ -243,7 +244,8 @@ cdef class Request(Rows):
         """
         if not <size_t>len(kept) == self.c.n_rows == earlier.c.n_rows:
             raise ValueError(f"expected {self.c.n_rows} rows, not {len(kept)}")
-        self.earlier, self.kept = earlier, kept
+        if earlier.bad_rows:  # After any other failure, Python may have had its arrays.
+            self.earlier, self.kept = earlier, kept
 
     def plan(self) -> None:
         """Finds its recipe now, so that the core's threads will not stop for want of one."""
@@ -341,6 +343,18 @@ cdef class Request(Rows):
             self.earlier = None
         return 0
 
+    cdef list listed(self, size_t output):
+        cdef list values = []
+        cdef size_t at
+        for at in range(self.c.n_rows):
+            try:
+                values.append(self.value(at, self.c.rows[at].bindings[output].field))
+            except ValueError as error:
+                if self.bad_rows is None or not is_bad_record(error):
+                    raise
+                self.bad_rows.setdefault(at, error)
+        return values
+
     cdef list collect(self, memory):
         """Each output's values; then the extras, in the order of EXTRAS and then of the outputs."""
         cdef Recipe recipe = <Recipe>self.c.recipe.owner
@@ -351,12 +365,16 @@ cdef class Request(Rows):
         cdef size_t k, at
         cdef int extra
         cdef list built = []
+        cdef list lists = [self.listed(k) if recipe.c.outputs[k].mode == FIO_LOAD else None
+                           for k in range(recipe.c.n_outputs)]
+        if self.bad_rows:  # Its arrays stay whole, for the request that takes over.
+            self.memory = memory
+            raise self.bad_rows[min(self.bad_rows)]
         dims[0] = self.c.n_rows
         for k in range(recipe.c.n_outputs):
             output = &recipe.c.outputs[k]
             if output.mode == FIO_LOAD:
-                built.append([self.value(at, self.c.rows[at].bindings[k].field)
-                              for at in range(self.c.n_rows)])
+                built.append(lists[k])
                 continue
             memcpy(&dims[1], self.c.results[k].dims, output.rank * 8)
             array = &self.c.results[k].arrays[FIO_VALUES]

@@ -7,11 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastio._base.machine import count_cores
 from fastio._core import Workers
 from fastio._loading.daemons import Daemons, Outcome
 from fastio._loading.orders import Job
-from fastio._loading.processes import count_local_ranks
+from fastio._loading.processes import count_own_cores
 from fastio._loading.requests import Requests, Steps
 
 Build = Callable[[Callable[..., Any]], Any]  # of what gives the batch, as `Request.batch` does
@@ -90,7 +89,7 @@ def prefetch(
         return
     # Past four threads, memory sets the pace. Images keep more busy, though each holds a batch.
     decodes = requests.collation.decodes
-    cores = min(16 if decodes else 4, max(1, count_cores() // (count_local_ranks() or 1)))
+    cores = min(16 if decodes else 4, count_own_cores())
     pool: _NativeThreads | _PythonThreads
     if build is None and requests.are_native:
         # Except with images, the consumer takes part whenever it would wait, so it counts as one.
