@@ -185,7 +185,6 @@ void fio_buffers_init(void);
 
 /* ---- batch/checkpoints.c */
 
-void fio_checkpoints_init(void);
 /* Makes a checked span cover only the blocks that hold its bytes from `start` to `stop`. The first
  * call for a field checks all of it. It runs inside a guard. */
 fio_status fio_narrow_to_blocks(fio_request *request, fio_span *span, uint64_t start,

@@ -1,5 +1,5 @@
 /* Start-up, and the choice of vector code. */
-#include "internal.h"
+#include "batch/kept.h"
 
 fio_kernels fio_active;
 static const char *active_name;
@@ -43,5 +43,5 @@ void fio_init(void)
     fio_guard_init();
     fio_descriptors_init();
     fio_buffers_init();
-    fio_checkpoints_init();
+    fio_kept_init();
 }
