@@ -8,7 +8,7 @@ import typing as _typing
 
 from fastio._base.handles import _unseal  # noqa: F401  # first, for the importer that it installs
 from fastio._opening.opening import open
-from fastio.collate import DecodeImage, Offsets, Pack, Pad, pad
+from fastio.collate import DecodeAudio, DecodeImage, LogMel, Offsets, Pack, Pad, pad
 from fastio.dataset import Dataset, concat, merge
 from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning
 from fastio.loader import Loader
@@ -23,11 +23,13 @@ __all__ = [
     "ChunkSampler",
     "CorruptDataError",
     "Dataset",
+    "DecodeAudio",
     "DecodeImage",
     "FastioError",
     "FormatError",
     "IncompleteFileWarning",
     "Loader",
+    "LogMel",
     "MixSampler",
     "Offsets",
     "Pack",

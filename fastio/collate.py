@@ -7,6 +7,7 @@ from typing import Any
 
 from fastio._batching.alternatives import alternatives_of
 from fastio._batching.arrays import Pack, Pad
+from fastio._batching.audio.rule import DecodeAudio, LogMel
 from fastio._batching.fields import Where
 from fastio._batching.images.rule import DecodeImage
 from fastio._batching.offsets import Offsets
@@ -15,7 +16,7 @@ from fastio._batching.rule import Rule
 from fastio._core import Projection, Recipe, Recipes, Request
 
 # Users' pickles name each rule by this module, wherever its code is.
-for _public in (DecodeImage, Offsets, Pack, Pad):
+for _public in (DecodeAudio, DecodeImage, LogMel, Offsets, Pack, Pad):
     _public.__module__ = __name__
 
 Rules = Rule | Mapping[Any, Rule] | None
