@@ -69,7 +69,9 @@ def _check_shards(
     order: ByShards, ranks: Ranks, where: tuple[int, int, int], per_byte: float, bound: int
 ) -> int:
     """Raises if each batch would unpack files, or decode row groups, that the last one had."""
-    local = min(count_local_ranks(may_guess=False) or 1, ranks.world_size)  # Only what is certain may raise.
+    local = min(
+        count_local_ranks(may_guess=False) or 1, ranks.world_size
+    )  # Only what is certain may raise.
     lanes = Counter(order.shards_in_use(*where, ranks, ranks.rank - ranks.rank % local, local))
     least, wanted = {}, 0.0
     for (part, k), count in lanes.items():

@@ -13,7 +13,6 @@ from fastio._loading.mixing import check_parts, readers_of, shares_of
 from fastio._loading.orders import Order
 from fastio._views.reader import digest
 
-_WHOLE = 2**30  # that shares are rounded to
 _LEAST_RECORDS, _LEAST_NBYTES = 256, 2**20  # of a lane, unless it has a shard to itself
 
 
@@ -42,7 +41,7 @@ class MixedShards(ByShards):
         inherited: list[int] | None,
     ) -> None:
         self.parts, sizes = parts, list(map(len, parts))
-        self._set_parts(readers_of(parts), shares_of(weights, _WHOLE), start)
+        self._set_parts(readers_of(parts), shares_of(weights), start)
         self._inherited = [0] * len(parts)
         if isinstance(lanes, Iterable):
             self._given = list(map(checked_lanes, lanes))

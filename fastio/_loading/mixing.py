@@ -42,7 +42,7 @@ class MixedDraws(Order):
     ) -> None:
         self.parts, self._sizes, self._start = parts, list(map(len, parts)), start
         self._firsts = [0, *itertools.accumulate(self._sizes)]
-        self._shares = shares_of(weights, _WHOLE)
+        self._shares = shares_of(weights)
         self._latest: tuple[int, int, Indices] | None = None  # a seed, a round and its draws
         self._lanes: list[BlockLanes] = []
         self.is_full_shuffle, self.run = shuffle is True, int(bool(shuffle))
@@ -145,10 +145,10 @@ class MixedDraws(Order):
         return permute(self._sizes[part], key, first, last) + self._firsts[part]
 
 
-def shares_of(weights: NDArray[np.float64], whole: int) -> list[int]:
+def shares_of(weights: NDArray[np.float64]) -> list[int]:
     exact = list(map(Fraction, weights.tolist()))
     total = sum(exact)
-    return [max(round(whole * weight / total), int(weight > 0)) for weight in exact]
+    return [max(round(_WHOLE * weight / total), int(weight > 0)) for weight in exact]
 
 
 def readers_of(parts: Sequence[Sized]) -> list[Reader]:

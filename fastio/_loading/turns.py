@@ -56,7 +56,7 @@ class Turns:
 
         def within_lap(count: Any) -> Any:
             rounds, rest = divmod(count, total)
-            return rounds * left + (2 * rest * left + total) // (2 * total)
+            return rounds * left + _rounded(rest, left, total)
 
         left_lap, lap = within_lap(fork.lap), fork.lap or 1
         sides = _Fork(fork.first, middle, left_lap), _Fork(middle, fork.last, fork.lap - left_lap)
@@ -106,7 +106,7 @@ class Turns:
 
 
 class WeightedTurns(Turns):
-    """The weights must sum to less than 2**31, so that their products fit in int64."""
+    """The weights must sum to less than 2**50."""
 
     def __init__(self, weights: Sequence[int]) -> None:
         self._sums = [0, *itertools.accumulate(weights)]
@@ -117,3 +117,12 @@ class WeightedTurns(Turns):
 
     def _weight(self, first: int, last: int) -> int:
         return self._sums[last] - self._sums[first]
+
+
+def _rounded(count: Any, left: int, total: int) -> Any:
+    """`count * left / total`, exactly, with halves rounded up."""
+    if type(count) is int:
+        return (2 * count * left + total) // (2 * total)
+    # The products wrap round in int64, but their difference is small, and so is right.
+    guess = (count * (left / total)).astype(np.int64)
+    return guess + (2 * count * left + total - 2 * guess * total) // (2 * total)

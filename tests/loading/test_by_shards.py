@@ -309,3 +309,12 @@ def test_a_mix_goes_on_in_each_part_under_other_weights():
     options = {"start": stored, "lanes": first.state_dict()["lanes"]}
     again = list(MixSampler(parts, [1, 1, 2], size=2000, shuffle="shards", **options))
     assert [n for n in again if n < 6000] == [n for n in after if n < 6000]
+
+
+def test_a_late_epoch_of_a_long_mix_is_the_same_in_a_loader_and_alone():
+    parts = [imagined([70] * 9, MIB)] * 3
+    options = {"size": 10**12 + 1, "lanes": 20}
+    sampler = MixSampler(parts, [0.1, np.pi, 0.7], shuffle="shards", **options)
+    sampler.set_epoch(1000)
+    batch = Loader(fastio.concat(parts), 999, sampler=sampler).indices(1000, 0)
+    assert sorted(batch) == sorted(itertools.islice(sampler, 999))
