@@ -83,8 +83,9 @@ static void to_triples(uint8_t *out, const uint8_t *pixels, size_t count)
 }
 
 #define TARGET
-#include "normalize.h"
+#include "loops.h"
 
-const fio_image_kernels fio_image_neon = {blend_down, blend_across, to_planes, to_triples,
-                                          normalize};
+const fio_image_kernels fio_image_neon = {
+    blend_down,       blend_across,     to_planes, to_triples, normalize,
+    blend_with_level, blend_with_greys, sum_greys, turn_hues,  from_planes};
 #endif

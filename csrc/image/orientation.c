@@ -57,24 +57,51 @@ int32_t fio_xmp_orientation(const uint8_t *text, size_t nbytes)
     return at[0] == '=' && at[1] == '"' ? known((uint32_t)at[2] - '0') : 0;
 }
 
-fio_view fio_choose_view(const fio_image *image, fio_geometry geometry, uint64_t seed)
+fio_turn fio_turn_of(const fio_image *image, fio_geometry geometry)
 {
     int32_t way = image->exif ? geometry.orientation : FIO_UPRIGHT;
-    int32_t width = geometry.width, height = geometry.height;
-    fio_view view = {.transposed = way >= 5,
-                     .reversed_x = way == 2 || way == 3 || way == 7 || way == 8,
-                     .reversed_y = way == 3 || way == 4 || way == 6 || way == 7};
-    fio_box box = view.upright = view.transposed ? fio_choose_box(image, height, width, seed)
-                                                 : fio_choose_box(image, width, height, seed);
-    if (view.transposed)
-        box = (fio_box){box.top, box.left, box.bottom, box.right, 0};
-    view.stored = (fio_box){view.reversed_x ? width - box.right : box.left,
-                            view.reversed_y ? height - box.bottom : box.top,
-                            view.reversed_x ? width - box.left : box.right,
-                            view.reversed_y ? height - box.top : box.bottom, 0};
-    if (view.transposed)
-        view.reversed_y ^= view.upright.flipped;
-    else
-        view.reversed_x ^= view.upright.flipped;
-    return view;
+    return (fio_turn){.width = way >= 5 ? geometry.height : geometry.width,
+                      .height = way >= 5 ? geometry.width : geometry.height,
+                      .reversed_x = way == 2 || way == 3 || way == 7 || way == 8,
+                      .reversed_y = way == 3 || way == 4 || way == 6 || way == 7,
+                      .transposed = way >= 5};
+}
+
+/* The pixels that a cut touches on one axis, which has `side` of them. */
+typedef struct {
+    int32_t start, stop, side;
+    fio_trim trim;
+} extent;
+
+static extent extent_of(int64_t start, int64_t stop, int64_t whole, int32_t side)
+{
+    start *= side;
+    stop *= side;
+    int64_t last = (stop + whole - 1) / whole;
+    return (extent){(int32_t)(start / whole), (int32_t)last, side,
+                    (fio_trim){(int32_t)(start % whole * SUBPIXELS / whole),
+                               (int32_t)((last * whole - stop) * SUBPIXELS / whole)}};
+}
+
+static extent as_stored(extent e, bool reversed)
+{
+    if (!reversed)
+        return e;
+    return (extent){e.side - e.stop, e.side - e.start, e.side, {e.trim.after, e.trim.before}};
+}
+
+fio_view fio_view_of(fio_cut cut, fio_turn turn)
+{
+    extent across = extent_of(cut.box.left, cut.box.right, cut.width, turn.width);
+    extent down = extent_of(cut.box.top, cut.box.bottom, cut.height, turn.height);
+    extent x = as_stored(turn.transposed ? down : across, turn.reversed_x);
+    extent y = as_stored(turn.transposed ? across : down, turn.reversed_y);
+    bool flipped = cut.box.flipped;
+    return (fio_view){.upright = {across.start, down.start, across.stop, down.stop, flipped},
+                      .stored = {x.start, y.start, x.stop, y.stop, 0},
+                      .trim_x = x.trim,
+                      .trim_y = y.trim,
+                      .reversed_x = turn.reversed_x ^ (flipped && !turn.transposed),
+                      .reversed_y = turn.reversed_y ^ (flipped && turn.transposed),
+                      .transposed = turn.transposed};
 }

@@ -7,26 +7,34 @@
 #include "image.h"
 
 #define LEAST_SHIFT 14
-#define MOST_SHIFT 22 /* Sums of weighted bytes must fit in an int32. */
+#define MOST_SHIFT 22             /* Sums of weighted bytes must fit in an int32. */
+#define LONGEST_TRIMMED (1 << 20) /* Past it, sums of finer lengths would overflow. */
 
-/* Lengths are in units of 1 / (2 * n_out) of an input pixel, which puts every centre on a whole
- * number. */
+/* Lengths are in units that put every centre on a whole number. An input pixel is twice `half`
+ * long, and an output twice `half_out`. The outputs begin at `start`. */
 typedef struct {
-    int64_t n_in, n_out, radius;
+    int64_t n_in, n_out, half, half_out, start, radius;
 } axis;
 
-static axis axis_of(int32_t n_in, int32_t n_out)
+static axis axis_of(int32_t n_in, fio_trim trim, size_t n_out)
 {
-    return (axis){n_in, n_out, 2 * (int64_t)(n_in > n_out ? n_in : n_out)};
+    axis a = {.n_in = n_in, .n_out = (int64_t)n_out, .half = (int64_t)n_out, .half_out = n_in};
+    if ((trim.before || trim.after) && n_in <= LONGEST_TRIMMED) {
+        a.half *= SUBPIXELS;
+        a.half_out = a.n_in * SUBPIXELS - trim.before - trim.after;
+        a.start = 2 * a.n_out * trim.before;
+    }
+    a.radius = 2 * (a.half_out > a.half ? a.half_out : a.half);
+    return a;
 }
 
 static fio_filter filter_for(axis a)
 {
-    int64_t reach = (a.radius + a.n_out - 1) / a.n_out;
+    int64_t reach = (a.radius + a.half - 1) / a.half;
     fio_filter filter = {.count = (size_t)a.n_out, .shift = LEAST_SHIFT};
     filter.n_taps = ((size_t)(reach < a.n_in ? reach : a.n_in) + 3) & ~(size_t)3;
     /* A wider filter has smaller weights, and so room for more of their bits. */
-    while (filter.shift < MOST_SHIFT && a.n_in >= a.n_out << (filter.shift - LEAST_SHIFT + 2))
+    while (filter.shift < MOST_SHIFT && a.half_out >= a.half << (filter.shift - LEAST_SHIFT + 2))
         filter.shift++;
     return filter;
 }
@@ -46,18 +54,18 @@ static void weigh(fio_filter *filter, axis a, bool reversed, size_t output_step,
     memset(weights, 0, filter->count * filter->n_taps * sizeof *weights);
     int64_t first = 0, stop = 0;
     for (int64_t i = 0; i < a.n_out; i++) {
-        int64_t centre = (2 * i + 1) * a.n_in, total = 0;
-        while ((2 * first + 1) * a.n_out <= centre - a.radius)
+        int64_t centre = a.start + (2 * i + 1) * a.half_out, total = 0;
+        while ((2 * first + 1) * a.half <= centre - a.radius)
             first++;
-        while (stop < a.n_in && (2 * stop + 1) * a.n_out < centre + a.radius)
+        while (stop < a.n_in && (2 * stop + 1) * a.half < centre + a.radius)
             stop++;
         for (int64_t x = first; x < stop; x++)
-            total += a.radius - llabs((2 * x + 1) * a.n_out - centre);
+            total += a.radius - llabs((2 * x + 1) * a.half - centre);
         double twice = (double)(2 << filter->shift) / (double)total;
         size_t place = (size_t)(reversed ? a.n_out - 1 - i : i);
         reaches[place] = (fio_reach){(int32_t)first, (int32_t)(stop - first)};
         for (size_t t = 0; t < (size_t)(stop - first); t++) {
-            int64_t height = a.radius - llabs((2 * (first + (int64_t)t) + 1) * a.n_out - centre);
+            int64_t height = a.radius - llabs((2 * (first + (int64_t)t) + 1) * a.half - centre);
             weights[place * output_step + t / 4 * group_step + t % 4] =
                 (int16_t)(((int64_t)((double)height * twice) + 1) >> 1);
         }
@@ -66,121 +74,39 @@ static void weigh(fio_filter *filter, axis a, bool reversed, size_t output_step,
     filter->weights = weights;
 }
 
-/* One output on its way out. For floats, each of a row's items has its mean and deviation. */
-typedef struct {
-    const fio_image *image;
-    const fio_image_kernels *kernels;
-    uint8_t *out;
-    size_t width, item_nbytes;
-    size_t step, plane; /* in items: from a pixel to the next, and from a colour to the next */
-    float *means, *stds;
-    uint8_t *bytes;
-} target;
-
-static size_t target_nbytes(size_t width)
+/* Stores each column of the resized rows as a line of the output. */
+static void store_columns(fio_target to, const uint8_t *restrict rows, size_t stride)
 {
-    return fio_aligned(3 * width * (2 * sizeof(float) + 1));
-}
-
-static target target_for(const fio_image *image, size_t item_nbytes, uint8_t *out, uint8_t *memory)
-{
-    size_t width = (size_t)image->width;
-    float *floats = (float *)memory;
-    target to = {.image = image,
-                 .kernels = fio_active_image_kernels(),
-                 .out = out,
-                 .width = width,
-                 .item_nbytes = item_nbytes,
-                 .step = image->planar ? 1 : 3,
-                 .plane = image->planar ? width * (size_t)image->height : 1,
-                 .means = floats,
-                 .stds = floats + 3 * width,
-                 .bytes = (uint8_t *)(floats + 6 * width)};
-    for (size_t c = 0; to.item_nbytes == sizeof(float) && c < 3; c++)
-        for (size_t x = 0; x < width; x++) {
-            size_t at = image->planar ? c * width + x : 3 * x + c;
-            to.means[at] = image->mean[c];
-            to.stds[at] = image->std[c];
-        }
-    return to;
-}
-
-static void store_bytes(const target *to, uint8_t *out, size_t plane, const uint8_t *pixels)
-{
-    if (to->image->planar)
-        to->kernels->to_planes(out, plane, pixels, to->width);
-    else
-        to->kernels->to_triples(out, pixels, to->width);
-}
-
-static void store_floats(const target *to, float *out, const uint8_t *pixels)
-{
-    size_t n_planes = to->image->planar ? 3 : 1, count = to->width * to->step;
-    store_bytes(to, to->bytes, to->width, pixels);
-    for (size_t k = 0; k < n_planes; k++)
-        to->kernels->normalize(out + k * to->plane, to->bytes + k * count, to->means + k * count,
-                               to->stds + k * count, count);
-}
-
-#define LOOK_UP(Item) \
-    for (size_t x = 0; x < to.width; x++) \
-        for (size_t c = 0; c < 3; c++) \
-            ((Item *)out)[x * to.step + c * to.plane] = \
-                ((const Item *)levels)[256 * c + pixels[PIXEL_NBYTES * x + c]]; \
-    break
-
-FIO_INLINE void store_row(target to, size_t y, const uint8_t *restrict pixels)
-{
-    uint8_t *restrict out = to.out + y * to.width * to.step * to.item_nbytes;
-    const uint8_t *restrict levels = to.image->levels;
-    switch (to.item_nbytes) {
-    case 1:
-        store_bytes(&to, out, to.plane, pixels);
-        break;
-    case 4:
-        store_floats(&to, (float *)out, pixels);
-        break;
-    case 2:
-        LOOK_UP(uint16_t);
-    default:
-        LOOK_UP(uint64_t);
-    }
-}
-
-/* Stores each column of the resized rows as a row of the output. */
-static void store_columns(target to, const uint8_t *restrict rows, size_t stride,
-                          uint8_t *restrict column)
-{
-    for (size_t y = 0; y < (size_t)to.image->height; y++) {
+    uint8_t *restrict column = to.pixels;
+    for (size_t y = 0; y < to.height; y++) {
         for (size_t x = 0; x < to.width; x++)
             memcpy(column + x * PIXEL_NBYTES, rows + x * stride + y * PIXEL_NBYTES, PIXEL_NBYTES);
-        store_row(to, y, column);
+        fio_store_line(&to, y, column);
     }
 }
 
-fio_status fio_resize(const fio_image *image, size_t item_nbytes, const fio_pixels *pixels,
-                      fio_view view, fio_scratch *scratch, uint8_t *out)
+fio_status fio_resize(const fio_canvas *canvas, const fio_pixels *pixels, fio_view view,
+                      fio_scratch *scratch)
 {
-    fio_box box = view.stored;
-    axis x = axis_of(box.right - box.left, view.transposed ? image->height : image->width);
-    axis y = axis_of(box.bottom - box.top, view.transposed ? image->width : image->height);
+    fio_box box = view.stored, inner = canvas->inner;
+    size_t width = (size_t)(inner.right - inner.left), height = (size_t)(inner.bottom - inner.top);
+    axis x = axis_of(box.right - box.left, view.trim_x, view.transposed ? height : width);
+    axis y = axis_of(box.bottom - box.top, view.trim_y, view.transposed ? width : height);
     fio_filter across = filter_for(x), down = filter_for(y);
-    size_t width = (size_t)image->width, narrow_nbytes = fio_aligned(width * PIXEL_NBYTES);
     size_t wide_nbytes = (size_t)x.n_in * PIXEL_NBYTES, spare_nbytes = across.n_taps * PIXEL_NBYTES;
     /* Rows that become columns are all kept, an odd number of cache lines apart, so that a column
      * spreads over the cache's sets. */
     size_t kept_stride =
         view.transposed ? fio_aligned(across.count * PIXEL_NBYTES) | FIO_ALIGNMENT : 0;
-    uint8_t *memory = fio_reserve(
-        scratch, target_nbytes(width) + nbytes_of(&across) + nbytes_of(&down) + narrow_nbytes
-                     + kept_stride * down.count + wide_nbytes + spare_nbytes);
+    uint8_t *memory =
+        fio_reserve(scratch, fio_target_nbytes(canvas) + nbytes_of(&across) + nbytes_of(&down)
+                                 + kept_stride * down.count + wide_nbytes + spare_nbytes);
     if (!memory)
         return FIO_NO_MEMORY;
-    target to = target_for(image, item_nbytes, out, memory);
-    weigh(&across, x, view.reversed_x, 4, 4 * across.count, memory += target_nbytes(width));
+    const fio_target to = fio_target_for(canvas, memory);
+    weigh(&across, x, view.reversed_x, 4, 4 * across.count, memory += fio_target_nbytes(canvas));
     weigh(&down, y, view.reversed_y, down.n_taps, 4, memory += nbytes_of(&across));
-    uint8_t *narrow = memory + nbytes_of(&down), *kept = narrow + narrow_nbytes;
-    uint8_t *wide = kept + kept_stride * down.count;
+    uint8_t *kept = memory + nbytes_of(&down), *wide = kept + kept_stride * down.count;
     memset(wide + wide_nbytes, 0, spare_nbytes);
 
     for (size_t i = 0; i < down.count; i++) {
@@ -188,12 +114,12 @@ fio_status fio_resize(const fio_image *image, size_t item_nbytes, const fio_pixe
         to.kernels->blend_down(wide, fio_pixel_at(pixels, box.left, box.top + reach.first),
                                wide_nbytes, pixels->stride, (size_t)reach.count,
                                down.weights + i * down.n_taps, down.shift);
-        to.kernels->blend_across(view.transposed ? kept + i * kept_stride : narrow, wide, &across,
-                                 0);
+        to.kernels->blend_across(view.transposed ? kept + i * kept_stride : to.pixels, wide,
+                                 &across, 0);
         if (!view.transposed)
-            store_row(to, i, narrow);
+            fio_store_line(&to, i, to.pixels);
     }
     if (view.transposed)
-        store_columns(to, kept, kept_stride, narrow);
+        store_columns(to, kept, kept_stride);
     return FIO_OK;
 }

@@ -17,16 +17,19 @@ from fastio._core import EXTRAS
 
 
 def assembler(
-    form: str, outputs: dict[Any, Output], finishers: list[Finisher | None]
+    form: str, outputs: dict[Any, Output], order: list[Any], finishers: list[Finisher | None]
 ) -> Callable[[list[Any], Where], Any]:
     """The function from the core's list to the batch.
 
-    Both have all the outputs, and then their extras in the order of EXTRAS.
+    Both have all the outputs, and then their extras in the order of EXTRAS. The core has the
+    outputs in the given `order`.
     """
-    names = dict.fromkeys(outputs)
+    extras = [(e, n) for e, n in itertools.product(EXTRAS, order) if e in outputs[n].extras]
+    # In the batch's order, each with its place in the core's list.
+    names = dict.fromkeys(outputs, 0) | {name: at for at, name in enumerate(order)}
     arrays = {name: output for name, output in outputs.items() if output.mode != "list"}
     steps: list[Finisher] = [partial(_swap, n) for n in arrays if not arrays[n].dtype.isnative]
-    for extra, output in itertools.product(EXTRAS, outputs.values()):
+    for extra, (owner, output) in itertools.product(EXTRAS, outputs.items()):
         if (name := output.extras.get(extra)) is None:
             continue
         if name in outputs:
@@ -34,17 +37,18 @@ def assembler(
         # Several fields may name one extra, as one rule for all does, if they agree.
         is_twin = name in names and output.mode != "decode"
         own_name = Unlisted((name, len(names))) if is_twin else name
-        add_output(names, own_name, None)
+        add_output(names, own_name, len(order) + extras.index((extra, owner)))
         if is_twin:
             steps.append(partial(_compare, name, own_name))
     for_attention = attention_finisher(outputs, names) if form == "dict" else None
     steps += [finish for finish in (*finishers, for_attention) if finish is not None]
     steps += [partial(_drop, name) for name in names if isinstance(name, Unlisted)]
-    places = list(enumerate(names))
+    places = list(names.items())
+    is_plain = not steps and form != "dict" and order == list(outputs)
 
     def assemble(built: list[Any], where: Where) -> Any:
-        if steps or form == "dict":
-            batch = {name: built[at] for at, name in places}
+        if not is_plain:
+            batch = {name: built[at] for name, at in places}
             for finish in steps:
                 finish(batch, where)
             if form == "dict":

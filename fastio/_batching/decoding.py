@@ -18,7 +18,7 @@ class DecodingRule(Rule):
     """Its source holds files' bytes, and its output has the mode "decode" and a `Decoder`."""
 
     _noun: ClassVar[str]  # for one of those files
-    _decodes = True
+    _decodes = _hides_source = True
 
     def _choose(self, fields: Fields) -> list[Name]:
         found = [name for name, field in fields.items() if all(map(_is_encoded, field.types))]
@@ -48,8 +48,9 @@ class DecodingRule(Rule):
         return found
 
     def _stream(self, context: Context) -> int:
-        """What sets its random choices apart. Rules of another kind don't change it."""
+        """What sets its random choices apart. Followers and other kinds of rule don't change it."""
         alike = [n for n, rule in context.rules.items() if rule._seed_word == self._seed_word]
+        alike.sort(key=lambda name: context.rules[name]._follows is not None)
         return shuffle_key(self._seed_word, alike.index(context.name))
 
 

@@ -154,7 +154,7 @@ def outlines_of(variants: Sequence[Projection], where: Where) -> list[Outline]:
         outlines[outline] = None
         if _form(outline) != _form(first):
             other = f"{where(0)} a {_form(first)} one"
-            raise ValueError(f"{where(k)} is a {_form(outline)} record but {other}")
+            raise bad_record(ValueError(f"{where(k)} is a {_form(outline)} record but {other}"))
         if outline.sorted_names != first.sorted_names:
             if differing := set(first.names) ^ set(outline.names):
                 name = min(differing, key=repr)

@@ -42,14 +42,16 @@ def compile_recipe(
 
     if isinstance(rules, Rule) and not named:
         raise ValueError(f"{where(0)}: no field holds arrays or flat lists for {rules}")
-    outputs = _outputs(rules, named, form, fields)
+    outputs, late = _outputs(rules, named, form, fields)
     optional = {field.name: field.optional_types() for field in in_order}
     for output in outputs.values():
         name = output.source.name
         optional[name] = [type_ for type_ in optional[name] if type_ in output.inputs]
     accepted += [(field.required_types(), optional[field.name]) for field in in_order]
     finishers = [rule._finisher(name) for name, rule in named.items()]
-    return Recipe(accepted, list(outputs.values()), assembler(form, outputs, finishers))
+    order = sorted(outputs, key=late.__contains__)
+    built = [outputs[name] for name in order]
+    return Recipe(accepted, built, assembler(form, outputs, order, finishers))
 
 
 def _converters(
@@ -80,18 +82,28 @@ def _converted(steps: dict[Any, Converter], loaded: list[Any], where: Where) -> 
     return {name: convert(name, values, where) for (name, convert), values in pairs}
 
 
-def _outputs(given: Any, rules: dict[Name, Rule], form: str, fields: Fields) -> dict[Any, Output]:
+def _outputs(
+    given: Any, rules: dict[Name, Rule], form: str, fields: Fields
+) -> tuple[dict[Any, Output], set[Any]]:
+    """In the batch's order, and the names of those that follow others."""
+
+    def context_of(name: Name) -> Context:
+        sources = {o: fields.get(p) or fields[Unlisted(p)] for o, p in reads[name].items()}
+        leader = None if (like := rules[name]._follows) is None else context_of(like)
+        return Context(name, sources, rules, given is rules[name], leader)
+
     reads = {name: paths for name, rule in rules.items() if (paths := rule._reads(name))}
-    left_out = {paths["source"] for name, paths in reads.items() if rules[name]._decodes}
+    left_out = {paths["source"] for name, paths in reads.items() if rules[name]._hides_source}
     left_out |= {name for source in left_out if isinstance(source, tuple) for name in source}
     listed = [name for name in {**fields, **reads} if not isinstance(name, Unlisted)]
     outputs: dict[Any, Output] = {}
+    late: set[Any] = set()
     for position, name in enumerate(listed):
         if form != "dict" and isinstance(name, int) and name != position:
             raise ValueError(f"the rule named {name} would be at position {len(outputs)}")
         if name in reads:
-            sources = {o: fields.get(p) or fields[Unlisted(p)] for o, p in reads[name].items()}
-            outputs |= rules[name]._outputs(Context(name, sources, rules, given is rules[name]))
+            outputs |= (own := rules[name]._outputs(context_of(name)))
+            late.update(() if rules[name]._follows is None else own)
         elif name in left_out:
             continue
         elif fields[name].is_numeric():
@@ -99,4 +111,4 @@ def _outputs(given: Any, rules: dict[Name, Rule], form: str, fields: Fields) -> 
             outputs[name].same_shape = given is not None  # It might not line up with the others.
         else:
             outputs[name] = Output(fields[name])
-    return outputs
+    return outputs, late

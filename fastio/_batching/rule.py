@@ -29,6 +29,7 @@ class Context(NamedTuple):
     fields: dict[str, BatchField]  # those of `Rule._reads`, under the same keys
     rules: dict[Name, Rule]  # all of the batch's
     is_alone: bool  # whether it was given for all fields, and not by name
+    leader: Context | None = None  # that of the rule that `Rule._follows` names
 
 
 class Rule:
@@ -40,7 +41,8 @@ class Rule:
     # The options that name a further output, each with the one of the core's EXTRAS that it is.
     # None is for one that the rule's finisher adds.
     _extras: ClassVar[dict[str, str | None]] = {}
-    _decodes: ClassVar[bool] = False  # Such a rule's source is left out of the batch.
+    _decodes: ClassVar[bool] = False
+    _hides_source: ClassVar[bool] = False  # whether its source is left out of the batch
     # Given alone, it takes whichever of the fields with these names a record has.
     _suffixes: ClassVar[tuple[str, ...]] = ()
     _seed_word: ClassVar[int] = 0  # from _base/keys.py, if it can make random choices
@@ -55,6 +57,11 @@ class Rule:
     def _cuts(self) -> bool:
         """Whether its output may lack some of a record's elements."""
         return False
+
+    @property
+    def _follows(self) -> Name | None:
+        """The rule whose random choices it takes. The core does that one's jobs first."""
+        return None
 
     def _checked(self) -> dict[str, Any]:
         """Raises ValueError for a bad option. Gives those that have several spellings, in one."""
@@ -73,7 +80,7 @@ class Rule:
 
     def _reads(self, name: Name) -> dict[str, Any]:
         """The fields that it reads under this name, by option. The main one is "source", which in
-        a rule that decodes may be a tuple of alternatives.
+        a rule that hides it may be a tuple of alternatives.
         """
         return {"source": name, **self._given(self._sources)}
 
@@ -93,9 +100,11 @@ class Rule:
     def __post_init__(self) -> None:
         options = vars(self)
         options.update(self._checked())
+        if not isinstance(self._follows, _NAME_OR_NONE):
+            raise ValueError(f"like must be a name, not {self._follows!r}")
         for option in (*self._sources, *self._extras):
             value = options[option]
-            if option == "source" and self._decodes and _are_names(value):
+            if option == "source" and self._hides_source and _are_names(value):
                 options[option] = tuple(value) if len(value) > 1 else value[0]
             elif not isinstance(value, _NAME_OR_NONE):
                 raise ValueError(f"{option} must be a name, not {value!r}")

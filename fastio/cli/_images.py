@@ -16,7 +16,7 @@ from fastio._base.layouts import Name
 from fastio._base.records import split_record
 from fastio._batching.decoding import encoded_in
 from fastio._batching.images import pillow
-from fastio._batching.images.libjpeg import jpeg_decoder
+from fastio._batching.images.libraries import jpeg_decoder
 from fastio._core import permute
 from fastio.cli._options import files_of, may_exceed_memory
 from fastio.collate import DecodeImage, collation

@@ -1,7 +1,9 @@
 import pytest
+from PIL import Image
 
 from fastio import collate
-from fastio._batching.images import rule as image_rule
+from fastio._batching.images import decoder, masks
+from perf.photos import photographs
 
 
 @pytest.fixture(params=["auto", "pillow"])
@@ -14,7 +16,16 @@ def route(request, monkeypatch):
 
 @pytest.fixture
 def left_to_pillow(monkeypatch):
-    """The images that the core has not decoded itself."""
-    seen, decoded = [], image_rule.decoded
-    monkeypatch.setattr(image_rule, "decoded", lambda data: seen.append(data) or decoded(data))
+    """The images and masks that the core has not decoded itself."""
+    seen, decoded = [], decoder.decoded
+    for module in (decoder, masks):
+        monkeypatch.setattr(module, "decoded", lambda d, *how: seen.append(d) or decoded(d, *how))
     return seen
+
+
+@pytest.fixture(scope="session")
+def photos():
+    """Real photographs, at half their size."""
+    if not photographs():
+        pytest.skip("scikit-image, which has the photographs, is not installed")
+    return [Image.open(path).convert("RGB").reduce(2) for path in photographs()]

@@ -1,6 +1,8 @@
 """Images to test with, and what Pillow makes of them."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -30,6 +32,41 @@ def exif_of(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return exif
+
+
+def stored_as(upright, orientation):
+    """The image that this orientation turns into the upright one."""
+    turned = upright.copy()
+    turned.info["exif"] = exif_of({6: 8, 8: 6}.get(orientation, orientation)).tobytes()
+    return ImageOps.exif_transpose(turned)
+
+
+def chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def png(values, bits=8, filters=(0,), palette=False, extra=b""):
+    """A PNG of one channel, whose rows take these filters in turn. Its data is in two chunks."""
+    height, width = values.shape
+    each_bit = np.unpackbits(values.astype(">u2")[..., None].view(np.uint8), axis=2)[..., -bits:]
+    rows = np.packbits(each_bit.reshape(height, -1), axis=1).astype(int)
+    step = max(bits // 8, 1)
+    padded = np.pad(rows, ((1, 0), (step, 0)))
+    left, above, corner = padded[1:, :-step], padded[:-1, step:], padded[:-1, :-step]
+    near = np.array([left, above, corner])
+    paeth = np.take_along_axis(near, abs(left + above - corner - near).argmin(0)[None], 0)[0]
+    guesses = [0 * rows, left, above, (left + above) // 2, paeth]
+    kinds = np.resize(filters, height)
+    lines = [[kind, *(rows[y] - guesses[kind][y]) % 256] for y, kind in enumerate(kinds)]
+    data = zlib.compress(np.array(lines, np.uint8).tobytes())
+    head = chunk(b"IHDR", struct.pack(">IIBB3x", width, height, bits, 3 * palette))
+    head += chunk(b"PLTE", bytes(range(255, -1, -1)) * 3) if palette else b""
+    body = chunk(b"IDAT", data[:5]) + chunk(b"IDAT", data[5:])
+    return b"\x89PNG\r\n\x1a\n" + head + extra + body + chunk(b"IEND", b"")
+
+
+def batch_of(records, rules):
+    return fastio.concat([records]).batch(range(len(records)), rules)
 
 
 def by_pillow(data, box, size):

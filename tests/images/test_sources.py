@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 import fastio
 from fastio import CorruptDataError, DecodeImage
-from fastio._batching.images import rule as image_rule
+from fastio._batching.images import decoder
 from tests.images.support import assert_like_pillow, encoded, jpeg, picture, write_folder
 
 SOURCES = [jpeg(50 + 3 * k, 70 - k, k) for k in range(19)] + [encoded(picture(30, 20), "PNG")]
@@ -224,9 +224,9 @@ def test_the_consumer_decodes_a_rare_png_but_not_a_dataset_of_them(
     tmp_path, monkeypatch, pngs, by_consumer
 ):
     ds = write_folder(tmp_path, [SOURCES[-1]] * pngs + [SOURCES[0]] * (64 - pngs))
-    threads, decoded = [], image_rule.decoded
+    threads, decoded = [], decoder.decoded
     monkeypatch.setattr(
-        image_rule,
+        decoder,
         "decoded",
         lambda data: threads.append(threading.current_thread()) or decoded(data),
     )

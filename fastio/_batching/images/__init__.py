@@ -1,1 +1,1 @@
-"""Images: their rule, and the two libraries that decode them."""
+"""Images, their masks and their boxes: the rules, and the libraries that decode them."""

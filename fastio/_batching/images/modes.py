@@ -1,4 +1,7 @@
-"""From each of Pillow's modes to 8-bit RGB. Its own `convert` clips, and drops transparency."""
+"""From each of Pillow's modes to 8-bit RGB, or to a mask's values.
+
+Pillow's own `convert` clips, and drops transparency.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.extras import imported
 from fastio.errors import FormatError
 
 _BITS_TAG, _PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's
 _WHITE = (255, 255, 255)
 
 
-def as_rgb(image: Any, pillow: Any) -> Any:
-    """`image` is loaded, and `pillow` is PIL.Image."""
+def as_rgb(image: Any, png_bits: int) -> Any:
+    pillow = imported("PIL.Image")
+    if png_bits:
+        _scale_clear_color(image, png_bits)
     if image.mode == "F" or image.mode.startswith("I"):
         image = pillow.fromarray(_as_bytes(image))
     elif _may_be_transparent(image):
@@ -25,7 +31,14 @@ def as_rgb(image: Any, pillow: Any) -> Any:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def scale_clear_color(png: Any, bits: int) -> None:
+def as_stored(image: Any, png_bits: int) -> Any:
+    """Pillow stretches a PNG's greys of 2 and 4 bits to 8."""
+    if image.mode == "L" and png_bits in (2, 4):
+        return image.point([level // (255 // (2**png_bits - 1)) for level in range(256)])
+    return image
+
+
+def _scale_clear_color(png: Any, bits: int) -> None:
     """Pillow brings a PNG's pixels to 8 bits, but not the one colour that stands for clear."""
     clear = png.info.get("transparency")
     if png.mode == "L" and isinstance(clear, int) and clear < 2**bits:

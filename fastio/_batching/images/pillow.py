@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastio._base.extras import require
 from fastio._base.failures import bad_record
 from fastio._base.limits import IMAGE_BYTES, IMAGE_PIXELS, IMAGE_SCANS
 from fastio._base.names import LFS_ADVICE, LFS_POINTER
-from fastio._batching.images.modes import as_rgb, scale_clear_color
+from fastio._batching.images.modes import as_rgb
 from fastio._core import image_limits, parse_jpeg
 from fastio.errors import CorruptDataError, FastioError
 
@@ -103,8 +103,11 @@ def header_of(data: bytes) -> Any:
         return pillow().open(io.BytesIO(data))
 
 
-def decoded(data: bytes) -> Any:
-    """The image in RGB, the way up that it is stored. Its errors name no file."""
+def decoded(data: bytes, convert: Callable[[Any, int], Any] = as_rgb) -> Any:
+    """The image in RGB, the way up that it is stored. Its errors name no file.
+
+    `convert` may make something else of the loaded image and, for a PNG, its bits for a sample.
+    """
     jpeg = parse_jpeg(data)
     if jpeg is not None:
         _check_jpeg(data, jpeg)
@@ -121,13 +124,11 @@ def decoded(data: bytes) -> Any:
         image.load()
         # A JPEG's is the core's, so that both decoders agree.
         orientation = turned or (jpeg["orientation"] if jpeg else _orientation_of(image))
-        if image.format == "PNG":
-            scale_clear_color(image, data[_PNG_BITS_AT])
-        rgb = as_rgb(image, pillow())
+        image = convert(image, data[_PNG_BITS_AT] if image.format == "PNG" else 0)
         if turned:
-            rgb = _turned(rgb, {6: 8, 8: 6}.get(turned, turned))
-        rgb.info[ORIENTATION] = orientation
-        return rgb
+            image = _turned(image, {6: 8, 8: 6}.get(turned, turned))
+        image.info[ORIENTATION] = orientation
+        return image
 
 
 def upright(data: bytes) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
@@ -13,15 +12,18 @@ import numpy as np
 from fastio._base.checks import checked_int
 from fastio._base.dtypes import as_dtype
 from fastio._base.keys import IMAGE_VIEWS
+from fastio._base.layouts import Name
 from fastio._batching.decoding import DecodingRule
-from fastio._batching.images.libjpeg import jpeg_decoder
-from fastio._batching.images.pillow import ORIENTATION, bad_image, check_size, decoded
+from fastio._batching.images.augment import Step, checked_steps, reals
+from fastio._batching.images.decoder import Decoder, levels_of
+from fastio._batching.images.libraries import jpeg_decoder
 from fastio._batching.outputs import Output
-from fastio._batching.rule import Context
-from fastio._core import ImageDecoder, Job, image_limits
+from fastio._batching.rule import Context, Rule
+from fastio._core import image_limits
 
 _LONGEST_SIDE = 65_535
 _DTYPES = ("uint8", "float16", "bfloat16", "float32", "float64")
+_OF_THE_CROP = ("crop", "crop_fraction", "scale", "ratio", "flip", "exif")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class DecodeImage(DecodingRule):
 
     Args:
         size: A side, or (height, width).
-        crop: "center" for the largest central box of that shape, "random", or None to stretch it.
+        crop: "center" for the largest central box of that shape, "random", "pad" for the whole
+            image centred on black, or None to stretch it.
         crop_fraction: The share of each side of the central box that is kept.
         scale: The least and the most of the area that a random box has.
         ratio: The least and the most of a random box's width over its height.
@@ -47,6 +50,9 @@ class DecodeImage(DecodingRule):
         boxes: Names an int32 output of left, top, right, bottom and flipped, in the upright image.
         decoded: Names a bool output. A bad image then gives zeros and false, instead of an error.
         source: The field, if the output has another name. Of several, each record's first is taken.
+        like: Names another DecodeImage, whose crop and flip it takes, as shares of its own size.
+        augment: Steps for the resized image, before `mean` and `std`. Each is a `ColorJitter`, or a
+            function of a uint8 HWC array and a NumPy generator that returns such an array.
     """
 
     size: int | Sequence[int]
@@ -64,6 +70,8 @@ class DecodeImage(DecodingRule):
     boxes: str | int | None = None
     decoded: str | int | None = None
     source: str | int | Sequence[str | int] | None = None
+    like: str | int | None = None
+    augment: Step | Sequence[Step] | None = ()
 
     _sources = ("source",)
     _extras: ClassVar = {"boxes": "crops", "decoded": "decoded"}
@@ -73,18 +81,26 @@ class DecodeImage(DecodingRule):
 
     @property
     def _is_random(self) -> bool:
-        return self.flip or self.crop == "random"
+        return self.flip or self.crop == "random" or bool(self.augment)
+
+    @property
+    def _follows(self) -> Name | None:
+        return self.like
 
     @property
     def _key(self) -> Any:
-        return vars(self)["_key"], *image_limits().values()  # which a recipe holds too
+        """A recipe holds the limits too, and two functions may have one repr."""
+        options = vars(self)
+        functions = [id(step) for step in options["augment"] if callable(step)]
+        return options["_key"], *image_limits().values(), *functions
 
-    def _prepare(self, rules: Any) -> None:
+    def _prepare(self, rules: dict[Name, Rule]) -> None:
+        check_leader(self, rules)
         jpeg_decoder()
 
     def _checked(self) -> dict[str, Any]:
-        if self.crop not in ("center", "random", None):
-            raise ValueError(f"crop must be 'center', 'random' or None, not {self.crop!r}")
+        if self.crop not in ("center", "random", "pad", None):
+            raise ValueError(f"crop must be 'center', 'random', 'pad' or None, not {self.crop!r}")
         if self.layout not in ("CHW", "HWC"):
             raise ValueError(f"layout must be 'CHW' or 'HWC', not {self.layout!r}")
         fraction = self.crop_fraction
@@ -100,10 +116,10 @@ class DecodeImage(DecodingRule):
             raise ValueError(f"std must be above 0, not {std}")
         if (
             dtype != np.uint8
-            and not np.isfinite(_levels(mean, std, dtype).astype(np.float64)).all()
+            and not np.isfinite(levels_of(mean, std, dtype).astype(np.float64)).all()
         ):
             raise ValueError(f"{dtype} can't hold the values that this mean and std give")
-        return {
+        options = {
             "size": _size(self.size),
             "crop_fraction": float(fraction),
             "scale": _range("scale", self.scale),
@@ -113,31 +129,33 @@ class DecodeImage(DecodingRule):
             "dtype": dtype,
             "mean": mean,
             "std": std,
+            "augment": checked_steps(self.augment),
         }
+        for option in _OF_THE_CROP if self.like is not None else ():
+            if options.get(option, self.crop) != getattr(DecodeImage, option):
+                raise ValueError(f"with like=, {option} is that of {self.like!r}; leave it out")
+        return options
 
     def _outputs(self, context: Context) -> dict[Any, Output]:
-        levels = _levels(self.mean, self.std, self.dtype).tobytes()
-        decoder = _Decoder(self, self._stream(context), levels, jpeg_decoder().library)
         source, extras = context.fields["source"], self._core_extras()
-        return {
-            context.name: Output(source, "decode", 3, self.dtype, extras=extras, decoder=decoder)
-        }
+        output = Output(source, "decode", 3, self.dtype, extras=extras, decoder=Decoder(context))
+        return {context.name: output}
 
 
-class _Decoder(ImageDecoder):
-    def decode(self, job: Job) -> None:
-        with bad_image():
-            check_size(job.nbytes)
-            image = decoded(job.read())
-        pixels = image.tobytes("raw", "RGBX")
-        self.draw(job, pixels, image.width, image.height, image.info[ORIENTATION])
-
-
-def _levels(mean: Any, std: Any, dtype: np.dtype[Any]) -> Any:
-    """What each byte of each colour becomes in a float dtype."""
-    mean, std = np.array(mean or [0.0] * 3), np.array(std or [1.0] * 3)
-    with np.errstate(over="ignore"):
-        return ((np.arange(256) / 255 - mean[:, None]) / std[:, None]).astype(dtype)
+def check_leader(rule: Rule, rules: dict[Name, Rule]) -> None:
+    """`like` must lead to a DecodeImage with a crop of its own."""
+    seen: list[Name] = []
+    while (like := rule._follows) is not None:
+        if like in seen:
+            raise ValueError(f"like={like!r} leads in a circle; one rule must choose the crop")
+        if not isinstance(rules.get(like), DecodeImage):
+            images = [repr(name) for name, one in rules.items() if isinstance(one, DecodeImage)]
+            raise ValueError(
+                f"like={like!r} must name a DecodeImage in the same dict of rules, which has"
+                f" {', '.join(images) or 'none'}"
+            )
+        seen.append(like)
+        rule = rules[like]
 
 
 def _switch(name: str, value: Any) -> bool:
@@ -154,16 +172,8 @@ def _size(size: Any) -> tuple[int, ...]:
     return tuple(sides)
 
 
-def _reals(value: Any) -> tuple[float, ...]:
-    """Empty unless they are finite numbers."""
-    listed = value.tolist() if hasattr(value, "tolist") else value
-    items = listed if isinstance(listed, list | tuple) else [listed]
-    are_finite = all(isinstance(item, Real) and math.isfinite(item) for item in items)
-    return tuple(map(float, items)) if are_finite else ()
-
-
 def _range(name: str, value: Any) -> tuple[float, ...]:
-    ends = _reals(value)
+    ends = reals(value)
     if len(ends) != 2 or not 0 < ends[0] <= ends[1]:
         raise ValueError(f"{name} must be (least, most), both above 0, not {value!r}")
     return ends
@@ -172,7 +182,7 @@ def _range(name: str, value: Any) -> tuple[float, ...]:
 def _per_color(name: str, value: Any) -> tuple[float, ...] | None:
     if value is None:
         return None
-    values = _reals(value)
+    values = reals(value)
     if len(values) not in (1, 3):
         raise ValueError(f"{name} must be a number, or one for each of R, G and B, not {value!r}")
     return values * (3 // len(values))
