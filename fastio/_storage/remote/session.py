@@ -105,6 +105,10 @@ class Session:
             name = f"{first}#{(count := count + 1)}"
         return name
 
+    def url_of(self, name: str) -> str:
+        """With its login and query. Any other name or path is given back."""
+        return self._urls.get(name, name)
+
     def adopt_all(self, texts: list[str]) -> list[str]:
         """The paths as they are, and names for the URLs."""
         on_web = set(filter(urls.is_web, texts))
