@@ -8,7 +8,18 @@ import typing as _typing
 
 from fastio._base.handles import _unseal  # noqa: F401  # first, for the importer that it installs
 from fastio._opening.opening import open
-from fastio.collate import DecodeAudio, DecodeImage, LogMel, Offsets, Pack, Pad, pad
+from fastio.collate import (
+    Boxes,
+    ColorJitter,
+    DecodeAudio,
+    DecodeImage,
+    DecodeMask,
+    LogMel,
+    Offsets,
+    Pack,
+    Pad,
+    pad,
+)
 from fastio.dataset import Dataset, concat, merge
 from fastio.errors import CorruptDataError, FastioError, FormatError, IncompleteFileWarning
 from fastio.loader import Loader
@@ -19,12 +30,15 @@ from fastio.saver import Saver
 __version__ = "0.2.0"
 
 __all__ = [
+    "Boxes",
     "BucketSampler",
     "ChunkSampler",
+    "ColorJitter",
     "CorruptDataError",
     "Dataset",
     "DecodeAudio",
     "DecodeImage",
+    "DecodeMask",
     "FastioError",
     "FormatError",
     "IncompleteFileWarning",

@@ -9,6 +9,9 @@ from fastio._batching.alternatives import alternatives_of
 from fastio._batching.arrays import Pack, Pad
 from fastio._batching.audio.rule import DecodeAudio, LogMel
 from fastio._batching.fields import Where
+from fastio._batching.images.augment import ColorJitter
+from fastio._batching.images.boxes import Boxes
+from fastio._batching.images.masks import DecodeMask
 from fastio._batching.images.rule import DecodeImage
 from fastio._batching.offsets import Offsets
 from fastio._batching.recipes import compile_recipe
@@ -16,7 +19,17 @@ from fastio._batching.rule import Rule
 from fastio._core import Projection, Recipe, Recipes, Request
 
 # Users' pickles name each rule by this module, wherever its code is.
-for _public in (DecodeAudio, DecodeImage, LogMel, Offsets, Pack, Pad):
+for _public in (
+    Boxes,
+    ColorJitter,
+    DecodeAudio,
+    DecodeImage,
+    DecodeMask,
+    LogMel,
+    Offsets,
+    Pack,
+    Pad,
+):
     _public.__module__ = __name__
 
 Rules = Rule | Mapping[Any, Rule] | None
