@@ -68,6 +68,7 @@ $(VENV)/.built: $(SOURCES) $(VENV)/.tools
 
 $(VENV)/.dev: requirements-dev.txt $(VENV)/.built
 	$(PIP) -r requirements-dev.txt
+	$(PIP) --no-deps scikit-image  # for its photographs
 	@touch $@
 
 build/test-core: $(CORE) $(C_TESTS) $(HEADERS)
