@@ -78,7 +78,7 @@ class Decoded(Pieces):
     ) -> None:
         super().__init__(file, nesting, starts)
         self._nesting, self._starts, self._firsts = nesting, starts, firsts
-        self._name, self._decode = f"piece-{digest(version)}", decode
+        self._version, self._decode = digest(version), decode
         self._places, self._passed = places, passed
         self._unmapped: dict[int, Strips] = {}  # by group; their files may vanish at any read
         self._checked = bytearray(len(self.held))
@@ -127,7 +127,7 @@ class Decoded(Pieces):
         return block, range(*self._firsts[block : block + 2].tolist())
 
     def _name_of(self, groups: range) -> str:
-        return f"{self._name}-{groups.start}-{groups.stop}"
+        return _name_of(self._version, groups)
 
     def _load(self, group: int) -> Strips:
         block, groups = self._block_of(group)
@@ -159,20 +159,10 @@ class Decoded(Pieces):
         return self._in_memory(groups, contents or self._contents(groups))
 
     def _contents(self, groups: range) -> list[Any]:
-        contents: list[Any] = []
-        starts, nodes, nbytes = [int(self._starts[groups.start])], [], 0
-        for count, data, own in self._decode(groups):
-            size = memoryview(data).nbytes
-            contents += data, bytes(-size % 64)
-            starts.append(starts[-1] + count)
-            nodes.append((own + (own >= 0) * [0, nbytes, nbytes]).reshape(-1))
-            nbytes += size + -size % 64
-        if starts[-1] != (stop := self._starts[groups.stop]):
-            rows, due = starts[-1] - starts[0], stop - starts[0]
-            raise CorruptDataError(f"its block decodes to {rows:,} rows instead of {due:,}")
-        contents.append(np.concatenate([starts, *nodes, [len(nodes)]], dtype=np.int64))
+        records = range(self._starts[groups.start], self._starts[groups.stop])
+        contents = _contents_of(records, self._decode(groups))
         self._checked[groups.start] = True
-        return [*contents, checksum_of(contents)[1:]]
+        return contents
 
     def _find(self, groups: range) -> Strips | None:
         with contextlib.suppress(OSError, CorruptDataError):
@@ -210,6 +200,36 @@ class Decoded(Pieces):
         self.held[groups.start : groups.stop] = [None] * len(groups)
         for group in groups if self._unmapped else ():
             self._unmapped.pop(group, None)
+
+
+def store(file: File, version: Any, group: int, first: int, strip: Strip) -> None:
+    """Keeps what a scan has decoded anyway, for a `Decoded` in which that group is a block.
+
+    `first` is the number of its first record.
+    """
+    name = _name_of(digest(version), range(group, group + 1))
+    with contextlib.suppress(NotStoredError, BusyError, OSError), drafting(file, name) as draft:
+        draft.fill(_contents_of(range(first, first + strip.count), [strip]))
+        draft.publish(name)
+
+
+def _name_of(version: str, groups: range) -> str:
+    return f"piece-{version}-{groups.start}-{groups.stop}"
+
+
+def _contents_of(records: range, strips: Iterable[Strip]) -> list[Any]:
+    contents: list[Any] = []
+    starts, nodes, nbytes = [records.start], [], 0
+    for count, data, own in strips:
+        size = memoryview(data).nbytes
+        contents += data, bytes(-size % 64)
+        starts.append(starts[-1] + count)
+        nodes.append((own + (own >= 0) * [0, nbytes, nbytes]).reshape(-1))
+        nbytes += size + -size % 64
+    if (rows := starts[-1] - starts[0]) != len(records):
+        raise CorruptDataError(f"its block decodes to {rows:,} rows instead of {len(records):,}")
+    contents.append(np.concatenate([starts, *nodes, [len(nodes)]], dtype=np.int64))
+    return [*contents, checksum_of(contents)[1:]]
 
 
 def _fetch_for(missing: Iterable[tuple[Decoded, int]]) -> None:
