@@ -194,7 +194,7 @@ static fio_status walk_parts(walk *w)
 {
     TRY(fio_peek(w->reading, w->reading->clip->start, w->nbytes, &w->data));
     while (w->at < w->nbytes) {
-        bool is_whole;
+        bool is_whole = false;
         TRY(walk_part(w, &is_whole));
         TRY(skip_notes(w, is_whole));
     }
