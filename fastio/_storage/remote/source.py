@@ -9,7 +9,9 @@ import io as streams
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, cast
 
+from fastio._base.partial_reads import most_whole_nbytes
 from fastio._core import File
+from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._storage.remote import urls
 from fastio._storage.remote.messages import UNSIZED
 from fastio._storage.remote.objects import RemoteObject, fetch
@@ -135,6 +137,9 @@ def fetch_parts(
         for path in paths:
             if (stat := session.stat(path)) and stat.size and stat.is_ranged:
                 origin = RemoteObject(session, path)
-                if origin.lacks(ranges := parts(stat.size)):
+                ranges = parts(stat.size)
+                if stat.size > most_whole_nbytes():  # The core asks for the rest of what it reads.
+                    ranges = [(start, min(stop, start + CHUNK_NBYTES)) for start, stop in ranges]
+                if origin.lacks(ranges):
                     wants[origin] = ranges
         fetch(wants)
