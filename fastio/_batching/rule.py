@@ -54,6 +54,11 @@ class Rule:
         return False
 
     @property
+    def _reads_parts(self) -> bool:
+        """Whether it may need only a small part of a large field."""
+        return False
+
+    @property
     def _cuts(self) -> bool:
         """Whether its output may lack some of a record's elements."""
         return False
