@@ -30,12 +30,14 @@ from tests.formats.tables import random_table, written
 from tests.formats.test_tar import SAMPLE, archive, with_links
 from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
+from tests.fuzz.audio import audio, audio_seeds
 from tests.fuzz.images import image, image_seeds
 from tests.samples import random_record, tokens
 
 # Low, so that a fuzzer's own cap on memory is reached only by what no limit covers.
 ENVIRONMENT = {"FASTIO_MAX_BATCH_BYTES": str(2**24), "FASTIO_MAX_UNPACKED_BYTES": str(2**22)}
 ENVIRONMENT["FASTIO_MAX_IMAGE_PIXELS"] = str(2**20)
+ENVIRONMENT["FASTIO_MAX_AUDIO_SAMPLES"] = str(2**20)
 
 RULES = [
     None,
@@ -256,6 +258,7 @@ TARGETS = {
     ),
     "tfrecord": (tfrecord_file, tfrecord_seeds),
     "image": (image, image_seeds),
+    "audio": (audio, audio_seeds),
     "gzjson": (gzjson, gzjson_seeds),
     "datasaver": (datasaver, datasaver_seeds),
     "pickle": (lambda folder, data: decodes(pickles.loads, data), pickle_seeds),
