@@ -16,7 +16,9 @@ import numpy as np
 
 from fastio._base import exits
 from fastio._base.failures import warn
+from fastio._codecs.columns import as_lists, checked_columns
 from fastio._core import Gate, encode_object
+from fastio._formats.fio.frames import Encoded, FrameBuffer
 from fastio._formats.fio.part_writer import PartWriter
 from fastio._formats.fio.structs import CLOSED
 from fastio._formats.fio.writer import FileWriter, Settings, open_file
@@ -61,7 +63,18 @@ def check_suffix(path: str) -> None:
         )
 
 
-def _checked_part(part: Any) -> tuple[int, int]:
+def check_settings(compression: Any, metadata: Any) -> None:
+    if compression not in (None, "zstd"):
+        raise ValueError(f"compression must be None or 'zstd', not {compression!r}")
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
+    try:
+        encode_object(metadata)
+    except TypeError as error:
+        raise TypeError(f"metadata: {error}") from None
+
+
+def checked_part(part: Any) -> tuple[int, int]:
     with contextlib.suppress(TypeError, ValueError):
         number, parts = map(operator.index, part)
         if 0 <= number < parts < 2**32:
@@ -89,7 +102,7 @@ def open_writer(
         writer = open_file(path, mode, settings)
     else:
         size = None if shard_size is None else parse_size(shard_size)
-        part = None if part is None else _checked_part(part)
+        part = None if part is None else checked_part(part)
         writer = PartWriter(path, mode, settings, size, part)
     try:
         if state is not None and writer.has_records_after_state:
@@ -106,6 +119,10 @@ def open_writer(
 
 def _commit(writer: Writer, state: Any) -> None:
     writer.commit(state)
+
+
+def _splice(writer: Writer, encoded: Encoded) -> None:
+    encoded.write_to(writer)
 
 
 def _abandon(writer: Writer) -> None:
@@ -163,14 +180,7 @@ class Saver:
     ) -> None:
         if mode not in ("x", "w", "a"):
             raise ValueError(f"mode must be 'x', 'w' or 'a', not {mode!r}")
-        if compression not in (None, "zstd"):
-            raise ValueError(f"compression must be None or 'zstd', not {compression!r}")
-        if not isinstance(metadata, Mapping | None):
-            raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
-        try:
-            encode_object(metadata)
-        except TypeError as error:
-            raise TypeError(f"metadata: {error}") from None
+        check_settings(compression, metadata)
         state = _as_json(state)
         settings = Settings(
             compress=compression is not None,
@@ -183,7 +193,7 @@ class Saver:
         writer = open_writer(self._path, mode, settings, state, shard_size, part)
         self._state = state if writer.state is None else writer.state
         self._count_at_state = writer.count
-        self._auto_commit = settings.auto_commit
+        self._auto_commit, self._compress = settings.auto_commit, settings.compress
         self._writer = weakref.proxy(writer)  # so that closing frees its buffers
         self._gate = Gate(writer, self._path, self._live)
         self._finalizer = weakref.finalize(self, _drop, writer, self._path)
@@ -220,6 +230,24 @@ class Saver:
             properties = list(properties)
         self._gate.save(record, key, properties)
         if exits.has_begun and self._auto_commit:  # Nothing else will run that could commit it.
+            self._gate.call(_commit, None)
+
+    def save_batch(self, columns: Mapping[str, Any]) -> None:
+        """Add a dict record for each row of some columns. If one can't be saved, none is added.
+
+            saver.save_batch({"id": ids, "vector": model(batch)})
+
+        Args:
+            columns: By name, and of one length: lists, arrays, tensors or Arrow arrays.
+        """
+        buffer, columns = FrameBuffer(self._compress), as_lists(checked_columns(columns))
+        try:
+            buffer.frames.append_columns(list(columns), list(columns.values()))
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{self._path}, row {buffer.frames.count} of the batch: {error}") from None
+        self._gate.call(_splice, buffer.take())
+        if exits.has_begun and self._auto_commit:
             self._gate.call(_commit, None)
 
     def _at_exit(self) -> None:

@@ -18,6 +18,7 @@ cdef class FieldValue:
     cdef object name, value, dtype, owner
     cdef Kind kind
     cdef int rank
+    cdef bint has_times  # or decimals, which release 0.1 can't read
     cdef int64_t[FIO_MAX_RANK] dims
     cdef const uint8_t *data  # in `owner` or `small`; NULL for a Span and what is not yet encoded
     cdef uint64_t nbytes

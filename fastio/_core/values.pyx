@@ -15,6 +15,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastio._base import limits
+from fastio._base.extras import imported
 from fastio._base.layouts import KINDS, Hidden, layout_of
 from fastio._base.records import Single
 from fastio._core.conversions import dtype_text, tensor_values, text_dtype
@@ -201,8 +202,13 @@ cdef FieldValue field_value_of(name, value, bint saving):
         return field
 
     field.kind, field.dtype = BYTES if kind is bytes else STR if kind is str else OBJECT, None
-    if kind is bytes or saving:
-        field.hold(value if kind is bytes else utf8(value) if kind is str else encode_object(value))
+    cdef Buffer out
+    if kind is bytes or (saving and kind is str):
+        field.hold(value if kind is bytes else utf8(value))
+    elif saving:
+        out = Buffer.__new__(Buffer)
+        field.has_times = put_object(out, value, limit_of(limits.DEPTH))
+        field.hold(out.to_bytes())
     else:
         field.data, field.nbytes = NULL, 0
     field.rank, field.dims[0] = 1, field.nbytes
@@ -366,6 +372,7 @@ cdef int put_sized(Buffer out, char tag, bytes data) except -1:
 
 
 cdef int put_object(Buffer out, value, int64_t depth_left) except -1:
+    """Returns whether it holds a date, a time or a decimal."""
     cdef int64_t whole
     cdef double[2] real
     cdef int overflow = 0
@@ -392,7 +399,7 @@ cdef int put_object(Buffer out, value, int64_t depth_left) except -1:
         return put_container(out, value, depth_left)
     array = as_array(value)
     if array is None:
-        raise TypeError(f"a value of type {kind.__qualname__} can't be saved")
+        return put_time(out, value)
     put_sized(out, b"g" if isinstance(value, np.generic) else b"a", dtype_text(array.dtype))
     out.add_varint(array.ndim)
     for axis in range(array.ndim):
@@ -400,10 +407,18 @@ cdef int put_object(Buffer out, value, int64_t depth_left) except -1:
     return out.add(cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
 
 
+cdef int put_time(Buffer out, value) except -1:
+    tagged = imported("fastio._base.times").to_text(value)
+    if tagged is None:
+        raise TypeError(f"a value of type {type(value).__qualname__} can't be saved")
+    put_sized(out, tagged[0][0], tagged[1])
+    return True
+
+
 cdef int put_container(Buffer out, value, int64_t depth_left) except -1:
     if depth_left == 0:
         raise ValueError(limits.DEPTH.refusal("the nesting"))
-    cdef bint sequence = type(value) is list or type(value) is tuple
+    cdef bint sequence = type(value) is list or type(value) is tuple, has_times = False
     cdef tuple items = tuple(value if sequence else value.items())
     put_tag(out, b"l" if type(value) is list else b"t" if sequence else b"d")
     out.add_varint(len(items))
@@ -411,15 +426,20 @@ cdef int put_container(Buffer out, value, int64_t depth_left) except -1:
     try:
         for item in items:
             if sequence:
-                put_object(out, item, depth_left - 1)
+                has_times |= put_object(out, item, depth_left - 1)
             else:
                 if isinstance(item[0], Mapping) or is_tensor(item[0]):  # read back unhashable
                     raise TypeError(f"a key of type {type(item[0]).__qualname__} can't be saved")
-                put_object(out, item[0], depth_left - 1)
-                put_object(out, item[1], depth_left - 1)
+                has_times |= put_object(out, item[0], depth_left - 1)
+                has_times |= put_object(out, item[1], depth_left - 1)
     finally:
         Py_LeaveRecursiveCall()
-    return 0
+    return has_times
+
+
+def holds_times(value: Any) -> bool:
+    """Whether a value that can be saved holds a date, a time or a decimal."""
+    return put_object(Buffer.__new__(Buffer), value, limit_of(limits.DEPTH)) != 0
 
 
 cpdef bytes encode_object(value: Any):
@@ -535,6 +555,8 @@ cdef take_object(Unread *unread, int64_t depth_left):
     if tag == b"c":
         memcpy(real, take(unread, 16), 16)
         return complex(real[0], real[1])
+    if tag == b"D" or tag == b"H" or tag == b"M" or tag == b"P" or tag == b"E":
+        return imported("fastio._base.times").from_text(bytes([tag]), take_sized(unread))
     raise ValueError(f"a nested value has the unknown tag {<uint8_t>tag}")
 
 

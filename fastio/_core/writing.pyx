@@ -107,6 +107,7 @@ cdef class FrameWriter:
     cdef readonly list columns  # type: list[str | int] | None
     cdef readonly list column_crcs  # type: list[int]
     cdef readonly bint spliced_compressed  # whether `splice` added a frame that may be compressed
+    cdef public bint has_times  # or decimals. Whoever splices such frames in sets it.
     cdef object sink, register, compress
     cdef uint32_t salt
     cdef Splitter splitter
@@ -203,8 +204,18 @@ cdef class FrameWriter:
             crc = fio_crc32c(0, field.data, field.nbytes)
             header.add(&crc, 4)
             nbytes += field.nbytes
+            self.has_times |= field.has_times
         self.seal_header(0 if self.compress is None else FIO_FRAME_COMPRESSED)
         return self.add_frame(fields, header.used + nbytes)
+
+    def append_columns(self, list names, list columns) -> None:
+        """Adds a dict for each row of these lists. If it raises, the rows before have been added."""
+        cdef dict record = {}
+        cdef Py_ssize_t row, f
+        for row in range(len(columns[0]) if columns else 0):
+            for f in range(len(names)):
+                record[names[f]] = columns[f][row]
+            self.append(record, None, None)
 
     def splice(self, bytes data not None, size_t start, layouts: Sequence[Layout],
                int64_t until) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from fastio._base.failures import corrupt, some_of, unsupported
+from fastio._base.job_files import STAGING, SWAP, marker_name, marker_of
 from fastio._formats.base import Options
 from fastio._formats.fio.chain import is_shard_name
 from fastio._opening.series import by_series, series_of, split_suffix
@@ -35,6 +36,27 @@ def refuse_table_log(folder: str, name: str) -> None:
             f"it holds the log of a table ({match.lastgroup}), which says what rows were"
             " deleted; get the current files from its own library, and give them as a list",
         )
+
+
+def is_marker(path: str, partial: bool) -> bool:
+    """Whether it is a job's sign that its folder is unfinished. Raises then, unless `partial`."""
+    if ".unfinished" not in path or not marker_of(os.path.basename(path)):
+        return False
+    if not partial:
+        raise corrupt(
+            os.path.dirname(path),
+            "the job that saves it is running or did not finish; run that with resume=True, or"
+            " give partial=True to read what it has committed",
+        )
+    return True
+
+
+def replacement_of(folder: Source) -> Source | None:
+    """The hidden folder that is read instead, while its shards take the place of the old ones."""
+    is_swapping = STAGING in folder.subfolders() and any(
+        folder.child(marker_name(SWAP, format)).is_file() for format in ("fio", "parquet")
+    )
+    return folder.child(STAGING) if is_swapping else None
 
 
 def are_all_there(folder: Source, names: list[str], excluded: Exclusion) -> bool:

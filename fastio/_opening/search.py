@@ -106,6 +106,8 @@ class Search:
         return folders.sniff(folder, self._options, names) is not None
 
     def _in_folder(self, folder: Source) -> list[Group]:
+        if (replacement := manifests.replacement_of(folder)) is not None:
+            folder = replacement
         sizes = self._walk(folder)
         if self._named in (None, "arrow") and (
             listed := manifests.apply(folder, sizes, self._options)
@@ -126,6 +128,9 @@ class Search:
             self._note_format(folder.child(paths[0]), name)
         return self._grouped(folder, paths, is_glob=False)
 
+    def _is_marker(self, path: str) -> bool:
+        return manifests.is_marker(path, self._options.partial)
+
     def _walk(self, folder: Source) -> Sizes:
         """The files below it that are neither hidden nor excluded, in natural order."""
 
@@ -134,7 +139,7 @@ class Search:
             return self._excluded.is_hidden(name)
 
         def is_wanted(path: str) -> bool:
-            if self._excluded(whole := f"{folder.path}/{path}"):
+            if self._excluded(whole := f"{folder.path}/{path}") or self._is_marker(whole):
                 return False
             self.seen.append(whole)
             # Paperwork is left out here already, since it may be a link that leads nowhere.
@@ -169,7 +174,7 @@ class Search:
     def _matched(self, entry: Entry) -> list[Group]:
         top, paths = entry.source, entry.outermost()
         inner = {path for path in paths if top.child(path).is_folder()}
-        files = [path for path in paths if path not in inner]
+        files = [p for p in paths if p not in inner and not self._is_marker(top.child(p).path)]
         self.seen += [top.child(path).path for path in files]
         if entry.leaves_suffix_open():  # Then it matches what lies beside the shards too.
             inner = {path for path in inner if not is_never_data(os.path.basename(path))}

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, repeat
 from typing import Any, cast
 
 import numpy as np
 
-from fastio._base.failures import place
 from fastio._base.layouts import Hidden, Name
 from fastio._base.records import Single, split_record
-from fastio._saving.frames import ENCODED_BYTES, Encoded, FrameBuffer
+from fastio._formats.fio.frames import FrameBuffer
+from fastio._saving.chunks import CHUNK_NBYTES, Chunk, RecordsError, record_name
 from fastio._views.concat import Concat
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
 from fastio._views.shard_set import ShardSet
 
 
-def entries_of(reader: Reader, indices: Indices) -> Iterator[Iterator[tuple[Any, Any, Any]]]:
+def entries_of(
+    reader: Reader, indices: Indices, wanted: Iterable[Hidden] = Hidden
+) -> Iterator[Iterator[tuple[Any, Any, Any]]]:
     """Each record, with its key and its properties or None, a few at a time.
 
     Keys are read just after their records, which are then in the CPU's cache, or fetched.
     """
     if isinstance(reader, Concat):  # Only its members know the sizes of their records.
         for member, within, _ in reader.origins(indices):
-            yield from entries_of(member, within)
+            yield from entries_of(member, within, wanted)
         return
-    present = [name for name in Hidden if reader.has(name)]
+    present = [name for name in wanted if reader.has(name)]
     for records in reader.read_ahead(indices):
         some, indices = indices[: len(records)], indices[len(records) :]
         hidden = (reader.hidden(name, some) if name in present else repeat(None) for name in Hidden)
@@ -52,9 +54,9 @@ class Copier:
         is_value = self._lists_are_values and is_number_list(record)
         return ("single", {0: record}) if is_value else split_record(record)
 
-    def __call__(self, run: range) -> Iterator[Encoded]:
+    def __call__(self, run: range) -> Iterator[Chunk]:
         buffer, change = FrameBuffer(self._compress), self.change
-        frames, taken, full_at = buffer.frames, 0, ENCODED_BYTES
+        frames, taken, full_at = buffer.frames, 0, CHUNK_NBYTES
         entries = chain.from_iterable(entries_of(self.reader, np.arange(run.start, run.stop)))
         for record, key, properties in entries:
             try:
@@ -67,13 +69,13 @@ class Copier:
                 except TypeError:
                     frames.append(_storable(record), key, properties)
             except (TypeError, ValueError, OverflowError) as error:
-                path, number = self.reader.locate(run[frames.count])[0][:2]
-                raise ValueError(f"{place(path, number)}: {error}") from None
+                where = record_name(self.reader, run[frames.count])
+                raise RecordsError(f"{where}: {error}") from None
             if frames.position >= full_at:
-                yield buffer.take(frames.count - taken)
-                taken, full_at = frames.count, frames.position + ENCODED_BYTES
+                yield Chunk(buffer.take(), frames.count - taken)
+                taken, full_at = frames.count, frames.position + CHUNK_NBYTES
         if taken < len(run):
-            yield buffer.take(len(run) - taken)
+            yield Chunk(buffer.take(), len(run) - taken)
 
 
 def _lists_are_values(files: ShardSet) -> bool:

@@ -1,78 +1,190 @@
-"""The job that saves a dataset, or finishes saving it.
-
-Each commit has a state, which says what the job is and how many of the source's records it has
-read. So a job may save any number of records for each that it reads.
-"""
+"""`ds.save`, and so `fastio convert`: from their arguments to a job, and running that."""
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
+from fastio._base.checks import checked_int
 from fastio._base.failures import corrupt
+from fastio._base.job_files import Part, part_name
 from fastio._base.progress import progress
-from fastio._formats.fio.structs import CLOSED, REPLACING
-from fastio._formats.fio.writer import COMMIT_BYTES, Settings
+from fastio._saving import identity
+from fastio._saving.arrow import TableCopier, pyarrow
+from fastio._saving.chunks import Encode
+from fastio._saving.computing import Computer, seeded
+from fastio._saving.copying import Copier
 from fastio._saving.destination import Destination, DestinationError
-from fastio._saving.frames import Encode
-from fastio._saving.workers import encode_in_order
+from fastio._saving.outputs import Found, Output
+from fastio._saving.parts import Job, PartSaver
+from fastio._saving.places import Place, place_of
+from fastio._saving.spreading import count_parts, save_all_parts
+from fastio._saving.tasks import check_workers
 from fastio._storage.paths import absolute
-from fastio._storage.remote.urls import is_url
-from fastio._views.reader import Reader, digest
+from fastio._views.reader import Reader
 from fastio._views.shard_set import ShardSet
+from fastio.collate import Rules, collation
+from fastio.saver import check_settings, checked_part, parse_size
 
-COMMIT_SECONDS = 10
+FORMATS = ("fio", "parquet")
+
+
+def destination_of(
+    path: Any,
+    format: str | None,
+    shard_size: Any,
+    storage_options: Mapping[str, Any] | None,
+    **how: Any,
+) -> Destination:
+    """By the rule of `ds.save`: a format's suffix names a file, and any other path a folder."""
+    if format not in (None, *FORMATS):
+        raise ValueError(f"format must be 'fio' or 'parquet', not {format!r}")
+    place = place_of(path, storage_options)
+    suffix = next((name for name in FORMATS if os.fsdecode(path).endswith(f".{name}")), None)
+    if suffix and format not in (None, suffix):
+        raise DestinationError(f"{place.path} ends in .{suffix}, which denies format={format!r}")
+    if suffix and shard_size is not None:
+        raise DestinationError(f"{place.path} is one file; shard_size= needs a path with no suffix")
+    return Destination(place, format or suffix or "fio", suffix is None, **how)
 
 
 def save(
     reader: Reader,
-    encode: Encode,
     destination: Destination,
-    options: Mapping[str, Any],
-    metadata: Mapping[str, Any],
+    function: Callable[[Any], Any] | None = None,
+    *,
+    batch_size: int = 1000,
+    collate: Rules = None,
     jobs: int = 1,
+    executor: Executor | None = None,
+    shard_size: int | str | None = None,
+    compression: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    copier: Copier | None = None,
+    options: Mapping[str, Any] | None = None,
     named: Sequence[str] = (),
+    may_fork: bool = False,
 ) -> int | None:
-    """Returns the source's record that it began at, or None if the job had been finished before.
+    """Returns how many records had been read before, or None if the job had been finished.
+
+    Most arguments are those of `ds.save`. The rest are the command's.
 
     Args:
-        reader: The source. It is only counted and checked; `encode` reads it.
-        encode: Makes what is saved for a run of records.
-        destination: Where to save, and whether to overwrite or to resume.
+        copier: One that changes the records as it copies them.
         options: All else that decides the result, by name. To resume, each must have the same repr.
-        metadata: That of the result.
-        jobs: How many processes encode.
         named: The paths that the source was opened by, which the destination must keep clear of.
+        may_fork: As for `in_order`.
     """
+    if not (function is None or callable(function)):
+        raise TypeError(f"function must be a function of a batch, not {function!r:.60}")
+    jobs, batch_size = check_workers(jobs, executor), checked_int("batch_size", batch_size, 1)
+    check_settings(compression, metadata)
+    shard_size = None if shard_size is None else parse_size(shard_size)
+    if destination.part is not None:
+        destination = dataclasses.replace(destination, part=checked_part(destination.part))
+    place, format, is_folder = destination.place, destination.format, destination.is_folder
+    part = destination.part
+    if part is not None and executor is not None:
+        raise ValueError("give part= or executor=, not both: an executor runs all the parts")
+    if not is_folder and (part is not None or executor is not None):
+        raise DestinationError(
+            f"{place.path} is one file, but under {'part=' if part else 'executor='} each worker"
+            " writes its own shards; give a path with no suffix, and format= for Parquet"
+        )
+    if format == "parquet":
+        pyarrow("parquet")
     sources = [files for files, _ in reader.shard_sets()]
     _check_complete(sources)
     destination.check(*_paths_read(sources, named))
-    options = {**options, "shard_size": destination.shard_size}
-    job = {name: repr(value) for name, value in options.items()}
-    job["sources"] = _identity(reader)
-    if _is_finished(destination, job):
-        return None
-    # A mistake in the options shows at the first record, and should leave nothing behind.
-    list(encode(range(min(reader.count, 1))))
 
-    settings = Settings(metadata=metadata, auto_commit=False, is_job=True)
-    with destination.writing(settings, {"job": job, "read": 0}) as writer:
-        start = read = writer.state["read"] if writer.state else 0
-        nbytes, committed_at = 0, time.monotonic()
-        results = encode_in_order(encode, range(start, reader.count), jobs)
-        with contextlib.closing(results), progress("Saving", reader.count, done=start) as advance:
-            for encoded in results:
-                encoded.write_to(writer)
-                advance(encoded.records)
-                read, nbytes = read + encoded.records, nbytes + len(encoded.frames)
-                if nbytes >= COMMIT_BYTES or time.monotonic() - committed_at >= COMMIT_SECONDS:
-                    writer.commit({"job": job, "read": read})
-                    nbytes, committed_at = 0, time.monotonic()
-        writer.commit({"job": job, "read": read}, CLOSED)
-    return start
+    is_copy = function is None and collate is None
+    metadata = {**(reader.metadata() if is_copy else {}), **(metadata or {})}
+    encode: Encode
+    if not is_copy:
+        rules = None if collate is None else collation(collate)
+        how = batch_size, rules, format, compression is not None
+        encode = Computer(seeded(reader), function or _unchanged, *how)
+    elif format == "parquet":
+        encode = TableCopier(seeded(reader), True, copier)
+    else:
+        encode = copier or Copier(seeded(reader), compression is not None)
+    code, values = identity.of_code(reader, function, collate)
+    chosen = {"format": format, "shard_size": shard_size, "compression": compression or "none"}
+    chosen |= {"batch_size": batch_size, **(options or {})}
+    facts = {name: repr(value) for name, value in chosen.items()}
+    facts |= {"data": identity.of_data(reader), "files": identity.of_files(reader), **code}
+    facts["metadata"] = identity.of_value(metadata)
+    output = Output(place, format, is_folder, shard_size, compression, metadata)
+    job = Job(
+        reader, encode, batch_size, 1 if is_copy else batch_size, facts, values, output, may_fork
+    )
+
+    with destination.saving(lambda hidden: _is_begun(_moved(job, hidden))) as target:
+        return None if target is None else _run(_moved(job, target), destination, jobs, executor)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _moved(job: Job, place: Place) -> Job:
+    return dataclasses.replace(job, output=dataclasses.replace(job.output, place=place))
+
+
+def _is_begun(job: Job) -> bool:
+    output = job.output
+    listing = output.listing()
+    part = listing.parts[0] if listing.parts else (0, 1)
+    state = (output.is_folder and output.note(None)) or output.latest(part, listing)
+    return job.difference(state, is_own=False) is None
+
+
+def _run(job: Job, destination: Destination, jobs: int, executor: Executor | None) -> int | None:
+    output, part = job.output, destination.part
+    listing = output.listing()
+    names = [name for own in listing.shards.values() for name in own.values()]
+    if any(not name.endswith(output.format) for name in names):
+        raise job.refusal(f"was begun with another format= than {output.format!r}")
+    note = output.note(None) if listing.has_markers else None
+    if note is not None and (cause := job.difference(note, is_own=part is None)):
+        raise job.refusal(cause)
+    if note is not None and part is not None:
+        raise job.refusal("was begun by an executor, and resume=True finishes it without part=")
+    if part is None:
+        count = note["parts"] if note else listing.parts[0][1] if listing.parts else None
+        count = count or (1 if executor is None else count_parts(job, jobs))
+        if count > 1 or note or executor is not None:
+            job.check_beside((count, count), listing, None)
+            save_all_parts(job, listing, count, jobs, executor)
+            return None if listing.is_finished else 0
+    mode = "a" if destination.resume else "w" if destination.overwrite else "x"
+    return _save_here(job, part or (0, 1), "x" if mode == "w" and output.is_folder else mode, jobs)
+
+
+def _save_here(job: Job, part: Part, mode: str, jobs: int) -> int | None:
+    output, own = job.output, job.records_of(part)
+    with output.locked(part):
+        listing = output.listing()
+        if mode != "a" and part in listing.parts:
+            raise FileExistsError(
+                f"{output.place.path} has {part_name(*part)}; resume=True finishes it, and"
+                " overwrite=True in every part replaces the folder's data"
+            )
+        found = output.find(part, listing) if mode == "a" else Found()
+        job.check(found.state)
+        job.check_beside(part, listing, None)
+        before = None
+        if not found.is_done:
+            saver = PartSaver(job, part, found, mode)
+            before = len(own) - len(saver.left)
+            with progress("Saving", len(own), done=before) as advance:
+                saver.save(jobs, advance)
+        if output.is_folder and (part in listing.markers or not found.is_done):
+            output.place.remove([os.path.basename(output.marker(part).path)])
+    return before
 
 
 def _check_complete(sources: list[ShardSet]) -> None:
@@ -93,34 +205,3 @@ def _paths_read(sources: list[ShardSet], named: Sequence[str]) -> tuple[list[str
         else:  # A folder that is one shard is read through files with fixed names.
             listed.difference_update(files.paths)
     return paths, listed
-
-
-def _identity(reader: Reader) -> str:
-    """Stays the same only while the same records are read from the same files."""
-    facts: list[Any] = [reader.fingerprint(), *reader.signature()]
-    for files, selection in reader.shard_sets():
-        facts += [files.format, selection, sorted(files.options.extra.items())]
-        facts += [path if is_url(path) else os.path.realpath(path) for path in files.paths]
-        if files.format != "fio":  # The others' signatures have only a sample of their content.
-            facts += [
-                file.identity() for shard in files for file in shard.files() if file.is_file()
-            ]
-    return digest(facts)
-
-
-def _is_finished(destination: Destination, job: dict[str, str]) -> bool:
-    """Raises if another job began it. It opens no writer, which would mark it as unfinished."""
-    shards = destination.committed()
-    state, flags = (shards[-1].state(), shards[-1].slot.flags) if shards else (None, 0)
-    if state is None and not flags & CLOSED and not any(shard.count for shard in shards):
-        return False  # It was not begun, or was killed before its first commit.
-    begun = state.get("job") if isinstance(state, dict) else None
-    if not isinstance(begun, dict):
-        cause = "was not begun by this job"
-    elif name := next((name for name in job if begun.get(name) != job[name]), None):
-        cause = f"was begun with {name}= {begun.get(name)}, not {job[name]}"
-        if name == "sources":
-            cause = "was begun with other sources or options, or the sources have changed since"
-    else:
-        return flags & (CLOSED | REPLACING) == CLOSED  # After REPLACING, a writer has to tidy up.
-    raise DestinationError(f"{destination.path} {cause}; overwrite=True starts afresh")

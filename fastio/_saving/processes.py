@@ -35,7 +35,7 @@ _PIPE_NBYTES = 1 << 20
 _HELD_NBYTES = 8 << 20  # of each worker's results, while those of an earlier task are awaited
 _QUEUED = 2  # tasks that a worker has at once, so that it never waits for the next
 _AHEAD = 4  # tasks for each worker that may be begun before the oldest has been taken
-_THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "RAYON")
+_THREAD_COUNTS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "RAYON_NUM", "FASTOKENS_BPE")
 _PROGRAM = """
 import sys
 sys.path[:] = sys.argv[3:]
@@ -161,7 +161,7 @@ class _Worker:
 
 def _start(tasks: int, results: int, jobs: int) -> subprocess.Popen[bytes]:
     # Left to themselves, libraries would start a thread for every core in every worker.
-    share = {f"{name}_NUM_THREADS": str(max(count_cores() // jobs, 1)) for name in _THREAD_COUNTS}
+    share = {f"{name}_THREADS": str(max(count_cores() // jobs, 1)) for name in _THREAD_COUNTS}
     return subprocess.Popen(
         [sys.executable, "-c", _PROGRAM, str(tasks), str(results), *map(str, sys.path)],
         stdin=subprocess.DEVNULL,

@@ -21,7 +21,7 @@ BAD_DATA, BAD_USAGE = 1, 2
 
 # The library gives advice in its own keywords. These, and the formats' own, are flags here.
 _KEYWORDS = (
-    "fields format exclude allow_pickle partial compression shard_size array resume overwrite"
+    "fields format exclude allow_pickle partial compression shard_size array resume overwrite end"
 )
 # Only a word of its own, with a value as Python spells it: "index=3" may be a folder's name.
 _ADVICE = re.compile(r"""(?<=[ (])(\w+)=(True\b|False\b|'\w+'|"[^"]*"|(?=[\s,;)]|$))""")

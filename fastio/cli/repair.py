@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 
@@ -12,15 +13,18 @@ from fastio._base.failures import corrupt, unsupported
 from fastio._base.progress import progress
 from fastio._base.records import merged
 from fastio._formats.fio.chain import Key, list_shards, shard_name
+from fastio._formats.fio.frames import Encoded
 from fastio._formats.fio.salvage import Salvage
 from fastio._formats.fio.structs import CLOSED, CONTINUED
 from fastio._formats.fio.writer import Settings
 from fastio._saving.destination import Destination
-from fastio._saving.frames import Encoded
 from fastio._storage.local import source_of
+from fastio._storage.remote.urls import is_url
 from fastio._storage.source import Source
+from fastio.cli._destinations import destination_of
 from fastio.cli._options import PATH, overwrite_option, shard_size_option
 from fastio.cli._terminal import counted, say
+from fastio.saver import Writer, open_writer
 
 
 @click.command("repair")
@@ -39,7 +43,9 @@ def command(source: str, dest: str, shard_size: int | None, overwrite: bool) -> 
       fastio repair broken.fio saved.fio
       fastio repair shards/ saved/ --shard-size 1GB
     """
-    destination = Destination(dest, shard_size, overwrite)
+    if is_url(dest):
+        raise click.UsageError("repair writes to a disk; fastio convert can then upload it")
+    destination = destination_of(dest, "fio", shard_size, overwrite=overwrite)
     top = source_of(source)
     source, is_folder = top.path, top.is_folder()
     paths = dict(sorted(list_shards(top).items())) if is_folder else {(0, 1, 0): top}
@@ -55,10 +61,13 @@ def command(source: str, dest: str, shard_size: int | None, overwrite: bool) -> 
         raise corrupt(source, "no sound record was found in it")
     by_part = {key[0]: salvage.metadata for key, salvage in found.items() if salvage.metadata}
     settings = Settings(metadata=merged(by_part.values()), is_job=True)
-    with destination.writing(settings) as writer, progress("Copying", sum(sizes), "B") as advance:
+    with (
+        _writing(destination, settings, shard_size) as writer,
+        progress("Copying", sum(sizes), "B") as advance,
+    ):
         for salvage in salvages:
             for frames in salvage.frames():
-                Encoded(frames, salvage.layouts).write_to(writer)
+                Encoded(frames, salvage.layouts, salvage.has_times).write_to(writer)
                 advance(len(frames))
         writer.commit(flags=CLOSED)
 
@@ -75,6 +84,14 @@ def command(source: str, dest: str, shard_size: int | None, overwrite: bool) -> 
     else:
         verdict = f"{lost:,} lost" if lost else "none lost"
     say(f"{dest}: {counted(writer.count, 'record')} recovered, {verdict}")
+
+
+@contextlib.contextmanager
+def _writing(destination: Destination, settings: Settings, size: int | None) -> Iterator[Writer]:
+    with destination.saving() as place:
+        assert place is not None
+        with contextlib.closing(open_writer(place.path, "x", settings, None, size)) as writer:
+            yield writer
 
 
 def _search(

@@ -23,8 +23,8 @@ from fastio._formats.base import Options
 from fastio._formats.fio import FioShard
 from fastio._formats.fio.audit import audit
 from fastio._opening.discovery import find_shards
+from fastio._saving.chunks import runs_of
 from fastio._saving.copying import entries_of
-from fastio._saving.frames import runs_of
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.urls import shown
 from fastio._storage.streams import buffers_of

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._saving import job
-from fastio._saving.frames import Encoded
+from fastio._formats.fio.frames import Encoded
+from fastio._saving import outputs
 from fastio.cli import main
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
@@ -272,7 +272,7 @@ def test_a_destination_named_like_another_format_is_refused(
 def test_an_overwrite_that_fails_keeps_the_old_data(
     refused, save, jsonl, tmp_path, monkeypatch, shape, old_size
 ):
-    monkeypatch.setattr(job, "COMMIT_BYTES", 1)
+    monkeypatch.setattr(outputs, "COMMIT_BYTES", 1)
     dest, source = save(documents(900), "dest", shard_size=old_size), jsonl(documents(3000))
     source.write_text(source.read_text() + "{bad\n")
     before = snapshot(tmp_path)
@@ -416,7 +416,7 @@ def test_resume_checks_the_job_and_changes_nothing_if_it_differs(
 def test_resume_after_an_interrupt_at_any_sync(run, gzjson, tmp_path, monkeypatch, fsyncs, shape):
     records = [{"n": k, "text": "x" * 30_000} for k in range(12)]
     source = gzjson(records)
-    monkeypatch.setattr(job, "COMMIT_BYTES", 1)
+    monkeypatch.setattr(outputs, "COMMIT_BYTES", 1)
     run("convert", source, tmp_path / "whole", *shape)
     syncs, resumed = -fsyncs.left, 0
     for k in range(1, syncs + 1):
@@ -431,10 +431,10 @@ def test_resume_after_an_interrupt_at_any_sync(run, gzjson, tmp_path, monkeypatc
 # The command, made to commit often and to stand still once it has saved something.
 STALLING = """
 import sys
-from fastio._saving import job
-from fastio._saving.frames import Encoded
+from fastio._formats.fio.frames import Encoded
+from fastio._saving import outputs
 from fastio.cli import main
-job.COMMIT_BYTES = 1
+outputs.COMMIT_BYTES = 1
 write_to = Encoded.write_to
 def stall(encoded, writer):
     committed = writer.count
@@ -481,7 +481,7 @@ def test_no_worker_outlives_a_blow_and_resume_finishes(run, jsonl, tmp_path, sha
         else:
             os.kill(process.pid if blow == "kill" else min(workers), signal.SIGKILL)
         _, said = process.communicate(timeout=60)
-    assert (process.returncode, said.strip()) == {
+    assert (process.returncode, said.strip().partition(", at record")[0]) == {
         "ctrl-c": (130, "fastio: interrupted"),
         "kill": (-9, ""),
         "kill a worker": (1, "fastio: a worker process ended by signal 9"),

@@ -26,11 +26,12 @@ class Directory:
     columns: list[str | int] | None = None  # the fields whose lengths the index holds
     inline: bool = False  # whether some frame carries its own schema
     compressed: bool = False  # whether some field may be compressed
+    times: bool = False  # whether some value may be a date, a time or a decimal
 
     def to_text(self) -> bytes:
         return to_text(
             {
-                "requires": ["zstd"] if self.compressed else [],
+                "requires": ["zstd"] * self.compressed + ["times"] * self.times,
                 "schemas": [layout.to_json() for layout in self.layouts],
                 "ranges": self.ranges,
                 "extents": self.extents,
@@ -44,7 +45,7 @@ class Directory:
         """Raises FormatError for a feature that is not known here, and ValueError for damage."""
         try:
             value = json.loads(text)
-            unknown = [name for name in value["requires"] if name != "zstd"]
+            unknown = [name for name in value["requires"] if name not in ("zstd", "times")]
             if unknown:
                 raise FormatError(f"it needs the feature {unknown[0]!r}; upgrade fastio")
             directory = cls(
@@ -54,6 +55,7 @@ class Directory:
                 value["columns"],
                 bool(value["inline"]),
                 "zstd" in value["requires"],
+                "times" in value["requires"],
             )
             if directory._is_sound():
                 return directory

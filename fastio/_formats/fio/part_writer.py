@@ -36,11 +36,11 @@ from fastio.errors import FastioError
 _FULL = structs.CLOSED | structs.CONTINUED
 
 
-class _Lock:
+class PartLock:
     """One part's lock: a hidden file, which is there only while a saver runs or if it died."""
 
-    def __init__(self, folder: str, part: int) -> None:
-        self._path = os.path.join(folder, f".part-{part:05}.lock")
+    def __init__(self, folder: str, part: int, suffix: str = ".lock") -> None:
+        self._path = os.path.join(folder, f".part-{part:05}{suffix}")
         while True:
             self._file = disk.LockedFile(folder, os.O_RDWR | os.O_CREAT, opened_as=self._path)
             if self._file.is_at(self._path):
@@ -77,7 +77,7 @@ class PartWriter:
             cause = "Is a file, but shard_size= and part= need a folder"
             raise OSError(errno.EEXIST if mode == "x" else errno.ENOTDIR, cause, self.folder)
         disk.make_folder(self.folder)
-        self._lock = _Lock(self.folder, self.part)
+        self._lock = PartLock(self.folder, self.part)
         try:
             self._current = self._open(mode, whole=part is None)
         except BaseException:

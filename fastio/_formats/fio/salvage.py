@@ -131,6 +131,7 @@ class Salvage:
 
     def _find_layouts(self) -> list[Layout]:
         newest = next(self._parsed(structs.DIRECTORY, Directory.from_text), None)
+        self.has_times = newest is not None and newest[1].times
         layouts = dict(enumerate(newest[1].layouts if newest else ()))
         for block, layout in self._parsed(structs.SCHEMA, layout_from_text):
             if block.number < _MOST_SCHEMAS:

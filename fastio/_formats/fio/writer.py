@@ -17,7 +17,7 @@ from typing import Any
 
 from fastio._base.layouts import Hidden, Layout, layout_from_text
 from fastio._codecs import zstd
-from fastio._core import FrameWriter, crc32c, encode_object
+from fastio._core import FrameWriter, crc32c, encode_object, holds_times
 from fastio._formats.fio import structs
 from fastio._formats.fio.contents import Contents, entry_offset, index_ranges
 from fastio._formats.fio.directory import Directory, to_text
@@ -150,6 +150,7 @@ class FileWriter:
         self._schemas = {to_text(old.to_json()): k for k, old in enumerate(directory.layouts)}
         self._schema_bytes = sum(map(len, self._schemas))
         directory.compressed |= settings.compress
+        directory.times |= holds_times(settings.metadata)
         # In a cycle, a writer that an error has dropped would keep its lock until a collection.
         this = weakref.proxy(self)
         self.frames = FrameWriter(
@@ -270,6 +271,7 @@ class FileWriter:
         directory = self.directory
         directory.columns = self.frames.columns
         directory.compressed |= self.frames.spliced_compressed
+        directory.times |= self.frames.has_times
         for number, layout in enumerate(directory.layouts):
             if number == len(directory.ranges):
                 rank = sum(entry.rank for entry in layout.fields)

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import random
 
@@ -8,9 +9,8 @@ import fastio
 from fastio._core import FrameWriter, audit_frames, catalog_of, find_frame
 from fastio._formats.fio import salvage, structs, writer
 from fastio._formats.fio.contents import Contents
+from fastio._formats.fio.frames import Encoded
 from fastio._formats.fio.salvage import Salvage
-from fastio._saving.destination import Destination
-from fastio._saving.frames import Encoded
 from fastio._storage.local import source_of
 
 
@@ -23,11 +23,12 @@ def bounds_of(path):
 
 def salvaged(path):
     found = Salvage(source_of(path))
-    destination = Destination(str(path.with_name("saved.fio")), overwrite=True)
-    with destination.writing(writer.Settings()) as saving:
+    saving = writer.open_file(str(path.with_name("saved.fio")), "w", writer.Settings())
+    with contextlib.closing(saving):
         for frames in found.frames():
-            Encoded(frames, found.layouts).write_to(saving)
+            Encoded(frames, found.layouts, found.has_times).write_to(saving)
         saving.commit(flags=structs.CLOSED)
+        saving.publish()
     return found, list(fastio.open(path.with_name("saved.fio")))
 
 

@@ -11,7 +11,7 @@ import socket
 from typing import Any
 
 from fastio._storage.remote.messages import HEARTBEAT_SECONDS, SIZE, framed
-from fastio._storage.remote.serving import fetching, listing
+from fastio._storage.remote.serving import fetching, listing, writing
 from fastio._storage.remote.serving.calls import Call
 
 _FUNCTIONS: dict[str, Any] = {
@@ -21,6 +21,7 @@ _FUNCTIONS: dict[str, Any] = {
     "fill": fetching.fill,
     "read": fetching.read,
     "download": fetching.download,
+    **writing.FUNCTIONS,
 }
 
 
