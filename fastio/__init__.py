@@ -8,6 +8,7 @@ import typing as _typing
 
 from fastio._base.handles import _unseal  # noqa: F401  # first, for the importer that it installs
 from fastio._opening.opening import open
+from fastio._saving.tokenizing import Tokenize
 from fastio.collate import (
     Boxes,
     ColorJitter,
@@ -50,6 +51,7 @@ __all__ = [
     "Pad",
     "RecordFile",
     "Saver",
+    "Tokenize",
     "WeightedSampler",
     "concat",
     "merge",

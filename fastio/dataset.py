@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,9 @@ from fastio._views.subset import Subset
 from fastio._views.unread import Records
 from fastio._views.windows import Windows
 from fastio.collate import Rules, collation
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Self = TypeVar("Self", bound="Dataset")
 
@@ -365,6 +368,83 @@ class Dataset(Handle):
         (name,) = field_names([field])
         view = imported("fastio._views.with_files").WithFiles
         return dataset_of(view(reader_of(self), name, template, storage_options))
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        function: Callable[[Any], Any] | None = None,
+        *,
+        batch_size: int = 1000,
+        collate: Rules = None,
+        format: str | None = None,
+        jobs: int = 1,
+        executor: Executor | None = None,
+        part: tuple[int, int] | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        shard_size: int | str | None = None,
+        compression: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Save what a function makes of the records, or a copy of them, and return that, opened.
+
+            tokens = ds.save("tokens", fastio.Tokenize("openai-community/gpt2"), jobs=8)
+
+        The records and their order are the same for any `jobs`, `executor` and `part`. What is
+        unfinished does not open.
+
+        Args:
+            path: One file if it ends in .fio or .parquet, and else a folder of shards. It may be a
+                URL: s3://, gs:// or az://.
+            function: Takes a batch as a dict of lists, and returns columns of any one length by
+                name: lists, arrays, tensors or Arrow arrays. Only those are saved.
+            batch_size: How many neighbouring records the function gets.
+            collate: Rules. The function then gets what `batch` gives.
+            format: "parquet" for a folder of Parquet, instead of .fio.
+            jobs: How many processes compute; one is this one. With `executor`, how many workers
+                that has, if there may be more than it would keep busy.
+            executor: Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
+                Its workers read their shares and write their own shards.
+            part: `(k, n)`, to save only the kth of n shares into the folder, and return None.
+            resume: Begin, finish or just open it, if the source, options and function are the same.
+            overwrite: Replace the old data, once the new is whole.
+            shard_size: Bytes, or text such as "1GB", after which a shard ends. By default 256 MB.
+            compression: None or "zstd". Parquet otherwise has Snappy.
+            metadata: Any values that a field can hold. A copy also keeps the source's.
+            storage_options: For a URL: obstore's options, such as keys and an endpoint.
+        """
+        job = imported("fastio._saving.job")
+        how = {"overwrite": bool(overwrite), "resume": bool(resume), "part": part}
+        destination = job.destination_of(path, format, shard_size, storage_options, **how)
+        job.save(
+            reader_of(self),
+            destination,
+            function,
+            batch_size=batch_size,
+            collate=collate,
+            jobs=jobs,
+            executor=executor,
+            shard_size=shard_size,
+            compression=compression,
+            metadata=metadata,
+        )
+        if part is not None:
+            return None
+        opened = imported("fastio").open
+        return opened(destination.place.path, destination.format, storage_options=storage_options)
+
+    def to_arrow(self) -> Any:
+        """All the records as a `pyarrow.Table`, in memory, with a column for each field.
+
+        frame = ds.to_arrow().to_pandas()
+        """
+        return imported("fastio._saving.arrow").to_arrow(reader_of(self))
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """The same a little at a time, for Polars, DuckDB and others that take Arrow's streams."""
+        stream = imported("fastio._saving.arrow").to_stream(reader_of(self))
+        return stream.__arrow_c_stream__(requested_schema)
 
     def close(self) -> None:
         """Release the files. Views of this dataset end with it; closing a view ends only that."""
