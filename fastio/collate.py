@@ -49,6 +49,7 @@ class Collation(Recipes):
         for rule in listed:
             rule._prepare(named)
         self.decodes = any(rule._decodes for rule in listed)
+        self.reads_parts = any(rule._reads_parts for rule in listed)
         self.is_random = any(rule._is_random for rule in listed)
         self.alternatives = alternatives_of(named)
         self.suffixes = rules._suffixes if isinstance(rules, Rule) else ()
