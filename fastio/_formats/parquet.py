@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ import numpy as np
 from fastio._base.blocks import Blocks
 from fastio._base.failures import refused
 from fastio._base.limits import UNPACKED_BYTES
+from fastio._base.records import merged
 from fastio._core import File, scan_row_groups
 from fastio._formats.base import CLASSES, Numbers, Option, Options, Probe, Shard
+from fastio._formats.parquet_notes import shard_with_notes
 from fastio._formats.tables.library import Stream, decoding, pyarrow
 from fastio._formats.tables.row_groups import RowGroups, blocks_of_groups, require_one_file
-from fastio._formats.tables.shard import TableFormat, TableShard
+from fastio._formats.tables.shard import TableFormat
 from fastio._formats.tables.types import types_in
 from fastio._storage.source import Source
 from fastio.errors import CorruptDataError, FormatError
@@ -234,7 +236,11 @@ class Parquet(TableFormat):
         pyarrow("parquet", source.path)
         if (int96 := options.extra.get("int96")) not in (None, "us"):
             raise ValueError(f"int96 must be 'us', not {int96!r}")
-        return TableShard(source, _Footer(source.open(options.io), options.verify, int96), options)
+        footer = _Footer(source.open(options.io), options.verify, int96)
+        return shard_with_notes(source, footer, options)
+
+    def metadata(self, shards: Sequence[Any]) -> dict[str, Any]:
+        return merged([*(shard.metadata for shard in shards), super().metadata(shards)])
 
 
 FORMAT = Parquet()
