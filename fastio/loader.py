@@ -278,12 +278,15 @@ class Loader(Handle):
             self._stored_cursor.report_to(self._own_sampler)
         requests, self._skipped = self._requests(order, current), {}
         jobs = order.jobs(current.seed, current.epoch, current.position, ranks)
-        fetches = self._depth != 0 and is_worth_fetching(reader, order)
+        reads_parts = requests.collation.reads_parts
+        fetches = self._depth != 0 and is_worth_fetching(reader, order, reads_parts)
         if fetches:
             jobs, coming = itertools.tee(jobs)
         steps = fetched = read = prefetch(requests, jobs, build, self._threads, self._depth)
         if fetches:
-            steps = fetched = fetching_ahead(read, coming, reader, order, ranks.world_size, in_use)
+            steps = fetched = fetching_ahead(
+                read, coming, reader, order, ranks.world_size, in_use, reads_parts
+            )
         steps = requests.counted(steps, self._skipped)
         if is_dealt_to_group:
             deal_of = functools.partial(

@@ -15,6 +15,7 @@ from queue import Empty
 import numpy as np
 
 from fastio._base.blocks import BLOCK_NBYTES, Blocks
+from fastio._base.partial_reads import LARGE_NBYTES, reading_parts
 from fastio._core import as_indices
 from fastio._loading.cache_fit import cached_nbytes, local_ranks
 from fastio._loading.daemons import Daemons, Outcome
@@ -34,8 +35,12 @@ _JOBS_A_STEP = 40
 _LONGEST_WAIT_SECONDS = 2
 
 
-def is_worth_fetching(reader: Reader, order: Order) -> bool:
-    return _unpacks(order) or any(files.is_remote for files, _ in reader.shard_sets())
+def is_worth_fetching(reader: Reader, order: Order, reads_parts: bool) -> bool:
+    """Records are fetched whole, which is a waste where only parts of large ones are read."""
+    remote = [files for files, _ in reader.shard_sets() if files.is_remote]
+    if reads_parts:
+        remote = [f for f in remote if f.descriptions.nbytes.sum() < LARGE_NBYTES * sum(f.counts)]
+    return _unpacks(order) or bool(remote)
 
 
 def _unpacks(order: Order) -> bool:
@@ -44,7 +49,13 @@ def _unpacks(order: Order) -> bool:
 
 
 def fetching_ahead(
-    steps: Steps, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int, in_use: int
+    steps: Steps,
+    jobs: Iterator[Job],
+    reader: Reader,
+    order: Order,
+    world_size: int,
+    in_use: int,
+    reads_parts: bool,
 ) -> Steps:
     """Passes `steps` on. `jobs` is a second iterator over theirs. `in_use` is `check_fit`'s.
 
@@ -57,6 +68,7 @@ def fetching_ahead(
                 next(jobs)
                 if objects.misses != misses:
                     fetcher = _Fetcher(jobs, reader, order, world_size, in_use)
+                    fetcher.reads_parts = reads_parts
             if fetcher is not None:
                 fetcher.look_ahead(len(step[1].indices))
             yield step
@@ -100,6 +112,8 @@ class BlockPlan:
 
 class _Fetcher:
     """Steps are numbered from the one after the first miss."""
+
+    reads_parts = False
 
     def __init__(
         self, jobs: Iterator[Job], reader: Reader, order: Order, world_size: int, in_use: int
@@ -211,4 +225,6 @@ class _Fetcher:
 
     def _fetch(self, needs: list[Need]) -> None:
         with objects.fetching_ahead(self._unit_nbytes), contextlib.suppress(Exception):
-            self._reader.fetch_ahead(np.sort(np.concatenate([need.records() for need in needs])))
+            records = np.sort(np.concatenate([need.records() for need in needs]))
+            with reading_parts() if self.reads_parts else contextlib.nullcontext():
+                self._reader.fetch_ahead(records)
