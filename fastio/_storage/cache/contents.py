@@ -65,11 +65,11 @@ class Census:
         self._began, self._step = time.time(), max(most // _PARTS, sparse.CHUNK_NBYTES)
         oldest = heapq.nsmallest(_MOST_QUEUED, self._data())
         self.indexes.sort()
-        folders_nbytes = BLOCK_NBYTES * len({os.path.dirname(item.path) for item in self.indexes})
-        excess = folders_nbytes + sum(item.nbytes for item in self.indexes) - most // 2
+        # Most are alone in their folder, which takes a block.
+        excess = sum(item.nbytes + BLOCK_NBYTES for item in self.indexes) - most // 2
         count = 0
         while excess > 0 and count < len(self.indexes):
-            excess, count = excess - self.indexes[count].nbytes, count + 1
+            excess, count = excess - self.indexes[count].nbytes - BLOCK_NBYTES, count + 1
         self.queue = [self._due(item) for item in heapq.merge(oldest, self.indexes[:count])]
         del self.indexes[:count]
 

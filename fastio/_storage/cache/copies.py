@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,7 @@ from fastio._base.failures import errors_in
 from fastio._base.limits import UNPACKED_BYTES
 from fastio._core import File, Pin
 from fastio._storage.cache import entries, holding, room
-from fastio._storage.cache.drafts import drafting, in_memory, when_free
+from fastio._storage.cache.drafts import BusyError, drafting, in_memory, when_free
 from fastio._storage.cache.entries import VERSION, NotStoredError, digest
 from fastio._storage.cache.indexes import checksum
 from fastio._storage.streams import buffers_of, within_limit
@@ -24,6 +25,7 @@ Unpack = Callable[[], Iterable[bytes]]
 
 # On disk, a stream may unpack to more than the limit for memory, up to this many times its size.
 _USUAL_RATIO = 200
+_EXPECTED_RATIO = 4
 
 _in_memory: dict[object, int] = {}  # the bytes of each copy there
 
@@ -72,12 +74,28 @@ def _copy(file: File, io: str, version: str, prefix: str, unpack: Unpack) -> Fil
             name = f"{prefix}{entries.host()}-{draft.nbytes}"
             return draft.publish(name, lambda path: _held(file, io, path))
 
+    def stored(expected_nbytes: float) -> File:
+        most = room.bound() // 2
+
+        def attempt() -> File:
+            if not holding.claim(expected_nbytes, most):
+                raise BusyError
+            return _find(file, io, prefix) or make()
+
+        try:
+            return when_free(attempt)
+        except NotStoredError as error:
+            is_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if not (is_full and holding.has_company()) or expected_nbytes == math.inf:
+                raise
+        return stored(math.inf)  # Alone, it may fit.
+
     holding.rounds.has_copies = True
     holding.make_way(at_once=True)
     with errors_in(file.name):
         copy, why = None, ""
         try:
-            copy = when_free(lambda: _find(file, io, prefix) or make())
+            copy = stored(_EXPECTED_RATIO * file.size)
         except NotStoredError as error:
             why = _why_not_stored(error.__cause__)
         copy = copy or _copy_in_memory(file, unpack(), why)

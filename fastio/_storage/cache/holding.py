@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import os
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from fastio._base.locks import ProcessLock
 from fastio._storage.cache import room
 
 _LOOK_SECONDS = 0.25
@@ -41,23 +43,54 @@ class _Holders:
 
 holders = _Holders()
 
-_noted: contextvars.ContextVar[list[int] | None] = contextvars.ContextVar("noted", default=None)
+
+class _Opening:
+    """A shard that is being opened. Its copies have no holder yet, so none can be let go."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.sizes: list[int] = []
+
+
+_opening: contextvars.ContextVar[_Opening | None] = contextvars.ContextVar("opening", default=None)
+_claims: dict[_Opening, float] = {}  # the room that each expects to take; 0 while it waits
+_claiming = ProcessLock()
 
 
 @contextlib.contextmanager
 def noting_copies() -> Iterator[list[int]]:
     """Gives a list that gains the size of each copy that this thread opens within the block."""
-    sizes: list[int] = []
-    token = _noted.set(sizes)
+    token = _opening.set(opening := _Opening())
     try:
-        yield sizes
+        yield opening.sizes
     finally:
-        _noted.reset(token)
+        _opening.reset(token)
+        _claims.pop(opening, None)
 
 
 def note(nbytes: int) -> None:
-    if (sizes := _noted.get()) is not None:
-        sizes.append(nbytes)
+    if (opening := _opening.get()) is not None:
+        opening.sizes.append(nbytes)
+
+
+def _others_claims(own: _Opening) -> list[float]:
+    return [n for one, n in _claims.copy().items() if one is not own and one.pid == own.pid]
+
+
+def claim(nbytes: float, most: int) -> bool:
+    """False if this thread must wait: shards that open together expect to take at most `most`."""
+    if (own := _opening.get()) is None:
+        return True
+    with _claiming.get():
+        others = sum(_others_claims(own))
+        is_granted = not others or others + nbytes <= most
+        _claims[own] = nbytes if is_granted else 0
+    return is_granted
+
+
+def has_company() -> bool:
+    """Whether other threads are opening shards with copies beside this one."""
+    return (own := _opening.get()) is not None and bool(_others_claims(own))
 
 
 def let_go_of_some() -> bool:
