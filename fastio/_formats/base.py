@@ -355,6 +355,8 @@ class Shard:
     def describe(self) -> Description:
         names, segment, files = self.field_names(), self.segment, self.files()
         layouts = segment.layouts if segment is not None and self.has_all_fields else ()
+        if any(field.kind == "encoded" for layout in layouts for field in layout.fields):
+            layouts = ()  # Only decoding a record tells its types.
         traits = Traits(
             fields=None if names is None else tuple(names),
             layouts=layouts if 0 < len(layouts) <= MOST_LAYOUTS else None,

@@ -13,6 +13,7 @@ import pytest
 import fastio
 from fastio._views import shard_set
 from tests.faults import probes
+from tests.formats import test_tar
 from tests.views.test_shard_set import opened  # noqa: F401
 
 SHARDS = 16
@@ -101,3 +102,14 @@ def test_shards_that_are_not_all_open_at_once_are_still_compared(tmp_path, monke
     pq.write_table(pa.table({"x": ["text"]}), tmp_path / "13.parquet")
     with pytest.raises(fastio.FormatError, match=r"13\.parquet: its column 'x' is str,"):
         settled(tmp_path)
+
+
+def test_members_that_only_decoding_can_type_are_kept_too(tmp_path):
+    for k in range(SHARDS):
+        np.save(tmp_path / "array", np.arange(1000 * k, 1000 * k + 4))
+        test_tar.write(
+            tmp_path / f"{k:02}.tar", {f"{k}.npy": (tmp_path / "array.npy").read_bytes()}
+        )
+    for _ in range(2):
+        rows = settled(tmp_path / "*.tar").windows(4)
+        assert rows.batch([SHARDS - 1])["npy"].tolist() == [[15000, 15001, 15002, 15003]]
