@@ -137,7 +137,8 @@ def survey(found: Found, has_classes: bool) -> Surveyed:
     rows = surveyed.rows(options)
     options.exclusion.check_used()
     examples = examples_among(rows)
-    shown = {k: surveyed.shard(k, options) for k in sorted({*examples, *surveyed.open.copy()})}
+    shown = {k: surveyed.shard(k, options) for k in examples}  # This may have others let go.
+    shown = dict(sorted((surveyed.open | shown).items()))
     changed = _formats.load(found.format).check(list(shown.values()), options)
     if changed is not None:  # It has made those that it saw follow them.
         surveyed.open, options = shown, changed
