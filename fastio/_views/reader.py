@@ -14,6 +14,7 @@ from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.failures import place
 from fastio._base.field_paths import missing_field, top_field
 from fastio._base.layouts import Field, Hidden, Name, Selection
+from fastio._base.partial_reads import reading_parts
 from fastio._base.records import merged, select_record, split_record
 from fastio._base.shards import Shards, one_shard
 from fastio._batching.alternatives import by_suffix
@@ -150,7 +151,11 @@ class Reader:
         request = Request(len(indices), collation)
         if collation is not None and self.native and (suffixes := collation.suffixes):
             request.alternatives = by_suffix(suffixes, self._known_fields)
-        self.fill(request, indices, None)
+        if collation is not None and collation.reads_parts:
+            with reading_parts():
+                self.fill(request, indices, None)
+        else:
+            self.fill(request, indices, None)
         return request
 
     @functools.cached_property
