@@ -58,6 +58,7 @@ class _Labelling:
         self.folders: set[str] = set()  # that hold files, relative to the root
         self.unlisted: set[str] = set()
         self.loose: list[str] = []  # the files that lie beside the classes' folders
+        self.is_flat = False  # whether there are subfolders, but none has any files
 
     def __call__(self, found: Iterable[FolderFiles]) -> Iterator[tuple[FolderFiles, int]]:
         for names, sizes in found:
@@ -94,10 +95,9 @@ class FilesShard(ListedShard):
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must not be negative, not {max_length}")
         self.labelling = _Labelling(source, classes or [])
-        listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))
-        if self.labelling.loose and self.labelling.folders == {""}:  # No subfolder has any files.
-            classes, self.labelling = [], _Labelling(source, [])
-            listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))
+        listing = Listing.kept_or(source, lambda: self._walk(source, options))
+        if self.labelling.is_flat:
+            classes = []
         super().__init__(listing)
         self.has_own_blocks = options.listing is not None
         self.metadata = {} if classes is False else {"classes": classes}
@@ -112,6 +112,14 @@ class FilesShard(ListedShard):
             unpack = self._content if gunzip else None
             names = listing.text, listing.bounds
             self.segment = Files(source.path, *names, labels, most, io, unpack)
+
+    def _walk(self, source: Source, options: Options) -> Listing:
+        listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))
+        if self.labelling.loose and self.labelling.folders == {""}:
+            self.labelling = _Labelling(source, [])
+            self.labelling.is_flat = True
+            listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))
+        return listing
 
     def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
         labels = self.listing.labels[numbers].tolist()
@@ -137,7 +145,7 @@ class FilesShard(ListedShard):
 
 def _content_at(listing: Listing, max_length: int, gunzip: bool, io: str, number: int) -> Any:
     (name,) = listing.names(np.array([number]))
-    return content(listing.root.child(name), number, max_length, gunzip, io)
+    return content(listing.source(number, name), number, max_length, gunzip, io)
 
 
 def content(

@@ -5,11 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from fastio._base.failures import corrupt
+from fastio._storage import scans
 from fastio._storage.source import FolderFiles, Source
+
+LISTING = "listing"  # the kind of its scan
+CHANGED = "it has changed since its index was made; fastio.index makes that again"
 
 
 class Listing:
@@ -17,6 +22,8 @@ class Listing:
 
     File k's is `text[bounds[k]:bounds[k + 1]]`.
     """
+
+    is_indexed = False
 
     def __init__(self, root: Source, files: Iterable[tuple[str, int, int]]) -> None:
         self.root = root
@@ -44,6 +51,44 @@ class Listing:
         listing.text, listing.bounds = bytes(joined), np.concatenate(bounds)
         listing.labels, listing.sizes = np.concatenate(labels), np.concatenate(sizes)
         return listing
+
+    @classmethod
+    def kept_or(cls, root: Source, make: Callable[[], Listing]) -> Listing:
+        """That of an index, if the shard is being opened by one."""
+        made: list[Listing] = []
+
+        def scan() -> scans.Arrays:
+            made.append(make())
+            return ()
+
+        arrays = scans.scanned(LISTING, scan)
+        if made:
+            return made[0]
+        listing = cls(root, ())
+        text, *columns = arrays
+        name_nbytes, listing.labels, listing.sizes = (one.astype(np.int64) for one in columns)
+        listing.text, listing.is_indexed = text.astype(np.uint8).tobytes(), True
+        listing.bounds = np.append(0, name_nbytes.cumsum())
+        if len({len(column) for column in columns}) > 1 or listing._leads_out():
+            raise ValueError("a listing is malformed")
+        return listing
+
+    def _leads_out(self) -> bool:
+        """Whether a name has a null, starts with a slash, or has a step that is two dots."""
+        text = np.frombuffer(self.text, np.uint8)
+        parted = b"/" + np.insert(text, self.bounds[1:], ord("/")).tobytes()
+        return b"\0" in parted or b"/../" in parted or (b"//" in parted and not self.root.is_remote)
+
+    def arrays(self) -> scans.Arrays:
+        """As an index holds it."""
+        return np.frombuffer(self.text, np.uint8), np.diff(self.bounds), self.labels, self.sizes
+
+    def source(self, number: int, name: str) -> Source:
+        """A file, which must be as large as an index says."""
+        source = self.root.child(name)
+        if self.is_indexed and source.size() != self.sizes[number]:
+            raise corrupt(source.path, CHANGED, number)
+        return source
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -25,13 +25,13 @@ class WholeFiles(ListedShard):
     """record="file", in any format that can read a file whole."""
 
     def __init__(self, format: Format, listing: Listing, options: Options) -> None:
-        super().__init__(listing)
+        super().__init__(Listing.kept_or(listing.root, lambda: listing))
         self._format, self._options = format, options
 
     def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
         records = []
         for name, number in zip(self.listing.names(numbers), numbers.tolist(), strict=True):
-            source = self.source.child(name)
+            source = self.listing.source(number, name)
             try:
                 records.append(self._format.read_file(source, self._options, fields))
             except FastioError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,14 @@ from fastio import _formats
 from fastio._base.failures import some_of, unsupported, warn
 from fastio._base.partitions import partitions_of
 from fastio._formats.base import Options, Shard
+from fastio._formats.index_mark import MARK, is_index
 from fastio._opening.class_folders import plan_classes
 from fastio._opening.diagnosis import sure_cause
 from fastio._opening.entries import entries_of, spelled_out
 from fastio._opening.search import Group, Search
+from fastio._storage import bulk
 from fastio._storage.source import Source
+from fastio._views.descriptions import Descriptions
 from fastio.errors import FastioError
 
 
@@ -38,10 +42,26 @@ def _check_options(name: str, options: Options) -> None:
         )
 
 
+def index_among(texts: list[str], options: Options) -> Source | None:
+    """The index, if that is what was named."""
+    if len(texts) != 1 or not texts[0]:
+        return None
+    source = options.source_of(texts[0])
+    bulk.prepare([source])
+    if (source.is_remote and glob.has_magic(source.path)) or not is_index(source):
+        return None
+    return source
+
+
 def find_shards(source: Any, named: str | None, options: Options, exclude: Any) -> Found:
     """`source` and `exclude` are as the user gave them."""
     assert options.session is not None
-    texts, patterns = (spelled_out(given, options.session) for given in (source, exclude or ()))
+    return shards_among(spelled_out(source, options.session), named, options, exclude)
+
+
+def shards_among(texts: list[str], named: str | None, options: Options, exclude: Any) -> Found:
+    assert options.session is not None
+    patterns = spelled_out(exclude or (), options.session)
     if named is not None:
         _check_options(named, options)
     entries, exclusion = entries_of(texts, patterns, options.session, named in (None, "megatron"))
@@ -76,6 +96,12 @@ def open_shard(name: str, source: Source, options: Options) -> Shard:
         if (cause := sure_cause(source)) and cause != error.cause:
             raise unsupported(source.path, f"{error.cause}; {cause}") from None
         raise
+    if name == "fio" and tuple(shard.field_names() or ())[:1] == (MARK,):
+        raise unsupported(
+            source.path,
+            "it is an index, which opens only by itself; fastio.concat joins it with other data,"
+            " and exclude= leaves it out",
+        )
     # Any text opens as JSON lines.
     if name == "jsonl" and shard.count < 16 and (cause := sure_cause(source)):
         raise unsupported(source.path, cause)
@@ -95,3 +121,8 @@ def equal_shards(paths: Sequence[str], counts: Sequence[int]) -> int:
         warn(f"dropping the last shard, {paths[k]}: it has {count} rows and the others {counts[0]}")
         return k
     return len(counts)
+
+
+def without_short_shard(described: Descriptions) -> Descriptions:
+    is_whole = equal_shards(described.paths, described.counts.tolist()) == len(described.paths)
+    return described if is_whole else described.without_last()

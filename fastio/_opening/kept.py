@@ -14,7 +14,7 @@ import numpy as np
 from fastio import _formats
 from fastio._core import decode_object, encode_object
 from fastio._formats.base import Options, Shard, size_and_stamp
-from fastio._opening.discovery import Found, equal_shards
+from fastio._opening.discovery import Found, without_short_shard
 from fastio._opening.survey import Surveyed, completed, listed_in, passed_over_by, survey
 from fastio._storage.cache import arrays
 from fastio._storage.cache.entries import digest
@@ -55,9 +55,8 @@ def kept_or_surveyed(found: Found, has_classes: bool, drop_short_shard: bool) ->
         found.options.exclusion.check_used()
         described, options = kept
         passed_over = passed_over_by(described, found.seen)
-    paths = described.paths
-    if drop_short_shard and equal_shards(paths, described.counts.tolist()) < len(paths):
-        described = described.without_last()
+    if drop_short_shard:
+        described = without_short_shard(described)
         shards.pop(len(described.paths), None)
     if options.session is not None and not options.session.is_used:
         options = dataclasses.replace(options, session=None)

@@ -56,6 +56,10 @@ class Descriptions(NamedTuple):
             **columns,
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        table = np.stack([getattr(self, name) for name in _COLUMNS]).tobytes()
+        return _unpickled, (table, *(value for value in self if not isinstance(value, np.ndarray)))
+
     def traits_of(self, k: int) -> Traits:
         return self.traits[self.kinds[k]]
 
@@ -123,6 +127,11 @@ class Descriptions(NamedTuple):
             costs=[(name, min(abs(float(cost)), 2**20)) for name, cost in value["costs"]],
             **columns,
         )
+
+
+def _unpickled(table: bytes, paths: list[str], versions: list[str], *rest: Any) -> Descriptions:
+    columns = np.frombuffer(table, np.int64).reshape(len(_COLUMNS), -1)
+    return Descriptions._make([paths, versions, *columns, *rest])
 
 
 def _traits_to_value(traits: Traits) -> dict[str, Any]:

@@ -43,7 +43,8 @@ class Renumbered(Reader):
         return selected
 
     def fields(self, quickly: bool = False) -> list[Name]:
-        return self.parent.fields(quickly) if self.native else super().fields()
+        are_all_alike = self.native or self.field_types() is not None
+        return self.parent.fields(quickly) if are_all_alike else super().fields()
 
     def check_fields(self, names: Sequence[Name]) -> None:
         if self.native:

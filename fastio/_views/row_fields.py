@@ -15,6 +15,7 @@ from fastio._base.traits import type_of
 from fastio._batching.attention import LABELS, MASK, MASK_JOINS, POSITIONS
 from fastio._batching.fields import is_listed
 from fastio._batching.fills import meaning_of
+from fastio._views.field_types import is_array
 from fastio._views.lengths import Lengths
 from fastio._views.numbering import spread
 from fastio._views.reader import Reader
@@ -64,12 +65,10 @@ def stored_names(parent: Reader, field: Any, extras: Extras) -> tuple[Name, ...]
     if not parent.count:
         return tuple(parent.fields()[:1]) or ("tokens",)
     fields = parent.field_types()
-    if fields is None:
+    if fields is None or not any(map(is_array, fields.values())):  # Decoding may give one.
         (first,) = parent.shapes(np.zeros(1, np.int64))
         fields = {name: field for name, (field, _) in first.items()}
-    arrays = [
-        name for name, field in fields.items() if field.rank and not is_listed(type_of(field))
-    ]
+    arrays = [name for name, field in fields.items() if is_array(field)]
     if extras.labels or extras.targets:
         honoured = (*LOSS_MASKS, MASK, LABELS, extras.labels)
         arrays = [name for name in arrays if name not in honoured] or arrays

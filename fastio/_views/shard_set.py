@@ -45,7 +45,8 @@ class Index(Protocol):
     """What an index has of each shard beyond its description. `index_file.py` reads one."""
 
     path: str
-    summaries: Mapping[Name, Int64s]  # as `Lengths` has them, of the fields whose lengths it has
+    shapes: dict[Name, list[list[int]]]
+    summaries: dict[Name, Int64s]  # as `Lengths` has them, of the fields whose lengths it has
 
     def starts(self, name: Name, stretch: int, count: int) -> Int64s: ...
 
@@ -252,7 +253,10 @@ class ShardSet:
         if not any(one.has_own_blocks for one in described.traits):
             self._blocks = even_blocks(described.counts, described.nbytes)
         elif self.index is not None:
-            self._blocks = joined(self.index.blocks(range(len(self.paths))))
+            has_own = np.array([one.has_own_blocks for one in described.traits])[described.kinds]
+            own = iter(self.index.blocks(np.flatnonzero(has_own).tolist()))
+            each = enumerate(has_own.tolist())
+            self._blocks = joined([next(own) if has else self.blocks_in(k) for k, has in each])
         else:
             self._blocks = joined(list(self.visit(self._blocks_of)))
         return self._blocks

@@ -14,7 +14,7 @@ import fastio
 from fastio._core import instruction_set
 from fastio._saving.destination import DestinationError
 from fastio._storage.remote.urls import shown
-from fastio.cli import bench, cache, convert, head, info, repair, verify
+from fastio.cli import bench, cache, convert, head, index, info, repair, verify
 from fastio.cli._images import describe_decoder
 from fastio.cli._terminal import BAD_DATA, BAD_USAGE, ClosedPipe, complain, explain, tell
 
@@ -28,7 +28,9 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
 
 @click.group(
     "fastio",
-    commands=[module.command for module in (info, head, convert, verify, repair, bench, cache)],
+    commands=[
+        module.command for module in (info, head, convert, index, verify, repair, bench, cache)
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import click
@@ -51,14 +52,16 @@ class Opener:
     def __init__(self) -> None:
         self.options: dict[str, Any] = {}
 
-    def __call__(self, source: Any, **changes: Any) -> fastio.Dataset:
+    def __call__(
+        self, source: Any, open: Callable[..., fastio.Dataset] = fastio.open, **changes: Any
+    ) -> fastio.Dataset:
         options = self.options | changes
         fields = [name for names in options.pop("fields", ()) for name in names]
         if options.pop("no_classes", False) and options.setdefault("classes", False):
             raise click.UsageError("give --classes or --no-classes, not both")
         if fields and all(name.isascii() and name.isdigit() for name in fields):
             try:
-                dataset = fastio.open(source, fields=list(map(int, fields)), **options)
+                dataset = open(source, fields=list(map(int, fields)), **options)
                 dataset.read(range(min(len(dataset), 1)))
                 return dataset
             except fastio.CorruptDataError:
@@ -66,7 +69,7 @@ class Opener:
             except (ValueError, TypeError):
                 pass  # They are no positions, but may be names.
         try:
-            return fastio.open(source, fields=fields or None, **options)
+            return open(source, fields=fields or None, **options)
         except fastio.FastioError:
             raise
         except ValueError as error:

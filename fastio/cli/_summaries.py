@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 import fastio
+from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Field, Hidden, Name
 from fastio._base.progress import progress
 from fastio._base.records import split_record
 from fastio._core import permute
 from fastio._saving.copying import Copier
-from fastio._views.numbering import Indices
+from fastio._views.lengths import LONGEST
+from fastio._views.numbering import Indices, spread
 from fastio.cli import _images
 from fastio.cli._options import files_of, may_exceed_memory
 from fastio.cli._terminal import complain
@@ -26,6 +28,7 @@ from fastio.dataset import reader_of
 SAMPLE_RECORDS = 10_000
 SAMPLE_IMAGES = 2_000
 SAMPLE_BYTES = 256 << 20
+_SAMPLE_LENGTHS, _SAMPLE_STRETCHES = 2**23, 64  # the most that are read of an index
 _MOST_FIELDS = 4096  # of a sample, whose records may each have names of their own
 _NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
@@ -77,6 +80,9 @@ class Summary:
         self._seen = 0  # records or schemas
         self._reader, self._files = reader_of(dataset), files_of(dataset)
         self._dataset, self._everything = dataset, everything
+        self.is_indexed = not everything and self._add_index()
+        if self.is_indexed:
+            return
         if may_exceed_memory(dataset):
             self._add_headers()
         elif self._files.format != "fio" or not self._add_directories():
@@ -93,6 +99,25 @@ class Summary:
                 low, high = shapes[0]["min"], shapes[0]["max"]
                 low[0], high[0] = min(low[0], int(listed.min())), max(high[0], int(listed.max()))
         return described, lengths
+
+    def total(self, name: Name) -> int:
+        """Of a field's lengths, if an index has them."""
+        return self._reader.stretches(name).total if self._reader.lists_lengths(name) else 0
+
+    def _add_index(self) -> bool:
+        """False, with nothing added, unless there is one, and it has the records' layouts."""
+        index, traits = self._files.index, self._files.descriptions.traits_with_records()
+        if index is None or not all(one.layouts for one in traits):
+            return False
+        ((_, selection),) = self._reader.shard_sets()
+        chosen = top_fields(selection[-1], traits[0].fields or ()) if selection else None
+        for layout in {layout: None for one in traits for layout in one.layouts or ()}:
+            self._seen += 1
+            for name, f in layout.field_numbers().items():
+                if chosen is None or name in chosen:
+                    least, most = map(tuple, index.shapes.get(name, [(), ()]))
+                    self.fields[name].seen[(*_describe_stored(layout.fields[f]), least, most)] += 1
+        return True
 
     def _add_directories(self) -> bool:
         """False, with nothing added, if they don't cover every record."""
@@ -155,6 +180,8 @@ class Summary:
 
     def images(self) -> dict[Name, dict[str, Any]]:
         """A description of each field that holds encoded images, from a sample of their own."""
+        if self.is_indexed:
+            return {}
         names = [name for name, summary in self.fields.items() if summary.may_hold_images]
         found = _images.image_fields(self._dataset) if names else []
         headers: dict[Name, list[Any]] = {name: [] for name in found if name in names}
@@ -171,6 +198,14 @@ class Summary:
 
     def _listed_lengths(self, name: Name) -> Indices:
         files, none = self._files, np.empty(0, np.int64)
+        if self.is_indexed:
+            if not self._reader.lists_lengths(name):
+                return none
+            stretches = self._reader.stretches(name)
+            count = len(stretches.summaries)
+            most = min(_SAMPLE_LENGTHS * count // stretches.n_records + 1, _SAMPLE_STRETCHES)
+            some = np.union1d(spread(count, most), stretches.summaries[:, LONGEST].argmax())
+            return np.concatenate(list(map(stretches.of, some.tolist())))
         if files.format == "fio":
             known = [found for shard in files if (found := shard.lengths(name)) is not None]
             lengths = known[0] if len(known) == 1 else np.concatenate([none, *known])

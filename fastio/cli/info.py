@@ -11,7 +11,6 @@ import numpy as np
 
 from fastio._base.failures import some_of
 from fastio._core import permute
-from fastio._formats.base import Shard
 from fastio._storage.paths import common_folder
 from fastio._storage.remote.urls import shown
 from fastio._views.numbering import Indices
@@ -40,6 +39,7 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
     A field whose length varies gets a histogram, and the share of a batch that would be padding.
     One of encoded images gets their sizes and kinds instead.
     A .fio file answers from its index; in other formats a sample of the records is read.
+    An index answers by itself.
 
     \b
     Examples:
@@ -56,6 +56,8 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
                 field["lengths"] = _spread(lengths, batch_size)
             if name in images:
                 field["images"] = images[name]
+            elif summary.is_indexed and (total := summary.total(name)) and _is_flat_integers(field):
+                tokens[name] = total
             elif len(lengths) == len(dataset) and _is_flat_integers(field):
                 tokens[name] = field["lengths"]["total"]
         report = {
@@ -63,9 +65,9 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
             "format": files.format,
             "records": len(dataset),
             "tokens": tokens,
-            "bytes": sum(map(_size_on_disk, files)),
+            "bytes": int(files.descriptions.sizes.sum()),
             "shards": len(files.paths),
-            "complete": not any(shard.incomplete for shard in files) and _is_whole(opener, path),
+            "complete": not files.descriptions.incomplete and _is_whole(opener, path),
             "keys": dataset.keys is not None,
             "properties": dataset.properties is not None,
             "metadata": dataset.metadata,
@@ -77,11 +79,6 @@ def command(opener: Opener, path: str, as_json: bool, batch_size: int, everythin
         say(to_json(report))
     else:
         _show(report)
-
-
-def _size_on_disk(shard: Shard) -> int:
-    """With any index beside it. A folder of files has only its listing to go by."""
-    return sum(file.size() for file in shard.files() if file.is_file()) or shard.nbytes()
 
 
 def _is_whole(opener: Opener, path: str) -> bool:

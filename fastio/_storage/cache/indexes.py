@@ -29,7 +29,8 @@ def index(file: File | str, kind: str, scan: Callable[[], Arrays], version: Any 
     A text names an entry of no one file, which goes by `version` alone.
     """
     named = f"{VERSION} {kind}" + ("" if version is None else f" {digest(version)}")
-    return scanned(named, lambda: _cached(file, kind, scan, version))
+    arrays = scanned(named, lambda: _cached(file, kind, scan, version))
+    return [array.astype(np.int64, copy=False) for array in arrays]
 
 
 def _cached(file: File | str, kind: str, scan: Callable[[], Arrays], version: Any) -> Arrays:
