@@ -346,7 +346,8 @@ typedef struct {
     const int64_t *labels; /* one per record */
     uint64_t max_nbytes;   /* each file is cut to this */
     fio_io io;
-    bool gunzip; /* whether a file that starts as gzip does is left to the caller */
+    bool gunzip;          /* whether a file that starts as gzip does is left to the caller */
+    const int64_t *sizes; /* NULL, or the size that each file must have */
 } fio_listing;
 
 typedef enum {

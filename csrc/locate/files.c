@@ -3,6 +3,7 @@
 
 #define GZIP_MAGIC "\x1f\x8b\x08"
 #define MAGIC_NBYTES 3
+#define MOST_DECODED_HINT_NBYTES (1u << 20) /* since a decoder may read only a part */
 
 enum { CONTENT, LABEL, N_FIELDS };
 
@@ -41,7 +42,8 @@ static fio_status open_span(fio_request *request, const char *path, fio_io io, u
     /* No read-ahead crosses files, so a batch announces even rows that are in order. */
     if (request->known && request->n_rows > 1) {
         fio_hints hints = {0};
-        fio_hint(&hints, span->file, 0, span->nbytes);
+        fio_hint(&hints, span->file, 0,
+                 request->decodes ? min_u64(span->nbytes, MOST_DECODED_HINT_NBYTES) : span->nbytes);
         fio_hints_flush(&hints);
         span->flags |= FIO_SPAN_HINTED;
     }
@@ -70,7 +72,9 @@ static fio_status open_row(fio_request *request, fio_row *row)
     memcpy(path, listing->root, root_nbytes);
     memcpy(path + root_nbytes, listing->names + bounds[0], name_nbytes);
     path[root_nbytes + name_nbytes] = 0;
-    return open_span(request, path, listing->io, listing->max_nbytes, &row->spans[CONTENT]);
+    TRY(open_span(request, path, listing->io, listing->max_nbytes, &row->spans[CONTENT]));
+    uint64_t found = row->spans[CONTENT].file->size;
+    return listing->sizes && found != (uint64_t)listing->sizes[row->number] ? FIO_REPLACED : FIO_OK;
 }
 
 /* A file that starts as gzip does is left without a layout, for the caller to look into. */

@@ -67,19 +67,43 @@ FIO_INLINE fio_status leave_empty(fio_span *span, uint32_t flags)
     return FIO_OK;
 }
 
+/* Points a span of items from `start` on at a copy, in which `null` stands for those that are. */
+static fio_status replace_nulls(fio_request *request, const fio_node *node, int64_t start,
+                                const uint8_t *null, uint64_t item_nbytes, fio_span *span)
+{
+    uint64_t count = span->nbytes / item_nbytes;
+    uint8_t *items = fio_allocate(request, span->nbytes + count), *valid = items + span->nbytes;
+    bool all;
+    if (!items)
+        return FIO_NO_MEMORY;
+    TRY(fio_file_copy(span->file, span->offset, span->nbytes, items));
+    TRY(read_bits(span->file, node->validity, start, start + (int64_t)count, valid, &all));
+    for (uint64_t k = 0; k < count; k++)
+        if (!valid[k])
+            memcpy(items + k * item_nbytes, null, item_nbytes);
+    *span = (fio_span){.data = items, .nbytes = span->nbytes, .dims = span->dims};
+    return FIO_OK;
+}
+
 FIO_INLINE fio_status locate_field(fio_request *request, fio_file *file, const fio_nest *nest,
                                    const fio_node *node, const fio_field *field, int64_t start,
                                    fio_span *span)
 {
-    int64_t stop = start + 1, first_size = 0, bounds[2];
-    bool all;
+    int64_t stop = start + 1, first_size = -1, bounds[2];
+    bool all = true;
     for (uint32_t depth = 0;; depth++, node++) {
         if (stop > node->length)
             return FIO_BAD_OFFSETS;
         if (UNLIKELY(node->validity >= 0)) {
             TRY(read_bits(file, node->validity, start, stop, NULL, &all));
-            if (!all)
+            if (!all
+                && !(nest->null && request->known && (depth == nest->n_levels || !field->rank)))
                 return leave_empty(span, depth ? FIO_SPAN_IRREGULAR : FIO_SPAN_NULL);
+            if (!all && !field->rank) {
+                *span =
+                    (fio_span){.data = nest->null, .nbytes = field->item_nbytes, .dims = no_dims};
+                return FIO_OK;
+            }
         }
         if (depth == nest->n_levels)
             break;
@@ -88,6 +112,7 @@ FIO_INLINE fio_status locate_field(fio_request *request, fio_file *file, const f
             if (__builtin_mul_overflow(stop, level->size, &stop))
                 return FIO_BAD_OFFSETS;
             start *= level->size;
+            node += level->skipped_nodes;
             continue;
         }
         int64_t last = stop;
@@ -100,7 +125,7 @@ FIO_INLINE fio_status locate_field(fio_request *request, fio_file *file, const f
             stop = bounds[1];
         }
         start = stop ? start : 0;
-        first_size = depth ? first_size : stop - start;
+        first_size = first_size < 0 ? stop - start : first_size;
     }
 
     const int64_t *dims = nest->dims;
@@ -127,7 +152,9 @@ FIO_INLINE fio_status locate_field(fio_request *request, fio_file *file, const f
     if (!place_of(file, node->data, start, stop - start, field->item_nbytes, &offset, &nbytes))
         return FIO_OUT_OF_BOUNDS;
     *span = fio_span_at(file, offset, nbytes, dims);
-    return FIO_OK;
+    return UNLIKELY(!all)
+             ? replace_nulls(request, node, start, nest->null, field->item_nbytes, span)
+             : FIO_OK;
 }
 
 FIO_INLINE bool is_in_strips(const fio_row *row)

@@ -7,15 +7,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fastio._base.checks import checked_int
 from fastio._base.dtypes import as_dtype
 from fastio._base.layouts import Name
 from fastio._base.limits import MAX_RANK
 from fastio._batching.conversions import item, type_code
-from fastio._batching.fields import BatchField, is_empty_list, stored_dtype
+from fastio._batching.fields import BatchField, Fields, Where, is_empty_list, stored_dtype
 from fastio._batching.fills import default_fill, meaning_of
+from fastio._batching.nested import as_arrays
+from fastio._batching.nulls import converter_of, has_floats, is_float, without_nans
 from fastio._batching.outputs import Output, array_output
-from fastio._batching.rule import Context, Rule
+from fastio._batching.rule import Batch, Context, Converter, Finisher, Rule
 
 
 class _ArrayRule(Rule):
@@ -37,6 +41,9 @@ class _ArrayRule(Rule):
         if self.axis is not None:
             options["axis"] = checked_int("axis", self.axis, -MAX_RANK, of_rule=True)
         return options
+
+    def _converter(self, option: str, field: BatchField) -> Converter | None:
+        return converter_of(field, as_arrays, None, self.dtype) if field.has_objects() else None
 
     def _array_output(self, source: BatchField, mode: str, needs_axis: bool) -> Output:
         output = array_output(source, mode, self.dtype, self.shift)
@@ -70,6 +77,7 @@ class Pad(_ArrayRule):
         source: The field to build this output from, if it has another name.
         axis: The one that the options above act on; by default the first. `lengths` and `mask`
             need it where records differ only on another.
+        null: What a null or NaN becomes. Without it a null float is NaN, and a null integer raises.
     """
 
     value: Any = None
@@ -84,6 +92,7 @@ class Pad(_ArrayRule):
     mask: str | int | None = None
     source: str | int | None = None
     axis: int | None = None
+    null: float | None = None
 
     _sources = ("source",)
     _extras: ClassVar = {"lengths": "lengths", "mask": "mask"}
@@ -91,6 +100,10 @@ class Pad(_ArrayRule):
     def _checked(self) -> dict[str, Any]:
         if self.side not in ("left", "right"):
             raise ValueError(f"side must be 'left' or 'right', not {self.side!r}")
+        if self.null is not None and not isinstance(self.null, numbers.Real | np.bool_):
+            raise ValueError(f"null must be a number, not {self.null!r}")
+        if self.null is not None and self.value != self.value and self.null == self.null:
+            raise ValueError("null= replaces every NaN, so value= can't be one")
         options = super()._checked()
         options["multiple_of"] = checked_int("multiple_of", self.multiple_of, 1, of_rule=True)
         if self.length is not None:
@@ -101,6 +114,49 @@ class Pad(_ArrayRule):
                 raise ValueError("give length or multiple_of, not both")
             options["length"] = widths if isinstance(self.length, Iterable) else widths[0]
         return options
+
+    def _prepare(self, rules: dict[Name, Rule]) -> None:
+        nulls: dict[Name, str] = {}
+        for name, rule in rules.items() if self.null is not None else ():
+            if isinstance(rule, Pad) and rule.null is not None:
+                source, null = rule._reads(name)["source"], repr(rule._stored_null())
+                if nulls.setdefault(source, null) != null:
+                    raise ValueError(f"the rules that read {source!r} must agree on null=")
+
+    def _spread(self, fields: Fields) -> dict[Name, Rule]:
+        """Its `null` is for single numbers too, as its other options are not."""
+        spread: dict[Name, Rule] = dict.fromkeys(self._choose(fields), self)
+        for name, field in fields.items() if self.null is not None else ():
+            if name not in spread and field.has_numbers():
+                is_single = any(not type_.rank for type_ in field.types)
+                spread[name] = Pad(null=self.null) if is_single else self
+        return spread
+
+    def _stored_null(self) -> Any:
+        """What the core then shifts to `null`."""
+        return self.null if self.null is None or not self.shift else self.null - self.shift
+
+    def _converter(self, option: str, field: BatchField) -> Converter | None:
+        null = self._stored_null()
+        if field.has_objects():
+            return converter_of(field, self._as_numbers, null, self.dtype)
+        return self._as_numbers if self._makes_integers_of_nan() and has_floats(field) else None
+
+    def _makes_integers_of_nan(self) -> bool:
+        return self.null is not None and self.dtype is not None and self.dtype.kind in "biu"
+
+    def _as_numbers(self, name: Name, values: list[Any], where: Where) -> list[Any]:
+        values = as_arrays(name, values, where)
+        if self._makes_integers_of_nan() and any(value.dtype.kind == "f" for value in values):
+            return without_nans(self._stored_null(), name, values, where)
+        return values
+
+    def _finisher(self, name: Name) -> Finisher | None:
+        def replace_nans(batch: Batch, where: Where) -> None:
+            if is_float((array := batch[name]).dtype):
+                array[array != array] = self.null
+
+        return None if self.null is None else replace_nans
 
     def _widths(self) -> tuple[int, ...]:
         widths = self.length if isinstance(self.length, Iterable) else [self.length]

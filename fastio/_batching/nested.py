@@ -44,6 +44,8 @@ def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:
                     f"{where(row)}: field {name!r} holds {describe(value)}, which no rule fits"
                 )
             arrays[row] = array
+    if not arrays:
+        return values
     filled = [array for array in arrays.values() if array.size]
     filled = filled or [value for value in values if isinstance(value, np.ndarray)]
     dtype = np.result_type(*{array.dtype for array in filled} or [np.int64])
@@ -59,6 +61,8 @@ def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:
 def refuse_mix(name: Name, values: list[Any], where: Where) -> list[Any]:
     """For a field with no rule of its own, which some records have numbers in."""
     is_flat = [isinstance(v, np.ndarray) or getattr(_as_array(v), "ndim", 2) < 2 for v in values]
+    if all(is_flat) and not any(isinstance(value, np.ma.MaskedArray) for value in values):
+        return as_arrays(name, values, where)
     row = is_flat.index(False) if False in is_flat else 0
     others = (k for k, flat in enumerate(is_flat) if flat and np.size(values[k]))
     other = next(map(where, others), "its column")

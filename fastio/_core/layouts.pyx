@@ -110,7 +110,9 @@ cdef CoreLayout core_layout_of(layout):
             fields[f].item_nbytes = dtype.itemsize + (MIXED_LIST <= kind <= MIXED_TUPLE)
         else:
             fields[f].item_nbytes = kind >= BYTES
-        if not (0 <= rank <= FIO_MAX_RANK if kind == ARRAY else rank == (kind >= LIST)):
+        is_null_number = kind == OBJECT and dtype is not None and rank == 0
+        if not (0 <= rank <= FIO_MAX_RANK if kind == ARRAY
+                else rank == (kind >= LIST) or is_null_number):
             raise FormatError(f"field {name!r} has {rank} dimensions; the limit is {FIO_MAX_RANK}")
         fields[f].rank = rank
         core.c.n_dims += rank

@@ -171,7 +171,7 @@ cdef class Files(Segment):
     `labels[i]`, unless `labels` is None. It has no `file`.
 
     `contents_of(i)` is asked about each file that starts as gzip does. It gives the contents, or
-    any Span to have the file read as it is.
+    any Span to have the file read as it is. With `sizes`, a file of another size raises.
     """
 
     cdef bytes root, names
@@ -179,7 +179,8 @@ cdef class Files(Segment):
 
     def __init__(self, str root not None, bytes names not None, bounds: ArrayLike,
                  labels: ArrayLike | None, max_length: int, io: str,
-                 contents_of: Callable[[int], Span | NDArray[np.uint8]] | None):
+                 contents_of: Callable[[int], Span | NDArray[np.uint8]] | None,
+                 sizes: ArrayLike | None = None):
         fields = [(0, "array", UINT8, 1), (1, "number", INT64, 0)]
         self.begin(FIO_FILES, None, [layout_of("tuple", fields[:1] if labels is None else fields)])
         if labels is None:
@@ -192,7 +193,9 @@ cdef class Files(Segment):
         self.c.listing = fio_listing(
             self.root, self.names, self.keep_int64s(bounds, len(labels) + 1, "bounds"),
             self.keep_int64s(labels, len(labels), "labels"), max_length, io_named(io),
-            contents_of is not None)
+            contents_of is not None, NULL)
+        if sizes is not None:
+            self.c.listing.sizes = self.keep_int64s(sizes, len(labels), "sizes")
         self.count = len(labels)
 
     cdef str path_of(self, int64_t number):
@@ -255,13 +258,15 @@ cdef class Nesting:
                 self.c[f].null = bytes_at(nest.null)
 
     cdef CoreLayout variant(self, const fio_span *spans):
-        """Such a field keeps its dtype, which tells a batch that it should have held numbers."""
+        """Such a field keeps its dtype, which tells a batch that it should have held numbers,
+        and has the rank 0 if that was only one.
+        """
         fields = self.layout.fields
         key = tuple([f for f in range(len(fields))
                      if spans[f].flags & (FIO_SPAN_NULL | FIO_SPAN_IRREGULAR)])
         core = self.variants.get(key)
         if core is None:
-            fields = [field._replace(kind="object", rank=1) if f in key else field
+            fields = [field._replace(kind="object", rank=min(field.rank, 1)) if f in key else field
                       for f, field in enumerate(fields)]
             core = remember(self.variants, key, core_layout_of(layout_of(self.layout.form, fields)))
         return core
