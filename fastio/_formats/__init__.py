@@ -25,13 +25,16 @@ NAMES = (
     "gzjson",
     "json",
     "jsonl",
+    "csv",
     "files",
 )
+
+IN_MEMORY = "memory"  # that of a table which is in no file
 
 
 def load(name: str) -> Format:
     """Each is imported at its first use."""
-    if name not in NAMES:
+    if name not in NAMES and name != IN_MEMORY:
         given = shown(name) if isinstance(name, str) else name  # It may be a second URL.
         raise ValueError(f"unknown format {given!r}; the formats are {', '.join(sorted(NAMES))}")
     return imported(f"{__name__}.{name}").FORMAT

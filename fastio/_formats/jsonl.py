@@ -57,7 +57,7 @@ class Jsonl(Format):
         if suffix in LINES_SUFFIXES:
             return True
         first, ended, _ = head.lstrip().partition(b"\n")
-        if suffix in (".csv", ".tsv") and first.startswith(b'"'):  # a header of one column
+        if suffix in (".csv", ".tsv") and not first.startswith((b"{", b"[")):  # It has one column.
             return False
         return _parses(first) if ended or whole else first.startswith((b"{", b"[", b'"'))
 

@@ -32,6 +32,7 @@ _SIGNS = [
         rb"PK\x03\x04|7z\xbc\xaf|Rar!|\x04\x22\x4d\x18",
         "it is a zip, 7z, rar or lz4 archive; unpack it first",
     ),
+    (rb"\xd0\xcf\x11\xe0", "it is a workbook of Excel's; save the sheet as CSV"),
     (rb"SQLite format 3", f"it is an SQLite database; query it, {_SAVE}"),
     (rb"MATLAB 5\.0", "it is a MATLAB file from before version 7.3; save it again with -v7.3"),
     (rb"CDF[\x01\x02\x05]", "it is classic netCDF; nccopy -k nc4 makes it HDF5"),
@@ -110,7 +111,7 @@ def _diagnose_text(text: bytes, suffix: str) -> str | None:
         for mark in (b",", b"\t", b";")
     )
     if suffix in (".csv", ".tsv") or is_table:
-        return "it is CSV; write it as JSON lines, with pandas' to_json(lines=True) or the like"
+        return "it looks like CSV, which format='csv' reads"
     try:
         codecs.getincrementaldecoder("utf-8")().decode(text)
     except UnicodeDecodeError:

@@ -97,6 +97,8 @@ def without_notes(
 def _is_alike(shard: Source, note: Source, options: Options) -> bool:
     """Whether a small file may hold more of the records, as a test split does."""
     format = sniff(note, options)
+    if format == "csv":  # Splits differ in their columns, so any table beside tables may be one.
+        return sniff(shard, options) == "csv"
     if format not in (None, "json", "jsonl"):  # such as an index of Megatron's that lacks its .bin
         return True
     theirs, ours = (_first_key(head_of(probe_of(source, {}))[0]) for source in (shard, note))

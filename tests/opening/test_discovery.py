@@ -68,7 +68,7 @@ def test_nothing_to_open_is_said_plainly(tmp_path):
         fastio.open(tmp_path / "pipe")
 
 
-@pytest.mark.parametrize("options", [{"io": "fast"}, {"format": "csv"}, {"codec": "raw"}], ids=str)
+@pytest.mark.parametrize("options", [{"io": "fast"}, {"format": "xlsx"}, {"codec": "raw"}], ids=str)
 def test_a_bad_option_is_named(save, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         fastio.open(save([1]), **options)

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastio._base.layouts import Field, layout_of
+import numpy as np
+
+from fastio._base.layouts import Field
 from fastio._base.limits import MAX_RANK, UNPACKED_BYTES
 from fastio._base.nests import ANY_SIZE, Level, Nest
-from fastio._core import Nesting
 from fastio._formats.columns import array_field
 from fastio._formats.tables.library import decoding, pyarrow
 from fastio._formats.tables.types import declared_shape, is_encoded, plain_type, tree_of, types_in
@@ -24,7 +25,7 @@ class Column:
         self.is_encoded = is_encoded(field.type)
         self.plain_type = plain_type(field.type)
         self.tree = tree = tree_of(self.plain_type)
-        self.n_nodes = sum(1 for _ in tree.walk())
+        self.n_nodes = tree.n_nodes
         is_tensor = isinstance(tree.extension, pyarrow().FixedShapeTensorType)
         self._tensor = tree.extension if is_tensor else None
         order = [] if self._tensor is None else self._tensor.permutation or []
@@ -55,10 +56,11 @@ class Column:
         if len(dims) > MAX_RANK or self._is_permuted or not all(0 <= s < 2**62 for s in dims[1:]):
             return None
         levels = tuple(map(Level, [tree.offset_nbytes for tree in lists], sizes))
-        return Nest(0, levels, tuple(dims), leaf.kind == "bool")
+        null = np.array(np.nan, leaf.dtype).tobytes() if leaf.dtype.kind == "f" else None
+        return Nest(0, levels, tuple(dims), leaf.kind == "bool", null)
 
-    def reader(self, first_node: int) -> Callable[..., list[Any]]:
-        read = reader_of(self.tree, itertools.count(first_node))
+    def reader(self, first_node: int, path: Sequence[int] = ()) -> Callable[..., list[Any]]:
+        read = reader_of(self.tree, itertools.count(first_node), path)
         if self._is_permuted:
             return lambda *where: list(map(self._permuted, read(*where)))
         return read
@@ -104,16 +106,3 @@ def _expanded_nbytes(array: Any) -> float:
         lengths = compute.binary_length(array.dictionary).take(array.indices)
         return compute.sum(lengths).as_py() or 0
     return len(array) * array.dictionary.nbytes / max(len(array.dictionary), 1)
-
-
-def nesting_of(columns: Sequence[Column]) -> Nesting:
-    """Of strips whose nodes are those of these columns, one after another."""
-    nests, readers, first = [], [], 0
-    for column in columns:
-        nests.append(column.nest and column.nest._replace(first_node=first))
-        readers.append(column.reader(first))
-        first += column.n_nodes
-    layout = layout_of("dict", [column.field for column in columns])
-    return Nesting(
-        layout, nests, first, lambda f, file, nodes, row: readers[f](file, nodes, row, row + 1)[0]
-    )

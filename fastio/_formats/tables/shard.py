@@ -5,29 +5,32 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastio._base.blocks import Blocks, merged_groups
 from fastio._base.field_paths import top_fields
-from fastio._base.layouts import Name
+from fastio._base.layouts import Name, Selection
 from fastio._base.limits import FIELDS
 from fastio._base.partitions import values_in
-from fastio._core import Request, Segment, Strips, catalog_of
+from fastio._core import File, Nesting, Request, Segment, Strips, catalog_of
 from fastio._formats.base import CLASSES, Fields, Format, Numbers, Option, Options, Shard
 from fastio._formats.tables.agreement import common_schema
-from fastio._formats.tables.columns import Column, nesting_of
+from fastio._formats.tables.columns import Column
+from fastio._formats.tables.decoder import Decoder, piece_version
 from fastio._formats.tables.labels import class_names, common_class_names, new_labels
 from fastio._formats.tables.library import decoding, pyarrow
-from fastio._formats.tables.row_groups import Decoder, RowGroups
+from fastio._formats.tables.members import Member, StackedColumn, members_of, nesting_of
+from fastio._formats.tables.row_groups import RowGroups
 from fastio._storage.cache.entries import stamp_of
 from fastio._storage.cache.pieces import Decoded
 from fastio._storage.source import Source
 from fastio.errors import FormatError
 
 _LENGTHS_AT_ONCE = 16384
+_KEPT_SEGMENTS = 32
 _LARGE_NBYTES = 2**28  # of a record batch that is not worth copying whole
 
 
@@ -38,9 +41,9 @@ class TableShard(Shard):
 
     def __init__(self, source: Source, groups: RowGroups, options: Options) -> None:
         super().__init__(source, int(groups.counts.sum()))
-        self.watch(groups.file)
         self.schema, self.has_own_blocks = groups.schema, not groups.is_plain
-        self._groups, self._version = groups, (stamp_of(groups.file), options.verify)
+        self._groups = groups
+        self._version = self._watch(groups.file), options.verify
         self._starts = np.append(0, groups.counts.cumsum())
         self._firsts = merged_groups(groups.counts.tolist(), groups.nbytes.tolist())
 
@@ -68,45 +71,87 @@ class TableShard(Shard):
         self.class_names, self._labels = new_labels(stored_names, classes, self.count)
         self.read_as(options.schema)
 
+    def _watch(self, file: File) -> Any:
+        """Gives the stamp that its pieces depend on."""
+        self.watch(file)
+        return stamp_of(file)
+
     def read_as(self, schema: bytes | None) -> None:
         """Sets the columns' types. `schema` is as in `Options`."""
         self.columns = dict(self._stored if schema is None else _columns_of(schema))
         for name, column in self._stored.items():
             if name in self.columns and column.description == self.columns[name].description:
                 self.columns[name] = column
-        self.segment = self._new_segment(list(self.columns))
+        self._segments: dict[Any, Segment] = {}  # by selection, and by what that comes to
+        self.segment = self._new_segment(self.members(()))
+
+    def members(self, selection: Selection) -> dict[Any, Member]:
+        return members_of(self.columns, selection)
+
+    def selected(self, selection: Selection) -> tuple[Segment, Selection]:
+        if (segment := self._segments.get(selection)) is not None:
+            return segment, ()
+        try:
+            members = self.members(selection)
+        except ValueError as error:
+            if all(isinstance(name, str | bytes | int) for names in selection for name in names):
+                return super().selected(selection)  # Reading says which record lacks it.
+            raise ValueError(f"{self.path}: {error}") from None
+        segment = self._segment_with(members)
+        self._segments[selection] = segment
+        return segment, ()
 
     def segment_of(self, fields: tuple[Name, ...]) -> Segment | None:
-        names = self.chosen(fields)
-        return self.segment if len(names) == len(self.columns) else self._new_segment(names)
+        return self._segment_with(self.members((tuple(self.chosen(fields)),)))
 
-    def _is_in_place(self, name: str) -> bool:
-        column = self.columns[name]
-        if name not in self._nodes or self._stored[name] is not column:
+    def _segment_with(self, members: dict[Any, Member]) -> Segment:
+        key = tuple(members.items())
+        if self.segment is not None and key == tuple(self.members(()).items()):
+            return self.segment
+        if len(self._segments) > _KEPT_SEGMENTS:
+            self._segments.clear()
+        if (segment := self._segments.get(key)) is None:
+            segment = self._segments[key] = self._new_segment(members)
+        return segment
+
+    def _is_in_place(self, member: Member) -> bool:
+        name = member.column.name
+        if name not in self._nodes or self._stored[name] is not member.column:
             return False
         # Values that are no arrays are read one by one, and a store would be asked for each.
-        is_slow = self._groups.file.is_fetched and column.nest is None
+        is_slow = self._groups.file.is_fetched and member.as_field()[1] is None
         if is_slow and self._groups.nbytes.max(initial=0) < _LARGE_NBYTES:
             return False
         return not any(path[0] == name for path in self._labels)
 
-    def _new_segment(self, names: list[str]) -> Segment:
-        columns = [self.columns[name] for name in names]
-        file, nesting = self._groups.file, nesting_of(columns)
-        if all(map(self._is_in_place, names)):
+    def _new_segment(self, members: dict[Any, Member]) -> Segment:
+        used = {member.column: None for member in members.values()}
+        stacks = [column for column in used if isinstance(column, StackedColumn)]
+        # The pieces of all columns then serve every choice among them.
+        takes_all = self._groups.is_by_row and not stacks
+        columns = [one for one in self.columns.values() if takes_all or one in used] + stacks
+        nesting = nesting_of(columns, members)
+        if all(map(self._is_in_place, members.values())) and not takes_all:
             none = np.zeros((len(self._starts) - 1, 0, 3), np.int64)
-            nodes = np.concatenate([none, *(self._nodes[name] for name in names)], 1)
-            return Strips(file, nesting, self._starts, nodes)
-        constants = {name: value for name, value in self._constants.items() if name in names}
-        labels = {path: numbers for path, numbers in self._labels.items() if path[0] in names}
-        pairs = [(self._stored.get(column.name, column), column) for column in columns]
-        decoder = Decoder(self._groups, pairs, constants, labels)
-        # Another pyarrow may give a column another type.
-        types = [(c.name, t.kind, t.offset_nbytes, t.size) for c in columns for t in c.tree.walk()]
-        described = [column.description for column in columns]
-        version = self._version, types, described, list(map(str, constants.values())), labels
+            nodes = np.concatenate([none, *(self._nodes[column.name] for column in columns)], 1)
+            return Strips(self._groups.file, nesting, self._starts, nodes)
+        read = {*columns, *(column for stack in stacks for column in stack.inputs)}
+        pairs = {n: (self._stored.get(n, c), c) for n, c in self.columns.items() if c in read}
+        constants = {name: value for name, value in self._constants.items() if name in pairs}
+        labels = {path: numbers for path, numbers in self._labels.items() if path[0] in pairs}
+        decoder = Decoder(self._groups, list(pairs.values()), columns, constants, labels)
+        version = piece_version(self._version, columns, constants, labels)
+        return self._decoded(decoder, nesting, version)
+
+    def _decoded(self, decoder: Decoder, nesting: Nesting, version: Any) -> Segment:
         calls = decoder.strips, decoder.places, decoder.passed
-        return Decoded(file, nesting, self._starts, self._firsts, version, *calls)
+        return Decoded(self._groups.file, nesting, self._starts, self._firsts, version, *calls)
+
+    def is_worth_stacking(self, members: Iterable[Member]) -> bool:
+        """Not where their pieces would copy far more than them, of what could be read in place."""
+        shares = self._groups.shares
+        own = sum(shares.get(name, 0) for name in {member.column.name for member in members})
+        return not self._groups.is_plain or 4 * own >= sum(shares.get(n, 0) for n in self.columns)
 
     def field_names(self) -> list[Name]:
         return list(self.columns)
@@ -134,10 +179,12 @@ class TableShard(Shard):
         return bool(self.count), self.names, self.schema.serialize().to_pybytes()
 
     def cached_nbytes(self, fields: Fields) -> int:
-        groups, names = self._groups, self.chosen(fields)
+        is_stored = self.columns.keys() >= set(top_fields(fields or (), self.columns))  # or stacked
+        groups, names = self._groups, self.chosen(fields if is_stored else None)
         total = sum(groups.shares.values())
         share = sum(groups.shares.get(name, 0) for name in names) / total if total else 1
-        decoded = 0 if all(map(self._is_in_place, names)) else int(groups.nbytes.sum())
+        is_in_place = is_stored and all(self._is_in_place(Member(self.columns[n])) for n in names)
+        decoded = 0 if is_in_place else int(groups.nbytes.sum())
         return int(decoded * share) + int(super().cached_nbytes(fields) * share)
 
 

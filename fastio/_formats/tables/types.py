@@ -34,6 +34,10 @@ class Tree(NamedTuple):
             yield from child.walk()
 
     @property
+    def n_nodes(self) -> int:
+        return 1 + sum(child.n_nodes for child in self.children)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         if self.kind == "bool":
             return np.dtype(bool)

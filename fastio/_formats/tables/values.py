@@ -7,7 +7,7 @@ column, and damage is an error instead of a crash.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,15 @@ from fastio._formats.tables.types import Tree
 from fastio.errors import FormatError
 
 
-def reader_of(tree: Tree, numbers: Iterator[int]) -> Values:
-    """`numbers` counts the nodes."""
+def reader_of(tree: Tree, numbers: Iterator[int], path: Sequence[int] = ()) -> Values:
+    """`numbers` counts the nodes. With a `path`, each struct on the way gives only that member."""
     node, kind = next(numbers), tree.kind
-    children = tuple(reader_of(child, numbers) for child in tree.children)
+    if path and kind == "struct":
+        for _ in range(sum(child.n_nodes for child in tree.children[: path[0]])):
+            next(numbers)
+        member = reader_of(tree.children[path[0]], numbers, path[1:])
+        return Values(kind, node, (member,), 0, 0, [0], _only_members)
+    children = tuple(reader_of(child, numbers, path) for child in tree.children)
     finish: Any = None if tree.extension is None else functools.partial(_extended, tree)
     detail: Any = None
     if kind == "number":
@@ -34,6 +39,10 @@ def reader_of(tree: Tree, numbers: Iterator[int]) -> Values:
     elif kind == "union":
         kind, detail = "other", functools.partial(_unions, tree.type, children)
     return Values(kind, node, children, tree.offset_nbytes, tree.size, detail, finish)
+
+
+def _only_members(structs: list[Any]) -> list[Any]:
+    return [struct and struct[0] for struct in structs]
 
 
 def _fixed(pa: Any, type_: Any, data: bytes, _: File, __: Any, start: int, stop: int) -> Any:

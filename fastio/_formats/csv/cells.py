@@ -1,0 +1,185 @@
+"""What the cells of a column are, which type that gives it, and reading text as that type."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastio._formats.tables.library import pyarrow
+
+NULLS = (
+    *("", "NA", "N/A", "n/a", "na", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "Null", "null"),
+    *("None", "\\N", "NaN", "nan", "-NaN", "-nan", "NaT"),
+    *("1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+
+# A kind is "null", "str", or one of these. Those of one row widen to the last among them.
+_FAMILIES = (
+    ("int64", "digits", "float64"),  # Digits are integers past int64, which stay text.
+    ("bool",),
+    ("date32", "timestamp[us]", "timestamp[ns]"),
+    ("timestamp[us, tz=UTC]", "timestamp[ns, tz=UTC]"),
+)
+_USUAL_SHARE = 0.95  # of numbers, among which a word is stray
+_STARTS = np.isin(np.arange(256), list(b"0123456789+-.,iInN#<\\ \t"))  # of numbers and of nulls
+
+
+class Census(NamedTuple):
+    """Of the cells in a column that are not null."""
+
+    kind: str = "null"
+    numbers: int = 0
+    misspelt: int = 0  # numbers with the other decimal mark, or with marks between thousands
+    words: int = 0
+    has_codes: bool = False  # such as 007, which make text of the numbers beside them
+
+    def is_stray(self) -> bool:
+        """Whether it is text only for a few words, or for how its numbers are spelt."""
+        numbers = self.numbers + self.misspelt
+        is_mixed = bool(self.words or self.misspelt) and not self.has_codes
+        return is_mixed and numbers >= _USUAL_SHARE * (numbers + self.words)
+
+
+def joined(one: Census, other: Census) -> Census:
+    return Census(
+        widened(one.kind, other.kind),
+        one.numbers + other.numbers,
+        one.misspelt + other.misspelt,
+        one.words + other.words,
+        one.has_codes or other.has_codes,
+    )
+
+
+@functools.cache
+def widened(one: str, other: str) -> str:
+    if one == other or "null" in (one, other):
+        return other if one == "null" else one
+    family = next((kinds for kinds in _FAMILIES if one in kinds and other in kinds), None)
+    return "str" if family is None else max(one, other, key=family.index)
+
+
+@functools.cache
+def type_of(kind: str) -> Any:
+    """Arrow's, of a kind or of a name in `types`. A column of nulls alone is of floats."""
+    pa = pyarrow()
+    if kind.endswith(", tz=UTC]"):
+        return pa.timestamp(kind[10:12], "UTC")
+    return pa.type_for_alias({"null": "float64", "digits": "str"}.get(kind, kind.rstrip("?")))
+
+
+@functools.cache
+def kind_of(inferred: Any) -> str:
+    """Of a type that pyarrow has inferred. A time of day is text: it may be a duration."""
+    name = str(inferred).replace("[s", "[us").replace("[day]", "").replace("double", "float64")
+    return name if name == "null" or any(name in kinds for kinds in _FAMILIES) else "str"
+
+
+def _patterns(decimal: str) -> tuple[str, str]:
+    """Of numbers, and of misspelt ones."""
+    point, other = (r"\.", ",") if decimal == "." else (",", r"\.")
+    exponent = r"(e[+-]?\d+)?"
+    grouped = rf"\d{{1,3}}(({other}\d{{3}})+({point}\d+)?|({point}\d{{3}})+{other}\d+)"
+    return (
+        rf"(?i)^[+-]?((\d+{point}?\d*|{point}\d+){exponent}|inf|infinity|nan)$",
+        rf"(?i)^[+-]?(\d+{other}\d+{exponent}|{grouped})$",
+    )
+
+
+def _matching(cells: Any, pattern: str) -> Any:
+    return pyarrow("compute").match_substring_regex(cells, pattern)
+
+
+def _is_null(trimmed: Any) -> Any:
+    return pyarrow("compute").is_in(trimmed, _nulls())
+
+
+@functools.cache
+def _nulls() -> Any:
+    return pyarrow().array(NULLS)
+
+
+def _trimmed(cells: Any) -> Any:
+    return pyarrow("compute").ascii_trim(cells, " \t")
+
+
+def census_of(cells: Any, decimal: str) -> Census:
+    """Of an array of text."""
+    _, offsets, data = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1)
+    is_filled = bounds[1:] > bounds[:-1]
+    if not is_filled.any():
+        return Census()
+    is_candidate = _STARTS.take(np.frombuffer(data, np.uint8).take(bounds[:-1], mode="clip"))
+    is_candidate &= is_filled
+    words = int(is_filled.sum() - is_candidate.sum())
+    if not is_candidate.any():
+        return Census("str", words=words)
+    some = _trimmed(cells.filter(is_candidate))
+    number, misspelling = _patterns(decimal)
+    numbers = some.filter(_matching(some, f"{number}|{misspelling}"))
+    numbers = numbers.filter(pyarrow("compute").invert(_is_null(numbers)))
+    words += len(some) - len(numbers) - _is_null(some).true_count
+    misspelt = _matching(numbers, misspelling).true_count
+    has_codes = _matching(numbers, r"^\+?0\d").true_count > 0
+    if words or misspelt or has_codes:
+        kind = "str"
+    elif _matching(numbers, r"^[+-]?\d+$").false_count:
+        kind = "float64"
+    elif not len(numbers):
+        kind = "null"
+    else:
+        kind = "int64" if unfit_row(numbers, "int64", decimal) is None else "digits"
+    return Census(kind, len(numbers) - misspelt, misspelt, words, has_codes)
+
+
+def odd_rows(cells: Any, decimal: str) -> tuple[Any, Any]:
+    """The rows of an array of text that hold misspelt numbers, and those that hold words."""
+    cells, (number, misspelling) = _trimmed(cells), _patterns(decimal)
+    masks = _matching(cells, number), _matching(cells, misspelling), _is_null(cells)
+    is_number, is_misspelt, is_null = (mask.to_numpy(zero_copy_only=False) for mask in masks)
+    return np.flatnonzero(is_misspelt), np.flatnonzero(~(is_number | is_misspelt | is_null))
+
+
+def read_as(cells: Any, kind: str, decimal: str) -> Any:
+    """An array of text in that kind's type, or ArrowInvalid. After a "?", words are null too."""
+    pa, compute, type_ = pyarrow(), pyarrow("compute"), type_of(kind)
+    if type_ == pa.string():
+        return cells
+    cells = _trimmed(cells)
+    is_null = _is_null(cells).to_numpy(zero_copy_only=False)
+    if kind.endswith("?"):
+        is_null[odd_rows(cells, decimal)[1]] = True
+    cells = compute.if_else(is_null, None, cells)
+    if pa.types.is_integer(type_) or pa.types.is_floating(type_):
+        cells = compute.ascii_ltrim(cells, "+")
+        if decimal == ",":  # A point is then no number.
+            cells = compute.replace_substring(compute.replace_substring(cells, ".", "?"), ",", ".")
+    return cells.cast(type_)
+
+
+def widen(array: Any, kind: str, decimal: str) -> Any:
+    """A block's array in its column's type. ArrowInvalid if that takes text which is gone."""
+    type_, text = type_of(kind), type_of("str")
+    if (own := array.type) == type_:
+        return array
+    if type_ == text:
+        raise pyarrow().ArrowInvalid
+    return (
+        read_as(array, kind, decimal) if own == text else array.cast(type_, safe=kind != "float64")
+    )
+
+
+def unfit_row(cells: Any, kind: str, decimal: str) -> int | None:
+    """The first that `read_as` refuses."""
+    try:
+        read_as(cells, kind, decimal)
+        return None
+    except pyarrow().ArrowInvalid:
+        if len(cells) == 1:
+            return 0
+    half = len(cells) // 2
+    row = unfit_row(cells[:half], kind, decimal)
+    return row if row is not None else half + (unfit_row(cells[half:], kind, decimal) or 0)

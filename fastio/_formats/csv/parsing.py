@@ -1,0 +1,189 @@
+"""One block of rows, as pyarrow's arrays. Columns go by their numbers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastio._formats.csv import cells
+from fastio._formats.csv.blocks import Block, quotes_in, unusual_starts
+from fastio._formats.csv.cells import Census
+from fastio._formats.csv.dialect import (
+    Dialect,
+    LineError,
+    lines_of,
+    require_utf8,
+    rows_of,
+    tidied,
+)
+from fastio._formats.tables.library import pyarrow
+
+Kinds = Mapping[int, str]
+
+_PAST_INT64 = 2.0**63
+
+
+class Parsed(NamedTuple):
+    count: int  # type: ignore[assignment]
+    arrays: list[Any]
+    is_untidy: bool  # whether pyarrow must be given its text `tidied`
+
+
+def _read(text: bytes, dialect: Dialect, kinds: Kinds, only: Sequence[int] = ()) -> list[Any]:
+    """The columns `only`, or all. Those that `kinds` lacks get pyarrow's own guess at a type."""
+    pa, csv, names = pyarrow(), pyarrow("csv"), _names(dialect.width)
+    types = {names[k]: cells.type_of(kind) for k, kind in kinds.items()}
+    types |= dict.fromkeys(names[dialect.n_columns :], pa.null())
+    table = csv.read_csv(
+        # pyarrow takes no text at all for an error, and would drop a byte-order mark from a cell.
+        pa.BufferReader(b"\n" + text if text[:1] in (b"", b"\xef") else text),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 2),
+        csv.ParseOptions(delimiter=dialect.separator, quote_char=dialect.quoted and '"'),
+        csv.ConvertOptions(
+            column_types=types,
+            null_values=cells.NULLS,
+            true_values=cells.TRUE,
+            false_values=cells.FALSE,
+            decimal_point=dialect.decimal,
+            include_columns=[names[k] for k in only],
+        ),
+    )
+    if table.num_rows:
+        (batch,) = table.combine_chunks().to_batches()
+        return batch.columns[: len(only) or dialect.n_columns]
+    return [pa.array([], field.type) for field in table.schema][: len(only) or dialect.n_columns]
+
+
+@functools.lru_cache(maxsize=4)
+def _names(width: int) -> list[str]:
+    return list(map(str, range(width)))
+
+
+def read_typed(text: bytes, dialect: Dialect, kinds: Kinds) -> list[Any]:
+    """These columns of tidy text. A cell that does not fit raises ArrowInvalid."""
+    with contextlib.suppress(pyarrow().ArrowInvalid):
+        return _read(text, dialect, kinds, list(kinds))
+    texts = read_texts(text, dialect, list(kinds))
+    pairs = zip(texts, kinds.values(), strict=True)
+    return [cells.read_as(array, kind, dialect.decimal) for array, kind in pairs]
+
+
+def read_texts(text: bytes, dialect: Dialect, columns: Sequence[int]) -> list[Any]:
+    return _read(text, dialect, dict.fromkeys(columns, "str"), columns)
+
+
+def parse(block: Block, dialect: Dialect, known: Sequence[str], given: Kinds) -> Parsed:
+    """Each column in the type that `given` has for it, or as text, or in one that loses nothing.
+
+    `known` has the kinds of the columns in earlier blocks, which only spare work.
+    """
+    has_spaces, coded = unusual_starts(block, dialect)
+    if not has_spaces:
+        with contextlib.suppress(pyarrow().ArrowInvalid):
+            arrays = _inferred(block, dialect, known, given, coded)
+            if not _may_have_blank_rows(arrays) or not _has_blank_rows(block, dialect):
+                return Parsed(len(arrays[0]), arrays, False)
+    require_utf8(block.text)
+    text = tidied(block.text, dialect)
+    block = Block(text, quotes_in(text, dialect))
+    arrays = _inferred(block, dialect, known, given, unusual_starts(block, dialect)[1])
+    return Parsed(len(arrays[0]), arrays, True)
+
+
+def _inferred(
+    block: Block,
+    dialect: Dialect,
+    known: Sequence[str],
+    given: Kinds,
+    coded: set[int],
+) -> list[Any]:
+    pa = pyarrow()
+    texts = {k for k, kind in enumerate(known) if kind in ("str", "digits") or k in coded}
+    kinds = dict.fromkeys(texts, "str") | {k: kind for k, kind in given.items() if k not in coded}
+    try:
+        arrays = _read(block.text, dialect, kinds)
+    except pa.ArrowInvalid:
+        if not given:
+            raise
+        arrays = _read(block.text, dialect, dict.fromkeys([*texts, *given], "str"))
+    doubtful = [
+        k
+        for k, array in enumerate(arrays)
+        if k not in kinds and _may_have_lost_text(array, known[k])
+    ]
+    for k, array in zip(
+        doubtful, doubtful and read_texts(block.text, dialect, doubtful), strict=True
+    ):
+        arrays[k] = array
+    return arrays
+
+
+def _may_have_lost_text(array: Any, known: str) -> bool:
+    """Whether pyarrow's guess is no type of ours, or floats that may be long integers."""
+    kind = cells.kind_of(array.type)
+    if kind == "float64" and known != "float64":
+        return bool((np.abs(array.to_numpy(zero_copy_only=False)) >= _PAST_INT64).any())
+    return kind == "str" and array.type != cells.type_of("str")
+
+
+def _may_have_blank_rows(arrays: list[Any]) -> bool:
+    """pyarrow passes over empty lines, but not over those of separators alone."""
+    compute, text = pyarrow("compute"), cells.type_of("str")
+    is_blank = None
+    for array in sorted(arrays[:8], key=lambda array: array.type == text):
+        if array.type != text and not array.null_count:
+            return False
+        is_empty = (
+            array.is_null()
+            if array.type != text
+            else compute.match_substring_regex(array, r"^[ \t]*$")
+        )
+        is_blank = is_empty if is_blank is None else compute.and_(is_blank, is_empty)
+        if not is_blank.true_count:
+            return False
+    return True
+
+
+def _has_blank_rows(block: Block, dialect: Dialect) -> bool:
+    """It may say so of a line within a quoted cell too."""
+    marks = f'{dialect.separator}\t "'.encode()
+    return any(line and not line.strip(marks) for line in block.text.splitlines())
+
+
+def line_of(text: bytes, dialect: Dialect, row: int) -> int:
+    """Where a row of a block starts."""
+    return next(itertools.islice(rows_of(lines_of(text), dialect), row, None)).line
+
+
+def censuses(
+    parsed: Parsed, block: Block, dialect: Dialect, given: Mapping[int, tuple[str, str]]
+) -> list[Census]:
+    """One for each column. `given` has the names and the kinds of those that `types` lists."""
+    found, text = [], cells.type_of("str")
+    for k, array in enumerate(parsed.arrays):
+        if k in given:
+            found.append(Census(given[k][1]))
+            row = (
+                cells.unfit_row(array, given[k][1], dialect.decimal) if array.type == text else None
+            )
+            if row is not None:
+                raise LineError(line_of(block.text, dialect, row), _misfit(*given[k], array[row]))
+        elif (type_ := array.type) == text:
+            found.append(cells.census_of(array, dialect.decimal))
+        else:
+            kind, count = cells.kind_of(type_), parsed.count - array.null_count
+            is_number = kind in ("int64", "float64")
+            found.append(Census(kind, count * is_number, 0, count * (not is_number)))
+    return found
+
+
+def _misfit(name: str, kind: str, cell: Any) -> str:
+    advice = f"types={{{name!r}: 'str'}} keeps the column as text"
+    if cells.odd_rows(pyarrow().array([cell]), ".")[1].size and kind[:3] in ("int", "uin", "flo"):
+        advice += f", and {kind + '?'!r} makes a word null"
+    return f"{cell.as_py()!r:.60} in column {name!r} is no {kind.rstrip('?')}; {advice}"
