@@ -31,7 +31,7 @@ def column_of(reader: Reader, name: Name) -> Any:
     selected = reader.select((name,))
     chunks = list(in_stretches(reader.count, 4096))
     try:  # With a dict of no rules, a batch refuses to pad, and to round.
-        batches = [_only_value(selected.request(chunk, collation({})).batch()) for chunk in chunks]
+        batches = [only_value(selected.request(chunk, collation({})).batch()) for chunk in chunks]
         if all(isinstance(batch, list) for batch in batches) and batches:
             return [value for batch in batches for value in batch]
         if not any(isinstance(batch, list) or batch.dtype.kind in "SU" for batch in batches):
@@ -69,7 +69,7 @@ def _joined_exactly(arrays: list[NDArray[Any]]) -> NDArray[Any] | None:
     return np.concatenate(arrays, dtype=np.int64 if most < 2**63 else np.uint64, casting="unsafe")
 
 
-def _only_value(batch: Any) -> Any:
+def only_value(batch: Any) -> Any:
     if isinstance(batch, dict):
         return next(iter(batch.values()))
     return batch[0] if isinstance(batch, tuple) else batch
@@ -84,6 +84,10 @@ def filtered(reader: Reader, mask: Any) -> Subset:
     if mask.shape != (reader.count,):
         raise ValueError(f"the mask has shape {mask.shape}, but there are {reader.count:,} records")
     return Subset(reader, np.flatnonzero(mask))
+
+
+class Share(Subset):
+    """One that `split` chose at random."""
 
 
 def splits_of(reader: Reader, shares: Iterable[float], seed: int) -> list[Subset]:
@@ -103,11 +107,17 @@ def splits_of(reader: Reader, shares: Iterable[float], seed: int) -> list[Subset
                 " long records first, as in ds.windows(length).split(shares)"
             )
     makers = [functools.partial(share_of, count, key, *ends) for ends in ranges]
-    return [Subset(reader, make(), make) for make in makers]
+    return [Share(reader, make(), make) for make in makers]
 
 
 def _refuse_overlap(reader: Reader) -> None:
     for view in reader.ancestry():
+        if getattr(view, "shares_rows", False):
+            raise ValueError(
+                f"{view.describe()} overlap, so held-out records would share rows with the others;"
+                " choose whole episodes with ds.filter, or stretches with ds.subset(range(...)),"
+                " before ds.frames"
+            )
         if isinstance(view, Windows) and view.stride < view.length:
             raise ValueError(
                 f"{view.describe()} overlap, since stride={view.stride:,} is below their length, so"

@@ -7,13 +7,15 @@ import posixpath
 import re
 import string
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import quote
 
 from fastio._core import File
-from fastio._storage.local import source_of
+from fastio._storage.local import LocalSource, source_of
 from fastio._storage.remote import urls
 from fastio._storage.remote.session import Session
 from fastio._storage.remote.source import RemoteSource, fetch_parts
+from fastio._storage.source import Source
 
 # Of paths below a folder, each of which has a null before and after it.
 _leads_out = re.compile(r"\0/|[\0/]\.\.[\0/]").search
@@ -63,17 +65,26 @@ class Template:
         """On a disk."""
         return os.fsencode(self.folder + f"\0{self.folder}".join(names)).split(b"\0")
 
+    def sources(self, texts: Sequence[str]) -> list[Source]:
+        if self.session is None:
+            return [LocalSource(self.folder + name) for name in self.names(texts)]
+        session = self.session
+        if self._on_web is None:
+            names = map(posixpath.normpath, self.names(texts))
+            return [RemoteSource(self.folder + name, session) for name in names]
+        url = session.url_of(self._on_web)
+        # A session keeps each URL that has a secret, for as long as it lasts.
+        if url != self._on_web:
+            session = Session(session.options)
+        each = (url.replace("{}", quote(os.fsencode(text)), 1) for text in texts)
+        return [RemoteSource(session.adopt(one), session) for one in each]
+
     def fetched(self, texts: Sequence[str]) -> list[File | None]:
         """In a store: the objects, which are fetched all at once. None for one that is missing."""
-        assert self.session is not None
-        names = list(map(self._object_name, texts))
-        fetch_parts(self.session, list(dict.fromkeys(names)), lambda size: [(0, size)])
-        sources = [RemoteSource(name, self.session) for name in names]
+        sources: list[Any] = self.sources(texts)
+        fetch_parts(
+            sources[0].session,
+            list({source.path: None for source in sources}),
+            lambda size: [(0, size)],
+        )
         return [source.open("pread") if source.is_file() else None for source in sources]
-
-    def _object_name(self, text: str) -> str:
-        assert self.session is not None
-        if self._on_web is None:
-            return self.folder + posixpath.normpath(self.names([text])[0])
-        url = self.session.address(self._on_web).url
-        return self.session.adopt(url.replace("{}", quote(os.fsencode(text)), 1))

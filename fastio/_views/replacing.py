@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
+
+import numpy as np
 
 from fastio._base.field_paths import missing_field, top_field, top_fields
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
-from fastio._core import Merging, Request
+from fastio._core import Merging, Request, add_array
 from fastio._views.merged import member_of
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, require_fields
@@ -29,11 +31,20 @@ class Replacing(Reader):
         super().__init__(parent.count, parent)
         self.parent, self.native = parent, parent.native
         if parent.native:
-            _replaced(dict.fromkeys(parent.fields(quickly=True)), self.inputs, self.outputs)
+            replaced_names(dict.fromkeys(parent.fields(quickly=True)), self.inputs, self.outputs)
 
     def _made(self, records: Request, indices: Indices) -> list[Any]:
         """For each of `outputs`, rows of a single value. `records` has those of the parent."""
         raise NotImplementedError
+
+    def passes(self, names: Collection[Name]) -> bool:
+        """Whether these fields of its parent's are nothing to it."""
+        return not self.selection and {*self.inputs, *self.outputs}.isdisjoint(names)
+
+    def place_of(self, index: int) -> tuple[str | None, int]:
+        """A record's file and its number there, for an error."""
+        places = self.parent.locate(int(index))
+        return places[0][:2] if places else (None, int(index))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_merging"}
@@ -67,7 +78,7 @@ class Replacing(Reader):
         if self.selection:
             names = self.selection[-1]
             return [k if isinstance(name, int) else name for k, name in enumerate(names)]
-        return _replaced(dict.fromkeys(self.parent.fields(quickly)), self.inputs, self.outputs)
+        return replaced_names(dict.fromkeys(self.parent.fields(quickly)), self.inputs, self.outputs)
 
     def check_fields(self, names: Sequence[Name]) -> None:
         if self.native or self.selection:
@@ -80,7 +91,19 @@ class Replacing(Reader):
         return self.parent.lengths(name)
 
 
-def _replaced(names: dict[Name, Any], inputs: Sequence[Name], outputs: Sequence[Name]) -> list[Any]:
+def single_values(values: Any) -> Request:
+    """Rows of one value each: those of an array, or the items of a list."""
+    rows = Request(len(values))
+    if isinstance(values, np.ndarray):
+        add_array(rows, np.ascontiguousarray(values), np.arange(len(values)))
+    else:
+        rows.put([(value,) for value in values])
+    return rows
+
+
+def replaced_names(
+    names: dict[Name, Any], inputs: Sequence[Name], outputs: Sequence[Name]
+) -> list[Any]:
     """The outputs stand where the earliest of the inputs did."""
     gone = set(inputs)
     for name in outputs:
@@ -107,6 +130,6 @@ def _layout_with(
         )
     origins = {name: (0, f) for name, f in own.items()}
     origins |= {name: (member, 0) for member, name in enumerate(outputs, 1)}
-    places = {name: origins[name] for name in _replaced(own, inputs, outputs)}
+    places = {name: origins[name] for name in replaced_names(own, inputs, outputs)}
     fields: list[Field] = [layouts[m].fields[f]._replace(name=n) for n, (m, f) in places.items()]
     return layout_of(form, fields), list(places.values())

@@ -16,6 +16,7 @@ from fastio._base.layouts import Name
 from fastio._core import FileRows, Request, values_in
 from fastio._storage.remote import urls
 from fastio._storage.remote.session import Session
+from fastio._storage.source import Source
 from fastio._views.numbering import Indices
 from fastio._views.path_templates import Template
 from fastio._views.reader import Reader
@@ -35,11 +36,20 @@ class WithFiles(Replacing):
         self.template = Template(template, _session_for(parent, template, storage_options))
         self.native &= self.template.session is None
 
-    def _made(self, records: Request, indices: Indices) -> list[Any]:
+    def _named(self, records: Request, indices: Indices) -> tuple[list[str], list[str]]:
+        """The values as text, and the paths below the folder that they give."""
         texts = self._texts(values_in(records, self.inputs[0]), indices)
         names = self.template.names(texts)
         if len(names) != len(texts) or not self.template.are_within(names):
             self._refuse(texts, indices)
+        return texts, names
+
+    def sources(self, indices: Indices) -> list[Source]:
+        """The file that each of some records names, which need not exist."""
+        return self.template.sources(self._named(self.parent.filled(indices), indices)[0])
+
+    def _made(self, records: Request, indices: Indices) -> list[Any]:
+        texts, names = self._named(records, indices)
         missing = functools.partial(self._missing, texts, indices)
         files: list[Any]
         if self.template.session is None:
@@ -83,15 +93,11 @@ class WithFiles(Replacing):
         cause = f"holds {texts[k]!r:.200}, but there is no file {path:.1000}"
         return bad_record(self._error(indices[k], cause))
 
-    def _place(self, index: int) -> tuple[str | None, int]:
-        places = self.parent.locate(int(index))
-        return places[0][:2] if places else (None, int(index))
-
     def _where(self, index: int) -> str:
-        return f"{place(*self._place(index))}: field {self.inputs[0]!r}"
+        return f"{place(*self.place_of(index))}: field {self.inputs[0]!r}"
 
     def _error(self, index: int, predicate: str) -> CorruptDataError:
-        path, number = self._place(index)
+        path, number = self.place_of(index)
         return failure(CorruptDataError, path, f"field {self.inputs[0]!r} {predicate}", number)
 
     def fetch_ahead(self, indices: Indices) -> None:

@@ -1,0 +1,94 @@
+"""Handing work down to Arrow's and Parquet's columns, through the views that lie above them."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any
+
+from fastio._base.extras import imported
+from fastio._base.field_paths import top_field
+from fastio._batching.fields import Unlisted
+from fastio._formats import IN_MEMORY
+from fastio._views.concat import Concat
+from fastio._views.reader import Reader
+from fastio._views.renumbered import Renumbered
+from fastio._views.stored import Stored
+from fastio.collate import Collation
+
+_TABLES = ("parquet", "arrow", "csv", IN_MEMORY)
+_MOST_KEPT = 16
+
+_for_rules: weakref.WeakKeyDictionary[Reader, dict[Collation, Reader | None]]
+_for_rules = weakref.WeakKeyDictionary()
+
+
+def at_tables(
+    reader: Reader, change: Callable[[Stored], Reader | None], touched: Collection[Any]
+) -> Reader | None:
+    """The same view of tables in which only the fields `touched` are changed.
+
+    None if `change` gives that, or if the view has other records or itself depends on those fields.
+    """
+    if isinstance(reader, Stored):
+        return change(reader) if reader.files.format in _TABLES else None
+    passes = getattr(reader, "passes", None)
+    if not (isinstance(reader, Concat | Renumbered) or (passes and passes(touched))):
+        return None
+    parents: list[Any] = [at_tables(parent, change, touched) for parent in reader.parents]
+    if not parents or None in parents:
+        return None
+    if isinstance(reader, Concat):
+        return Concat(parents, reader.nesting)
+    changed = copy.copy(reader) if passes else object.__new__(type(reader))
+    vars(changed).update(vars(changed) or vars(reader), parent=parents[0], parents=tuple(parents))
+    return changed
+
+
+def for_rules(reader: Reader, collation: Collation) -> Reader:
+    """One that gives the same batches, and has the members that the rules read as fields."""
+    if not (collation.decodes or isinstance(collation.rules, dict)):
+        return reader
+    known = _for_rules.get(reader)
+    if known is None or len(known) > _MOST_KEPT:
+        known = _for_rules[reader] = {}
+    if collation not in known:
+        known[collation] = _with_members(reader, collation.rules)
+    found = known[collation]
+    return reader if found is None else found
+
+
+def _with_members(reader: Reader, rules: Any) -> Reader | None:
+    if not reader.native or not any(files.format in _TABLES for files, _ in reader.shard_sets()):
+        return None
+    if not isinstance(rules, dict):
+        return at_tables(reader, functools.partial(_chosen, [], None, ()), ())
+    reads = [(rule, *read) for name, rule in rules.items() for read in rule._reads(name).items()]
+    if any(isinstance(path, tuple) for _, _, path in reads):  # Alternatives choose for themselves.
+        return None
+    fields = dict.fromkeys(reader.fields(quickly=True))
+    paths = [p for _, _, p in reads if p not in fields and top_field(p, fields) in fields]
+    decoded = {p for rule, option, p in reads if rule._decodes and option == "source"}
+    others = {p for rule, option, p in reads if not (rule._decodes and option == "source")}
+    if not (paths or decoded):
+        return None
+    change = functools.partial(_chosen, paths, decoded - others, decoded | others)
+    return at_tables(reader, change, {top_field(path, fields) for path in paths})
+
+
+def _chosen(paths: list[str], decoded: Any, read: Collection[Any], table: Stored) -> Reader | None:
+    """`decoded` is None for a rule that is given alone."""
+    encoded = imported("fastio._formats.tables.members").Encoded
+    fields = dict.fromkeys(table.fields())
+    tops = {top_field(path, fields) for path in paths}
+    if not fields.keys() >= tops:
+        return None
+    names = [
+        encoded(name, decoded is None) if decoded is None or name in decoded else name
+        for name in fields
+        if name in read or name not in tops
+    ]
+    chosen = table.select((*names, *map(Unlisted, dict.fromkeys(paths))))  # type: ignore[arg-type]
+    return chosen if paths else chosen.select(tuple(fields))
