@@ -89,10 +89,17 @@ def ds(request, tmp_path):
     return VIEWS[request.param](opened) if request.param in VIEWS else opened
 
 
+def listed(value):
+    """In a table, a member that is a list of numbers is an array, as such a column is."""
+    if isinstance(value, dict):
+        return {name: listed(one) for name, one in value.items()}
+    return list(map(listed, value)) if isinstance(value, list | np.ndarray) else value
+
+
 def test_select_column_and_lengths(ds):
     chosen = pickle.loads(pickle.dumps(ds.select(["json.meta.n", "cls", "json.ids"])))
     expected = [{"json.meta.n": 10 * k, "cls": k, "json.ids": ids} for k, ids in enumerate(IDS)]
-    assert list(chosen) == chosen.read(range(3)) == expected
+    assert listed(list(chosen)) == listed(chosen.read(range(3))) == expected
     assert chosen.fields == list(chosen[0]) == list(expected[0])
     batch = {"json.meta.n": np.array([0, 10, 20]), "cls": np.arange(3), "json.ids": PADDED}
     assert_same(chosen.batch(range(3)), batch)
@@ -125,7 +132,7 @@ def test_windows_and_packed_rows(ds):
 @pytest.mark.parametrize("store", STORES)
 def test_open_takes_paths_and_errors_name_the_record(tmp_path, store):
     path = STORES[store](tmp_path, RECORDS)
-    assert fastio.open(path, fields=["json.ids"])[2] == {"json.ids": [5, 6]}
+    assert listed(fastio.open(path, fields=["json.ids"])[2]) == {"json.ids": [5, 6]}
     cause = "there is no field 'json.meta.m'; those inside 'json.meta' are 'json.meta.n'"
     with pytest.raises(ValueError, match=f"{path.name}.*, record 1: {cause}"):
         fastio.open(path).select("json.meta.m")[1]
