@@ -28,6 +28,7 @@ from perf import (
     slow_paths,
     tables,
     training,
+    vision,
 )
 from perf.bench import Bench
 from perf.harness import seconds_of
@@ -54,7 +55,13 @@ PARTS = {
         "large-parquet": tables.large_parquet,
         "blocks": tables.block_quality,
     },
-    "Images": {"jpegs": jpegs.jpegs, "folder": jpegs.many_files},
+    "Images": {
+        "jpegs": jpegs.jpegs,
+        "views": vision.views,
+        "masks": vision.masks,
+        "tars": vision.tars,
+        "folder": jpegs.many_files,
+    },
     "Object stores": {"s3": remote.s3},
     "Every format": {"matrix": matrix.formats},
     "The classic interfaces": {

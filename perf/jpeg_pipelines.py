@@ -45,8 +45,8 @@ class Job(NamedTuple):
     def flips(self) -> bool:
         return self.is_random and random.random() < 0.5
 
-    def rule(self) -> fastio.DecodeImage:
-        options: Any = {"scale": self.scale, "ratio": self.ratio, "flip": self.is_random}
+    def rule(self, **options: Any) -> fastio.DecodeImage:
+        options |= {"scale": self.scale, "ratio": self.ratio, "flip": self.is_random}
         return fastio.DecodeImage(SIDE, "random", layout="HWC", **options)
 
 

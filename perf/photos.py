@@ -58,3 +58,24 @@ def write_jpegs(
         path = folder / f"class{number % _DISTINCT % len(originals)}" / f"{number:06}.jpg"
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(encoded[number % _DISTINCT])
+
+
+def write_masks(jpegs: Path, folder: Path) -> None:
+    """For each of those, a PNG of a few regions that follow its colours, named by its number.
+
+    Half have a palette, as VOC's do, and half are greys, as Cityscapes' are.
+    """
+    from PIL import Image, ImageFilter
+
+    encoded: dict[int, bytes] = {}
+    for path in jpegs.glob("*/*.jpg"):
+        number = int(path.stem) % _DISTINCT
+        if number not in encoded:
+            mask = Image.open(path).filter(ImageFilter.GaussianBlur(10)).quantize(6, dither=0)
+            if number % 2:
+                mask = Image.frombytes("L", mask.size, mask.tobytes())
+            else:
+                mask.putpalette(bytes(range(256)) * 3)  # With fewer, it would be saved in 4 bits.
+            mask.save(file := io.BytesIO(), "PNG")
+            encoded[number] = file.getvalue()
+        (folder / f"{path.stem}.png").write_bytes(encoded[number])

@@ -65,6 +65,18 @@ def png(values, bits=8, filters=(0,), palette=False, extra=b""):
     return b"\x89PNG\r\n\x1a\n" + head + extra + body + chunk(b"IEND", b"")
 
 
+def nearest(values, box, size, sides=None):
+    """A mask's crop, the plain way. `box` is of an image with these `sides`, as (height, width)."""
+    left, top, right, bottom, flipped = map(int, box)
+    places = []
+    for start, stop, n, own, whole in zip(
+        (top, left), (bottom, right), size, values.shape, sides or values.shape, strict=True
+    ):
+        centres = 2 * n * start + (2 * np.arange(n) + 1) * (stop - start)
+        places.append(centres * own // (2 * n * whole))
+    return values[np.ix_(*places)][:, :: -1 if flipped else 1]
+
+
 def batch_of(records, rules):
     return fastio.concat([records]).batch(range(len(records)), rules)
 

@@ -9,7 +9,17 @@ import fastio
 from fastio import CorruptDataError, DecodeImage, DecodeMask, FormatError
 from fastio._base.failures import is_bad_record
 from tests.formats.test_tar import write
-from tests.images.support import batch_of, chunk, encoded, exif_of, jpeg, picture, png, stored_as
+from tests.images.support import (
+    batch_of,
+    chunk,
+    encoded,
+    exif_of,
+    jpeg,
+    nearest,
+    picture,
+    png,
+    stored_as,
+)
 
 
 def patches(width, height, most=255, seed=0):
@@ -19,18 +29,6 @@ def patches(width, height, most=255, seed=0):
     values = values.repeat(6, 0).repeat(19, 1)[:height, :width]
     values = np.array([np.roll(row, y // 2) for y, row in enumerate(values)])
     return np.where(rng.random(values.shape) < 0.01, rng.integers(0, most + 1), values)
-
-
-def nearest(values, box, size, sides=None):
-    """The plain way. `box` is of an image with these `sides`, as (height, width)."""
-    left, top, right, bottom, flipped = map(int, box)
-    places = []
-    for start, stop, n, own, whole in zip(
-        (top, left), (bottom, right), size, values.shape, sides or values.shape, strict=True
-    ):
-        centres = 2 * n * start + (2 * np.arange(n) + 1) * (stop - start)
-        places.append(centres * own // (2 * n * whole))
-    return values[np.ix_(*places)][:, :: -1 if flipped else 1]
 
 
 def rules(size=(9, 14), crop="random", **options):
