@@ -14,6 +14,7 @@ from pathlib import Path
 
 from perf import (
     arrays,
+    audio,
     chart,
     classic,
     command,
@@ -62,6 +63,7 @@ PARTS = {
         "tars": vision.tars,
         "folder": jpegs.many_files,
     },
+    "Audio": {"utterances": audio.utterances, "crops": audio.crops, "whisper": audio.whisper},
     "Object stores": {"s3": remote.s3},
     "Every format": {"matrix": matrix.formats},
     "The classic interfaces": {

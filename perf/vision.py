@@ -195,11 +195,8 @@ def tars(bench: Bench) -> None:
                     info.size = len(data)
                     tar.addfile(info, io.BytesIO(data))
     in_tars = fastio.open(folder)
-    with fastio.Saver(bench.root / "photos.fio") as saver:
-        for record in in_tars:
-            saver.save(record)
     passes: dict[str, Pass] = {}
-    for name, ds in {"tars": in_tars, ".fio": fastio.open(bench.root / "photos.fio")}.items():
+    for name, ds in {"tars": in_tars, ".fio": in_tars.save(bench.root / "photos.fio")}.items():
         loader = fastio.Loader(ds, BATCH_SIZE, collate={"jpg": job.rule()})
         passes[name] = functools.partial(iter, loader)
     section.race(passes)
