@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fastio._base.checks import checked_int, shuffle_kind
 from fastio._base.extras import require
+from fastio._base.failures import is_bad_record
 from fastio._base.handles import Handle
 from fastio._core import as_indices
 from fastio._loading import agreement, processes, same_data
@@ -30,6 +31,7 @@ from fastio._loading.requests import Requests
 from fastio._loading.sampling import LoaderCursor, Sampler, order_of
 from fastio.collate import collation
 from fastio.dataset import Dataset, reader_of
+from fastio.errors import FastioError
 
 __all__ = ["Loader"]
 
@@ -300,6 +302,10 @@ class Loader(Handle):
                 current.position, current.is_finished = job.position, job.is_last
                 yield batch
             current.is_finished = True
+        except FastioError as error:
+            if is_bad_record(error) and not self._most_skipped:
+                error.args = (f"{error.args[0]}; Loader(skip_bad=n) skips up to n such records",)
+            raise
         finally:
             current.is_running = False
             fetched.close()

@@ -73,6 +73,11 @@ def test_a_bad_record_gives_its_row_to_another_and_is_listed(photos, save):
     assert all(type(e) is CorruptDataError and e.path.endswith("data.fio") for e in loader.skipped)
 
 
+def test_by_default_a_bad_record_raises_and_names_the_option(photos):
+    with pytest.raises(CorruptDataError, match=r"record 0: .*; Loader\(skip_bad=n\) skips"):
+        list(Loader(photos, shuffle=False, collate=RULES))
+
+
 def test_a_mended_batch_is_that_of_its_records(photos):
     rules = {**RULES, "jpg": DecodeImage(16, dtype="float32", mean=0.5, std=0.2)}
     for batch in skipping(photos, collate=rules):
@@ -249,6 +254,9 @@ def test_a_failed_checksum_is_never_skipped(save, tmp_path):
     path.write_bytes(data)
     with pytest.raises(CorruptDataError, match="record 7: the data does not match its checksum"):
         list(Loader(fastio.open(path), 8, collate=DecodeImage(8), skip_bad=100))
+    with pytest.raises(CorruptDataError) as caught:
+        list(Loader(fastio.open(path), 8, collate=DecodeImage(8)))
+    assert "skip_bad" not in str(caught.value)
 
     members = {f"{n}.json.gz": gzip.compress(b"[1]") for n in range(20)}
     members["7.json.gz"] = members["7.json.gz"][:-8] + bytes(4) + members["7.json.gz"][-4:]
