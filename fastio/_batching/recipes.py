@@ -14,6 +14,7 @@ from fastio._batching.arrays import Pad
 from fastio._batching.assembly import assembler
 from fastio._batching.fields import Fields, Unlisted, Where, fields_of, outlines_of, stored_dtype
 from fastio._batching.nested import members, refuse_mix
+from fastio._batching.nulls import converter_of
 from fastio._batching.outputs import Output
 from fastio._batching.rule import Context, Converter, Rule
 from fastio._core import Projection, Recipe
@@ -30,7 +31,7 @@ def compile_recipe(
     nbytes = sum(max(stored_dtype(t).itemsize for t in f.types) for f in fields.values())
     if nbytes > max(UNPACKED_BYTES.get(), 2**20):
         raise FormatError(UNPACKED_BYTES.refusal("the size of its dtypes"))
-    named = dict.fromkeys(rules._choose(fields), rules) if isinstance(rules, Rule) else rules or {}
+    named = rules._spread(fields) if isinstance(rules, Rule) else rules or {}
     in_order = [fields[name] for name in outlines[0].sorted_names]
     accepted: list[Any] = [(outlines, ())]  # the required and the optional traits
 
@@ -45,8 +46,9 @@ def compile_recipe(
     outputs, late = _outputs(rules, named, form, fields)
     optional = {field.name: field.optional_types() for field in in_order}
     for output in outputs.values():
-        name = output.source.name
-        optional[name] = [type_ for type_ in optional[name] if type_ in output.inputs]
+        if output.mode != "list":
+            name = output.source.name
+            optional[name] = [type_ for type_ in optional[name] if type_ in output.inputs]
     accepted += [(field.required_types(), optional[field.name]) for field in in_order]
     finishers = [rule._finisher(name) for name, rule in named.items()]
     order = sorted(outputs, key=late.__contains__)
@@ -59,9 +61,9 @@ def _converters(
 ) -> dict[Any, tuple[Name, Converter]]:
     """The fields that Python must make first, each with the field that it is made from."""
     found: dict[Any, tuple[Name, Converter]] = {
-        name: (name, refuse_mix)
+        name: (name, converter_of(f, refuse_mix))
         for name, f in fields.items()
-        if f.has_objects() and f.has_numbers()
+        if f.has_objects() and f.has_numbers() and not (name in rules or isinstance(name, Unlisted))
     }
     # Those that decode come last, since another rule of the same field can take their bytes.
     for name, rule in sorted(rules.items(), key=lambda item: item[1]._decodes):
@@ -95,6 +97,10 @@ def _outputs(
     reads = {name: paths for name, rule in rules.items() if (paths := rule._reads(name))}
     left_out = {paths["source"] for name, paths in reads.items() if rules[name]._hides_source}
     left_out |= {name for source in left_out if isinstance(source, tuple) for name in source}
+    # A rule that reaches inside a field takes its place, so that a struct's rest need not be read.
+    left_out |= {
+        top_field(p, fields) for own in reads.values() for p in own.values() if p not in fields
+    }
     listed = [name for name in {**fields, **reads} if not isinstance(name, Unlisted)]
     outputs: dict[Any, Output] = {}
     late: set[Any] = set()

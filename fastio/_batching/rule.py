@@ -83,6 +83,10 @@ class Rule:
         arrays = [name for name, field in plain.items() if field.is_numeric() and field.rank()]
         return arrays or [name for name, field in plain.items() if field.is_bytes()]
 
+    def _spread(self, fields: Fields) -> dict[Name, Rule]:
+        """The rules by field that it stands for, when it is given alone."""
+        return dict.fromkeys(self._choose(fields), self)
+
     def _reads(self, name: Name) -> dict[str, Any]:
         """The fields that it reads under this name, by option. The main one is "source", which in
         a rule that hides it may be a tuple of alternatives.

@@ -17,6 +17,7 @@ from fastio._core import Request, as_indices
 from fastio._loading.cursor import Pass
 from fastio._loading.orders import Job
 from fastio._views.reader import Reader
+from fastio._views.table_fields import for_rules
 from fastio.collate import Collation
 
 OutputName = str | int | None
@@ -30,6 +31,7 @@ class Requests:
     def __init__(
         self, reader: Reader, collation: Collation, of: Pass, names: tuple[OutputName, OutputName]
     ) -> None:
+        reader = for_rules(reader, collation)
         self._reader, self.collation, self._pass = reader, collation, of
         self._index, self._valid = names
         self._has_random_map = False  # which only reading can show

@@ -9,6 +9,7 @@ from typing import Any
 from fastio._core import Request
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
+from fastio._views.table_fields import for_rules
 from fastio.collate import Collation
 
 
@@ -45,7 +46,7 @@ class Records(UserList[Any]):
     def request(self, rules: Collation) -> Request:
         """The batch. Once the records have been looked at they may have been changed, too."""
         if "data" not in vars(self):
-            return self._reader.filled(self._indices, rules)
+            return for_rules(self._reader, rules).filled(self._indices, rules)
         request = Request(len(self), rules)
         request.put(self.data)
         return request

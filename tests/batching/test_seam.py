@@ -112,7 +112,7 @@ def test_a_rule_declares_its_sources_outputs_and_extras(save, tmp_path, format):
         ds.batch([0, 1], rules),
         next(iter(fastio.Loader(ds, 2, shuffle=False, collate=rules))),
     ]:
-        assert list(batch) == ["hits", "stats", "rate", "sum"]
+        assert list(batch) == ["hits", "rate", "sum"]
         assert batch["rate"].tolist() == [0.25, 1.5] and batch["sum"] == 1.75
     with pytest.raises(ValueError, match=rf"{format}, record 2: 'stats\.tries' is 0"):
         ds.batch([2, 0], rules)

@@ -163,7 +163,7 @@ def test_an_ambiguous_file_raises_with_the_line_and_the_option_that_settles_it(r
     ],
 )
 def test_a_first_row_is_not_taken_for_the_header(read, text):
-    with pytest.raises(fastio.FormatError, match="line 1: .* header="):
+    with pytest.raises(fastio.FormatError, match=r"line 1: .* header="):
         read(text)
     assert len(fastio.open("a.csv", header=["a", "b"])) == text.count("\n")
 
@@ -176,17 +176,17 @@ def test_a_header_of_numbers_must_be_confirmed_and_pandas_index_needs_no_name(re
 
 
 def test_rows_of_unequal_length(read):
-    with pytest.raises(fastio.FormatError, match="line 4: it has 1 cell, .* partial=True"):
+    with pytest.raises(fastio.FormatError, match=r"line 4: it has 1 cell, .* partial=True"):
         read('a,b\n"x\ny",1\nz\n')
     assert fastio.open("a.csv", partial=True)[1] == {"a": "z", "b": None}
-    with pytest.raises(fastio.FormatError, match="line 102: it has 3 cells, .* header="):
+    with pytest.raises(fastio.FormatError, match=r"line 102: it has 3 cells, .* header="):
         read("a,b\n" + "x,1\n" * 100 + "y,2,3\n", "b.csv")
     ds = fastio.open("b.csv", header=["a", "b", "c"], skip=1, partial=True)
     assert (len(ds), ds[0]["c"], ds[100]["c"]) == (101, None, 3)
 
 
 def test_two_separators_in_the_header_need_a_choice(read):
-    with pytest.raises(fastio.FormatError, match="line 1: .* separator="):
+    with pytest.raises(fastio.FormatError, match=r"line 1: .* separator="):
         read("name;height, cm\nAda;170\n")
     assert fastio.open("a.csv", separator=";")[0] == {"name": "Ada", "height, cm": 170}
     assert read("name\theight, cm\nAda\t170\n", "a.tsv")[0] == {"name": "Ada", "height, cm": 170}
@@ -194,14 +194,14 @@ def test_two_separators_in_the_header_need_a_choice(read):
 
 @pytest.mark.parametrize("cell", ['"hi" she said', '"never closed'])
 def test_a_quote_that_would_swallow_text_raises(read, cell):
-    with pytest.raises(fastio.FormatError, match="line 3: .* quoted=False"):
+    with pytest.raises(fastio.FormatError, match=r"line 3: .* quoted=False"):
         read(f'n\ttext\n1\ta 5" disk\n2\t{cell}\n3\tlast\n', "a.tsv")
     assert fastio.open("a.tsv", quoted=False).column("text") == ['a 5" disk', cell, "last"]
 
 
 def test_a_stray_word_is_found_in_any_block(read, small_blocks):
     cells = [*range(150), "twelve", *range(50)]
-    with pytest.raises(fastio.FormatError, match="line 152: 'twelve' in column 'n' .* types="):
+    with pytest.raises(fastio.FormatError, match=r"line 152: 'twelve' in column 'n' .* types="):
         read("n,k\n" + "".join(f"{cell},1\n" for cell in cells))
     assert fastio.open("a.csv", types={"n": "str"}).column("n") == list(map(str, cells))
     floats = fastio.open("a.csv", types={"n": "float64?"}).batch([149, 150])["n"]
@@ -243,7 +243,7 @@ def test_types_come_from_all_shards(make):
     expected = typed([{"a": 1.0, "b": "2", "c": ""}, {"a": 2.5, "b": "007", "c": "x"}])
     assert typed(ds) == typed(pickle.loads(pickle.dumps(ds))) == typed(fastio.open("d")) == expected
     make({"e/0.csv": "a\n" + "1\n" * 50, "e/1.csv": "a\n2\nnone of these\n"})
-    with pytest.raises(fastio.FormatError, match="1.csv, line 3: 'none of these'"):
+    with pytest.raises(fastio.FormatError, match=r"1.csv, line 3: 'none of these'"):
         fastio.open("e")
 
 
@@ -287,8 +287,16 @@ def test_it_is_parsed_once_and_again_when_it_changes_or_the_cache_is_lost(read, 
 
 @pytest.mark.parametrize(
     "options",
-    [{"separator": "ab"}, {"decimal": ";"}, {"skip": -1}, {"header": "a"}, {"header": False}]
-    + [{"types": {"age": "complex"}}, {"types": {"size": int}}, {"encoding": "elvish"}],
+    [
+        {"separator": "ab"},
+        {"decimal": ";"},
+        {"skip": -1},
+        {"header": "a"},
+        {"header": False},
+        {"types": {"age": "complex"}},
+        {"types": {"size": int}},
+        {"encoding": "elvish"},
+    ],
     ids=str,
 )
 def test_a_bad_option_is_refused(read, options):

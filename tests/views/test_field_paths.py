@@ -113,13 +113,12 @@ def test_select_column_and_lengths(ds):
 def test_rules_and_their_sources(ds):
     rules = {"json.ids": Pad(mask="mask"), "flat": Pack(source="json.ids", dtype="int16")}
     batch = ds.batch(range(3), rules)
-    assert sorted(batch) == ["cls", "flat", "json", "json.ids", "mask"]
+    assert sorted(batch) == ["cls", "flat", "json.ids", "mask"]
     assert_same(batch["json.ids"], PADDED)
     assert_same(batch["flat"], np.arange(1, 7, dtype="i2"))
-    assert batch["json"] == [record["json"] for record in RECORDS]
     loaded = list(fastio.Loader(ds, 1, shuffle=False, collate={"n": Pad(source="json.meta.n")}))
     assert [(sorted(one), one["n"].item()) for one in loaded] == [
-        (["cls", "json", "n"], n) for n in (0, 10, 20)
+        (["cls", "n"], n) for n in (0, 10, 20)
     ]
 
 
