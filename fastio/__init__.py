@@ -11,6 +11,7 @@ from fastio._opening.opening import open
 from fastio._saving.tokenizing import Tokenize
 from fastio.collate import (
     Boxes,
+    Codes,
     ColorJitter,
     DecodeAudio,
     DecodeImage,
@@ -34,6 +35,7 @@ __all__ = [
     "Boxes",
     "BucketSampler",
     "ChunkSampler",
+    "Codes",
     "ColorJitter",
     "CorruptDataError",
     "Dataset",

@@ -8,6 +8,7 @@ from typing import Any
 from fastio._batching.alternatives import alternatives_of
 from fastio._batching.arrays import Pack, Pad
 from fastio._batching.audio.rule import DecodeAudio, LogMel
+from fastio._batching.codes import Codes
 from fastio._batching.fields import Where
 from fastio._batching.images.augment import ColorJitter
 from fastio._batching.images.boxes import Boxes
@@ -21,6 +22,7 @@ from fastio._core import Projection, Recipe, Recipes, Request
 # Users' pickles name each rule by this module, wherever its code is.
 for _public in (
     Boxes,
+    Codes,
     ColorJitter,
     DecodeAudio,
     DecodeImage,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fastio._base.checks import checked_int, field_names
 from fastio._base.extras import imported
@@ -29,6 +29,7 @@ from fastio._views.row_fields import Extras
 from fastio._views.shard_set import CLOSED, ShardSet
 from fastio._views.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
 from fastio._views.subset import Subset
+from fastio._views.table_fields import for_rules
 from fastio._views.unread import Records
 from fastio._views.windows import Windows
 from fastio.collate import Rules, collation
@@ -141,7 +142,8 @@ class Dataset(Handle):
             indices: The records' numbers: a list, a range, an array or a tensor.
             collate: A dict of rules by field, or one rule for all fields that hold arrays.
         """
-        return reader_of(self).request(indices, collation(collate)).batch()
+        rules = collation(collate)
+        return for_rules(reader_of(self), rules).request(indices, rules).batch()
 
     def lengths(self, field: str | int, axis: int = 0) -> NDArray[np.int64]:
         """A field's size in every record, from the index where that has it.
@@ -445,6 +447,48 @@ class Dataset(Handle):
         """The same a little at a time, for Polars, DuckDB and others that take Arrow's streams."""
         stream = imported("fastio._saving.arrow").to_stream(reader_of(self))
         return stream.__arrow_c_stream__(requested_schema)
+
+    def stack(
+        self,
+        name: str,
+        columns: Iterable[str] | str,
+        *,
+        dtype: DTypeLike = "float32",
+        fill: float | None = None,
+    ) -> Dataset:
+        """A view in which columns of numbers are replaced by one vector.
+
+            ds.stack("x", ["age", "f_*"], fill=0)
+
+        Args:
+            name: That of the new field.
+            columns: Names, or patterns with `*`, in the order of the vector. The columns that a
+                pattern matches keep their own order.
+            dtype: That of the vector. To an integer, the conversion must be exact.
+            fill: What a null or NaN becomes. Without it a null is NaN, or raises among integers.
+        """
+        stacked = imported("fastio._views.stacked").stacked
+        return dataset_of(stacked(reader_of(self), name, columns, dtype, fill))
+
+    def frames(
+        self,
+        offsets: Mapping[str, Iterable[int]],
+        within: str | Iterable[str] | None = None,
+        *,
+        edge: str = "repeat",
+    ) -> Dataset:
+        """A view in which a field is the rows around each record, stacked. Other fields stay.
+
+            ds.frames({"state": [-1, 0], "action": range(16)}, within="episode_index")
+
+        Args:
+            offsets: By field, the rows to take, counted from the record's own.
+            within: A field, or several. Rows never cross a change in its value.
+            edge: "repeat" repeats the row at an episode's edge, and adds a bool field
+                `<field>_is_pad`. "drop" keeps only the records that have all their rows.
+        """
+        framed = imported("fastio._views.frames").framed
+        return dataset_of(framed(reader_of(self), offsets, within, edge))
 
     def close(self) -> None:
         """Release the files. Views of this dataset end with it; closing a view ends only that."""
