@@ -7,7 +7,7 @@ import importlib as _importlib
 import typing as _typing
 
 from fastio._base.handles import _unseal  # noqa: F401  # first, for the importer that it installs
-from fastio._opening.opening import open
+from fastio._opening.opening import index, open
 from fastio._saving.tokenizing import Tokenize
 from fastio.collate import (
     Boxes,
@@ -56,6 +56,7 @@ __all__ = [
     "Tokenize",
     "WeightedSampler",
     "concat",
+    "index",
     "merge",
     "open",
     "pad",
