@@ -111,7 +111,8 @@ class FilesShard(ListedShard):
             labels = None if classes is False else listing.labels
             unpack = self._content if gunzip else None
             names = listing.text, listing.bounds
-            self.segment = Files(source.path, *names, labels, most, io, unpack)
+            sizes = listing.sizes if listing.is_indexed else None
+            self.segment = Files(source.path, *names, labels, most, io, unpack, sizes)
 
     def _walk(self, source: Source, options: Options) -> Listing:
         listing = Listing.of_folders(source, self.labelling(_files_of(source, options)))

@@ -12,6 +12,7 @@ from fastio._base.names import LFS_POINTER, is_note, is_picture
 from fastio._codecs import compressions
 from fastio._codecs.compressions import compression_of, without_suffix
 from fastio._codecs.inflate import wrapper_of
+from fastio._formats import index_mark
 from fastio._formats.base import Options, probe_of
 from fastio._formats.text import head_of
 from fastio._opening.series import Series, series_of, split_suffix
@@ -66,6 +67,9 @@ def without_notes(
     """Drops the text and pictures that are smaller than the main series, and unlike it."""
     if len(series) < 2:
         return series
+    alone = [key for key, paths in series.items() if len(paths) == 1][:_SNIFFED]
+    indexes = [key for key in alone if index_mark.is_index(folder.child(series[key][0]))]
+    series = {key: paths for key, paths in series.items() if key not in indexes} or series
     stems = {split_suffix(path)[0] for key in series if not is_note(key) for path in series[key]}
     stems.update(path for key in series if not is_note(key) for path in series[key])  # a.tar.idx
 
