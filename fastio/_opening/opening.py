@@ -14,6 +14,7 @@ from fastio._base.extras import imported
 from fastio._formats.base import Options
 from fastio._opening.discovery import index_among, shards_among
 from fastio._opening.entries import spelled_out
+from fastio._opening.in_memory import is_table, open_table
 from fastio._opening.kept import kept_or_surveyed
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
@@ -28,7 +29,7 @@ Path = str | bytes | os.PathLike[str]
 
 
 def open(
-    source: Path | Iterable[Path],
+    source: Path | Iterable[Path] | Any,
     format: str | None = None,
     *,
     fields: Iterable[str | int] | str | int | None = None,
@@ -49,7 +50,9 @@ def open(
 
     Args:
         source: A file, a folder of shards, a glob, or a list of those; or what `fastio.index` made.
-            Each may have braces, and may be a URL: s3://, gs://, az://, http(s):// or hf://.
+            Each may have braces, and may be a URL: s3://, gs://, az://, http(s):// or hf://. Or a
+            table in memory: a DataFrame, a `datasets.Dataset`, or anything with
+            `__arrow_c_stream__`.
         format: The format's name. It is found from the content, unless it is "files".
         fields: The only fields to read.
         io: "mmap", "pread", or "auto": pread on network and FUSE mounts, and else mmap.
@@ -66,6 +69,8 @@ def open(
     options = _options_of(
         format, fields, io, verify, allow_pickle, partial, storage_options, pickle_secrets
     )
+    if is_table(source):
+        return open_table(source, format, options.fields, format_options)
     session = options.session
     assert session is not None
     with session.opening():
@@ -135,6 +140,8 @@ def make_index(
     pickle_secrets: bool = False,
     **format_options: Any,
 ) -> Dataset:
+    if is_table(source) or isinstance(source, Dataset):
+        raise TypeError("give the paths of the files to index; ds.save makes files of other data")
     indexing = imported("fastio._opening.indexing")
     workers = indexing.Workers(jobs, executor, may_fork)
     options = _options_of(
