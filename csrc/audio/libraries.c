@@ -11,6 +11,7 @@
 #define CHUNK_FLOATS 8192 /* decoded at once, where they must be mixed down or dropped */
 #define FED_SAMPLES 32768 /* soxr copies all that it is given, which is quicker while in cache */
 #define N_ZEROS 1024
+#define LONG_SAMPLES 65536 /* from which on larger FFTs repay the time that they take to set up */
 
 typedef struct {
     int64_t n_samples;
@@ -26,13 +27,19 @@ typedef struct {
 } virtual_io;
 
 typedef struct {
+    unsigned log2_least_fft, log2_large_fft, coefficient_kbytes, n_threads;
+    void *reserved;
+    unsigned long flags;
+} runtime_spec;
+
+typedef struct {
     void *(*open)(virtual_io *, int mode, sound_info *, void *argument);
     int64_t (*read)(void *sound, float *out, int64_t n_samples);
     int (*error)(void *sound);
     int (*close)(void *sound);
     /* With no specifications, it takes and gives floats, at the quality "HQ". */
     void *(*create)(double from_rate, double to_rate, unsigned n_channels, const char **error,
-                    const void *io, const void *quality, const void *runtime);
+                    const void *io, const void *quality, const runtime_spec *runtime);
     const char *(*process)(void *resampler, const void *in, size_t n_in, size_t *n_taken, void *out,
                            size_t n_out, size_t *n_given);
     void (*destroy)(void *resampler);
@@ -159,8 +166,9 @@ fio_status fio_resample(fio_reading *reading, const float *in, int64_t n_in, int
 {
     functions call = functions_of(reading);
     const char *error = NULL;
-    void *resampler =
-        call.create(reading->clip->rate, reading->options->rate, 1, &error, NULL, NULL, NULL);
+    runtime_spec larger = {12, 17, 400, 1, NULL, 0}; /* All but the first are soxr's defaults. */
+    void *resampler = call.create(reading->clip->rate, reading->options->rate, 1, &error, NULL,
+                                  NULL, n_in >= LONG_SAMPLES ? &larger : NULL);
     if (!resampler)
         return FIO_NO_MEMORY;
     /* It is never flushed, which would have it round the length in its own way. It gets zeros. */

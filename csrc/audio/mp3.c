@@ -394,6 +394,8 @@ fio_status fio_parse_mp3(fio_reading *reading, uint64_t start, uint64_t stop)
     const uint8_t *data;
     frame one;
     TRY(fio_peek(reading, start, 4, &data));
+    if (data[0] == 0xFF && data[2] >> 4 == 0)
+        return UNSUPPORTED(reading, "it is MP3 of a free bit rate; convert it to a standard one");
     if (!parse_frame(data, stop - start, &one))
         return DAMAGED(reading, "its first MP3 frame has no known rate or bit rate");
     TRY(fio_set_signal(reading, one.rate, one.n_channels));

@@ -328,6 +328,10 @@ static fio_status find_end(fio_reading *reading)
     page last;
     uint64_t at = reading->nbytes;
     TRY(previous_page(reading, &at, &last));
+    if (at && at + last.nbytes == reading->nbytes && !(last.data[FLAGS_AT] & IS_LAST))
+        return REJECT(reading, FIO_CLIP_DAMAGED,
+                      "the clip is cut short, or its writer did not mark its last Ogg page; if it"
+                      " is whole, `ffmpeg -i in.ogg -c copy out.ogg` adds the mark");
     if (!at || !(last.data[FLAGS_AT] & IS_LAST))
         return CUT(reading, "its last Ogg page is missing, or fails its checksum");
     clip->stop = at + last.nbytes;

@@ -5,6 +5,7 @@ import re
 import struct
 import threading
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -172,6 +173,18 @@ def test_a_cut_between_frames_or_pages_raises():
     assert "after 12288 of its 16000" in bad(data[: data.rindex(b"\xff\xf8\x75")])
 
 
+def test_ogg_with_no_mark_of_its_end_is_whole_once_it_is_copied():
+    *pages, last = ogg_pages(data := clip("opus", 3))
+    unmarked = b"".join(pages) + sealed(patched(last, 5, "B", 0))
+    assert "-c copy out.ogg" in bad(unmarked)
+    with av.open(io.BytesIO(unmarked)) as old, av.open(file := io.BytesIO(), "w", "ogg") as new:
+        stream = new.add_stream_from_template(old.streams[0])
+        for packet in filter(lambda packet: packet.size, old.demux()):
+            packet.stream = stream
+            new.mux(packet)
+    assert_near(decoded(file.getvalue()), plain(data), 0)
+
+
 def test_a_cut_raises_where_no_header_has_the_length():
     assert "within an MP3 frame" in bad(untagged(clip("mp3", 1, 44100))[:-9])
     assert "cut short" in bad(by_ffmpeg("flac", "flac", piped=True)[:-9])
@@ -250,6 +263,10 @@ def test_an_empty_clip_raises(data):
 )
 def test_another_codec_is_refused_by_name(format, codec, name):
     assert name in bad(by_ffmpeg(format, codec, 0.1), FormatError)
+
+
+def test_mp3_of_a_free_bit_rate_is_refused_by_name():
+    assert "free bit rate" in bad(patched(clip("mp3"), 2, "B", 0x08), FormatError)
 
 
 def test_what_is_no_audio_raises():

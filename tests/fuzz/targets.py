@@ -32,6 +32,7 @@ from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
 from tests.fuzz.audio import audio, audio_seeds
 from tests.fuzz.images import image, image_seeds
+from tests.fuzz.masks import mask_file, mask_file_seeds, mask_rows, mask_rows_seeds
 from tests.samples import random_record, tokens
 
 # Low, so that a fuzzer's own cap on memory is reached only by what no limit covers.
@@ -259,6 +260,8 @@ TARGETS = {
     "tfrecord": (tfrecord_file, tfrecord_seeds),
     "image": (image, image_seeds),
     "audio": (audio, audio_seeds),
+    "mask": (mask_file, mask_file_seeds),
+    "mask-rows": (mask_rows, mask_rows_seeds),
     "gzjson": (gzjson, gzjson_seeds),
     "datasaver": (datasaver, datasaver_seeds),
     "pickle": (lambda folder, data: decodes(pickles.loads, data), pickle_seeds),
