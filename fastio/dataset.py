@@ -158,6 +158,19 @@ class Dataset(Handle):
         reader.check_fields([field])
         return reader.measure(field, range(reader.count), max(-64, min(axis, 64)))
 
+    def durations(
+        self, field: str | int | tuple[str, ...], fill: float | None = None
+    ) -> NDArray[np.float64]:
+        """The seconds of every record's audio, from its headers. They are kept in the cache.
+
+            fastio.BucketSampler((ds.durations("audio") * 16000).astype(int), max_tokens=3_200_000)
+
+        Args:
+            field: Its name or position; or several names, of which a record has one.
+            fill: What a bad clip gets. With None, it raises.
+        """
+        return imported("fastio._views.durations").durations_of(reader_of(self), field, fill)
+
     @property
     def fields(self) -> list[Any]:
         """The fields' names, or their positions."""
