@@ -1,9 +1,12 @@
 """Plain twins of the fast code: a .fio reader written from docs/format.md, and NumPy padding."""
 
+import datetime as dt
 import io
 import json
 import struct
+from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import ml_dtypes
 import numpy as np
@@ -56,6 +59,16 @@ def _array(data, dtype, shape):
     return np.ndarray(shape, dtype, bytearray(data))
 
 
+def _time(tag, text):
+    if tag == "P":
+        return dt.timedelta(microseconds=int(text) // 1000)
+    if tag == "E":
+        return Decimal(text)
+    text, _, zone = text.rstrip("]").partition("[")
+    value = {"D": dt.date, "H": dt.time, "M": dt.datetime}[tag].fromisoformat(text)
+    return value.astimezone(ZoneInfo(zone)) if zone else value
+
+
 def _object(stream):
     tag = stream.read(1).decode()
     if tag in "NTF":
@@ -76,6 +89,8 @@ def _object(stream):
         shape = [_varint(stream) for _ in range(_varint(stream))]
         array = _array(stream.read(dtype.itemsize * int(np.prod(shape))), dtype, shape)
         return array if tag == "a" else array[()]
+    if tag in "DHMPE":
+        return _time(tag, data.decode())
     if tag in "sU":
         return (str if tag == "s" else np.str_)(data.decode("utf-8", "surrogatepass"))
     return {"b": data, "S": np.bytes_(data), "I": int.from_bytes(data, "little", signed=True)}[tag]

@@ -1,9 +1,12 @@
 """The plain loop that every way of saving must equal, and executors that misbehave."""
 
+import argparse
+import json
 import multiprocessing
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import fastio
 
@@ -43,6 +46,19 @@ def uneven(batch):
     }
 
 
+class Flaky:
+    """Fails once, at record 70."""
+
+    def __init__(self):
+        self.firsts = []
+
+    def __call__(self, batch):
+        self.firsts.append(batch["n"][0])
+        if self.firsts.count(70) == 1 and self.firsts[-1] == 70:
+            raise ConnectionError
+        return uneven(batch)
+
+
 def opens(path, **options):
     try:
         fastio.open(path, **options)
@@ -70,3 +86,43 @@ class Twice(Executor):
         future = Future()
         future.set_result(ended[-1].result())
         return future
+
+
+TEXTS = [
+    "",
+    " ",
+    "<|endoftext|>",
+    "It ends.<|endoftext|>",
+    "  It's 12345.678,\r\n\tisn't it?  ",
+    "na\u00efve nai\u0308ve \u4e2d\u6587 \U0001f468\u200d\U0001f469 \x00",
+    "long " * 3000,
+    *(argparse.__doc__ + json.__doc__).splitlines(),
+]
+
+
+def small_tokenizer():
+    """A real byte-level BPE, whose file asks for cutting and padding."""
+    from tokenizers import ByteLevelBPETokenizer, Tokenizer
+
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator(TEXTS, 500, show_progress=False, special_tokens=["<|endoftext|>"])
+    tokenizer = Tokenizer.from_str(trained.to_str())
+    tokenizer.enable_truncation(8)
+    tokenizer.enable_padding(length=8)
+    return tokenizer
+
+
+def as_transformers(tokenizer, **options):
+    from transformers import PreTrainedTokenizerFast
+
+    options = {"eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>", **options}
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **options)
+
+
+def from_the_hub(name):
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(f"{name} can't be downloaded: {error}")

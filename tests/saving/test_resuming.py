@@ -15,22 +15,9 @@ import fastio
 from fastio._saving import outputs
 from fastio._saving.places import DestinationError
 from tests.faults.effort import effort
-from tests.saving.support import by_loop, documents, opens, records, uneven
+from tests.saving.support import Flaky, by_loop, documents, opens, records, uneven
 
 EXPECTED = by_loop(documents(100), uneven, 10)
-
-
-class Flaky:
-    """Fails once, at record 70."""
-
-    def __init__(self):
-        self.firsts = []
-
-    def __call__(self, batch):
-        self.firsts.append(batch["n"][0])
-        if self.firsts.count(70) == 1 and self.firsts[-1] == 70:
-            raise ConnectionError
-        return uneven(batch)
 
 
 def snapshot(path):
