@@ -36,8 +36,10 @@ typedef struct {
     int shift;
 } fio_filter;
 
-#define FIO_FACTOR_BITS 14
-#define FIO_ONE (1 << FIO_FACTOR_BITS)
+/* whole + part / 65536, from 0 to 100 */
+typedef struct {
+    int16_t whole, part;
+} fio_factor;
 
 /* A pixel is four bytes. Every set gives the same bytes. */
 typedef struct {
@@ -52,10 +54,10 @@ typedef struct {
     /* (byte / 255 - mean) / std, each step rounded as torchvision's is. */
     void (*normalize)(float *out, const uint8_t *bytes, const float *means, const float *stds,
                       size_t count);
-    /* The rest take planes of red, green and blue, each of `count` bytes. A factor of FIO_ONE
+    /* The rest take planes of red, green and blue, each of `count` bytes. A factor of 1
      * changes nothing, and one of 0 leaves only the level or the greys that it blends with. */
-    void (*blend_with_level)(uint8_t *planes, size_t count, int32_t factor, int32_t level);
-    void (*blend_with_greys)(uint8_t *planes, size_t count, int32_t factor);
+    void (*blend_with_level)(uint8_t *planes, size_t count, fio_factor factor, uint8_t level);
+    void (*blend_with_greys)(uint8_t *planes, size_t count, fio_factor factor);
     uint64_t (*sum_greys)(const uint8_t *planes, size_t count);
     void (*turn_hues)(uint8_t *planes, size_t count, uint16_t turn); /* in 65,536ths */
     void (*from_planes)(uint8_t *pixels, const uint8_t *planes, size_t plane_nbytes, size_t count);

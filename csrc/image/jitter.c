@@ -13,15 +13,16 @@ static void change(int which, double amount, uint8_t *planes, size_t count)
             kernels->turn_hues(planes, count, turn);
         return;
     }
-    int32_t factor = (int32_t)lrint(amount * FIO_ONE);
-    if (factor == FIO_ONE)
+    long fine = 4 * lrint(amount * 16384), whole = (fine + 32768) / 65536;
+    fio_factor factor = {(int16_t)whole, (int16_t)(fine - 65536 * whole)};
+    if (fine == 65536)
         return;
     if (which == FIO_SATURATION) {
         kernels->blend_with_greys(planes, count, factor);
         return;
     }
     uint64_t sum = which == FIO_CONTRAST ? kernels->sum_greys(planes, count) : 0;
-    kernels->blend_with_level(planes, count, factor, (int32_t)((sum + count / 2) / count));
+    kernels->blend_with_level(planes, count, factor, (uint8_t)((sum + count / 2) / count));
 }
 
 void fio_jitter_planes(const fio_jitter *jitter, uint64_t seed, uint8_t *planes, size_t count)

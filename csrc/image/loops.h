@@ -9,52 +9,55 @@ TARGET static void normalize(float *restrict out, const uint8_t *restrict bytes,
         out[i] = ((float)bytes[i] / 255 - means[i]) / stds[i];
 }
 
-/* Greys are weighed and rounded, and blends cut off, as Pillow's are. */
-TARGET FIO_INLINE int32_t grey_of(int32_t red, int32_t green, int32_t blue)
+/* The rest keep to 16 bits, so that a vector holds twice as many values as it would of 32. */
+TARGET FIO_INLINE int16_t least(int16_t a, int16_t b) { return a < b ? a : b; }
+TARGET FIO_INLINE int16_t most(int16_t a, int16_t b) { return a > b ? a : b; }
+
+/* Pillow's (19595 red + 38470 green + 7471 blue + 32768) / 65536, by the weights' two bytes. */
+TARGET FIO_INLINE int16_t grey_of(uint8_t red, uint8_t green, uint8_t blue)
 {
-    return (19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16;
+    uint16_t high = (uint16_t)(76 * red + 150 * green + 29 * blue + 128);
+    uint16_t low = (uint16_t)(139 * red + 70 * green + 47 * blue);
+    return (int16_t)((uint16_t)(high + (low >> 8)) >> 8);
 }
 
-TARGET FIO_INLINE uint8_t blended(int32_t value, int32_t factor, int32_t rest)
+/* Rounded down, as Pillow's blends are. */
+TARGET FIO_INLINE uint8_t blended(uint8_t value, int16_t base, fio_factor factor)
 {
-    value = (value * factor + rest) >> FIO_FACTOR_BITS;
-    value = value > 0 ? value : 0;
-    return (uint8_t)(value < 255 ? value : 255);
+    int16_t away = (int16_t)(value - base), part = (int16_t)(away * factor.part >> 16);
+    return (uint8_t)least(most((int16_t)(base + away * factor.whole + part), 0), 255);
 }
 
-TARGET static void blend_with_level(uint8_t *planes, size_t count, int32_t factor, int32_t level)
+TARGET static void blend_with_level(uint8_t *planes, size_t count, fio_factor factor, uint8_t level)
 {
     for (size_t i = 0; i < 3 * count; i++)
-        planes[i] = blended(planes[i], factor, level * (FIO_ONE - factor));
+        planes[i] = blended(planes[i], level, factor);
 }
 
-TARGET static void blend_with_greys(uint8_t *planes, size_t count, int32_t factor)
+TARGET static void blend_with_greys(uint8_t *planes, size_t count, fio_factor factor)
 {
     uint8_t *restrict reds = planes, *restrict greens = reds + count,
                       *restrict blues = greens + count;
     for (size_t i = 0; i < count; i++) {
-        int32_t red = reds[i], green = greens[i], blue = blues[i];
-        int32_t rest = grey_of(red, green, blue) * (FIO_ONE - factor);
-        reds[i] = blended(red, factor, rest);
-        greens[i] = blended(green, factor, rest);
-        blues[i] = blended(blue, factor, rest);
+        uint8_t red = reds[i], green = greens[i], blue = blues[i];
+        int16_t grey = grey_of(red, green, blue);
+        reds[i] = blended(red, grey, factor);
+        greens[i] = blended(green, grey, factor);
+        blues[i] = blended(blue, grey, factor);
     }
 }
 
 TARGET static uint64_t sum_greys(const uint8_t *planes, size_t count)
 {
     uint64_t total = 0;
-    for (size_t start = 0; start < count; start += 1 << 20) { /* as many as an int32 can sum */
-        int32_t sum = 0;
-        for (size_t i = start, stop = min_u64(start + (1 << 20), count); i < stop; i++)
-            sum += grey_of(planes[i], planes[count + i], planes[2 * count + i]);
-        total += (uint64_t)sum;
+    for (size_t start = 0; start < count; start += 256) { /* as many as 16 bits can sum */
+        uint16_t sum = 0;
+        for (size_t i = start, stop = min_u64(start + 256, count); i < stop; i++)
+            sum = (uint16_t)(sum + grey_of(planes[i], planes[count + i], planes[2 * count + i]));
+        total += sum;
     }
     return total;
 }
-
-TARGET FIO_INLINE int16_t least(int16_t a, int16_t b) { return a < b ? a : b; }
-TARGET FIO_INLINE int16_t most(int16_t a, int16_t b) { return a > b ? a : b; }
 
 /* A colour is at `high` within one side of its own corner, and falls by `side` along the next. */
 TARGET FIO_INLINE uint8_t level_at(int16_t place, int16_t corner, int16_t high, int16_t side)
@@ -94,9 +97,8 @@ TARGET static void from_planes(uint8_t *restrict pixels, const uint8_t *restrict
                                size_t plane_nbytes, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        pixels[4 * i] = planes[i];
-        pixels[4 * i + 1] = planes[plane_nbytes + i];
-        pixels[4 * i + 2] = planes[2 * plane_nbytes + i];
-        pixels[4 * i + 3] = 0;
+        uint32_t pixel = (uint32_t)(planes[i] | planes[plane_nbytes + i] << 8
+                                    | planes[2 * plane_nbytes + i] << 16);
+        memcpy(pixels + sizeof pixel * i, &pixel, sizeof pixel);
     }
 }

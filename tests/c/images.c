@@ -99,10 +99,16 @@ static void test_resizing(void)
 
 static double clamped(double level) { return fmin(fmax(level, 0), 255); }
 
+/* Pillow's */
+static double grey_of(double red, double green, double blue)
+{
+    return floor((19595 * red + 38470 * green + 7471 * blue) / 65536 + 0.5);
+}
+
 /* One change of one pixel. `mean` is the image's mean grey. */
 static double exact_change(int which, double amount, const double rgb[3], int color, double mean)
 {
-    double grey = rint(0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]);
+    double grey = grey_of(rgb[0], rgb[1], rgb[2]);
     double base = which == FIO_BRIGHTNESS ? 0 : which == FIO_CONTRAST ? mean : grey;
     if (which != FIO_HUE)
         return floor(clamped(base + amount * (rgb[color] - base)));
@@ -116,25 +122,27 @@ static double exact_change(int which, double amount, const double rgb[3], int co
 
 static void test_jitter(void)
 {
-    size_t count = (size_t)between(1, 200);
+    size_t count = (size_t)between(1, 600);
     uint8_t *before = malloc(3 * count), *after = malloc(3 * count), *plain = malloc(3 * count);
     random_bytes(before, 3 * count);
     fio_jitter jitter = {{{1, 1}, {1, 1}, {1, 1}, {0, 0}}, 1, 0};
     int which = between(0, FIO_HUE);
     double amount = which == FIO_HUE ? between(-500, 500) / 1000. : between(0, 2000) / 1000.;
+    amount *= which != FIO_HUE && !between(0, 9) ? 50 : 1;
     jitter.ranges[which][0] = jitter.ranges[which][1] = amount;
     fio_jitter_planes(&jitter, random_u64(), memcpy(after, before, 3 * count), count);
     double mean = 0;
     for (size_t i = 0; i < count; i++)
-        mean += (0.299 * before[i] + 0.587 * before[count + i] + 0.114 * before[2 * count + i]);
+        mean += grey_of(before[i], before[count + i], before[2 * count + i]);
+    mean = floor(mean / count + 0.5);
     for (size_t i = 0; i < 3 * count; i++) {
         const uint8_t *red = before + i % count;
         double rgb[3] = {red[0], red[count], red[2 * count]};
-        CHECK(fabs(after[i] - exact_change(which, amount, rgb, i / count, mean / count)) <= 1);
+        CHECK(fabs(after[i] - exact_change(which, amount, rgb, i / count, mean)) <= 1);
     }
 
     jitter =
-        (fio_jitter){{{0, 2}, {0, between(2, 255)}, {0, between(2, 255)}, {-0.5, 0.5}}, 1, 0.2};
+        (fio_jitter){{{0, 2}, {0, between(2, 100)}, {0, between(2, 100)}, {-0.5, 0.5}}, 1, 0.2};
     uint64_t seed = random_u64();
     fio_jitter_planes(&jitter, seed, memcpy(after, before, 3 * count), count);
     fio_vectors active = fio_active.vectors;

@@ -149,7 +149,7 @@ def test_a_rule_with_steps_pickles():
 @pytest.mark.parametrize(
     ("make_rule", "cause"),
     [
-        (lambda: ColorJitter(-0.1), "brightness must be a number from 0 to 254"),
+        (lambda: ColorJitter(-0.1), "brightness must be a number from 0 to 99"),
         (lambda: ColorJitter(contrast=(2, 1)), "contrast must be"),
         (lambda: ColorJitter(saturation="1"), "saturation must be"),
         (lambda: ColorJitter(hue=0.6), "hue must be a number from 0 to 0.5"),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fastio._core import jitter_planes
 
-_MOST_FACTOR = 255  # Past it the core's sums would overflow, and every level is at an end already.
+_MOST_FACTOR = 100  # The core's sums have 16 bits.
 
 
 @dataclass(frozen=True)
