@@ -3,11 +3,13 @@
 import gzip
 import os
 import random
+import re
 import time
 
 import pytest
 
 import fastio
+from fastio._storage import bulk
 from fastio._storage import cache as caching
 from fastio._storage.cache import contents, drafts, entries, locks, room
 from tests.storage.test_cache import cache, taken, write  # noqa: F401
@@ -167,3 +169,18 @@ def test_copies_in_memory_keep_to_a_limit(tmp_path, monkeypatch, trouble):
         [files.shard(k) for k in range(20)]  # as a batch holds them
     monkeypatch.setenv("FASTIO_MAX_UNPACKED_BYTES", "3000000")
     assert len([files.shard(k) for k in range(20)]) == 20
+
+
+def test_shards_that_open_together_take_turns_where_room_is_short(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_BYTES", "300000")
+    monkeypatch.setattr(caching.copies, "in_memory", None)
+    files = fastio.open(shards(tmp_path / "set", 12))._reader.files
+    assert bulk.in_threads(lambda k: files.shard(k).count, range(12), True) == [100] * 12
+
+
+def test_the_advice_suits_the_disk(monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_BYTES", str(10**12))
+    monkeypatch.setattr(room, "_free_nbytes", lambda: 10**9)
+    assert room.capacity() == 10**9
+    assert room.how_to_hold(5e8).endswith("FASTIO_CACHE_BYTES=500000000")
+    assert re.search("FASTIO_CACHE_DIR .*cache has only 1,000.0 MB", room.how_to_hold(2e9))

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 
+from fastio._base.failures import size_of
 from fastio._base.limits import Limit
 from fastio._storage.cache import contents, locks
 from fastio._storage.cache.contents import BLOCK_NBYTES, Census, item_at, items, on_disk
@@ -140,6 +142,22 @@ def reachable(taken: int) -> int:
     if CACHE_BYTES.get() >= 0 and (there := _free_nbytes() + taken) > taken:
         return min(most, there * 7 // 8)  # Drafts count as taken before they are written.
     return most
+
+
+def capacity() -> int:
+    """What a pass can count on: the bound, or all that its disk has left if that is less."""
+    taken = usage()[0]
+    return min(bound(taken), _free_nbytes() + taken)
+
+
+def how_to_hold(nbytes: float) -> str:
+    """For a message: what makes the cache that large."""
+    if (there := _free_nbytes() + usage()[0]) * 7 // 8 < nbytes:
+        return (
+            f"give the cache {size_of(nbytes)} with a FASTIO_CACHE_DIR on a disk that has twice"
+            f" that free (the disk of {folder()} has only {size_of(there)} left for it)"
+        )
+    return f"give the cache {size_of(nbytes)} with FASTIO_CACHE_BYTES={math.ceil(nbytes)}"
 
 
 @contextlib.contextmanager
