@@ -25,6 +25,7 @@ from perf import (
     mixed,
     remote,
     report,
+    saving,
     scale,
     slow_paths,
     tables,
@@ -64,6 +65,11 @@ PARTS = {
         "folder": jpegs.many_files,
     },
     "Audio": {"utterances": audio.utterances, "crops": audio.crops, "whisper": audio.whisper},
+    "Computing once": {
+        "tokenizing": saving.tokenizing,
+        "spreading": saving.spreading,
+        "saving-memory": saving.memory,
+    },
     "Object stores": {"s3": remote.s3},
     "Every format": {"matrix": matrix.formats},
     "The classic interfaces": {

@@ -108,7 +108,7 @@ def test_a_bad_text_names_its_record(tokenizer, save, tmp_path, bad, cause):
 
 
 def test_wrong_arguments(tokenizer, texts, tmp_path):
-    with pytest.raises(ValueError, match="no field .body"):
+    with pytest.raises(ValueError, match="no field 'body'"):
         fastio.open(texts).save(tmp_path / "out", fastio.Tokenize(tokenizer, "body"))
     with pytest.raises(TypeError, match=r"ds\.save"):
         fastio.open(texts).map(fastio.Tokenize(tokenizer))[0]
