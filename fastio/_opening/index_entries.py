@@ -13,13 +13,14 @@ from fastio import _formats
 from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Layout, Name, layout_from_json, layout_of
 from fastio._core import Request
-from fastio._formats.base import MOST_LAYOUTS, Options, Shard
+from fastio._formats.base import MOST_LAYOUTS, Description, Options, Shard
 from fastio._formats.listing import LISTING
 from fastio._formats.whole_files import ListedShard
 from fastio._opening.discovery import open_shard
 from fastio._opening.survey import Row, row_of
 from fastio._storage import bulk, scans
 from fastio._views.field_types import is_array
+from fastio._views.index_file import checksum_of
 from fastio._views.lengths import LONGEST, TOTAL, starts_from, summary_of
 from fastio._views.numbering import Indices, in_stretches, spread
 from fastio._views.shard_set import ShardSet, opened
@@ -29,6 +30,7 @@ from fastio._views.stored_lengths import stretches_of
 _PROBED_RECORDS = 32
 _READ_AT_ONCE = 4  # shards whose records are read, of the many whose headers may be
 _SMALL_SCAN_NBYTES = 64
+_MOST_SUMMED_NBYTES = 2**24, 2**31  # where opening reads only headers, and else
 
 # A stretch's summary, and its lengths unless they are all the same.
 Stretch = tuple[tuple[int, int, int], np.ndarray | None]
@@ -41,6 +43,7 @@ class Entry(NamedTuple):
     scans: dict[str, list[np.ndarray]]
     blocks: np.ndarray | None  # each one's records and bytes
     lengths: Measured
+    checksum: int  # 0 for none
 
 
 def entries_of(format: str, options: Options, paths: list[str]) -> list[Entry]:
@@ -89,7 +92,16 @@ def entry_of(format: str, shard: Shard, options: Options, noted: dict[str, scans
         {kind: list(map(_narrowed, arrays)) for kind, arrays in noted.items()},
         blocks and _narrowed(np.stack([np.diff(blocks.bounds), blocks.nbytes], 1)),
         lengths,
+        _checksum(format, shard, described),
     )
+
+
+def _checksum(format: str, shard: Shard, described: Description) -> int:
+    """It tells a copy from an edit. It is left out where it would cost far more than an opening."""
+    most = _MOST_SUMMED_NBYTES[not _formats.load(format).opens_by_headers]
+    if format == "fio" or shard.source.is_remote or not described.stamp or described.size > most:
+        return 0
+    return checksum_of(shard.files())
 
 
 def _layouts_of(reader: Stored, indices: Indices) -> tuple[Layout, ...]:

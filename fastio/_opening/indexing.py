@@ -76,7 +76,7 @@ class _Writer:
     def __init__(self, saver: Saver) -> None:
         self._saver, self._count = saver, 0
         self.rows: list[Row] = []
-        self._entries: list[tuple[int, int]] = []
+        self._entries: list[tuple[int, int, int]] = []
         self._lengths: dict[Name, list[tuple[int, ...]]] | None = None
         self._shapes: dict[Name, list[list[int]]] = {}
         self._save(MARK, VERSION)
@@ -92,7 +92,7 @@ class _Writer:
     def add(self, entry: Entry) -> None:
         self.rows.append(entry.row)
         scans = self._save("scans", entry.scans or None)
-        self._entries.append((scans, self._save("blocks", entry.blocks)))
+        self._entries.append((scans, self._save("blocks", entry.blocks), entry.checksum))
         if not entry.row.description.count:
             return
         if self._lengths is None:
@@ -114,6 +114,18 @@ class _Writer:
         ]
         entries = np.array(self._entries, np.int64)
         self._saver.save({**header, "entries": entries, "lengths": lengths})
+
+
+@contextlib.contextmanager
+def _saving(path: str, storage_options: Any) -> Iterator[Saver]:
+    with new_file(path, storage_options, replace=True) as draft:
+        try:
+            with Saver(draft, compression="zstd") as saver:
+                yield saver
+        except OSError as error:
+            if error.filename == draft and not urls.is_url(path):
+                error.filename = path  # The draft lay beside it, and has gone.
+            raise
 
 
 class _OptionsChangedError(Exception):
@@ -153,10 +165,7 @@ class Indexing:
     def _write(self, is_checked: bool) -> dict[str, Any]:
         format, options = self._format, self._options
         assert options.session is not None
-        with (
-            new_file(self.destination.path, options.session.options, replace=True) as draft,
-            Saver(draft, compression="zstd") as saver,
-        ):
+        with _saving(self.destination.path, options.session.options) as saver:
             writer = _Writer(saver)
             if format == "files" or options.listing is not None:  # They have been walked here.
                 for shard in self._together:

@@ -6,6 +6,7 @@ It may be a stranger's, so nothing in it is taken on trust that could do more th
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from fastio._base.blocks import Blocks, Int64s, blocks_of
 from fastio._base.failures import corrupt, replaced, unsupported
 from fastio._base.layouts import Name
-from fastio._core import Catalog, catalog_of
+from fastio._core import Catalog, catalog_of, crc32c
 from fastio._formats.base import size_and_stamp
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import CLOSED
@@ -23,6 +24,7 @@ from fastio._storage import scans
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
+from fastio._storage.streams import buffers_of
 from fastio._views.descriptions import VERSION, Descriptions
 from fastio._views.lengths import LONGEST, TOTAL, starts_from, summary_of
 from fastio._views.shard_set import ShardSet
@@ -30,7 +32,7 @@ from fastio._views.stored_lengths import stretch_counts
 from fastio.errors import CorruptDataError, FastioError, FormatError
 
 REMAKE = "fastio.index makes it again"
-SCANS, BLOCKS = 0, 1  # the columns of `entries`
+SCANS, BLOCKS, CHECKSUM = 0, 1, 2  # the columns of `entries`
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _BLOCKS_AT_ONCE = 1024
@@ -94,7 +96,7 @@ class IndexFile:
     def take(self, header: Mapping[str, Any], described: Descriptions) -> None:
         """Keeps what says where each shard's records are in the index."""
         self._counts, n_stretches = described.counts, int(stretch_counts(described.counts).sum())
-        self._entries = _table(header["entries"], len(described.paths), 2)
+        self._entries = _table(header["entries"], len(described.paths), 3)
         for name, table, shapes in header["lengths"]:
             table = _table(table, n_stretches, 4)
             if table[:, TOTAL].sum(dtype=float) >= 2**62:
@@ -134,9 +136,8 @@ class IndexFile:
 
     @contextlib.contextmanager
     def opening(self, files: ShardSet, k: int) -> Iterator[None]:
-        """The block opens shard k. It is spared its scans if it is the very file that was indexed.
-
-        Any other, such as a copy, is scanned, and must give the same.
+        """The block opens shard k. It is spared its scans if its stamp or its checksum vouches
+        for it. Any other is scanned, and must give the same.
         """
         described, path = files.descriptions, files.paths[k]
         is_same = True
@@ -151,6 +152,14 @@ class IndexFile:
             # A .fio file may have been appended to, and its id vouches for it.
             if files.format != "fio" and (size != described.sizes[k] or is_rewritten):
                 raise self.changed(path)
+            if (
+                not is_same
+                and not sources[0].is_remote
+                and (checksum := self._entries[k, CHECKSUM])
+            ):
+                if checksum_of(sources) != checksum:
+                    raise self.changed(path)
+                is_same = True
         kept: list[Mapping[str, scans.Arrays]] = []
 
         def keeper(kind: str, scan: Callable[[], scans.Arrays]) -> scans.Arrays:
@@ -185,6 +194,12 @@ class IndexFile:
             if any(array.ndim != 1 or array.dtype.kind not in "iu" for array in arrays):
                 raise ValueError("a scan is no flat array of integers")
             return dict(found)
+
+
+def checksum_of(sources: Sequence[Source]) -> int:
+    """Of a shard's files, end to end. It is never 0."""
+    buffers = (buffer for source in sources for buffer in buffers_of(source.open("pread")))
+    return 1 + functools.reduce(lambda crc, buffer: crc32c(buffer, crc), buffers, 0)
 
 
 def _table(value: Any, n_rows: int, n_columns: int) -> Int64s:
