@@ -32,6 +32,7 @@ from tests.formats.test_token_files import pair, shard
 from tests.fuzz import fio_parts
 from tests.fuzz.audio import audio, audio_seeds
 from tests.fuzz.images import image, image_seeds
+from tests.fuzz.indexes import index, index_seeds
 from tests.fuzz.masks import mask_file, mask_file_seeds, mask_rows, mask_rows_seeds
 from tests.samples import random_record, tokens
 
@@ -257,6 +258,7 @@ TARGETS = {
         lambda folder, data: decodes(decode_object, data, ValueError),
         lambda folder: map(encode_object, values(random.Random(0))),
     ),
+    "index": (index, index_seeds),
     "tfrecord": (tfrecord_file, tfrecord_seeds),
     "image": (image, image_seeds),
     "audio": (audio, audio_seeds),
