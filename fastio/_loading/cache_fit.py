@@ -6,6 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from fastio._base.failures import size_of, warn
+from fastio._base.limits import UNPACKED_BYTES
 from fastio._loading.orders import Order, is_by_shards
 from fastio._loading.processes import count_local_ranks
 from fastio._loading.ranks import Ranks
@@ -38,7 +39,10 @@ def check_fit(
     cached = 0 if order.run is None else cached_nbytes(reader)
     if not cached:
         return 0
-    sets, bound, local = dict(reader.shard_sets()), room.bound(), local_ranks(ranks.world_size)
+    sets, bound, local = dict(reader.shard_sets()), room.capacity(), local_ranks(ranks.world_size)
+    is_small = cached <= UNPACKED_BYTES.get() and all(files.has_copies for files in sets)
+    if is_small and room.CACHE_BYTES.get() < 0:  # On a full disk, the memory takes these.
+        bound = max(bound, cached)
     per_byte = cached / max(sum(int(files.descriptions.nbytes.sum()) for files in sets), 1)
     if is_by_shards(order):
         return _check_shards(order, ranks, where, per_byte, bound)
@@ -85,8 +89,8 @@ def _check_shards(
         raise ValueError(
             f"{order.stretches[part].shards.path_of(k)}: {who} on {len(least):,} shards at a time,"
             f" which take {size_of(sum(least.values()))} of the cache, and this one"
-            f" {size_of(least[part, k])}, but it holds {size_of(bound)}; give it"
-            f" {size_of(2 * wanted)} with FASTIO_CACHE_BYTES and FASTIO_CACHE_DIR, or start the run"
+            f" {size_of(least[part, k])}, but it holds {size_of(bound)};"
+            f" {room.how_to_hold(3 * wanted)}, or start the run"
             f" with fewer than lanes={sum(order.lanes_on(ranks.world_size))}"
         )
     _warn_if_slow(wanted, bound, _MORE_ROOM)

@@ -14,6 +14,7 @@ from fastio._base.blocks import BLOCK_NBYTES
 from fastio._base.failures import size_of
 from fastio._base.shards import Shards
 from fastio._loading.orders import Order
+from fastio._storage.cache import room
 from fastio._storage.cache.sparse import CHUNK_NBYTES
 from fastio._views.numbering import spread
 from fastio._views.reader import Reader
@@ -57,8 +58,7 @@ def refuse_waste(reader: Reader, order: Order, node: Node) -> None:
         advice = "MixSampler(shuffle='shards')"
     other_way = "copy the data to a disk"
     if found.needed > node.bound:
-        other_way = f"give the cache {size_of(found.needed)} with FASTIO_CACHE_BYTES"
-        other_way += f", where it has {size_of(node.bound)}"
+        other_way = f"{room.how_to_hold(found.needed)}; it holds {size_of(node.bound)}"
     raise ValueError(
         f"{shards.path_of(int(touched.argmax()))}: this order would"
         f" {'fetch' if is_remote else 'unpack'} about {size_of(found.fetched)} of"
