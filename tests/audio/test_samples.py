@@ -176,7 +176,9 @@ def test_a_segment_by_any_kind_of_number(save, kind):
         ({"start": "at", "duration": "times.for", "seconds": 1, "crop": "center"}, (1.5, 2.5)),
     ):
         batch = ds.batch([0], {"x": DecodeAudio(16000, starts="first", **options)})
-        assert list(batch) == ["x", "at", "times", "first"] and batch["first"] == start * 16000
+        # A rule that reads a member of a struct takes the struct's place.
+        assert list(batch) == ["x", "at", *["times"] * ("duration" not in options), "first"]
+        assert batch["first"] == start * 16000
         assert_near(batch["x"][0], plain(data)[int(start * 16000) : int(stop * 16000)], 0)
 
 
@@ -267,7 +269,7 @@ def bytes_read():
 @pytest.mark.parametrize("kind", [*KINDS, "constant mp3"])
 def test_a_crop_reads_a_small_part_of_a_long_recording(kind, store, save, tmp_path):
     options = {"bitrate_mode": "CONSTANT", "compression_level": 0.5} if " " in kind else {}
-    data = clip(kind.split()[-1], 90, **options)
+    data = clip(kind.split()[-1], 90, 8000 if kind == "opus" else 16000, **options)
     (tmp_path / "long").mkdir()
     (tmp_path / "long/clip").write_bytes(data)
     ds = fastio.open(tmp_path / "long", "files", classes=False)
@@ -281,6 +283,6 @@ def test_a_crop_reads_a_small_part_of_a_long_recording(kind, store, save, tmp_pa
     before = bytes_read()
     rows, starts = next(iter(fastio.Loader(ds.subset([0] * 8), 8, collate=rule, threads=0)))
     assert (bytes_read() - before) / 8 < min(len(data) / 2, 150_000)
-    whole = plain(data)
+    whole = plain(data, 16000)
     expected = np.array([whole[at : at + 8000] for at in starts])
     assert_near(rows, expected, OPUS_TOLERANCE if kind == "opus" else 1e-6)
