@@ -5,34 +5,36 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fastio._base.extras import imported
 from fastio._batching.alternatives import alternatives_of
 from fastio._batching.arrays import Pack, Pad
-from fastio._batching.audio.rule import DecodeAudio, LogMel
-from fastio._batching.codes import Codes
 from fastio._batching.fields import Where
-from fastio._batching.images.augment import ColorJitter
-from fastio._batching.images.boxes import Boxes
-from fastio._batching.images.masks import DecodeMask
-from fastio._batching.images.rule import DecodeImage
 from fastio._batching.offsets import Offsets
 from fastio._batching.recipes import compile_recipe
 from fastio._batching.rule import Rule
 from fastio._core import Projection, Recipe, Recipes, Request
 
 # Users' pickles name each rule by this module, wherever its code is.
-for _public in (
-    Boxes,
-    Codes,
-    ColorJitter,
-    DecodeAudio,
-    DecodeImage,
-    DecodeMask,
-    LogMel,
-    Offsets,
-    Pack,
-    Pad,
-):
-    _public.__module__ = __name__
+Offsets.__module__ = Pack.__module__ = Pad.__module__ = __name__
+
+_LOADED_AT_FIRST_USE = {
+    "Boxes": "images.boxes",
+    "Codes": "codes",
+    "ColorJitter": "images.augment",
+    "DecodeAudio": "audio.rule",
+    "DecodeImage": "images.rule",
+    "DecodeMask": "images.masks",
+    "LogMel": "audio.rule",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADED_AT_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = getattr(imported(f"fastio._batching.{_LOADED_AT_FIRST_USE[name]}"), name)
+    found.__module__ = __name__
+    return found
+
 
 Rules = Rule | Mapping[Any, Rule] | None
 

@@ -233,8 +233,15 @@ def test_an_empty_dataset_works(save, io):
 
 def test_importing_fastio_imports_no_heavy_package():
     heavy = "torch h5py isal zstandard msgspec tqdm lmdb ml_dtypes msgpack click"
-    script = f"import fastio, sys; print(*set({heavy.split()}) & set(sys.modules))"
+    script = f"from fastio import *; import sys; print(*set({heavy.split()}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_importing_fastio_leaves_each_part_for_its_first_use():
+    parts = {"fastio.dataset", "fastio.loader", "fastio._batching.images.rule"}
+    show = f"print(*sorted({parts} & set(sys.modules)))"
+    script = f"import fastio, sys; {show}; fastio.open; {show}"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"\nfastio.dataset\n"
 
 
 def test_fields_lists_the_names_of_every_schema(save):

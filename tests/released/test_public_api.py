@@ -70,7 +70,7 @@ def test_the_names_and_signatures_are_the_pinned_ones(module):
 
 
 def test_fastio_shows_nothing_but_its_public_names_and_its_modules():
-    program = "import fastio; print(*[name for name in vars(fastio) if name[0] != '_'])"
+    program = "import fastio; print(*[name for name in dir(fastio) if name[0] != '_'])"
     shown = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     modules = {module.name for module in pkgutil.iter_modules(fastio.__path__)}
     assert set(shown) - modules == set(fastio.__all__)
