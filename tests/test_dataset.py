@@ -181,7 +181,8 @@ def test_threads_read_rightly_until_another_closes(ds):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_dataset_pickles_small_and_works_in_another_process(ds, method):
-    assert ds.index_of("doc-1") == 1 and len(pickle.dumps(ds)) < 1500
+    assert ds.index_of("doc-1") == 1
+    assert len(pickle.dumps(ds)) < 8 * len(ds)  # so it holds no table of the records or their keys
     with multiprocessing.get_context(method).Pool(1) as pool:
         assert_same(pool.apply(operator.getitem, (ds, 5)), RECORDS[5])
         with pytest.raises(IndexError):
