@@ -51,7 +51,7 @@ def first_batch(source: str, other: str, scratch: str) -> tuple[float, float]:
 
 
 def index(bench: Bench) -> None:
-    section = bench.section("index: the first batch by shards, of Parquet files", is_long=True)
+    section = bench.section("index: the first batch by shards, of Parquet files")
     indexes: dict[int, Path] = {}
     for count in (2, 250, max(bench.count(25_000), 251)):
         write_shards(folder := bench.folder(f"shards-{count}"), count)

@@ -163,6 +163,9 @@ def _beside(index: Source, header: Mapping[str, Any], first: str, options: Optio
 def _placing(root: str, old_root: str, session: Session | None) -> Callable[[str], str]:
     """What gives a name's path below `root`, which may have a login or a query."""
     is_web, was_web = bool(urls.is_web(root)), bool(urls.is_web(old_root))
+    if root and not (is_web or was_web):  # It is called for every shard, in every process.
+        prefix = f"{root.rstrip('/')}/"
+        return lambda name: prefix + name if name else root
     folder, mark, query = root.partition("?") if is_web else (root, "", "")
 
     def place(name: str) -> str:

@@ -19,6 +19,7 @@ from fastio._formats.whole_files import ListedShard
 from fastio._opening.discovery import open_shard
 from fastio._opening.survey import Row, row_of
 from fastio._storage import bulk, scans
+from fastio._views.descriptions import PROBED_RECORDS
 from fastio._views.field_types import is_array
 from fastio._views.index_file import checksum_of
 from fastio._views.lengths import LONGEST, TOTAL, starts_from, summary_of
@@ -27,7 +28,6 @@ from fastio._views.shard_set import ShardSet, opened
 from fastio._views.stored import Stored
 from fastio._views.stored_lengths import stretches_of
 
-_PROBED_RECORDS = 32
 _READ_AT_ONCE = 4  # shards whose records are read, of the many whose headers may be
 _SMALL_SCAN_NBYTES = 64
 _MOST_SUMMED_NBYTES = 2**24, 2**31  # where opening reads only headers, and else
@@ -81,7 +81,7 @@ def entry_of(format: str, shard: Shard, options: Options, noted: dict[str, scans
         # A record that is damaged, or that only `allow_pickle` opens, raises when it is read.
         with contextlib.suppress(ValueError):
             if is_probed:
-                layouts = _layouts_of(reader, spread(shard.count, _PROBED_RECORDS))
+                layouts = _layouts_of(reader, spread(shard.count, PROBED_RECORDS))
                 traits = traits._replace(layouts=_storable(layouts))
             if layouts and (names := _arrays_in(layouts[0], options)):
                 lengths, seen = _measured(reader, shard, names)

@@ -16,6 +16,7 @@ from fastio._base.layouts import Hidden, layout_from_json
 from fastio._formats.base import Description, Traits
 
 VERSION = 1  # of indexes, and of what the cache keeps
+PROBED_RECORDS = 32  # of a shard with no schema, whose layouts an index notes
 
 _COLUMNS = ("counts", "nbytes", "sizes", "grains", "held", "stamps", "kinds")
 _MOST_TOTAL = 2**62

@@ -18,6 +18,7 @@ from fastio._base.progress import progress
 from fastio._base.records import split_record
 from fastio._core import permute
 from fastio._saving.copying import Copier
+from fastio._views.descriptions import PROBED_RECORDS
 from fastio._views.lengths import LONGEST
 from fastio._views.numbering import Indices, spread
 from fastio.cli import _images
@@ -39,15 +40,15 @@ class FieldSummary:
     """Its kinds are array, list (flat, of numbers), number, bytes, str and object."""
 
     def __init__(self) -> None:
-        # How often each (kind, dtype, least shape, greatest shape) was seen.
-        self.seen: Counter[tuple[str, str | None, Shape, Shape]] = Counter()
+        # How often each (kind, dtype, least shape, greatest shape) was seen. An index may lack shapes.
+        self.seen: Counter[tuple[str, str | None, Shape | None, Shape | None]] = Counter()
         self.sampled_lengths: list[int] = []
 
     def describe(self, total: int) -> dict[str, Any]:
         kinds, dtypes, *_ = zip(*self.seen, strict=True)
         by_rank: dict[int, list[Shape]] = defaultdict(list)
         for kind, _, least, most in self.seen:
-            if kind != "object":
+            if kind != "object" and least is not None and most is not None:
                 by_rank[len(least)] += least, most
         return {
             "kind": " or ".join(dict.fromkeys(kinds)),
@@ -62,7 +63,7 @@ class FieldSummary:
     @property
     def may_hold_images(self) -> bool:
         return any(
-            kind in ("bytes", "object") or (dtype == "uint8" and len(shape) == 1)
+            kind in ("bytes", "object") or (dtype == "uint8" and len(shape or ()) == 1)
             for kind, dtype, shape, _ in self.seen
         )
 
@@ -115,8 +116,13 @@ class Summary:
             self._seen += 1
             for name, f in layout.field_numbers().items():
                 if chosen is None or name in chosen:
-                    least, most = map(tuple, index.shapes.get(name, [(), ()]))
+                    least = most = None if layout.fields[f].rank else ()
+                    if name in index.shapes:
+                        least, most = map(tuple, index.shapes[name])
                     self.fields[name].seen[(*_describe_stored(layout.fields[f]), least, most)] += 1
+        if not index.summaries and any(one.fields is None for one in traits):
+            sampled = int(np.minimum(self._files.counts, PROBED_RECORDS).sum())
+            self.sampled = sampled if sampled < self._reader.count else None
         return True
 
     def _add_directories(self) -> bool:

@@ -170,6 +170,14 @@ def test_info_gives_the_exact_count_of_tokens(capsys):
     assert report["fields"]["tokens"]["shapes"] == [{"min": [3], "max": [11]}]
 
 
+def test_info_claims_no_more_than_it_knows(make, capsys):
+    make({"a.jsonl": '{"text": "abc"}\n' * 100})
+    fastio.index("a.jsonl", "a.index")
+    assert main(["info", "a.index", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["sampled"], report["fields"]["text"]["shapes"]) == (32, [])
+
+
 def tars():
     Path("d").mkdir()
     for k in range(3):
