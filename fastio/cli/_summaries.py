@@ -40,7 +40,7 @@ class FieldSummary:
     """Its kinds are array, list (flat, of numbers), number, bytes, str and object."""
 
     def __init__(self) -> None:
-        # How often each (kind, dtype, least shape, greatest shape) was seen. An index may lack shapes.
+        # How often each (kind, dtype, least shape, greatest shape) was seen. None is unknown.
         self.seen: Counter[tuple[str, str | None, Shape | None, Shape | None]] = Counter()
         self.sampled_lengths: list[int] = []
 
