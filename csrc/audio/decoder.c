@@ -30,7 +30,7 @@ static fio_status read_seconds(fio_reading *reading, uint32_t after, double *sec
     if (fio_input_span(row, output)->nbytes != nbytes || nbytes > sizeof item)
         return REJECT(reading, FIO_CLIP_MISFIT, "its start or duration is not one number");
     TRY(fio_job_read(reading->job, output, 0, nbytes, &reading->scratch[FIO_MADE_BYTES], &data));
-    for (uint64_t k = 0; k < nbytes; k++)
+    for (uint64_t k = 0; k < nbytes && k < sizeof item; k++)
         item[k] = data[input->conversion.swap_nbytes ? nbytes - 1 - k : k];
     if (input->conversion.convert)
         fio_active.convert(&input->conversion, (uint8_t *)seconds, item, 1);
