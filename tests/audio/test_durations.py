@@ -86,7 +86,7 @@ def test_a_failed_checksum_is_never_filled(save):
 
 
 @pytest.mark.parametrize(
-    ("field", "message"), [("y", "there is no field 'y'"), ("n", "bytes of one encoded clip")]
+    ("field", "message"), [("y", "there is no field 'y'"), ("n", "ds.durations needs the bytes")]
 )
 def test_a_field_that_holds_no_clips_is_explained(save, field, message):
     with pytest.raises(ValueError, match=message):

@@ -33,3 +33,6 @@ class Duration(DecodingRule):
         output = Output(context.fields["source"], "decode", 1, np.dtype(np.float64))
         output.extras, output.decoder = self._core_extras(), _core.DurationDecoder(addresses())
         return {context.name: output}
+
+
+Duration.__name__ = "ds.durations"  # which is what errors call it
