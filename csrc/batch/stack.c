@@ -40,7 +40,10 @@ static fio_status stack_output(fio_request *request, size_t k)
     const fio_row *rows = request->rows;
     uint8_t *out = request->results[k].arrays[FIO_VALUES].data;
     uint64_t nbytes = fio_input_span(rows, k)->nbytes;
+    /* Asking for every line of such rows fills the queue of misses, and stalls. */
+    bool is_middling = nbytes > 512 && nbytes <= 1024;
     size_t n_rows = request->n_rows, ahead = nbytes > 256 ? AHEAD_ROWS : AHEAD_SPANS;
+    ahead *= is_middling ? 2 : 1;
     for (size_t i = 0, count; i < n_rows; i += count, out += count * nbytes) {
         const fio_span *span = fio_input_span(&rows[i], k), *next = NULL;
         /* Neighbours in a file are copied as one. */
@@ -49,8 +52,15 @@ static fio_status stack_output(fio_request *request, size_t k)
             if (next->data != span->data + count * nbytes || next->file != span->file)
                 break;
         }
-        if (i + count + ahead < n_rows)
-            fio_prefetch_span(fio_input_span(&rows[i + count + ahead], k));
+        if (i + count + ahead < n_rows) {
+            const fio_span *later = fio_input_span(&rows[i + count + ahead], k);
+            if (is_middling) {
+                __builtin_prefetch(later->data);
+                __builtin_prefetch(later->data + 64);
+            } else {
+                fio_prefetch_span(later);
+            }
+        }
         request->problem.field = rows[i].bindings[k].field;
         fio_at_row(request, i);
         if (count * nbytes == 8)

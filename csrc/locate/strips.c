@@ -151,7 +151,13 @@ FIO_INLINE fio_status locate_field(fio_request *request, fio_file *file, const f
     }
     if (!place_of(file, node->data, start, stop - start, field->item_nbytes, &offset, &nbytes))
         return FIO_OUT_OF_BOUNDS;
-    *span = fio_span_at(file, offset, nbytes, dims);
+    /* Member by member: gcc copies a whole span through the stack here, which stalls the load. */
+    memset(span, 0, sizeof *span);
+    span->data = file->map ? file->map + offset : NULL;
+    span->file = file;
+    span->offset = offset;
+    span->nbytes = nbytes;
+    span->dims = dims;
     return UNLIKELY(!all)
              ? replace_nulls(request, node, start, nest->null, field->item_nbytes, span)
              : FIO_OK;

@@ -14,8 +14,6 @@ from fastio.errors import FormatError
 Numbers = tuple[NDArray[Any], NDArray[np.bool_] | None]  # a column, and where it is null
 Place = Callable[[int], tuple[str | None, int]]  # a row's file, if that is known, and record
 
-_ROWS_AT_ONCE = 256  # which stay in the processor's cache while they are transposed
-
 
 class Stack(NamedTuple):
     """What to stack. In the selection of a table, it stands for the field that it makes."""
@@ -28,17 +26,17 @@ class Stack(NamedTuple):
     def rows_of(self, columns: Sequence[Numbers], place: Place) -> NDArray[Any]:
         """Raises FormatError for a value that does not fit."""
         count = len(columns[0][0])
-        by_column = np.empty((len(columns), count), self.dtype)
+        # Columns that lie an even number of cache lines apart take ten times as long to transpose.
+        line = 64 // self.dtype.itemsize
+        by_column = np.empty((len(columns), (count // line + 1 | 1) * line), self.dtype)[:, :count]
         for k, (values, is_null) in enumerate(columns):
             if (unfit := self._convert(values, is_null, by_column[k])) is not None:
                 row = int(unfit.argmax())
                 value = None if is_null is not None and is_null[row] else values[row].item()
                 raise self._refusal(self.columns[k], value, *place(row))
+        rows = by_column.T.copy()
         if self.fill is not None and self.dtype.kind == "f":
-            np.putmask(by_column, np.isnan(by_column), self.fill)
-        rows = np.empty((count, len(columns)), self.dtype)
-        for start in range(0, count, _ROWS_AT_ONCE):
-            rows[start : start + _ROWS_AT_ONCE] = by_column[:, start : start + _ROWS_AT_ONCE].T
+            np.putmask(rows, np.isnan(rows), self.fill)
         return rows
 
     def _convert(self, values: NDArray[Any], is_null: Any, out: NDArray[Any]) -> Any:

@@ -24,7 +24,9 @@ _FAMILIES = (
     ("timestamp[us, tz=UTC]", "timestamp[ns, tz=UTC]"),
 )
 _USUAL_SHARE = 0.95  # of numbers, among which a word is stray
-_STARTS = np.isin(np.arange(256), list(b"0123456789+-.,iInN#<\\ \t"))  # of numbers and of nulls
+# The first and the last bytes of numbers and of nulls.
+_STARTS = np.isin(np.arange(256), list(b"0123456789+-.,iInN#<\\ \t"))
+_ENDS = np.isin(np.arange(256), list(b"0123456789.,aAfFyYnNlLeTD> \t"))
 
 
 class Census(NamedTuple):
@@ -112,9 +114,10 @@ def census_of(cells: Any, decimal: str) -> Census:
     is_filled = bounds[1:] > bounds[:-1]
     if not is_filled.any():
         return Census()
-    is_candidate = _STARTS.take(np.frombuffer(data, np.uint8).take(bounds[:-1], mode="clip"))
-    is_candidate &= is_filled
-    words = int(is_filled.sum() - is_candidate.sum())
+    text = np.frombuffer(data, np.uint8)
+    is_candidate = _STARTS.take(text.take(bounds[:-1], mode="clip")) & is_filled
+    is_candidate &= _ENDS.take(text.take(bounds[1:] - 1, mode="clip"))
+    words = int(np.count_nonzero(is_filled) - np.count_nonzero(is_candidate))
     if not is_candidate.any():
         return Census("str", words=words)
     some = _trimmed(cells.filter(is_candidate))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastio._formats.csv import cells
-from fastio._formats.csv.blocks import Block, quotes_in, unusual_starts
+from fastio._formats.csv.blocks import Block, block_of
 from fastio._formats.csv.cells import Census
 from fastio._formats.csv.dialect import (
     Dialect,
@@ -82,33 +82,24 @@ def parse(block: Block, dialect: Dialect, known: Sequence[str], given: Kinds) ->
 
     `known` has the kinds of the columns in earlier blocks, which only spare work.
     """
-    has_spaces, coded = unusual_starts(block, dialect)
-    if not has_spaces:
+    if not block.is_untidy:
         with contextlib.suppress(pyarrow().ArrowInvalid):
-            arrays = _inferred(block, dialect, known, given, coded)
-            if not _may_have_blank_rows(arrays) or not _has_blank_rows(block, dialect):
-                return Parsed(len(arrays[0]), arrays, False)
+            arrays = _inferred(block, dialect, known, given)
+            return Parsed(len(arrays[0]), arrays, False)
     require_utf8(block.text)
-    text = tidied(block.text, dialect)
-    block = Block(text, quotes_in(text, dialect))
-    arrays = _inferred(block, dialect, known, given, unusual_starts(block, dialect)[1])
+    arrays = _inferred(block_of(tidied(block.text, dialect), dialect), dialect, known, given)
     return Parsed(len(arrays[0]), arrays, True)
 
 
-def _inferred(
-    block: Block,
-    dialect: Dialect,
-    known: Sequence[str],
-    given: Kinds,
-    coded: set[int],
-) -> list[Any]:
-    pa = pyarrow()
+def _inferred(block: Block, dialect: Dialect, known: Sequence[str], given: Kinds) -> list[Any]:
+    pa, coded = pyarrow(), block.coded
     texts = {k for k, kind in enumerate(known) if kind in ("str", "digits") or k in coded}
     kinds = dict.fromkeys(texts, "str") | {k: kind for k, kind in given.items() if k not in coded}
+    floats = {k: kind for k, kind in enumerate(known) if kind == "float64"}
     try:
-        arrays = _read(block.text, dialect, kinds)
+        arrays = _read(block.text, dialect, floats | kinds)
     except pa.ArrowInvalid:
-        if not given:
+        if not given and not floats:
             raise
         arrays = _read(block.text, dialect, dict.fromkeys([*texts, *given], "str"))
     doubtful = [
@@ -116,10 +107,9 @@ def _inferred(
         for k, array in enumerate(arrays)
         if k not in kinds and _may_have_lost_text(array, known[k])
     ]
-    for k, array in zip(
-        doubtful, doubtful and read_texts(block.text, dialect, doubtful), strict=True
-    ):
-        arrays[k] = array
+    if doubtful:
+        for k, array in zip(doubtful, read_texts(block.text, dialect, doubtful), strict=True):
+            arrays[k] = array
     return arrays
 
 
@@ -129,30 +119,6 @@ def _may_have_lost_text(array: Any, known: str) -> bool:
     if kind == "float64" and known != "float64":
         return bool((np.abs(array.to_numpy(zero_copy_only=False)) >= _PAST_INT64).any())
     return kind == "str" and array.type != cells.type_of("str")
-
-
-def _may_have_blank_rows(arrays: list[Any]) -> bool:
-    """pyarrow passes over empty lines, but not over those of separators alone."""
-    compute, text = pyarrow("compute"), cells.type_of("str")
-    is_blank = None
-    for array in sorted(arrays[:8], key=lambda array: array.type == text):
-        if array.type != text and not array.null_count:
-            return False
-        is_empty = (
-            array.is_null()
-            if array.type != text
-            else compute.match_substring_regex(array, r"^[ \t]*$")
-        )
-        is_blank = is_empty if is_blank is None else compute.and_(is_blank, is_empty)
-        if not is_blank.true_count:
-            return False
-    return True
-
-
-def _has_blank_rows(block: Block, dialect: Dialect) -> bool:
-    """It may say so of a line within a quoted cell too."""
-    marks = f'{dialect.separator}\t "'.encode()
-    return any(line and not line.strip(marks) for line in block.text.splitlines())
 
 
 def line_of(text: bytes, dialect: Dialect, row: int) -> int:
