@@ -143,15 +143,15 @@ def _converted(folder: Path, cache: Path) -> stores.Fetch:
 
 
 @contextlib.contextmanager
-def _empty_cache(folder: Path, **environment: str) -> Iterator[None]:
+def empty_cache(folder: Path, **environment: str) -> Iterator[None]:
     with mock.patch.dict(os.environ, FASTIO_CACHE_DIR=str(folder), **environment):
         yield
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _cold(cache: Path, work: Callable[[], Any]) -> Callable[[], float]:
+def cold(cache: Path, work: Callable[[], Any]) -> Callable[[], float]:
     def turn() -> float:
-        with _empty_cache(cache):
+        with empty_cache(cache):
             return seconds_of(work)
 
     return turn
@@ -168,7 +168,7 @@ def parquet(bench: Bench) -> None:
         return
     folder, cache = _parquet(bench), bench.root / "cold-cache"
     batches = bench.workload("tokens").batches()
-    with _empty_cache(cache):
+    with empty_cache(cache):
         ds = fastio.open(folder)
         loader = fastio.Loader(ds, BATCH_SIZE)
         passes = {
@@ -189,7 +189,7 @@ def parquet(bench: Bench) -> None:
         "fastio Loader": lambda: fastio.Loader(fastio.open(folder), BATCH_SIZE),
         DATASETS: lambda: map(_converted(folder, cache), batches),
     }
-    section.in_turns("s", {n: _cold(cache, lambda e=e: _drain(e)) for n, e in epochs.items()})
+    section.in_turns("s", {n: cold(cache, lambda e=e: _drain(e)) for n, e in epochs.items()})
     section.ratio(DATASETS, "fastio", 4)
 
 
@@ -222,7 +222,7 @@ def large_parquet(bench: Bench) -> None:
         "datasets": lambda: _converted(folder, cache)(indices),
         "fastio, opening alone": lambda: fastio.open(folder),
     }
-    section.in_turns("s", {name: _cold(cache, work) for name, work in firsts.items()})
+    section.in_turns("s", {name: cold(cache, work) for name, work in firsts.items()})
     section.ratio("datasets", "fastio", 5)
 
     bound_mb = 2500
@@ -230,7 +230,7 @@ def large_parquet(bench: Bench) -> None:
         f"growth: a first epoch of Parquet by blocks, in a cache of {bound_mb:,} MB"
     )
     for times in (1, TIMES):
-        with _empty_cache(cache, FASTIO_CACHE_BYTES=str(bound_mb * 10**6)):
+        with empty_cache(cache, FASTIO_CACHE_BYTES=str(bound_mb * 10**6)):
             found = in_new_process(epoch_by_blocks, _parquet(bench, times))
         section.add(f"{times}x", "records/s", [found["rate"]])
         section.add(f"{times}x, private memory", "MB", [found["memory"]])
