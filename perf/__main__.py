@@ -17,6 +17,7 @@ from perf import (
     audio,
     chart,
     classic,
+    columns,
     command,
     indexes,
     interfaces,
@@ -59,6 +60,7 @@ PARTS = {
         "large-parquet": tables.large_parquet,
         "blocks": tables.block_quality,
     },
+    "Tables and series": {"wide": columns.wide, "frames": columns.frames, "csv": columns.csv},
     "Images": {
         "jpegs": jpegs.jpegs,
         "views": vision.views,

@@ -26,6 +26,7 @@ from fastio._formats.fio import writer
 from tests.codecs import test_json_lists
 from tests.codecs.support import assert_same, random_array, random_json
 from tests.codecs.test_examples import random_example
+from tests.formats import test_csv
 from tests.formats.tables import random_table, written
 from tests.formats.test_tar import SAMPLE, archive, with_links
 from tests.formats.test_token_files import pair, shard
@@ -241,6 +242,11 @@ def appended_seeds(folder):
         yield count * file.getvalue()
 
 
+def csv_seeds(folder):
+    texts = [test_csv.AS_CLEAN[name] for name in ("tabs", "bom and quotes", "rows of spaces")]
+    return [text.encode() for text in (*texts, 'a;b;c\r\n2020-01-02;"x\n""y";true\r\n;;false')]
+
+
 def tar_seeds(folder):
     members = {f"{'é' * 30 * k}{k}.{name}": data for k in range(3) for name, data in SAMPLE.items()}
     links = {"0.a.gz": gzip.compress(b"x"), "1.a.gz": (tarfile.SYMTYPE, "0.a.gz")}
@@ -252,6 +258,7 @@ def tar_seeds(folder):
 TARGETS = {
     "arrow": (in_format("arrow"), arrow_seeds),
     "parquet": (in_format("parquet"), lambda folder: table_seeds("parquet")),
+    "csv": (in_format("csv"), csv_seeds),
     "tar": (in_format("tar"), tar_seeds),
     "fio": (fio, fio_seeds),
     "fio-values": (
