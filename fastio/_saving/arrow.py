@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +20,7 @@ from fastio._formats.tables.shard import TableShard
 from fastio._saving.chunks import Chunk, RecordsError, records_name
 from fastio._saving.column_types import types_of
 from fastio._saving.copying import Copier, entries_of
+from fastio._saving.stored_tables import StoredTables
 from fastio._views.concat import Concat
 from fastio._views.merged import Merged
 from fastio._views.reader import Reader
@@ -28,6 +31,7 @@ _TABLE_FORMATS = ("parquet", "arrow", "csv", "memory")
 _ROWS_AT_ONCE = 4096
 _READS_AT_ONCE = 16  # each of which is about half a megabyte at most
 _KEPT_NBYTES = 256 << 20
+_is_flat = re.compile(r"(large_)?(string|binary)|u?int\d+|float|double|bool").fullmatch
 
 
 def pyarrow(module: str = "") -> Any:
@@ -47,8 +51,9 @@ def declared_types(reader: Reader) -> dict[str, Any]:
     if isinstance(reader, Stored) and reader.files.format in _TABLE_FORMATS:
         shard = reader.files.shard(int(np.argmax(reader.files.counts)))
         if isinstance(shard, TableShard):
-            names = [name for name in reader.fields(quickly=True) if name in shard.columns]
-            return {str(name): shard.columns[str(name)].plain_type for name in names}
+            with contextlib.suppress(ValueError):  # Only the values can tell what a path leads to.
+                members = shard.members(reader.selection).items()
+                return {name: one.column.plain_type for name, one in members if not one.path}
     if isinstance(reader, Merged):
         found = [declared_types(member) for name, member in reader.members if name is None]
         chosen = reader.selection[-1] if reader.selection else None
@@ -66,6 +71,13 @@ def list_and_number_columns(reader: Reader) -> set[str]:
         for name, type_ in declared_types(reader).items()
         if "string" not in str(type_) and "binary" not in str(type_)
     }
+
+
+def has_only_flat_columns(reader: Reader) -> bool:
+    """Whether it is a table of those types whose values pyarrow gives as a function gets them."""
+    types = declared_types(reader)
+    is_flat = all(_is_flat(str(type_)) for type_ in types.values())
+    return bool(types) and is_flat and list(types) == reader.fields(quickly=True)
 
 
 def _from_numpy(array: Any) -> Any:
@@ -188,11 +200,18 @@ class TableCopier:
         self._reader, self._copier = reader, copier or Copier(reader)
         self._hidden = [name for name in Hidden if with_hidden and reader.has(name)]
         self.declared = {} if self._copier.change else declared_types(reader)
+        is_as_stored = self.declared and not self._hidden
+        self._stored = StoredTables(reader, _KEPT_NBYTES) if is_as_stored else None
 
     def empty(self) -> Any:
         return pyarrow().schema(self.declared.items()).empty_table()
 
     def __call__(self, run: range) -> Iterator[Chunk]:
+        for table in self._stored.tables(run) if self._stored else ():
+            if table.schema.names != list(self.declared):
+                break
+            yield Chunk(table_of(dict(zip(self.declared, table.columns, strict=True))), len(table))
+            run = run[len(table) :]
         entries: list[Any] = []
         reads = entries_of(self._reader, np.arange(run.start, run.stop), self._hidden)
         for count, some in enumerate(reads, 1):

@@ -15,11 +15,14 @@ from fastio._saving import arrow
 from fastio._saving.chunks import Chunk, RecordsError, records_name, runs_of
 from fastio._saving.column_types import types_of
 from fastio._saving.parcels import add_note
+from fastio._saving.stored_tables import StoredTables
 from fastio._saving.tokenizing import TextError, Tokenize
 from fastio._views.mapped import RandomlyMapped
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
 from fastio.collate import Collation
+
+_BLOCK_NBYTES = 8 << 20  # of a table, that decodes in less time than a worker's run takes
 
 
 def _seeds(indices: Indices) -> Any:
@@ -68,6 +71,8 @@ class Computer:
         elif collation is None:
             self._from_tables = arrow.list_and_number_columns(reader)
         self._reader = reader
+        is_flat = collation is None and arrow.has_only_flat_columns(reader)
+        self._stored = StoredTables(reader, _BLOCK_NBYTES) if is_flat else None
 
     def __call__(self, run: range) -> Iterator[Chunk]:
         return map(self._chunk, runs_of(run, self._batch_size))
@@ -76,7 +81,7 @@ class Computer:
         return arrow.table_of({})
 
     def _chunk(self, run: range) -> Chunk:
-        batch = self._read(np.arange(run.start, run.stop))
+        batch = self._read(run)
         try:
             result = self._function(batch)
         except TextError as error:
@@ -97,7 +102,11 @@ class Computer:
     def _name(self, run: range) -> str:
         return records_name(self._reader, run)
 
-    def _read(self, indices: Indices) -> Any:
+    def _read(self, run: range) -> Any:
+        tables = list(self._stored.tables(run)) if self._stored else []
+        if sum(map(len, tables)) == len(run) and len({t.schema for t in tables}) == 1:
+            return arrow.pyarrow().concat_tables(tables).to_pydict()
+        indices = np.arange(run.start, run.stop)
         if self._collation is not None:
             request = self._reader.request(indices, self._collation)
             if self._collation.is_random:

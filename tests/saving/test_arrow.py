@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import time
 from decimal import Decimal
 
 import numpy as np
@@ -116,3 +117,57 @@ def test_save_batch_keeps_dtypes_and_adds_all_or_nothing(tmp_path):
     batch = fastio.open(tmp_path / "out.fio").batch(range(3))
     assert (batch["vector"].dtype, batch["id"].dtype) == (np.float16, np.int8)
     assert batch["vector"].tolist() == vectors.tolist()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tables_give_the_same_past_the_cache_as_through_it(tmp_path, monkeypatch, seed):
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("fastio._base.blocks._MOST_MERGED_ROWS", 7)
+    rng = np.random.default_rng(seed)
+    for k in range(3):
+        count = rng.integers(0, 30)
+        numbers, nulls = rng.integers(0, 99, count), rng.random(count) < seed % 2 / 3
+        columns = {
+            "n": pa.array(numbers, pa.int8() if k else pa.int64(), mask=nulls),
+            "x": pa.array(numbers / 7, mask=nulls).cast(pa.float32()),
+            "text": pa.array(numbers.astype(str), pa.string(), mask=nulls).dictionary_encode(),
+            "odd": pa.array(numbers % 2 == 1, mask=nulls),
+        }
+        (tmp_path / f"data/year={k}").mkdir(parents=True)
+        pq.write_table(pa.table(columns), tmp_path / f"data/year={k}/a.parquet", 3)
+    ds = fastio.open(tmp_path / "data")
+    views = [ds, ds.split([0.5, 0.5])[0], fastio.concat([ds, ds]).select(["text", "n"])]
+    view, given = views[seed % 3], []
+    found = [view.to_arrow(), pa.table(view), view.save(tmp_path / "copy.parquet").to_arrow()]
+    view.save(tmp_path / "out", lambda batch: given.append(batch) or {}, batch_size=11)
+    assert not list(tmp_path.glob("cache/**/piece-*"))
+    expected = records(view)
+    assert [table.to_pylist() for table in found] == [expected] * 3
+    assert repr(given) == repr(
+        [
+            {name: [one[name] for one in expected[k : k + 11]] for name in expected[0]}
+            for k in range(0, len(expected), 11)
+        ]
+    )
+
+
+def test_damage_in_a_table_names_its_record(tmp_path):
+    texts = pa.array([b"a", b"\xff"]).view(pa.string())
+    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet")
+    ds = fastio.open(tmp_path / "a.parquet")
+    for use in (ds.to_arrow, lambda: ds.save(tmp_path / "out", dict)):
+        with pytest.raises(fastio.CorruptDataError, match=r"a\.parquet, record 1"):
+            use()
+
+
+def test_a_table_that_is_rewritten_meanwhile_is_an_error(tmp_path):
+    def write(first):
+        table = pa.table({"n": np.arange(first, first + 99)})
+        pq.write_table(table, tmp_path / "a.parquet", compression="none")
+
+    write(0)
+    ds = fastio.open(tmp_path / "a.parquet")
+    write(100)
+    time.sleep(1.1)  # A file is looked at once a second.
+    with pytest.raises(fastio.FastioError, match=r"a\.parquet"):
+        ds.to_arrow()
