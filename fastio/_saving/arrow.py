@@ -20,14 +20,13 @@ from fastio._formats.tables.shard import TableShard
 from fastio._saving.chunks import Chunk, RecordsError, records_name
 from fastio._saving.column_types import types_of
 from fastio._saving.copying import Copier, entries_of
-from fastio._saving.stored_tables import StoredTables
+from fastio._saving.stored_tables import TABLE_FORMATS, StoredTables
 from fastio._views.concat import Concat
 from fastio._views.merged import Merged
 from fastio._views.reader import Reader
 from fastio._views.stored import Stored
 from fastio._views.subset import Subset
 
-_TABLE_FORMATS = ("parquet", "arrow", "csv", "memory")
 _ROWS_AT_ONCE = 4096
 _READS_AT_ONCE = 16  # each of which is about half a megabyte at most
 _KEPT_NBYTES = 256 << 20
@@ -48,7 +47,7 @@ def columns_of(records: list[Any]) -> dict[Any, list[Any]]:
 
 def declared_types(reader: Reader) -> dict[str, Any]:
     """Arrow's types of the fields that are columns of tables, as they are stored."""
-    if isinstance(reader, Stored) and reader.files.format in _TABLE_FORMATS:
+    if isinstance(reader, Stored) and reader.files.format in TABLE_FORMATS:
         shard = reader.files.shard(int(np.argmax(reader.files.counts)))
         if isinstance(shard, TableShard):
             with contextlib.suppress(ValueError):  # Only the values can tell what a path leads to.

@@ -22,7 +22,8 @@ from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
 from fastio.collate import Collation
 
-_BLOCK_NBYTES = 8 << 20  # of a table, that decodes in less time than a worker's run takes
+_BLOCK_NBYTES = 128 << 20  # of a table, that every worker may hold
+_OF_NUMPY = (np.ndarray, np.number, np.bool_)
 
 
 def _seeds(indices: Indices) -> Any:
@@ -115,11 +116,7 @@ class Computer:
         columns = arrow.columns_of(self._reader.read(indices))
         # datasets gives lists, and code that was written for it would misread `ids + [end]`.
         for name in self._from_tables & columns.keys():
-            values = columns[name]
-            columns[name] = [
-                v.tolist() if isinstance(v, np.ndarray | np.number | np.bool_) else v
-                for v in values
-            ]
+            columns[name] = [v.tolist() if isinstance(v, _OF_NUMPY) else v for v in columns[name]]
         return columns
 
     def _encoded(self, columns: Columns) -> Any:

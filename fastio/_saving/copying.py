@@ -87,10 +87,13 @@ def _lists_are_values(files: ShardSet) -> bool:
         return False
     if files.format != "fio":
         return files.format in ("json", "jsonl", "gzjson")
+    each = [one.layouts for one in files.descriptions.traits_with_records()]
+    if None in each and any(files.counts):  # There are too many to be described.
+        each = [cast(Any, shard.segment).layouts for shard in files]
     return any(
         layout.form == "single" and layout.fields[0].kind in ("list", "mixed-list")
-        for shard in files
-        for layout in cast(Any, shard.segment).layouts
+        for layouts in each
+        for layout in layouts or ()
     )
 
 

@@ -211,6 +211,7 @@ def of_data(reader: Reader) -> str:
         facts += [files.format, selection]
     for one in reader.ancestry():
         facts += [type(one).__name__, getattr(one, "selection", getattr(one, "_selection", ()))]
+        facts += [getattr(one, name, None) for name in ("inputs", "outputs", "_stack")]
         is_plain = isinstance(one, Items) and isinstance(one.items, list | tuple | np.ndarray)
         if one.count and (is_plain or isinstance(one, ArrayRows)):
             with contextlib.suppress(TypeError, ValueError):
@@ -221,12 +222,20 @@ def of_data(reader: Reader) -> str:
 
 def of_files(reader: Reader) -> str:
     """Stays the same only while the same files are read in the same way."""
-    facts: list[Any] = []
+    templates = [one.template for one in reader.ancestry() if hasattr(one, "template")]
+    facts: list[Any] = [(one.folder, one.names(["0"])) for one in templates]
     for files, _ in reader.shard_sets():
         facts += sorted(files.options.extra.items())
         facts += [path if is_url(path) else os.path.realpath(path) for path in files.paths]
-        if files.format != "fio":  # The others' signatures have only a sample of their content.
+        if files.format == "fio":  # The others' signatures have only a sample of their content.
+            continue
+        if files.is_remote or files.index is not None:
+            facts.append(files.descriptions.stamps.tobytes())
+        else:  # A stamp also changes with a file's owner or links, which must not cost a job.
+            paths = (
+                path for k in range(len(files.paths)) for path in files.descriptions.files_of(k)
+            )
             facts += [
-                file.identity() for shard in files for file in shard.files() if file.is_file()
+                file.identity() for file in map(files.options.source_of, paths) if file.is_file()
             ]
     return digest(ascii(facts))

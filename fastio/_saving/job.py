@@ -188,10 +188,11 @@ def _save_here(job: Job, part: Part, mode: str, jobs: int) -> int | None:
 
 
 def _check_complete(sources: list[ShardSet]) -> None:
-    shards = (shard for files in sources if not files.options.partial for shard in files)
-    if shard := next((shard for shard in shards if shard.incomplete), None):
-        cause = "a copy would pass for whole; partial=True copies what is there"
-        raise corrupt(shard.path, f"{shard.incomplete}, and {cause}")
+    for files in sources:
+        if files.descriptions.incomplete and not files.options.partial:
+            k, how = min(files.descriptions.incomplete.items())
+            cause = "a copy would pass for whole; partial=True copies what is there"
+            raise corrupt(files.paths[k], f"{how}, and {cause}")
 
 
 def _paths_read(sources: list[ShardSet], named: Sequence[str]) -> tuple[list[str], set[str]]:
@@ -199,7 +200,7 @@ def _paths_read(sources: list[ShardSet], named: Sequence[str]) -> tuple[list[str
     paths = [path for path in named if os.path.exists(path)]
     listed = set(filter(os.path.isdir, map(absolute, paths)))
     for files in sources:
-        paths += files.paths + [file.path for shard in files for file in shard.files()]
+        paths += files.paths + [path for some in files.descriptions.files.values() for path in some]
         if files.format == "files" or files.options.listing is not None:
             listed.update(filter(os.path.isdir, files.paths))
         else:  # A folder that is one shard is read through files with fixed names.

@@ -19,11 +19,13 @@ from fastio._views.reader import Reader
 from fastio._views.stored import Stored
 from fastio._views.subset import Subset
 
+TABLE_FORMATS = ("parquet", "arrow", "csv", "memory")
+
 
 def _is_in_order(reader: Reader) -> bool:
-    """Whether it reads only local Parquet or Arrow, each file from front to back."""
+    """Whether it reads only local tables, each from front to back."""
     if isinstance(reader, Stored):
-        return reader.files.format in ("parquet", "arrow") and not reader.files.is_remote
+        return reader.files.format in TABLE_FORMATS and not reader.files.is_remote
     if isinstance(reader, Subset):
         chosen = reader.chosen
         ascends = chosen.step > 0 if isinstance(chosen, range) else (np.diff(chosen) > 0).all()

@@ -202,3 +202,22 @@ def test_kills_at_random_moments_lose_nothing(ds, tmp_path, monkeypatch, seed):
         kills += 1
     go_on()
     assert records(fastio.open(path)) == expected
+
+
+def test_resume_tells_views_apart(make):
+    make({"a/1.txt": "a", "b/1.txt": "b", "data.csv": "id,x,y\n1,,2\n"})
+
+    def views():
+        ds = fastio.open("data.csv")
+        for source in (ds, ds.map(dict)):
+            yield from (source.stack("v", ["x", "y"], fill=fill) for fill in (0, 1))
+            yield source.stack("v", ["y", "x"], fill=0)
+        yield from (ds.with_files("id", f"{folder}/{{}}.txt") for folder in "ab")
+        yield from (ds.frames({"y": offsets}) for offsets in ([0], [0, 1]))
+
+    for k, view in enumerate(views()):
+        view.save(f"{k}.fio")
+        for other, again in enumerate(views()):
+            refused = pytest.raises(ValueError, match="overwrite=True")
+            with contextlib.nullcontext() if other == k else refused:
+                again.save(f"{k}.fio", resume=True)

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastio
+from fastio.dataset import reader_of
 from tests.saving.support import Twice, by_loop, documents, forking_pool, opens, records, uneven
 
 
@@ -166,3 +167,14 @@ def test_a_terminal_gets_a_progress_bar(ds, tmp_path, monkeypatch, capsys):
     with ThreadPoolExecutor() as executor:
         ds.save(tmp_path / "there", executor=executor)
     assert "Saving" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("function", [None, uneven])
+def test_a_part_of_an_index_opens_few_other_shards(ds, folder, tmp_path, function):
+    source = tmp_path / "source"
+    for k in range(10):
+        ds.save(source, batch_size=10, part=(k, 10), format=folder["format"])
+    indexed = fastio.index(source, tmp_path / "index.fio")
+    indexed.save(function=function, batch_size=10, part=(3, 5), **folder)
+    ((files, _),) = reader_of(indexed).shard_sets()
+    assert {6, 7} <= files._open.keys() <= {0, 6, 7}

@@ -135,13 +135,44 @@ class TableShard(Shard):
             none = np.zeros((len(self._starts) - 1, 0, 3), np.int64)
             nodes = np.concatenate([none, *(self._nodes[column.name] for column in columns)], 1)
             return Strips(self._groups.file, nesting, self._starts, nodes)
+        decoder, version = self._decoder(columns)
+        return self._decoded(decoder, nesting, version)
+
+    def _decoder(self, columns: list[Column]) -> tuple[Decoder, Any]:
+        """And all that what it gives depends on."""
+        stacks = [column for column in columns if isinstance(column, StackedColumn)]
         read = {*columns, *(column for stack in stacks for column in stack.inputs)}
         pairs = {n: (self._stored.get(n, c), c) for n, c in self.columns.items() if c in read}
         constants = {name: value for name, value in self._constants.items() if name in pairs}
         labels = {path: numbers for path, numbers in self._labels.items() if path[0] in pairs}
         decoder = Decoder(self._groups, list(pairs.values()), columns, constants, labels)
-        version = piece_version(self._version, columns, constants, labels)
-        return self._decoded(decoder, nesting, version)
+        return decoder, piece_version(self._version, columns, constants, labels)
+
+    def block_as_table(
+        self, number: int, selection: Selection, most_nbytes: int
+    ) -> tuple[range, Any]:
+        """The records of the block that has this one, and those as pyarrow's table, past the cache.
+
+        Raises ValueError where the usual way must read them.
+        """
+        members, starts = self.members(selection), self._starts
+        block = int(starts[self._firsts].searchsorted(number, "right")) - 1
+        groups = range(*self._firsts[block : block + 2].tolist())
+        is_large = self._groups.nbytes[groups].sum() > most_nbytes
+        if is_large or any(member.path for member in members.values()):
+            raise ValueError("it is too large, or a field lies inside a column")
+        pa, names, batches = pyarrow(), list(map(str, members)), []
+        decoder, _ = self._decoder([member.column for member in members.values()])
+        for _, arrays in decoder.arrays(groups):
+            with decoding("its block of rows"):
+                batches.append(pa.record_batch(arrays, names=names))
+                batches[-1].validate(full=True)
+            if (most_nbytes := most_nbytes - batches[-1].nbytes) < -_LARGE_NBYTES:
+                raise ValueError("it decodes to far more than it says")
+        records = range(starts[groups.start], starts[groups.stop])
+        if sum(map(len, batches)) != len(records):
+            raise ValueError("it decodes to other rows than it says")
+        return records, pa.Table.from_batches(batches)
 
     def _decoded(self, decoder: Decoder, nesting: Nesting, version: Any) -> Segment:
         calls = decoder.strips, decoder.places, decoder.passed
