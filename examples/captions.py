@@ -38,8 +38,9 @@ def main() -> None:
     args = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
-    suffixes = ("jpg", "png", "webp")
-    ds = fastio.open(args.folder).select([*suffixes, "txt"])
+    ds = fastio.open(args.folder)
+    suffixes = [name for name in ("jpg", "jpeg", "png", "webp") if name in ds.fields]
+    ds = ds.select([*suffixes, "txt"])
     image = fastio.DecodeImage(args.size, "random", scale=(0.9, 1), source=suffixes, **NORMALIZED)
     loader = fastio.Loader(
         ds, args.batch_size, collate={"image": image}, skip_bad=args.skip_bad, device=device

@@ -51,7 +51,8 @@ class Alternatives:
         has = layout.select(selection)
         present = tuple(name for name in names if top_field(name, has) in has)
         if not present:
-            wanted, listed = " or ".join(map(repr, names)), ", ".join(map(repr, has)) or "none"
+            wanted = " or ".join(map(repr, names[:3])) + (" or the like" if names[3:] else "")
+            listed = ", ".join(map(repr, has)) or "none"
             raise ValueError(f"there is no field {wanted}; the fields are {listed}")
         places = list(layout.select((*selection, present)).values())
         sure = [k for k, place in enumerate(places) if _is_sure(layout, place)]
@@ -71,8 +72,8 @@ def alternatives_of(rules: dict[Name, Rule]) -> Alternatives | None:
 
 @functools.lru_cache(maxsize=256)
 def by_suffix(suffixes: tuple[str, ...], fields: frozenset[Name]) -> Alternatives | None:
-    """For a rule that is given alone, on a dataset with these fields. The first that the dataset
-    has names the output, so that no batch's own records decide that.
+    """For a rule that is given alone, on a dataset with these fields and perhaps more. The first
+    that it is known to have names the output, so that no batch's own records decide that.
     """
-    names = tuple(name for name in suffixes if name in fields)
-    return Alternatives({names[0]: names}, is_guess=True) if names else None
+    names = tuple(sorted(suffixes, key=lambda name: name not in fields))
+    return Alternatives({names[0]: names}, is_guess=True) if names[0] in fields else None

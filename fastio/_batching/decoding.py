@@ -80,7 +80,7 @@ def is_missing(value: Any) -> bool:
 
 def _describe(value: Any) -> str:
     if isinstance(value, str) or (isinstance(value, Mapping) and value.get("path")):
-        return "text or a path (ds.map can read the file)"
+        return "text or a path (ds.with_files reads the file that it names)"
     if isinstance(value, np.ndarray):
         return f"a {value.dtype} array of shape {value.shape}"
     is_list = isinstance(value, list | tuple)

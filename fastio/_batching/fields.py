@@ -163,6 +163,8 @@ def outlines_of(variants: Sequence[Projection], where: Where) -> list[Outline]:
                 if instead := differing - set(variants[has].traits[0].names):
                     both = name, min(instead, key=repr)
                     cause += f"; a rule that decodes takes either one under source={both}"
+                else:
+                    cause += "; ds.select can leave the field out"
                 raise bad_record(ValueError(cause))
             raise ValueError(f"{where(k)} and {where(0)} have fields whose names differ in type")
     return list(outlines)

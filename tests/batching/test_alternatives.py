@@ -98,3 +98,18 @@ def test_where_the_fields_are_not_known_the_error_gives_the_source():
     with pytest.raises(ValueError, match=r"lacks field 'jpg'.*source=\('jpg', 'png'\)"):
         ds.batch([0, 1], DecodeImage(8))
     assert len(ds.batch([0, 1], {"x": DecodeImage(8, source=("jpg", "png"))})["x"]) == 2
+
+
+def test_a_lone_rule_takes_a_suffix_that_a_files_directory_does_not_list(make):
+    with fastio.Saver("a.fio") as saver:
+        for k in range(5000):  # more layouts than it has room for
+            saver.save({"jpg": b"", f"field {k}": 0})
+        saver.save({"png": FILES[1]})
+    assert fastio.open("a.fio").batch([5000], DecodeImage(8))["jpg"].shape == (1, 3, 8, 8)
+
+
+def test_a_stray_member_names_the_way_to_leave_it_out(make):
+    ds = fastio.open(write("a.tar", {"0.jpg": FILES[0], "1.png": FILES[1], "1.json": b"{}"}))
+    with pytest.raises(ValueError, match=r"record 0 lacks field 'json'.*ds\.select"):
+        ds.batch([0, 1], RULES)
+    assert len(ds.select(["jpg", "png"]).batch([0, 1], RULES)["image"]) == 2

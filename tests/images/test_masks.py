@@ -108,6 +108,13 @@ def test_arrays_and_other_formats_are_masks_too():
         assert_follows(batch_of([{"image": jpeg(30, 20), "mask": mask}] * 2, rules()), [values] * 2)
 
 
+def test_one_channel_may_be_stored_as_three_or_on_an_axis():
+    values = patches(64, 48).astype(np.uint8)
+    greys = Image.fromarray(values).convert("RGB")
+    masks = [encoded(greys, "PNG"), encoded(greys, "WEBP", lossless=True), values[..., None]]
+    assert_follows(batch_of([{"image": jpeg(), "mask": m} for m in masks], rules()), [values] * 3)
+
+
 def test_a_letterbox_and_a_bad_image_give_the_value(route):
     values = patches(20, 10, 99)
     records = [{"image": image, "mask": png(values)} for image in (jpeg(20, 10), b"gone")]
@@ -136,6 +143,12 @@ WIDE = np.pad(np.zeros((47, 64), int), ((0, 1), (0, 0)), constant_values=300)
 SOUND = png(patches(64, 48), filters=range(5))
 
 
+def greys_as_16_bit_colors():
+    """Pillow keeps only their high bytes."""
+    head = chunk(b"IHDR", SOUND[16:24] + b"\x10\2\0\0\0")
+    return SOUND[:8] + head + with_data((b"\0" + b"\0\7" * 3 * 64) * 48)[33:]
+
+
 def with_data(rows):
     return SOUND[:33] + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
@@ -145,6 +158,7 @@ def with_data(rows):
     [
         (png(patches(64, 46)), CorruptDataError, "is 64 x 46.*'image', 64 x 48$", True),
         (encoded(picture(64, 48), "PNG"), FormatError, "as a colour image does", False),
+        (greys_as_16_bit_colors(), FormatError, "as a colour image does", False),
         (png(WIDE, 16), FormatError, "holds 300, which uint8 can't hold; dtype='int64'", False),
         (b"", CorruptDataError, "empty", True),
         (SOUND[:-30], CorruptDataError, "cut short", True),

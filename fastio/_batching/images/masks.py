@@ -144,4 +144,4 @@ def _values_in(data: bytes) -> tuple[NDArray[Any], int]:
         raise CorruptDataError(f"it is no sound .npy file: {error!s:.200}") from None
     if dtype.kind not in "biuf" or not values.size:
         raise CorruptDataError(f"it is a {dtype} array of shape {shape}")
-    return values, 1
+    return values[..., 0] if values.shape[2:] == (1,) else values, 1

@@ -32,9 +32,13 @@ def as_rgb(image: Any, png_bits: int) -> Any:
 
 
 def as_stored(image: Any, png_bits: int) -> Any:
-    """Pillow stretches a PNG's greys of 2 and 4 bits to 8."""
-    if image.mode == "L" and png_bits in (2, 4):
+    if image.mode == "L" and png_bits in (2, 4):  # Pillow stretches these greys to 8 bits.
         return image.point([level // (255 // (2**png_bits - 1)) for level in range(256)])
+    # Greys are often saved as RGB, and WebP has no other way. Other formats may have had 16 bits.
+    if image.mode == "RGB" and (png_bits == 8 or image.format in ("WEBP", "BMP", "JPEG")):
+        red, green, blue = image.split()
+        if red.tobytes() == green.tobytes() == blue.tobytes():
+            return red
     return image
 
 
