@@ -129,7 +129,13 @@ def _in_threads(
 def _check(dataset: fastio.Dataset, partial: bool, advance: Advance) -> Iterator[Exception]:
     files = files_of(dataset)
     in_threads = functools.partial(_in_threads, threads=min(count_cores(), _MOST_AUDITING_THREADS))
-    for shard, start in zip(files, files.starts.tolist(), strict=False):
+    for k, start in enumerate(files.starts.tolist()):
+        try:
+            shard = files.shard(k)
+        except _READ_ERRORS as error:  # An index opens although a shard has changed or gone.
+            yield error
+            advance(files.counts[k])
+            continue
         if shard.incomplete is not None and not partial:
             yield corrupt(shard.path, f"it is incomplete: {shard.incomplete}")
         if isinstance(shard, FioShard):
