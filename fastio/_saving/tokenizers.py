@@ -43,6 +43,18 @@ def _require(module: str) -> Any:
     return require(module, "Tokenize", "'fastio[tokenize]'")
 
 
+def _from_text(text: str) -> Any:
+    """The tokenizers.Tokenizer whose `to_str` gave this."""
+    tokenizers = _require("tokenizers")
+    own = tokenizers.Tokenizer.from_str(text)
+    # Its parser may be off in a score's last bit, which decides between splits that tie.
+    if isinstance(own.model, tokenizers.models.Unigram):
+        model = json.loads(text)["model"]
+        scores = list(map(tuple, model["vocab"]))
+        own.model = tokenizers.models.Unigram(scores, model["unk_id"], model["byte_fallback"])
+    return own
+
+
 def _flat(rows: list[list[int]]) -> Ids:
     stops = np.cumsum([len(row) for row in rows], dtype=np.int64)
     return np.fromiter(itertools.chain.from_iterable(rows), np.uint32), stops
@@ -89,7 +101,7 @@ class Described:
 
 class _Loaded:
     def __init__(self, text: str, splits_special: bool, may_be_fast: bool) -> None:
-        self._reference = _require("tokenizers").Tokenizer.from_str(text)
+        self._reference = _from_text(text)
         self._reference.encode_special_tokens = self._splits_special = splits_special
         self._fast: Any = None
         self._credit = 0.0  # how many characters may be compared
@@ -152,7 +164,7 @@ def engine_of(tokenizer: Any) -> Called | Described:
             "tokenizer must be a name on the Hub, a folder, a tokenizer.json, or a tokenizer of"
             f" transformers or of tokenizers, not {type(tokenizer).__name__}"
         )
-    own = _require("tokenizers").Tokenizer.from_str(tokenizer.to_str())
+    own = _from_text(tokenizer.to_str())
     return Described(own, _usual_end(own), getattr(tokenizer, "encode_special_tokens", False))
 
 
@@ -187,7 +199,7 @@ def _from_transformers(tokenizer: Any) -> Called | Described:
     probes = [tokenizer(text, verbose=False)["input_ids"] for text in texts]
     backend = getattr(tokenizer, "backend_tokenizer", None)
     with contextlib.suppress(Exception):  # It has none, or one with parts in Python.
-        own = _require("tokenizers").Tokenizer.from_str(backend.to_str())  # type: ignore[union-attr]
+        own = _from_text(backend.to_str())  # type: ignore[union-attr]
         described = Described(own, tokenizer.eos_token_id, bool(tokenizer.split_special_tokens))
         if [own.encode(text).ids for text in texts] == probes:
             return described

@@ -1,6 +1,7 @@
 """`Tokenize` gives the ids of transformers, however the tokenizer is named."""
 
 import pickle
+import string
 
 import numpy as np
 import pytest
@@ -69,6 +70,16 @@ def test_a_tokenizer_that_the_fast_engine_refuses_and_a_large_vocabulary():
     rows = function({"body": ["b c", "b a", ""]})["x"]
     assert [row.tolist() for row in rows] == [[1, 70_000, 0, 2], [1, 70_000, 2], [1, 2]]
     assert rows[0].dtype == np.int32
+
+
+def test_the_last_bit_of_a_score_decides_as_it_does_in_the_tokenizer():
+    scores = -np.random.default_rng(0).uniform(9, 14, (26, 2)).astype(np.float32)
+    vocabulary = [("?", 0.0)]
+    for letter, (one, three) in zip(string.ascii_lowercase, scores.tolist(), strict=True):
+        vocabulary += [(letter, one / 3), (letter * 3, three / 7)]
+    own = tokenizers.Tokenizer(tokenizers.models.Unigram(vocabulary, 0))
+    texts = [letter * n for letter in string.ascii_lowercase for n in range(4, 40)]
+    assert ids_of(fastio.Tokenize(own, end=False), texts) == [own.encode(t).ids for t in texts]
 
 
 def test_a_tokenizer_in_python():
