@@ -28,16 +28,14 @@ def _without_nulls(
     if null is None:
         if has_lists and any(values[row] is None for row in rows):
             row = next(row for row in rows if values[row] is None)
-            raise _refusal(name, None, "lists", "makes it an empty one", where(row))
+            raise _refusal(name, None, "holds lists", "makes it an empty one", where(row))
         if stored is None:  # Python's numbers do not say which type they were meant to have.
             takes_nan = is_float(wanted) or any(map(_has_float, values))
         else:
             takes_nan = is_float(stored)
         if not takes_nan:
             advice = "says what stands for it, as does fill= of ds.stack"
-            raise _refusal(
-                name, values[rows[0]], "no floats, which have NaN", advice, where(rows[0])
-            )
+            raise _refusal(name, values[rows[0]], "only floats have NaN", advice, where(rows[0]))
         null = math.nan
     if stored is not None:
         try:
@@ -114,6 +112,6 @@ def _replaced(value: Any, null: Any) -> Any:
 
 def _refusal(name: Name, value: Any, others: str, effect: str, place: str) -> ValueError:
     return ValueError(
-        f"{place}: field {name!r} has {describe(value)}, but holds {others};"
+        f"{place}: field {name!r} has {describe(value)}, but {others};"
         f" collate={{{name!r}: Pad(null=0)}} {effect}"
     )

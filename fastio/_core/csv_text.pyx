@@ -16,6 +16,8 @@ ctypedef const uint8_t *Text
 cdef struct Marks:
     Text stop, bad_quote
     bint is_open, is_untidy
+    bint is_uneven  # a row has another width, or only a parser could tell whether it is blank
+    uint8_t *tidy  # NULL, or where to copy the text, less blank rows and spaces before cells
 
 
 cdef inline bint ends_cell(uint8_t byte, uint8_t separator) noexcept nogil:
@@ -71,6 +73,7 @@ cdef void look(Text at, Text end, uint8_t separator, bint quoted, size_t width, 
                Marks *marks) noexcept nogil:
     """The byte at `end` is zero, as that of Python's bytes is."""
     cdef Text row = at, cell
+    cdef uint8_t *tidy_row = marks.tidy
     cdef size_t column = 0
     while True:
         while at[0] == SPACE and separator != SPACE:
@@ -88,20 +91,26 @@ cdef void look(Text at, Text end, uint8_t separator, bint quoted, size_t width, 
             if at < end and not ends_cell(at[0], separator):
                 marks.bad_quote = cell
                 return
-            cell += 1
         else:
             at = end_of_cell(at, end, separator)
-        if cell < at and is_code(cell) and column < width:
+        if marks.tidy:
+            memcpy(marks.tidy, cell, at - cell + (at < end))
+            marks.tidy += at - cell + (at < end)
+        if cell < at and is_code(cell + (cell[0] == QUOTE and quoted)) and column < width:
             coded[column] = True
         if at[0] == separator:
             at, column = at + 1, column + 1
             continue
         if row < at and is_blank(row, at, separator, quoted and width > 1):
             marks.is_untidy = True
+            marks.is_uneven |= memchr(row, QUOTE, at - row) != NULL
+            marks.tidy = tidy_row
+        elif row < at:
+            marks.is_uneven |= column + 1 != width
         if at == end:
             return
         at += 1
-        row, column = at, 0
+        row, tidy_row, column = at, marks.tidy, 0
         if at < end or at[-1] == LF:  # A CR at the very end may be half of a line's end.
             marks.stop = at
 
@@ -120,8 +129,22 @@ def marks_in(bytes text not None, uint8_t separator, bint quoted,
     cdef Text end = start + len(text)
     cdef bytearray coded = bytearray(width + 1)
     cdef uint8_t *flags = coded
-    cdef Marks marks = Marks(start, NULL, False, False)
+    cdef Marks marks = Marks(start, NULL, False, False, False, NULL)
     with nogil:
         look(start, end, separator, quoted, width, flags, &marks)
     return (marks.stop - start, marks.bad_quote - start if marks.bad_quote else -1, marks.is_open,
             marks.is_untidy, {k for k in range(width) if flags[k]})
+
+
+def without_blanks(bytes text not None, uint8_t separator, bint quoted,
+                   size_t width) -> bytes | None:
+    """Whole rows, less the blank ones and the spaces before cells. None unless each has `width`."""
+    cdef Text start = text
+    cdef Text end = start + len(text)
+    cdef bytearray coded = bytearray(width + 1), tidy = bytearray(len(text) + 1)
+    cdef uint8_t *flags = coded
+    cdef uint8_t *out = tidy
+    cdef Marks marks = Marks(start, NULL, False, False, False, out)
+    with nogil:
+        look(start, end, separator, quoted, width, flags, &marks)
+    return None if marks.is_uneven or marks.bad_quote else (<char *>out)[:marks.tidy - out]

@@ -175,6 +175,30 @@ def test_a_header_of_numbers_must_be_confirmed_and_pandas_index_needs_no_name(re
     assert list(read(",a\n0,5\n1,6\n", "b.csv")) == [{"": 0, "a": 5}, {"": 1, "a": 6}]
 
 
+@pytest.mark.parametrize(
+    ("cells", "decimal", "values"),
+    [
+        (["1,200", "7", "-3,400,000"], ".", [1200, 7, -3400000]),
+        (["1,200", "7", "0,125"], ",", [1.2, 7.0, 0.125]),
+        (["8.5", "1,220.25", "1'000"], ".", [8.5, 1220.25, 1000.0]),
+        (["1.220,25", "8,5", "1.000"], ",", [1220.25, 8.5, 1000.0]),
+        (["1\xa0220,25", "8,5", "1 000"], ",", [1220.25, 8.5, 1000.0]),
+    ],
+)
+def test_marks_between_thousands_are_read_once_the_decimal_one_is_named(
+    read, cells, decimal, values
+):
+    with pytest.raises(fastio.FormatError, match=rf"line [23]: .* decimal='\{decimal}'"):
+        read("k;n\n" + "".join(f"1;{cell}\n" for cell in cells))
+    ds = fastio.open("a.csv", decimal=decimal)
+    assert typed(ds) == typed({"k": 1, "n": value} for value in values)
+
+
+def test_a_point_is_not_dropped_where_it_is_not_between_thousands(read):
+    with pytest.raises(fastio.FormatError, match=r"line 3: '0\.125'"):
+        read("k;n\n1;2,5\n1;0.125\n", decimal=",")
+
+
 def test_rows_of_unequal_length(read):
     with pytest.raises(fastio.FormatError, match=r"line 4: it has 1 cell, .* partial=True"):
         read('a,b\n"x\ny",1\nz\n')

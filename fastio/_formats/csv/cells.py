@@ -15,6 +15,8 @@ NULLS = (
     *("1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 )
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+OTHER_MARK = {".": ",", ",": "."}
+_SPACERS = " '\u00a0\u202f\u2019"  # which may stand between thousands too
 
 # A kind is "null", "str", or one of these. Those of one row widen to the last among them.
 _FAMILIES = (
@@ -79,14 +81,18 @@ def kind_of(inferred: Any) -> str:
     return name if name == "null" or any(name in kinds for kinds in _FAMILIES) else "str"
 
 
+def grouped(point: str) -> str:
+    """The pattern of numbers that have marks between thousands, and this before any fraction."""
+    marks = f"[{OTHER_MARK[point]}{_SPACERS}]"
+    return rf"[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{point}]\d+)?"
+
+
 def _patterns(decimal: str) -> tuple[str, str]:
     """Of numbers, and of misspelt ones."""
-    point, other = (r"\.", ",") if decimal == "." else (",", r"\.")
-    exponent = r"(e[+-]?\d+)?"
-    grouped = rf"\d{{1,3}}(({other}\d{{3}})+({point}\d+)?|({point}\d{{3}})+{other}\d+)"
+    point, other, exponent = decimal[0], OTHER_MARK[decimal[0]], r"(e[+-]?\d+)?"
     return (
-        rf"(?i)^[+-]?((\d+{point}?\d*|{point}\d+){exponent}|inf|infinity|nan)$",
-        rf"(?i)^[+-]?(\d+{other}\d+{exponent}|{grouped})$",
+        rf"(?i)^[+-]?((\d+[{point}]?\d*|[{point}]\d+){exponent}|inf|infinity|nan)$",
+        rf"(?i)^([+-]?\d+[{other}]\d+{exponent}|{grouped(point)}|{grouped(other)}[{other}]\d+)$",
     )
 
 
@@ -103,8 +109,14 @@ def _nulls() -> Any:
     return pyarrow().array(NULLS)
 
 
-def _trimmed(cells: Any) -> Any:
-    return pyarrow("compute").ascii_trim(cells, " \t")
+def _trimmed(cells: Any, decimal: str) -> Any:
+    """Less the spaces around them, and any marks between thousands that `decimal` allows."""
+    compute = pyarrow("compute")
+    cells = compute.ascii_trim(cells, " \t")
+    if len(decimal) == 1:
+        return cells
+    plain = compute.replace_substring_regex(cells, f"[{decimal[1]}{_SPACERS}]", "")
+    return compute.if_else(_matching(cells, f"^{grouped(decimal[0])}$"), plain, cells)
 
 
 def census_of(cells: Any, decimal: str) -> Census:
@@ -120,7 +132,7 @@ def census_of(cells: Any, decimal: str) -> Census:
     words = int(np.count_nonzero(is_filled) - np.count_nonzero(is_candidate))
     if not is_candidate.any():
         return Census("str", words=words)
-    some = _trimmed(cells.filter(is_candidate))
+    some = _trimmed(cells.filter(is_candidate), decimal)
     number, misspelling = _patterns(decimal)
     numbers = some.filter(_matching(some, f"{number}|{misspelling}"))
     numbers = numbers.filter(pyarrow("compute").invert(_is_null(numbers)))
@@ -140,7 +152,7 @@ def census_of(cells: Any, decimal: str) -> Census:
 
 def odd_rows(cells: Any, decimal: str) -> tuple[Any, Any]:
     """The rows of an array of text that hold misspelt numbers, and those that hold words."""
-    cells, (number, misspelling) = _trimmed(cells), _patterns(decimal)
+    cells, (number, misspelling) = _trimmed(cells, decimal), _patterns(decimal)
     masks = _matching(cells, number), _matching(cells, misspelling), _is_null(cells)
     is_number, is_misspelt, is_null = (mask.to_numpy(zero_copy_only=False) for mask in masks)
     return np.flatnonzero(is_misspelt), np.flatnonzero(~(is_number | is_misspelt | is_null))
@@ -151,14 +163,14 @@ def read_as(cells: Any, kind: str, decimal: str) -> Any:
     pa, compute, type_ = pyarrow(), pyarrow("compute"), type_of(kind)
     if type_ == pa.string():
         return cells
-    cells = _trimmed(cells)
+    cells = _trimmed(cells, decimal)
     is_null = _is_null(cells).to_numpy(zero_copy_only=False)
     if kind.endswith("?"):
         is_null[odd_rows(cells, decimal)[1]] = True
     cells = compute.if_else(is_null, None, cells)
     if pa.types.is_integer(type_) or pa.types.is_floating(type_):
         cells = compute.ascii_ltrim(cells, "+")
-        if decimal == ",":  # A point is then no number.
+        if decimal[0] == ",":  # A point is then no number.
             cells = compute.replace_substring(compute.replace_substring(cells, ".", "?"), ",", ".")
     return cells.cast(type_)
 

@@ -1,6 +1,6 @@
 """How a file's text is laid out, and its rows as Python's csv module reads them.
 
-That module is slow, so it reads only the start of a file, blocks that pyarrow would misread, and
+That module is slow, so it reads only the start of a file, blocks with uneven rows, and
 those that an error is about. It is given the bytes as Latin-1, so that no place in them moves.
 """
 
@@ -11,6 +11,7 @@ import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fastio._core import without_blanks
 from fastio.errors import FormatError
 
 
@@ -25,7 +26,7 @@ class LineError(FormatError):
 class Dialect(NamedTuple):
     separator: str
     quoted: bool
-    decimal: str
+    decimal: str  # as in `Settings`
     n_columns: int = 0
     width: int = 0  # the cells of a usual row, with the empty ones after its trailing separators
     partial: bool = False  # whether a row may be short
@@ -95,6 +96,10 @@ def fitted(row: Row, dialect: Dialect) -> list[str]:
 
 def tidied(text: bytes, dialect: Dialect) -> bytes:
     """The same rows with no blank one, no space after a separator, and equally many cells."""
+    if dialect.width == dialect.n_columns:
+        found = without_blanks(text, ord(dialect.separator), dialect.quoted, dialect.width)
+        if found is not None:
+            return found
     out = io.StringIO(newline="")
     quote = '"' if dialect.quoted else None
     quoting: Any = csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -70,11 +71,14 @@ class TextBlocks(RowGroups):
 def _stray(name: str, cell: str, total: cells.Census, decimal: str, is_first: bool) -> str:
     subject, as_text = f"{cell!r:.60} in column {name!r}", f"types={{{name!r}: 'str'}}"
     if total.misspelt:
-        other = "," if decimal == "." else "."
-        return (
-            f"{subject} is no number with {decimal!r} before its fraction; decimal={other!r} says"
-            f" that {other!r} is that mark, and {as_text} keeps the column as text"
-        )
+        point, other = decimal[0], cells.OTHER_MARK[decimal[0]]
+        plain, readings = cell.strip(" \t"), []
+        if re.fullmatch(cells.grouped(point), plain):
+            readings.append(f"decimal={point!r} reads its other marks as between thousands")
+        if not readings or re.fullmatch(rf"[+-]?\d+[{other}]\d+", plain):
+            readings.append(f"decimal={other!r} says that {other!r} is before its fraction")
+        advice = f"{', '.join(readings)}, and {as_text} keeps the column as text"
+        return f"{subject} is no plain number with {point!r} before its fraction; {advice}"
     above = "; if this line is the header, skip= leaves out those above it" if is_first else ""
     return (
         f"{subject} is no number, unlike {total.numbers:,} other cells; {as_text} keeps the column"

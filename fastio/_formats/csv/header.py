@@ -113,13 +113,13 @@ def _separator(lines: list[str], settings: Settings, is_tsv: bool) -> str:
     found = [mark for mark in SEPARATORS if mark in header]
     if isinstance(settings.header, tuple):  # The line is a row, whose cells may hold the others.
         fitting = [mark for mark in found if header.count(mark) + 1 == len(settings.header)]
-        found = fitting or [mark for mark in found if mark != settings.decimal]
+        found = fitting or [mark for mark in found if mark != settings.decimal[0]]
     if is_tsv and ("\t" in found or not found):
         return "\t"
     if len(found) > 1:
         cause = f"it has both {found[0]!r} and {found[1]!r}; separator= says which is between cells"
         raise LineError(0, cause)
-    return found[0] if found else ";" if settings.decimal == "," else ","
+    return found[0] if found else ";" if settings.decimal[0] == "," else ","
 
 
 def _likeliest_header(lines: list[str], quoted: bool) -> int:

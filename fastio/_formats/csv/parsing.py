@@ -49,7 +49,7 @@ def _read(text: bytes, dialect: Dialect, kinds: Kinds, only: Sequence[int] = ())
             null_values=cells.NULLS,
             true_values=cells.TRUE,
             false_values=cells.FALSE,
-            decimal_point=dialect.decimal,
+            decimal_point=dialect.decimal[0],
             include_columns=[names[k] for k in only],
         ),
     )

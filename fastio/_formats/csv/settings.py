@@ -11,6 +11,7 @@ import numpy as np
 
 from fastio._base.checks import checked_int
 from fastio._formats.base import Option
+from fastio._formats.csv.cells import OTHER_MARK
 
 OPTIONS = (
     Option("separator", "the character between cells.", metavar="CHAR"),
@@ -33,7 +34,7 @@ class Settings(NamedTuple):
     skip: int
     header: tuple[str, ...] | bool  # False where it must be seen to be one
     types: tuple[tuple[str, str], ...]
-    decimal: str
+    decimal: str  # the mark; if it was named, then the other too, which may be between thousands
     encoding: str | None  # None for UTF-8
     quoted: bool
     partial: bool
@@ -55,7 +56,7 @@ def settings_of(extra: Mapping[str, Any], partial: bool) -> Settings:
         checked_int("skip", given.get("skip", 0), 0),
         "header" in given and _header(given["header"]),
         _types(given.get("types", {})),
-        decimal,
+        decimal + OTHER_MARK[decimal] * ("decimal" in given),
         _encoding(given.get("encoding", "utf-8")),
         bool(given.get("quoted", True)),
         partial,
