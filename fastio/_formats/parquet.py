@@ -31,8 +31,9 @@ _BUFFER_NBYTES = 2**20  # for each column of a slice. Without one, pyarrow reads
 _MOST_PAUSED = 8
 
 # Row groups that are decoded up to a slice: by footer, row group and columns, the next slice and
-# what goes on from there. A thread takes one out while it uses it.
-_paused: dict[tuple[object, int, tuple[str, ...]], tuple[int, Iterator[Any]]] = {}
+# what goes on from there. While a thread uses that, it leaves None, so that others wait for its
+# slice instead of starting the row group again.
+_paused: dict[tuple[object, int, tuple[str, ...]], tuple[int, Iterator[Any] | None]] = {}
 
 
 def _forget_paused(footer: object) -> None:
@@ -160,7 +161,8 @@ class _Footer(RowGroups):
         if len(slices) == 1:
             return range(0)
         reached, _ = _paused.get((self._key, slices.start, tuple(names)), (slices.start, None))
-        return range(reached if reached <= group else slices.start, group)
+        # The slice that was decoded last may be on its way into the cache.
+        return range(reached if reached <= group + 1 else slices.start, group)
 
     def decode(self, groups: range, names: list[str]) -> Iterator[Any]:
         slices = self._slices_with(groups.start)
@@ -170,6 +172,7 @@ class _Footer(RowGroups):
         # pyarrow can't start within a row group, so it is left where the last slice ended.
         key = self._key, slices.start, tuple(names)
         reached, batches = _paused.pop(key, (slices.stop, None))
+        _paused[key] = groups.start, None
         if batches is None or reached > groups.start:
             reached, batches = slices.start, self._batches(slices[:1], names, len(slices))
         for k in range(reached, groups.stop):
@@ -178,10 +181,9 @@ class _Footer(RowGroups):
                 left -= len(batch)
                 if k in groups:
                     yield batch
-        if groups.stop < slices.stop:
-            _paused[key] = groups.stop, batches
-            for oldest in list(_paused)[:-_MOST_PAUSED]:
-                _paused.pop(oldest, None)
+        _paused[key] = groups.stop, batches if groups.stop < slices.stop else None
+        for oldest in list(_paused)[:-_MOST_PAUSED]:
+            _paused.pop(oldest, None)
 
     def _batches(self, groups: range, names: list[str], n_slices: int) -> Iterator[Any]:
         """Of whole row groups. The iterator does not refer to this footer."""

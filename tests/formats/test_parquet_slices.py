@@ -83,3 +83,14 @@ def test_slices_change_no_block(path, monkeypatch):
     assert np.array_equal(cut.blocks().bounds, whole.blocks().bounds)
     assert np.array_equal(cut.blocks().nbytes, whole.blocks().nbytes)
     assert cut.shards().grains == whole.shards().grains
+
+
+def test_a_slice_that_is_under_way_sends_no_other_thread_back_to_the_start(path, sliced):
+    footer, names = reader_of(fastio.open(path)).files.shard(0)._groups, ["data"]
+    for k in range(3):
+        list(footer.decode(range(k, k + 1), names))
+    next(under_way := footer.decode(range(3, 4), names))
+    assert list(footer.passed(4, names)) == [3]
+    list(under_way)
+    assert list(footer.passed(3, names)) == []  # It may not be in the cache yet.
+    assert list(footer.passed(2, names)) == [0, 1]
