@@ -182,7 +182,10 @@ class Description(NamedTuple):
 
 def size_and_stamp(files: Sequence[Source]) -> tuple[int, int]:
     """Zeros unless all of them are files."""
-    if not all(file.is_file() for file in files):
+    try:
+        if not all(file.is_file() for file in files):
+            return 0, 0
+    except PermissionError:  # The files have been opened, so this is a folder that can't be listed.
         return 0, 0
     stamps = [file.stamp() for file in files]
     return sum(stamp[0] for stamp in stamps), int(digest(stamps)[:15], 16)
