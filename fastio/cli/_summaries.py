@@ -116,7 +116,8 @@ class Summary:
             self._seen += 1
             for name, f in layout.field_numbers().items():
                 if chosen is None or name in chosen:
-                    least = most = None if layout.fields[f].rank else ()
+                    unknown: Shape | None = None if layout.fields[f].rank else ()
+                    least, most = unknown, unknown
                     if name in index.shapes:
                         least, most = map(tuple, index.shapes[name])
                     self.fields[name].seen[(*_describe_stored(layout.fields[f]), least, most)] += 1

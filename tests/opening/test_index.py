@@ -178,6 +178,15 @@ def test_info_claims_no_more_than_it_knows(make, capsys):
     assert (report["sampled"], report["fields"]["text"]["shapes"]) == (32, [])
 
 
+def test_verify_names_every_shard_that_has_changed(capsys):
+    tars()
+    shutil.copy("d/2.tar", "d/1.tar")
+    os.unlink("d/0.tar")
+    assert main(["verify", "a.index"]) == 1
+    gone, changed = capsys.readouterr().out.splitlines()
+    assert "0.tar: No such file" in gone and "1.tar: it has changed" in changed
+
+
 def tars():
     Path("d").mkdir()
     for k in range(3):
