@@ -157,7 +157,7 @@ def _against_pillow(bench: Bench, title: str, is_jittered: bool, goal: float) ->
     if _can_run(section):
         count = max(bench.count(1536) // BATCH_SIZE, 1) * BATCH_SIZE
         folder = _photos(bench, "photos", count)
-        landscapes = _photos(bench, "wide-photos", BATCH_SIZE, [(500, 375)])
+        landscapes = _photos(bench, "wide-photos", 16, [(500, 375)])
         for name, samples in in_new_process(
             _race, bench.rounds, folder, landscapes, is_jittered
         ).items():

@@ -42,7 +42,7 @@ class DecodingRule(Rule):
         if None in found:
             row = found.index(None)
             raise ValueError(
-                f"{where(row)}: field {name!r} holds {_describe(values[row])}, and"
+                f"{where(row)}: field {name!r} holds {_describe(name, values[row])}, and"
                 f" {type(self).__name__} needs the bytes of one encoded {self._noun}"
             )
         return found
@@ -78,9 +78,10 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple) and not value)
 
 
-def _describe(value: Any) -> str:
+def _describe(name: Name, value: Any) -> str:
     if isinstance(value, str) or (isinstance(value, Mapping) and value.get("path")):
-        return "text or a path (ds.with_files reads the file that it names)"
+        field = name if isinstance(value, str) else f"{name}.path"
+        return f"text or a path (ds.with_files reads the file that {field!r} names)"
     if isinstance(value, np.ndarray):
         return f"a {value.dtype} array of shape {value.shape}"
     is_list = isinstance(value, list | tuple)

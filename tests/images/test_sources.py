@@ -192,7 +192,7 @@ def test_the_bytes_can_be_kept_beside_the_image(save, mode):
     [
         ("a.jpg", DecodeImage(4), "can't tell which of 'x'"),
         ("a.jpg", {"x": DecodeImage(4)}, "record 0: field 'x' holds text or a path"),
-        ({"bytes": None, "path": "a.jpg"}, DecodeImage(4), "holds text or a path"),
+        ({"bytes": None, "path": "a.jpg"}, DecodeImage(4), "with_files .* 'x.path' names"),
         (np.zeros((4, 4, 3), np.uint8), {"x": DecodeImage(4)}, r"array of shape \(4, 4, 3\)"),
         ([b"a", b"b"], {"x": DecodeImage(4)}, "holds a list of 2"),
         (3, {"x": DecodeImage(4)}, "needs the bytes of one encoded image"),
