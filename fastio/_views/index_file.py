@@ -16,7 +16,7 @@ from fastio._base.blocks import Blocks, Int64s, blocks_of
 from fastio._base.failures import corrupt, replaced, unsupported
 from fastio._base.layouts import Name
 from fastio._core import Catalog, catalog_of, crc32c
-from fastio._formats.base import size_and_stamp
+from fastio._formats.base import Options, size_and_stamp
 from fastio._formats.fio.contents import Contents
 from fastio._formats.fio.structs import CLOSED
 from fastio._formats.index_mark import MARK
@@ -147,8 +147,7 @@ class IndexFile:
                 source.size()  # It raises for one that has gone.
             size, stamp = size_and_stamp(sources)
             is_same = stamp == described.stamps[k]
-            # An object has a new stamp only when it is written, and a file also when it is touched.
-            is_rewritten = self.is_in_place and sources[0].is_remote and not is_same
+            is_rewritten = self.is_in_place and not is_same and _has_etag(sources[0], files.options)
             # A .fio file may have been appended to, and its id vouches for it.
             if files.format != "fio" and (size != described.sizes[k] or is_rewritten):
                 raise self.changed(path)
@@ -194,6 +193,14 @@ class IndexFile:
             if any(array.ndim != 1 or array.dtype.kind not in "iu" for array in arrays):
                 raise ValueError("a scan is no flat array of integers")
             return dict(found)
+
+
+def _has_etag(source: Source, options: Options) -> bool:
+    """A strong one, which changes only with a write. A time also changes with a touch or a copy."""
+    if not source.is_remote or options.session is None:
+        return False
+    etag = options.session.version(source.path).etag
+    return etag is not None and not etag.startswith("W/")
 
 
 def checksum_of(sources: Sequence[Source]) -> int:

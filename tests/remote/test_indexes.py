@@ -1,7 +1,9 @@
 """Indexes of data in a bucket, counted at the server."""
 
 import io
+import os
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from fastio.cli import main
 from tests.formats import test_tar
 from tests.oracles import PlainFio
 from tests.remote import servers
+from tests.remote.mocks import Hub, Web
 from tests.remote.support import rows
 
 SHARDS, EACH = 4, 50
@@ -109,3 +112,36 @@ def test_it_is_written_to_a_bucket_with_no_secret(upload, bucket, tmp_path, monk
     assert servers.SECRET.encode() not in pickle.dumps(PlainFio(tmp_path / "all.index").records)
     local = fastio.open(tmp_path / "all.index", data=tmp_path / "data")
     assert (local.batch([199])["npy"] == rows([199])).all()
+
+
+@pytest.mark.parametrize("versions", [["ETag"], ["Last-Modified"], []])
+def test_it_opens_on_any_web_server(tmp_path, versions):
+    with Web(write(tmp_path / "data", "tar"), versions=versions) as web:
+        fastio.index(f"{web.url}/{{0..3}}.tar", tmp_path / "a.index")
+        assert (fastio.open(tmp_path / "a.index")[120]["npy"] == rows([120])[0]).all()
+        os.utime(shutil.copy(tmp_path / "data/0.tar", tmp_path / "data/1.tar"), (1e9, 1e9))
+        with pytest.raises(CorruptDataError, match=r"1\.tar: it has changed since"):
+            fastio.open(tmp_path / "a.index")[EACH]
+
+
+def test_it_outlasts_commits_on_the_hub_that_leave_its_shards(tmp_path, monkeypatch):
+    for commit in "ab":
+        (tmp_path / (commit * 40)).mkdir()
+        write(tmp_path / (commit * 40) / "data", "parquet")
+    with Web(tmp_path) as cdn, Hub(tmp_path, cdn) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        hub.branches = {"main": "a" * 40}
+        fastio.index("hf://datasets/owner/name/data/*.parquet", tmp_path / "a.index", jobs=2)
+        hub.branches = {"main": "b" * 40}
+        assert (fastio.open(tmp_path / "a.index")[120]["npy"] == rows([120])[0]).all()
+
+
+def test_a_folder_of_files_is_not_listed_again(upload, tmp_path, new_node):
+    for name in ("cat/1.bin", "cat/2.bin", "dog/3.bin"):
+        (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    fastio.index(upload(tmp_path / "data"), tmp_path / "a.index", format="files")
+    names = new_node()
+    content, label = fastio.open(tmp_path / "a.index")[2]
+    assert (bytes(content), label) == (b"dog/3.bin", 1)
+    assert "3.bin" in names and all(name.endswith(".bin") for name in names)
