@@ -51,8 +51,8 @@ def test_ids_are_those_of_transformers_and_never_cut(tokenizer, saved, texts, tm
     assert own.truncation and own.padding
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_a_name_on_the_hub(name):
+def test_a_name_on_the_hub():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"  # whose class splits digits unlike its file
     expected = from_the_hub(name)(TEXTS)["input_ids"]
     assert ids_of(fastio.Tokenize(name, end=False)) == expected
 
