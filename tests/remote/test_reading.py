@@ -298,7 +298,7 @@ def test_a_record_file_takes_a_url(npy, proxy, monkeypatch):
 
 
 @on_one_server
-def test_the_command_takes_urls(fio, tmp_path):
+def test_the_command_takes_urls(fio, bucket, tmp_path, monkeypatch):
     def run(*arguments):
         command = [sys.executable, "-m", "fastio", *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
@@ -309,7 +309,9 @@ def test_the_command_takes_urls(fio, tmp_path):
         assert run(command, fio, f"{command}.fio").returncode == 0
         check_epoch(fastio.Loader(fastio.open(tmp_path / f"{command}.fio"), index=1), COUNT)
     assert "(fetched)" in run("cache").stdout
-    assert "saving is local" in run("convert", fio, f"{fio}.fio").stderr
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{bucket.port}")  # It takes uploads.
+    assert run("convert", fio, f"{fio}.fio").returncode == 0
+    check_epoch(fastio.Loader(fastio.open(f"{fio}.fio"), index=1), COUNT)
 
 
 def test_saving_is_local():
