@@ -68,7 +68,8 @@ class EncodedShard(_RangesShard):
         self.ranges, self.decode = ranges, decode
         # A few are read at a time. Those are decoded while they are in the processor's cache, and
         # the next take their memory, where all at once would need new pages.
-        self._at_once = _AT_ONCE_NBYTES * self.count // (int(ranges.sizes.sum()) + 1) + 1
+        total = max(int(ranges.sizes.sum()), 0)  # Those of an unsound index may overflow.
+        self._at_once = _AT_ONCE_NBYTES * self.count // (total + 1) + 1
 
     def read(self, numbers: Numbers, fields: Fields) -> list[Any]:
         return self.read_with(self.decode, numbers)

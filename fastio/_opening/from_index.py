@@ -54,6 +54,7 @@ def open_index(
         format, root = str(header["format"]), str(header["root"])
         described = Descriptions.from_value(header["shards"])
         options = _stored_options(header, given)
+        withheld = set(header["options"]["withheld"])
         moved_root = _beside(source, header, described.paths[0], given) if data is None else None
     if format not in _formats.NAMES:
         raise unsupported(source.path, f"it is an index of {format!r:.40} files; upgrade fastio")
@@ -67,7 +68,7 @@ def open_index(
         place = _placing_as_given(data, root, described, given)
         index.is_in_place = place(described.paths[0]) == below(root, described.paths[0])
     described = renamed(described, place)
-    options = _with_given(source, format, header, options, extra, place)
+    options = _with_given(source, format, withheld, options, extra, place)
     if drop_short_shard:
         described = without_short_shard(described)
     is_remote = any(map(urls.is_url, described.paths[:1] if root else described.paths))
@@ -109,7 +110,7 @@ def _stored_options(header: Mapping[str, Any], given: Options) -> Options:
 def _with_given(
     source: Source,
     format: str,
-    header: Mapping[str, Any],
+    withheld: set[str],
     options: Options,
     given: Mapping[str, Any],
     place: Callable[[str], str],
@@ -122,7 +123,7 @@ def _with_given(
     for name, value in extra.items():
         if kinds.get(name) == "path" and value is not None:
             extra[name] = place(str(value))
-    lacking = [name for name in kinds if name in header["options"].get("withheld", ())]
+    lacking = [name for name in kinds if name in withheld]
     for name in lacking:
         if name not in given:
             raise ValueError(

@@ -180,7 +180,8 @@ class IndexFile:
                 raise
             raise self.changed(path) from error
         except _MALFORMED as error:
-            if is_same and kept and kept[0]:
+            # These options opened the shard when it was indexed, so they have been tampered with.
+            if isinstance(error, TypeError | LookupError) or (is_same and kept and kept[0]):
                 raise corrupt(self.path, f"its entry for {path} is unsound; {REMAKE}") from error
             raise
 

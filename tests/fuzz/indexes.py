@@ -33,7 +33,7 @@ def index(folder, data):
     with contextlib.suppress(ValueError, OSError):
         ds = fastio.open(path, data=folder / name)  # So it leads nowhere else.
         ds.metadata, ds.read(range(min(len(ds), 12)))
-        if len(ds) < 1000:
+        if 0 < len(ds) < 1000:
             for shuffle in ("blocks", "shards"):
                 fastio.Loader(ds, 2, shuffle=shuffle).indices(0, 0)
         if name != "classes":

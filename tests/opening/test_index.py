@@ -263,6 +263,13 @@ def test_a_shard_that_has_gone_is_named():
         list(fastio.Loader(fastio.open("a.index"), 4, shuffle="shards"))
 
 
+def test_a_changed_shard_is_not_skipped_as_bad_records():
+    tars()
+    shutil.copy("d/2.tar", "d/1.tar")
+    with pytest.raises(CorruptDataError, match=r"1\.tar: it has changed"):
+        list(fastio.Loader(fastio.open("a.index"), 4, shuffle="shards", skip_bad=1000))
+
+
 @pytest.mark.parametrize("options", [{"format": "files"}, {"record": "file"}])
 def test_a_changed_file_of_a_folder_is_named(make, options):
     make({f"d/a/{k:02}.json": "[1]" for k in range(20)} | {"d/b/0.json": "[2]"})
@@ -431,3 +438,16 @@ def test_what_is_no_path_is_refused():
             fastio.index(source, "b.index")
     with pytest.raises(ValueError, match="is an index already"):
         fastio.index("a.index", "b.index")
+
+
+def test_an_impossible_size_raises_at_once(make):
+    make({"a.jsonl": "[1]\n" * 4})
+    fastio.index("a.jsonl", "a.index")
+
+    def enlarge(record):
+        offsets_and_sizes = max(record["scans"].values(), key=len)
+        offsets_and_sizes[1] = np.array([3, 3, 3, 2**63 - 1])
+
+    forge("a.index", enlarge, "scans")
+    with pytest.raises(CorruptDataError, match=r"a\.jsonl"):
+        fastio.open("a.index").read(range(4))
