@@ -25,6 +25,7 @@ _FAMILIES = (
     ("date32", "timestamp[us]", "timestamp[ns]"),
     ("timestamp[us, tz=UTC]", "timestamp[ns, tz=UTC]"),
 )
+_SAMPLED_CELLS = 256
 _USUAL_SHARE = 0.95  # of numbers, among which a word is stray
 # The first and the last bytes of numbers and of nulls.
 _STARTS = np.isin(np.arange(256), list(b"0123456789+-.,iInN#<\\ \t"))
@@ -120,7 +121,12 @@ def _trimmed(cells: Any, decimal: str) -> Any:
 
 
 def census_of(cells: Any, decimal: str) -> Census:
-    """Of an array of text."""
+    """Of an array of text. Where it has codes, the counts decide nothing, and may be too low."""
+    if (
+        len(cells) > _SAMPLED_CELLS
+        and (some := census_of(cells[:_SAMPLED_CELLS], decimal)).has_codes
+    ):
+        return some
     _, offsets, data = cells.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(cells) + 1)
     is_filled = bounds[1:] > bounds[:-1]

@@ -70,7 +70,8 @@ def _first_lines(text: File, start: int, skip: int) -> tuple[list[str], bool]:
         lines = lines_of(head := text.head(nbytes)[start:])
         if nbytes >= text.size:
             return lines, True
-        is_enough = sum(bool(line.strip(_BLANK)) for line in lines[skip:-1]) > 3
+        filled = (line for line in lines[skip:-1] if line.strip(_BLANK))
+        is_enough = any(itertools.islice(filled, 3, None))
         if is_enough or (b"\0" in head and len(lines) > 1):
             return lines[:-1], False
         if (nbytes := 4 * nbytes) > 4 * UNPACKED_BYTES.get():
