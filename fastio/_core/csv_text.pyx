@@ -9,7 +9,8 @@ cdef extern from * nogil:
     int __builtin_ctzll(unsigned long long)
 
 cdef enum:
-    TAB = 9, LF = 10, CR = 13, SPACE = 32, QUOTE = 34, PLUS = 43, ZERO = 48, X = 120
+    TAB = 9, LF = 10, CR = 13, SPACE = 32, QUOTE = 34, PLUS = 43, MINUS = 45, ZERO = 48, X = 120
+    LONG_DIGITS = 16  # of which a float64 may lose some
 
 ctypedef const uint8_t *Text
 
@@ -57,7 +58,13 @@ cdef inline Text closing_quote(Text at, Text end) noexcept nogil:
         at += 2
 
 
-cdef inline bint is_code(Text at) noexcept nogil:
+cdef inline bint is_code(Text at, Text end) noexcept nogil:
+    cdef Text digit = at + (at[0] == MINUS)
+    if end - digit >= LONG_DIGITS and <uint8_t>(digit[1] - ZERO) <= 9:
+        while <uint8_t>(digit[0] - ZERO) <= 9:
+            digit += 1
+        if digit - at >= LONG_DIGITS:
+            return True
     return ((at[0] == ZERO) & ((<uint8_t>(at[1] - ZERO) <= 9) | (at[1] | 32 == X))
             | (at[0] == PLUS) | (at[0] == SPACE) | (at[0] == TAB))
 
@@ -96,7 +103,7 @@ cdef void look(Text at, Text end, uint8_t separator, bint quoted, size_t width, 
         if marks.tidy:
             memcpy(marks.tidy, cell, at - cell + (at < end))
             marks.tidy += at - cell + (at < end)
-        if cell < at and is_code(cell + (cell[0] == QUOTE and quoted)) and column < width:
+        if cell < at and is_code(cell + (cell[0] == QUOTE and quoted), at) and column < width:
             coded[column] = True
         if at[0] == separator:
             at, column = at + 1, column + 1
@@ -123,7 +130,8 @@ def marks_in(bytes text not None, uint8_t separator, bint quoted,
     - where a quote opens a cell that does not end with one, or -1. Nothing after it is looked at;
     - whether that is because the text ends first;
     - whether a cell starts with a space, or a row that is not empty may be blank;
-    - which of the first `width` columns have a cell that starts as 007, 0x1F or +1 do.
+    - which of the first `width` columns have a cell that starts as 007, 0x1F or +1 do, or with
+      many digits.
     """
     cdef Text start = text
     cdef Text end = start + len(text)

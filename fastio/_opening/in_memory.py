@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,12 @@ def is_table(source: Any) -> bool:
     if _is_a(source, "pandas", "DataFrame") or _is_a(source, "datasets", "Dataset", "DatasetDict"):
         return True
     is_column = hasattr(type(source), "dtype") or _is_a(source, "pyarrow", "ChunkedArray")
+    values = source.values() if isinstance(source, Mapping) else ()
+    if any(isinstance(value, list | np.ndarray) for value in values):
+        raise TypeError("fastio.open takes no dict; pyarrow.table(columns) makes a table of one")
+    is_series = is_column and hasattr(source, "to_frame")
+    if is_series and not isinstance(next(iter(source), ""), str | bytes | os.PathLike):
+        raise TypeError("a Series is taken for a list of paths; its to_frame() is a table")
     return hasattr(type(source), "__arrow_c_stream__") and not is_column
 
 

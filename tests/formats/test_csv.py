@@ -89,6 +89,11 @@ AS_CLEAN = {
     "trailing in the rows": "id,weight,breed,age\n" + text_of(end=",\n", rows=ROWS),
     "trailing in one row": CLEAN.replace("11\n", "11,\n"),
     "spaces after numbers": CLEAN.replace("4.5", "4.5 ").replace("11\n", "11 \n"),
+    "excel's sep": "sep=;\r\n" + text_of(";"),
+    "joined": text_of(rows=[NAMES, *ROWS[:2], NAMES, *ROWS[2:]]),
+    "joined, with boms": "".join(
+        "\ufeff" + text_of(cell='"{}"'.format, rows=[NAMES, row]) for row in ROWS
+    ),
     "plus signs": CLEAN.replace("4.5", "+4.5").replace(",11", ",+11"),
     "exponent": CLEAN.replace("30.25", "3.025E+01"),
     **{
@@ -115,7 +120,6 @@ AMBIGUOUS = {
     "title from a sheet": ("Our dogs,,,\n,,,\n" + CLEAN, "line 3: .* skip=2", {"skip": 2}),
     "title with a comma": ("Dogs, ours\n" + text_of(";"), "line 2: .* skip=1", {"skip": 1}),
     "title of full width": ("a,b,c,d\n" + CLEAN, "line 2: .* skip=", {"skip": 1}),
-    "excel's sep": ("sep=;\n" + text_of(";"), "line 2: .* skip=1", {"skip": 1}),
     "comments": ("# one\n# two\n" + CLEAN, "line 3: .* skip=2", {"skip": 2}),
     "no header": (BODY, "line 1: .* header=", {"header": NAMES}),
     "decimal commas": (
@@ -197,6 +201,22 @@ def test_marks_between_thousands_are_read_once_the_decimal_one_is_named(
 def test_a_point_is_not_dropped_where_it_is_not_between_thousands(read):
     with pytest.raises(fastio.FormatError, match=r"line 3: '0\.125'"):
         read("k;n\n1;2,5\n1;0.125\n", decimal=",")
+
+
+def test_a_header_that_comes_again_is_no_record_unless_a_row_could_be_so(read, small_blocks):
+    assert list(read(("q,a\n" + "why,so\nhow,no\n" * 20) * 3).column("a")) == ["so", "no"] * 60
+    assert read(("n,x\n" + "1,2.5\n" * 30) * 3, "b.csv").column("x").tolist() == [2.5] * 90
+    assert len(read(",a,2020\n0,x,5\n" * 3, "d.csv", header=True)) == 3
+    assert len(read("0,1\n0,1\n", "c.csv", header=True)) == 1
+
+
+@pytest.mark.parametrize("gap", [0, 50])
+@pytest.mark.parametrize("long", [2**53 + 1, -(10**25)])
+def test_a_long_integer_among_floats_is_not_rounded_in_silence(read, small_blocks, gap, long):
+    with pytest.raises(fastio.FormatError, match=f"line {gap + 3}: '{long}' .* types="):
+        read("id\n1.5\n" + "2\n" * gap + f"{long}\n")
+    assert fastio.open("a.csv", types={"id": "str"})[-1] == {"id": str(long)}
+    assert fastio.open("a.csv", types={"id": "float64"})[-1] == {"id": float(long)}
 
 
 def test_rows_of_unequal_length(read):

@@ -147,3 +147,13 @@ def test_a_state_resumes_only_on_the_same_table():
     assert_same(list(again), list(batches))
     with pytest.raises(ValueError, match="other content"):
         fastio.Loader(fastio.open(pd.DataFrame(RECORDS[::-1])), 4).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [(pd.Series([1]), "to_frame"), (pl.Series([1]), "to_frame"), ({"a": [1]}, "pyarrow.table")],
+)
+def test_what_is_nearly_a_table_says_how_to_become_one(source, advice):
+    with pytest.raises(TypeError, match=advice):
+        fastio.open(source)
+    assert len(fastio.open(pa.table(source) if type(source) is dict else source.to_frame())) == 1

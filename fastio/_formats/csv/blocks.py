@@ -16,7 +16,7 @@ class Block(NamedTuple):
 
     text: bytes
     is_untidy: bool  # whether pyarrow would keep spaces after separators, or blank rows
-    coded: set[int]  # the columns in which it would take 007 for 7
+    coded: set[int]  # the columns in which it would take 007 for 7, or round a long integer
 
 
 def block_of(text: bytes, dialect: Dialect, is_whole: bool = True) -> Block:

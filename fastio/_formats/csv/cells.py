@@ -40,9 +40,14 @@ class Census(NamedTuple):
     misspelt: int = 0  # numbers with the other decimal mark, or with marks between thousands
     words: int = 0
     has_codes: bool = False  # such as 007, which make text of the numbers beside them
+    has_long: bool = False  # an integer that a float may round
 
     def is_stray(self) -> bool:
-        """Whether it is text only for a few words, or for how its numbers are spelt."""
+        """Whether it is text only for a few words, or for how its numbers are spelt; or it is
+        of floats, which would round some of its integers.
+        """
+        if self.kind == "float64":
+            return self.has_long
         numbers = self.numbers + self.misspelt
         is_mixed = bool(self.words or self.misspelt) and not self.has_codes
         return is_mixed and numbers >= _USUAL_SHARE * (numbers + self.words)
@@ -55,6 +60,7 @@ def joined(one: Census, other: Census) -> Census:
         one.misspelt + other.misspelt,
         one.words + other.words,
         one.has_codes or other.has_codes,
+        one.has_long or other.has_long,
     )
 
 
@@ -153,7 +159,16 @@ def census_of(cells: Any, decimal: str) -> Census:
         kind = "null"
     else:
         kind = "int64" if unfit_row(numbers, "int64", decimal) is None else "digits"
-    return Census(kind, len(numbers) - misspelt, misspelt, words, has_codes)
+    has_long = kind != "str" and len(long_rows(numbers, decimal)) > 0
+    return Census(kind, len(numbers) - misspelt, misspelt, words, has_codes, has_long)
+
+
+def long_rows(cells: Any, decimal: str) -> Any:
+    """The rows of an array of text that hold an integer which a float may round."""
+    cells = _trimmed(cells, decimal)
+    is_long = _matching(cells, r"^[+-]?\d{16,}$")
+    rows = np.flatnonzero(is_long.to_numpy(zero_copy_only=False))
+    return rows[np.abs(read_as(cells.filter(is_long), "float64", ".").to_numpy()) >= 2.0**53]
 
 
 def odd_rows(cells: Any, decimal: str) -> tuple[Any, Any]:

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastio._core import without_blanks
 from fastio.errors import FormatError
+
+_BOM = "\xef\xbb\xbf"
 
 
 class LineError(FormatError):
@@ -30,6 +32,7 @@ class Dialect(NamedTuple):
     n_columns: int = 0
     width: int = 0  # the cells of a usual row, with the empty ones after its trailing separators
     partial: bool = False  # whether a row may be short
+    header: Sequence[str] = ()  # its cells, if a row that repeats them is no record
 
 
 class Row(NamedTuple):
@@ -48,7 +51,7 @@ def count_lines(text: bytes) -> int:
 
 
 def rows_of(lines: list[str], dialect: Dialect) -> Iterator[Row]:
-    """All but the blank ones."""
+    """All but the blank ones, and the headers of files that were joined."""
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
     quoting: Any = csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE
     skips_spaces = dialect.separator != " "
@@ -60,11 +63,19 @@ def rows_of(lines: list[str], dialect: Dialect) -> Iterator[Row]:
         for cells in reader:
             # In a file of one column, "" is how a null is told from a blank line.
             is_null = dialect.n_columns == 1 and '"' in lines[line]
-            if is_null or "".join(cells).strip(" \t"):
+            if is_null or ("".join(cells).strip(" \t") and not is_header(cells, dialect)):
                 yield Row(line, cells, reader.line_num)
             line = reader.line_num
     except csv.Error as error:
         raise LineError(line, f"{error}; if it is not UTF-8, encoding= names its own") from None
+
+
+def is_header(cells: list[str], dialect: Dialect) -> bool:
+    names = dialect.header
+    if not names or len(cells) < len(names) or cells[1].strip(" \t") != names[1]:
+        return False
+    first = cells[0][3:].strip('"') if cells[0].startswith(_BOM) else cells[0]
+    return [cell.strip(" \t") for cell in without_trailing([first, *cells[1:]])] == list(names)
 
 
 def without_trailing(cells: list[str], count: int = 0) -> list[str]:
@@ -96,7 +107,9 @@ def fitted(row: Row, dialect: Dialect) -> list[str]:
 
 def tidied(text: bytes, dialect: Dialect) -> bytes:
     """The same rows with no blank one, no space after a separator, and equally many cells."""
-    if dialect.width == dialect.n_columns:
+    names = (name.partition('"')[0].encode("latin-1") for name in dialect.header)
+    may_have_header = bool(dialect.header) and all(name in text for name in names)
+    if dialect.width == dialect.n_columns and not may_have_header:
         found = without_blanks(text, ord(dialect.separator), dialect.quoted, dialect.width)
         if found is not None:
             return found

@@ -56,10 +56,15 @@ class TextBlocks(RowGroups):
         """Raises for its first cell that keeps this column from being numbers, if it has one."""
         k, dialect = self._numbers[name], self.scan.header.dialect
         own = self.scan.columns[k]
-        for block in self.scan.blocks if (own.misspelt if total.misspelt else own.words) else ():
+        is_rounded = total.kind == "float64"
+        has_one = own.has_long if is_rounded else own.misspelt if total.misspelt else own.words
+        for block in self.scan.blocks if has_one else ():
             stored, text = self._texts(block)
             (column,) = read_texts(text, dialect, [k])
-            rows = cells.odd_rows(column, dialect.decimal)[not total.misspelt]
+            if is_rounded:
+                rows = cells.long_rows(column, dialect.decimal)
+            else:
+                rows = cells.odd_rows(column, dialect.decimal)[not total.misspelt]
             if len(rows):
                 cell = column[rows[0]].as_py()
                 is_first = block is self.scan.blocks[0] and not rows[0]
@@ -70,6 +75,11 @@ class TextBlocks(RowGroups):
 
 def _stray(name: str, cell: str, total: cells.Census, decimal: str, is_first: bool) -> str:
     subject, as_text = f"{cell!r:.60} in column {name!r}", f"types={{{name!r}: 'str'}}"
+    if total.kind == "float64":
+        return (
+            f"{subject} is too long for the floats that it is among; {as_text} keeps the column as"
+            f" text, and types={{{name!r}: 'float64'}} rounds it"
+        )
     if total.misspelt:
         point, other = decimal[0], cells.OTHER_MARK[decimal[0]]
         plain, readings = cell.strip(" \t"), []

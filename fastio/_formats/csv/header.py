@@ -17,6 +17,7 @@ from fastio._formats.csv.dialect import (
     LineError,
     Row,
     fitted,
+    is_header,
     lines_of,
     require_utf8,
     rows_of,
@@ -30,6 +31,7 @@ SEPARATORS = ",;|\t"
 _HEAD_NBYTES = 2**16
 _SAMPLED_ROWS = 50
 _BLANK = f"{SEPARATORS} \r\n"
+_names_separator = re.compile(r'"?sep=([,;|\t])"?\s*').fullmatch  # as a first line, for Excel
 _is_figure = re.compile("|".join([r"[+-]?\.?\d[\d.,:/ eETZ+-]*", *TRUE, *FALSE])).fullmatch
 
 
@@ -44,6 +46,8 @@ def header_of(text: File, settings: Settings, is_tsv: bool) -> Header:
     """Its LineErrors count from the file's start."""
     mark = len(codecs.BOM_UTF8) * text.head(3).startswith(codecs.BOM_UTF8)
     lines, is_whole = _first_lines(text, mark, settings.skip)
+    if not settings.skip and lines and (told := _names_separator(lines[0])):
+        settings = settings._replace(skip=1, separator=settings.separator or told[1])
     first = next((k for k in range(settings.skip, len(lines)) if lines[k].strip(_BLANK)), None)
     if first is None:
         if settings.skip >= max(len(lines), 1):
@@ -99,6 +103,9 @@ def _read(
         rows.pop(0)
     if len(names) > FIELDS.get():
         raise LineError(0, FIELDS.refusal(f"a table of {len(names):,} columns"))
+    if len(names) > 1 and not all(_is_figure(name) or name in NULLS for name in names):
+        dialect = dialect._replace(header=[name.encode().decode("latin-1") for name in names])
+        rows = [row for row in rows if not is_header(row.cells, dialect)]
     width = max(len(names), len(rows[0].cells) if rows else 0)
     dialect = dialect._replace(n_columns=len(names), width=width)
     body = [[shown(cell).strip(" \t") for cell in fitted(row, dialect)] for row in rows]

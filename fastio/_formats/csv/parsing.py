@@ -8,8 +8,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastio._formats.csv import cells
 from fastio._formats.csv.blocks import Block, block_of
 from fastio._formats.csv.cells import Census
@@ -19,13 +17,12 @@ from fastio._formats.csv.dialect import (
     lines_of,
     require_utf8,
     rows_of,
+    shown,
     tidied,
 )
 from fastio._formats.tables.library import pyarrow
 
 Kinds = Mapping[int, str]
-
-_PAST_INT64 = 2.0**63
 
 
 class Parsed(NamedTuple):
@@ -85,7 +82,8 @@ def parse(block: Block, dialect: Dialect, known: Sequence[str], given: Kinds) ->
     if not block.is_untidy:
         with contextlib.suppress(pyarrow().ArrowInvalid):
             arrays = _inferred(block, dialect, known, given)
-            return Parsed(len(arrays[0]), arrays, False)
+            if not _may_repeat_header(arrays, dialect):
+                return Parsed(len(arrays[0]), arrays, False)
     require_utf8(block.text)
     arrays = _inferred(block_of(tidied(block.text, dialect), dialect), dialect, known, given)
     return Parsed(len(arrays[0]), arrays, True)
@@ -102,10 +100,10 @@ def _inferred(block: Block, dialect: Dialect, known: Sequence[str], given: Kinds
         if not given and not floats:
             raise
         arrays = _read(block.text, dialect, dict.fromkeys([*texts, *given], "str"))
+    # pyarrow's guess may be no type of ours, as a time of day is.
+    guessed = {k: array.type for k, array in enumerate(arrays) if k not in kinds}
     doubtful = [
-        k
-        for k, array in enumerate(arrays)
-        if k not in kinds and _may_have_lost_text(array, known[k])
+        k for k, own in guessed.items() if cells.kind_of(own) == "str" and own != pa.string()
     ]
     if doubtful:
         for k, array in zip(doubtful, read_texts(block.text, dialect, doubtful), strict=True):
@@ -113,12 +111,17 @@ def _inferred(block: Block, dialect: Dialect, known: Sequence[str], given: Kinds
     return arrays
 
 
-def _may_have_lost_text(array: Any, known: str) -> bool:
-    """Whether pyarrow's guess is no type of ours, or floats that may be long integers."""
-    kind = cells.kind_of(array.type)
-    if kind == "float64" and known != "float64":
-        return bool((np.abs(array.to_numpy(zero_copy_only=False)) >= _PAST_INT64).any())
-    return kind == "str" and array.type != cells.type_of("str")
+def _may_repeat_header(arrays: list[Any], dialect: Dialect) -> bool:
+    """A name that is a word would have made text of its column."""
+    pairs = list(zip(dialect.header, arrays, strict=False))
+    texts = [(name, array) for name, array in pairs if array.type == cells.type_of("str")]
+    words = {name for name in dialect.header if name[:1].isalpha() and name not in cells.NULLS}
+    if not texts or not words <= {name for name, _ in texts}:
+        return False
+    name, array = texts[-1]
+    is_first = array is arrays[0]  # and so may follow a byte-order mark
+    compare = pyarrow("compute").match_substring if is_first else pyarrow("compute").starts_with
+    return compare(array, shown(name)).true_count > 0
 
 
 def line_of(text: bytes, dialect: Dialect, row: int) -> int:
