@@ -199,7 +199,7 @@ def _paths_read(sources: list[ShardSet], named: Sequence[str]) -> tuple[list[str
     """All of them, and the folders among them that are read by listing them."""
     paths = [path for path in named if os.path.exists(path)]
     listed = set(filter(os.path.isdir, map(absolute, paths)))
-    for files in sources:
+    for files in (files for files in sources if files.format != "memory"):
         paths += files.paths + [path for some in files.descriptions.files.values() for path in some]
         if files.format == "files" or files.options.listing is not None:
             listed.update(filter(os.path.isdir, files.paths))

@@ -17,6 +17,7 @@ from fastio._saving.chunks import Chunk, Encode, RecordsError, records_name
 from fastio._saving.column_types import Types, joined_types
 from fastio._saving.destination import DestinationError
 from fastio._saving.outputs import ByShards, Found, InPlace, Output, State
+from fastio._saving.references import Digests, Values
 from fastio._saving.tasks import in_order
 from fastio._views.reader import Reader
 
@@ -41,7 +42,7 @@ class Job:
     batch_size: int
     step: int  # a run's length is a multiple of it
     facts: dict[str, str]  # all that decides the result
-    values: dict[str, str]  # digests of what its function refers to
+    values: Values
     output: Output
     may_fork: bool = False
 
@@ -72,13 +73,12 @@ class Job:
             return
         if cause := self.difference(state):
             raise self.refusal(cause)
-        old = state["values"]
-        changed = sorted(name for name, _ in old.items() ^ self.values.items())
-        if changed and state.get("last"):
+        changed = self.values.first_change(state["values"])
+        if changed is not None and state.get("last"):
             run, checksum = range(state["last"][0], state["read"]), state["last"][1]
             if [_checksum(chunk) for chunk in self.encode(run)] != [checksum]:
                 raise self.refusal(
-                    f"was begun when the function's {changed[0]!r} was another, and the function"
+                    f"was begun when the function's {changed!r} was another, and the function"
                     f" gives other results for {records_name(self.reader, run)}"
                 )
 
@@ -166,14 +166,17 @@ class PartSaver:
         self._has_marker = job.output.is_folder and not self._is_task
         self._writer: InPlace | ByShards | None = None
         self._last: Chunk | None = None
+        self._values: Digests | None = None
         own, begun = job.records_of(part), found.state or {}
         self.left = range(begun.get("read", own.start), own.stop)
         self.types: Types | None = begun.get("types")
 
-    def _state(self) -> State:
+    def _state(self, is_last: bool = False) -> State:
         job, read = self._job, self.left.start
-        state = {"job": job.facts, "values": job.values, "read": read, "types": self.types}
-        if job.values and self._last is not None:
+        if self._values is None or is_last:  # Looking may take a while.
+            self._values = job.values.steady()
+        state = {"job": job.facts, "values": self._values, "read": read, "types": self.types}
+        if self._values and self._last is not None:
             state["last"] = read - self._last.records, _checksum(self._last)
         elif self._found.state:
             state["last"] = self._found.state.get("last")
@@ -198,7 +201,7 @@ class PartSaver:
 
     def _commit(self, is_last: bool = False) -> None:
         self._require_wanted(True)
-        self._opened().commit(self._state(), is_last)
+        self._opened().commit(self._state(is_last), is_last)
 
     def save(self, jobs: int, advance: Callable[[int], Any]) -> None:
         job = self._job

@@ -1,14 +1,18 @@
 """`resume=` and `overwrite=`, after errors and after kills at random moments."""
 
+import argparse
 import contextlib
+import dataclasses
 import functools
 import os
 import random
 import signal
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import fastio
@@ -97,6 +101,64 @@ def test_what_the_code_refers_to_may_change_only_if_the_results_do_not(ds, to, c
             run(**changes)
     with pytest.raises(ValueError, match="another function"):
         run(SCALED.replace("n * SCALE", "n + SCALE"))
+
+
+@dataclasses.dataclass
+class Settings:
+    k: int
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (lambda k: {"a": [{"k": k}]}, "held['a'][0]['k']"),
+        (lambda k: {k, "a"}, "int(1 in held)"),
+        (lambda k: argparse.Namespace(k=k), "sum(vars(held).values())"),
+        (Settings, "sum(vars(held).values())"),
+        (lambda k: (np.append(np.zeros(999), k),), "held[0].sum()"),
+        (lambda k: [lambda: k], "held[0]()"),
+        (lambda k: Path("k.txt").write_text("k" * k) and "k.txt", "len(open(held).read())"),
+    ],
+)
+def test_a_change_inside_what_the_function_holds_is_seen(ds, tmp_path, monkeypatch, make, use):
+    monkeypatch.chdir(tmp_path)
+    text, calls = f"def function(batch): calls.append(1); return {{'x': [{use}]}}", []
+    function = defined(text, held=make(1), calls=calls)
+    for _ in range(2):
+        ds.save("out", function, resume=True)
+    assert calls == [1]
+    with pytest.raises(ValueError, match=r"'(held|file k\.txt)' was another"):
+        ds.save("out", defined(text, held=make(2), calls=calls), resume=True)
+
+
+def test_a_change_in_the_last_weight_is_seen(ds, tmp_path):
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(1, 50), torch.nn.Linear(50, 1)).bfloat16()
+    function = lambda batch: {"y": model(torch.ones(1, 1).bfloat16()).float()}  # noqa: E731
+    ds.save(tmp_path / "out", function)
+    model[1].weight.data[0, -1] = 1e6
+    with pytest.raises(ValueError, match="'model' was another"):
+        ds.save(tmp_path / "out", function, resume=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda values: fastio.open(pa.table({"v": values})),
+        lambda values: fastio.merge([{"v": values}]),
+        lambda values: fastio.concat([values.tolist()]),
+    ],
+)
+def test_one_changed_value_in_memory_is_seen(tmp_path, monkeypatch, source):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "README.md").touch()
+    values = np.arange(9000)
+    for _ in range(2):
+        source(values.copy()).save(".", resume=True)
+    values[5003] = -1
+    with pytest.raises(ValueError, match="other sources"):
+        source(values).save(".", resume=True)
 
 
 def test_parts_of_two_jobs_never_mix(ds, folder):
