@@ -108,9 +108,18 @@ def by_datasets(folder: str, work: str, tokenizes: bool) -> list[Any]:
     return [ready - began, ended - ready, _digest(values)]
 
 
-def _beside_datasets(bench: Bench, section: Section, tokenizes: bool, goal: float) -> None:
+def _copied(files: list[Path], copies: int, folder: Path) -> Path:
+    folder.mkdir()
+    for k, file in enumerate(files * copies):
+        shutil.copy(file, folder / f"{k:03}.parquet")
+    return folder
+
+
+def _beside_datasets(
+    bench: Bench, section: Section, text: tuple[Path, float], tokenizes: bool, goal: float | None
+) -> None:
     """Each turn is a new process with an empty cache."""
-    folder, mb = corpus(bench)
+    folder, mb = text
     digests, whole = set(), {OURS: list[float](), THEIRS: list[float]()}
 
     def turn(name: str, way: Callable[..., Any]) -> float:
@@ -133,10 +142,15 @@ def tokenizing(bench: Bench) -> None:
     section = bench.section("Parquet text to saved GPT-2 tokens, 100 MB")
     section.rounds = min(section.rounds, 2)
     if all(can_import(module, section) for module in ("datasets", "transformers", "fastokens")):
-        _beside_datasets(bench, section, True, 8)
+        _beside_datasets(bench, section, corpus(bench), True, 8)
     section = bench.section("The same text, with a function that only measures it", is_long=True)
     if can_import("datasets", section):
-        _beside_datasets(bench, section, False, 2)
+        _beside_datasets(bench, section, corpus(bench), False, 2)
+        section = bench.section("The same, on ten copies of the text", is_long=True)
+        folder, mb = corpus(bench)
+        with tempfile.TemporaryDirectory(dir=bench.root) as work:
+            folder = _copied(sorted(folder.iterdir()), 10, Path(work, "text"))
+            _beside_datasets(bench, section, (folder, 10 * mb), False, None)
 
 
 def _busy(batch: dict[str, Any]) -> dict[str, Any]:
@@ -194,8 +208,6 @@ def memory(bench: Bench) -> None:
     files = sorted(corpus(bench)[0].iterdir())[: _FILES // 2]
     for name, copies in (("50 MB of text", 1), ("ten copies of it", 10)):
         with tempfile.TemporaryDirectory(dir=bench.root) as work:
-            (folder := Path(work, "text")).mkdir()
-            for k, file in enumerate(files * copies):
-                shutil.copy(file, folder / f"{k}.parquet")
+            folder = _copied(files, copies, Path(work, "text"))
             section.add(name, "MB", [in_new_process(peak_mb, folder, work)])
     section.ratio("ten copies of it", "50 MB of text", 1.15, at_most=True)
