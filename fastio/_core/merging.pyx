@@ -91,7 +91,7 @@ cdef class FileRows(Rows):
 
 def prepare_member(Rows member not None, Rows request not None) -> None:
     """Has rows that will be merged into a request located as its own are: for a batch, or not."""
-    member.c.known = request.c.known
+    memcpy(&member.c.known, &request.c.known, sizeof(void *))  # Cython would drop its const.
 
 
 cdef int locate_member(Rows member) except -1:
