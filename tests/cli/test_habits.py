@@ -22,6 +22,7 @@ ESCAPES = "\x1b[2J\x07\x9b\u202e\r"
 
 def arguments_of(name, path, tmp_path):
     extra = {"convert": [tmp_path / "a"], "repair": [tmp_path / "b"], "bench": ["--seconds", 0]}
+    extra["index"] = [tmp_path / "c"]
     return [name, path, *extra.get(name, [])]
 
 
