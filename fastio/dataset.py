@@ -15,7 +15,7 @@ from fastio._base.extras import imported
 from fastio._base.handles import Handle
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
-from fastio._core import as_indices
+from fastio._core import as_index, as_indices
 from fastio._views.choosing import column_of, filtered, splits_of
 from fastio._views.concat import Concat
 from fastio._views.items import Items
@@ -99,10 +99,10 @@ class Dataset(Handle):
     def __getitem__(self, index: int) -> Any:
         reader = self._reader
         try:
-            indices = as_indices([index], reader.count)
+            number = as_index(index, reader.count)
         except TypeError as error:
             raise _explained(error, index) from None
-        return reader.read(indices)[0]
+        return reader.item(number)
 
     @NotForwarded
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
@@ -295,7 +295,7 @@ class Dataset(Handle):
             index: The record's number in this dataset.
         """
         reader = reader_of(self)
-        return reader.locate(int(as_indices([index], reader.count)[0]))
+        return reader.locate(as_index(index, reader.count))
 
     def windows(
         self,

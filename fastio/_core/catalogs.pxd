@@ -12,3 +12,5 @@ cdef class Catalog:
     cdef object open
 
     cdef int fill(self, Rows request, cnp.ndarray indices, const int64_t *places) except -1
+    cdef int point(self, Rows request, const int64_t *numbers, Py_ssize_t count,
+                   const int64_t *places) except -1

@@ -6,7 +6,7 @@ cimport numpy as cnp
 from cpython.tuple cimport PyTuple_GET_ITEM
 from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
-from fastio._core.indices cimport checked, find_member, find_members, index_error
+from fastio._core.indices cimport as_index, checked, find_member, find_members, index_error
 from fastio._core.layouts cimport CoreLayout, Projection, layout_at
 from fastio._core.rows cimport Rows, read_records, read_values
 from fastio._core.segments cimport Segment
@@ -69,9 +69,12 @@ cdef class Catalog:
             self.count = <object>self.count + count
 
     cdef int fill(self, Rows request, cnp.ndarray indices, const int64_t *places) except -1:
+        return self.point(request, checked(indices, len(indices), self.count), len(indices), places)
+
+    cdef int point(self, Rows request, const int64_t *numbers, Py_ssize_t count,
+                   const int64_t *places) except -1:
         """Points rows at their shards. The request keeps those, so any thread may let one go."""
-        cdef Py_ssize_t count = len(indices), k
-        cdef const int64_t *numbers = checked(indices, count, self.count)
+        cdef Py_ssize_t k
         cdef const int64_t *starts = int64s(self.starts)
         cdef int64_t *members = <int64_t *>request.allocate(count * sizeof(int64_t))
         cdef uint64_t now = next_use()
@@ -105,6 +108,12 @@ cdef class Catalog:
         cdef Rows request = Rows(len(indices))
         self.fill(request, indices, NULL)
         return read_records(request)
+
+    def item(self, index: int) -> Any:
+        cdef int64_t number = as_index(index, self.count)
+        cdef Rows request = Rows.__new__(Rows, 1)
+        self.point(request, &number, 1, NULL)
+        return read_records(request)[0]
 
     def read_hidden(self, cnp.ndarray indices not None, name: Hidden) -> list[Any]:
         """Each record's key or properties, or None where it has none."""

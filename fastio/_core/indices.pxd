@@ -1,6 +1,7 @@
 cimport numpy as cnp
 from fastio._core.libfastio cimport *
 
+cpdef int64_t as_index(item, int64_t count) except -1
 cdef index_error(index, count)
 cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count) except NULL
 cdef const int64_t *viewed(cnp.ndarray numbers) except? NULL

@@ -19,7 +19,8 @@ cdef index_error(index, count):
     return IndexError(f"record {index} is out of range for {count:,} records")
 
 
-cdef int64_t one_index(item, int64_t count) except -1:
+cpdef int64_t as_index(item: Any, int64_t count) except -1:
+    """A record number, wrapped if it is negative, and checked against `count`."""
     cdef int overflow = 0
     if type(item) is not int:
         if isinstance(item, (bool, np.bool_)) or str(getattr(item, "dtype", "")) == "torch.bool":
@@ -36,8 +37,8 @@ def as_indices(indices: Any, int64_t count) -> NDArray[np.int64]:
     cdef cnp.ndarray out, array
     cdef Py_ssize_t k
     if type(indices) is range and indices:
-        one_index(indices[0], count)
-        one_index(indices[-1], count)
+        as_index(indices[0], count)
+        as_index(indices[-1], count)
         indices = np.arange(indices.start, indices.stop, indices.step)
     elif type(indices) is not list and not cnp.PyArray_Check(indices):
         if isinstance(indices, (str, bytes, slice)) or not hasattr(indices, "__iter__"):
@@ -50,7 +51,7 @@ def as_indices(indices: Any, int64_t count) -> NDArray[np.int64]:
         items = tuple(indices)
         out = new_int64s(len(items))
         for k in range(len(items)):
-            int64s(out)[k] = one_index(items[k], count)
+            int64s(out)[k] = as_index(items[k], count)
         return out
 
     array = indices

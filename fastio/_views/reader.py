@@ -89,6 +89,9 @@ class Reader:
 
     # For speed
 
+    def item(self, index: int) -> Any:
+        return self.read(as_indices([index], self.count))[0]
+
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         """Gives these rows of a batch, or all of them, their records."""
         request.put(self.read(indices), rows, None, indices, self)

@@ -38,6 +38,8 @@ class Stored(Reader):
         self._handles = files.handles(selection)
         opener = functools.partial(files.segments, selection)
         self._catalog = Catalog(self._handles, files.counts, opener)
+        if files.has_segments:  # A frame of Python less is a tenth of the time.
+            vars(self)["item"] = self._catalog.item
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self.files, self.selection)
