@@ -115,6 +115,9 @@ uint32_t fio_crc_power(uint64_t exponent);
 /* Runs the function, and returns FIO_SHRUNK if it faults on a mapping. It is then abandoned where
  * it stands, so it must hold no lock and own no memory while it touches one. */
 fio_status fio_guarded(fio_status (*function)(void *), void *argument);
+/* The same in two halves. The first is a system call. */
+void fio_guard_install(void);
+fio_status fio_guarded_again(fio_status (*function)(void *), void *argument);
 void fio_guard_init(void);
 
 /* ---- io/descriptors.c */
@@ -276,7 +279,8 @@ FIO_INLINE int64_t fio_kept_length(const fio_output *output, const fio_span *spa
 fio_status fio_locate(fio_request *request);
 fio_status fio_locate_in_table(fio_request *request, fio_row *row);
 fio_status fio_locate_members(fio_request *request, fio_row *row);
-fio_status fio_locate_in_columns(fio_request *request, fio_row *row);
+/* Rows `first` to `stop`, which are of one segment. */
+fio_status fio_locate_in_columns(fio_request *request, size_t first, size_t stop);
 fio_status fio_locate_files(fio_request *request);
 fio_status fio_open_spans(fio_request *request);
 void fio_release_descriptors(fio_request *request); /* of the files that it opened */

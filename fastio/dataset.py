@@ -97,7 +97,8 @@ class Dataset(Handle):
         return self._reader.count
 
     def __getitem__(self, index: int) -> Any:
-        reader = self._reader
+        if (reader := self._open_reader) is None:
+            raise ValueError(CLOSED)
         try:
             number = as_index(index, reader.count)
         except TypeError as error:

@@ -165,7 +165,11 @@ static fio_status supplied(fio_request *request, fio_status (*step)(fio_request 
                            fio_wanted wanted)
 {
     fio_use_supply(&request->supply);
-    fio_status status = remember(request, fio_guarded(call_step, &(step_call){step, request}));
+    /* One record is fetched straight after it is located, and that call is a tenth of its cost. */
+    if (step != fio_fetch || request->n_rows > 1 || request->stage == FILLING)
+        fio_guard_install();
+    fio_status status = fio_guarded_again(call_step, &(step_call){step, request});
+    remember(request, status);
     if (status == FIO_NEEDS_BYTES) {
         if (request->stage == FILLING)
             fio_survey_places(request, wanted);

@@ -39,8 +39,8 @@ void fio_guard_init(void)
     pthread_atfork(take_lock, drop_lock, drop_lock);
 }
 
-/* torch's workers and faulthandler install their own handler at any time, so look on every call. */
-static void install(void)
+/* torch's workers and faulthandler install their own handler at any time, so look each time. */
+void fio_guard_install(void)
 {
     struct sigaction found;
     sigaction(SIGBUS, NULL, &found);
@@ -59,8 +59,13 @@ static void install(void)
 
 fio_status fio_guarded(fio_status (*function)(void *), void *argument)
 {
+    fio_guard_install();
+    return fio_guarded_again(function, argument);
+}
+
+fio_status fio_guarded_again(fio_status (*function)(void *), void *argument)
+{
     sigjmp_buf landing;
-    install();
     if (sigsetjmp(landing, 0)) {
         pthread_setspecific(landing_key, NULL);
         return FIO_SHRUNK;

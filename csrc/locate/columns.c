@@ -1,36 +1,49 @@
 /* The locator for records that are a row of each of several arrays. */
 #include "internal.h"
 
-FIO_INLINE fio_status locate_field(fio_file *file, const fio_column *column, const fio_field *field,
-                                   uint64_t number, fio_span *span)
+/* One field of rows `first` to `stop`, which are of one segment. */
+static fio_status locate_field(fio_request *request, size_t first, size_t stop, uint32_t f)
 {
-    /* Most columns are one block, and a division would be much of a small row's cost. */
-    uint64_t block = number < column->block_rows ? 0 : number / column->block_rows;
-    uint64_t offset, nbytes;
-    if (!fio_product(field->item_nbytes, column->dims, field->rank, &nbytes)
-        || __builtin_mul_overflow(number - block * column->block_rows, nbytes, &offset)
-        || __builtin_add_overflow(offset, column->block_offsets[block], &offset))
-        return FIO_OUT_OF_BOUNDS;
-    if (column->block_sizes)
-        nbytes = (uint64_t)column->block_sizes[block];
-    if (!fio_within(file, offset, nbytes))
-        return FIO_OUT_OF_BOUNDS;
-    *span = fio_span_at(file, offset, nbytes, column->dims);
-    span->flags = column->block_sizes ? FIO_SPAN_COMPRESSED : 0;
+    const fio_row *rows = request->rows;
+    const fio_segment *segment = rows[first].segment;
+    const fio_field *field = &segment->layouts[0]->fields[f];
+    /* Copies, which the compiler knows that no span overwrites. */
+    const fio_column column = segment->columns[f];
+    const uint64_t size = segment->file->size;
+    fio_file *file = segment->file;
+    uint64_t row_nbytes;
+    bool is_sound = fio_product(field->item_nbytes, column.dims, field->rank, &row_nbytes);
+    for (size_t i = first; i < stop; i++) {
+        /* Most columns are one block, and a division would be much of a small row's cost. */
+        uint64_t number = rows[i].number, offset;
+        uint64_t block = number < column.block_rows ? 0 : number / column.block_rows;
+        uint64_t nbytes = column.block_sizes ? (uint64_t)column.block_sizes[block] : row_nbytes;
+        if (!is_sound
+            || __builtin_mul_overflow(number - block * column.block_rows, row_nbytes, &offset)
+            || __builtin_add_overflow(offset, column.block_offsets[block], &offset) || offset > size
+            || nbytes > size - offset) {
+            fio_at_row(request, i);
+            return FIO_OUT_OF_BOUNDS;
+        }
+        rows[i].spans[f] = fio_span_at(file, offset, nbytes, column.dims);
+        rows[i].spans[f].flags = column.block_sizes ? FIO_SPAN_COMPRESSED : 0;
+    }
+    request->compressed |= column.block_sizes != NULL;
     return FIO_OK;
 }
 
-fio_status fio_locate_in_columns(fio_request *request, fio_row *row)
+fio_status fio_locate_in_columns(fio_request *request, size_t first, size_t stop)
 {
-    const fio_segment *segment = row->segment;
-    const fio_layout *layout = segment->layouts[0];
-    if (!(row->spans = fio_allocate(request, layout->n_fields * sizeof(fio_span))))
+    fio_row *rows = request->rows;
+    uint32_t n_fields = rows[first].segment->layouts[0]->n_fields;
+    fio_span *spans = fio_allocate(request, (stop - first) * n_fields * sizeof *spans);
+    if (!spans)
         return FIO_NO_MEMORY;
-    for (uint32_t f = 0; f < layout->n_fields; f++) {
-        const fio_column *column = &segment->columns[f];
-        TRY(locate_field(segment->file, column, &layout->fields[f], row->number, &row->spans[f]));
-        request->compressed |= column->block_sizes != NULL;
-    }
-    fio_set_layout(row, 0);
+    for (size_t i = first; i < stop; i++, spans += n_fields)
+        rows[i].spans = spans;
+    for (uint32_t f = 0; f < n_fields; f++)
+        TRY(locate_field(request, first, stop, f));
+    for (size_t i = first; i < stop; i++)
+        fio_set_layout(&rows[i], 0);
     return FIO_OK;
 }

@@ -23,12 +23,16 @@ fio_status fio_locate(fio_request *request)
             strips = true;
             continue;
         }
-        if (row->segment->locator == FIO_TABLE)
+        if (row->segment->locator == FIO_COLUMNS) {
+            size_t first = i;
+            while (i + 1 < request->n_rows && request->rows[i + 1].segment == row->segment)
+                i++;
+            TRY(fio_locate_in_columns(request, first, i + 1));
+        } else if (row->segment->locator == FIO_TABLE) {
             TRY(fio_locate_in_table(request, row));
-        else if (row->segment->locator == FIO_COLUMNS)
-            TRY(fio_locate_in_columns(request, row));
-        else
+        } else {
             TRY(fio_locate_members(request, row));
+        }
     }
     if (files)
         TRY(fio_locate_files(request));

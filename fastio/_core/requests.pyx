@@ -14,6 +14,7 @@ from collections import deque
 
 import numpy as np
 
+from fastio._base import limits
 from fastio._base.failures import is_bad_record
 from fastio._core.messages import misfit_error
 from fastio.errors import FormatError
@@ -168,7 +169,7 @@ cdef class Request(Rows):
     cdef cnp.ndarray seeds
 
     def __cinit__(self, size_t size, Recipes recipes=None):
-        self.recipes = recipes
+        self.recipes, self.c.limit_nbytes = recipes, limit_of(limits.BATCH_BYTES)
         if recipes is not None:
             if size == 0:
                 raise ValueError("a batch needs at least one record")

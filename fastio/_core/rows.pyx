@@ -28,7 +28,7 @@ cdef class Rows:
     def __cinit__(self, size_t size, *_: Any):
         if fio_request_init(&self.c, size) != FIO_OK:
             raise MemoryError()
-        self.c.limit_nbytes, self.owners = limit_of(limits.BATCH_BYTES), []
+        self.owners = []
 
     def __dealloc__(self):
         fio_request_free(&self.c)
@@ -361,12 +361,13 @@ cdef class Rows:
         cdef cnp.ndarray bounds = new_int64s(self.c.n_rows + 1), data
         cdef int64_t total = 0
         cdef size_t at
+        cdef uint64_t limit_nbytes = limit_of(limits.BATCH_BYTES)
         self.step(fio_request_locate, True)  # tables are in memory
         int64s(bounds)[0] = 0
         for at in range(self.c.n_rows):
             if rows[at].layout.n_fields != 1:
                 raise ValueError(f"{self.where(at)} is not one run of bytes")
-            if rows[at].spans.nbytes > self.c.limit_nbytes - total:
+            if rows[at].spans.nbytes > limit_nbytes - total:
                 raise ValueError(f"{self.where(at)}: {limits.BATCH_BYTES.refusal('the fetch')}")
             total += rows[at].spans.nbytes
             int64s(bounds)[at + 1] = total
@@ -550,13 +551,14 @@ cdef class Decompressor:
         cdef uint64_t stored_nbytes = 0, total_nbytes = 0
         if count == 0:
             return 0
+        cdef uint64_t limit_nbytes = limit_of(limits.BATCH_BYTES)
         cdef cnp.ndarray ranges = new_int64s(2 * count), sizes = new_int64s(count)
         for k in range(count):
             int64s(ranges)[2 * k], int64s(ranges)[2 * k + 1] = stored_nbytes, wanted[k].span.nbytes
             int64s(sizes)[k] = wanted[k].contents_nbytes
             stored_nbytes += wanted[k].span.nbytes
             total_nbytes += wanted[k].contents_nbytes
-            if max(stored_nbytes, total_nbytes) > self.request.c.limit_nbytes:
+            if max(stored_nbytes, total_nbytes) > limit_nbytes:
                 refusal = limits.BATCH_BYTES.refusal("the batch, unpacked,")
                 raise ValueError(f"{self.request.where(wanted[k].at)}: {refusal}")
         cdef PooledBuffer stored = pooled(fio_buffer_acquire(stored_nbytes), stored_nbytes)
