@@ -232,14 +232,13 @@ FIO_INLINE void *fio_allocate(fio_request *request, size_t nbytes)
     return memory;
 }
 
-FIO_INLINE fio_span fio_span_at(fio_file *file, uint64_t offset, uint64_t nbytes,
-                                const int64_t *dims)
+/* In place, since copying a span that was just built on the stack stalls the processor. */
+FIO_INLINE void fio_set_span(fio_span *span, fio_file *file, uint64_t offset, uint64_t nbytes,
+                             const int64_t *dims)
 {
-    return (fio_span){.data = file->map ? file->map + offset : NULL,
-                      .file = file,
-                      .offset = offset,
-                      .nbytes = nbytes,
-                      .dims = dims};
+    const uint8_t *data = file->map ? file->map + offset : NULL;
+    *span =
+        (fio_span){.data = data, .file = file, .offset = offset, .nbytes = nbytes, .dims = dims};
 }
 
 FIO_INLINE void fio_set_layout(fio_row *row, size_t which)

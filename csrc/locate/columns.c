@@ -25,8 +25,9 @@ static fio_status locate_field(fio_request *request, size_t first, size_t stop, 
             fio_at_row(request, i);
             return FIO_OUT_OF_BOUNDS;
         }
-        rows[i].spans[f] = fio_span_at(file, offset, nbytes, column.dims);
-        rows[i].spans[f].flags = column.block_sizes ? FIO_SPAN_COMPRESSED : 0;
+        fio_span *span = &rows[i].spans[f];
+        fio_set_span(span, file, offset, nbytes, column.dims);
+        span->flags = column.block_sizes ? FIO_SPAN_COMPRESSED : 0;
     }
     request->compressed |= column.block_sizes != NULL;
     return FIO_OK;

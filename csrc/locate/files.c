@@ -38,7 +38,7 @@ static fio_status open_span(fio_request *request, const char *path, fio_io io, u
     opened->next = request->opened;
     request->opened = opened;
     opened->nbytes = (int64_t)min_u64(opened->file.size, max_nbytes);
-    *span = fio_span_at(&opened->file, 0, (uint64_t)opened->nbytes, &opened->nbytes);
+    fio_set_span(span, &opened->file, 0, (uint64_t)opened->nbytes, &opened->nbytes);
     /* No read-ahead crosses files, so a batch announces even rows that are in order. */
     if (request->known && request->n_rows > 1) {
         fio_hints hints = {0};

@@ -19,7 +19,7 @@ fio_status fio_locate_members(fio_request *request, fio_row *row)
         }
         if (!fio_within(file, (uint64_t)offsets[f], (uint64_t)sizes[f]))
             return FIO_OUT_OF_BOUNDS;
-        row->spans[f] = fio_span_at(file, (uint64_t)offsets[f], (uint64_t)sizes[f], &sizes[f]);
+        fio_set_span(&row->spans[f], file, (uint64_t)offsets[f], (uint64_t)sizes[f], &sizes[f]);
         row->spans[f].flags = FIO_SPAN_ENCODED;
     }
     fio_set_layout(row, which);

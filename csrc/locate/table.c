@@ -27,7 +27,7 @@ static fio_status locate_by_index(fio_request *request, fio_row *row)
     if (!fio_product(row->segment->layouts[0]->fields[0].item_nbytes, dims, 1, &nbytes)
         || !fio_within(file, offset, nbytes))
         return FIO_OUT_OF_BOUNDS;
-    row->spans[0] = fio_span_at(file, offset, nbytes, dims);
+    fio_set_span(&row->spans[0], file, offset, nbytes, dims);
     fio_set_layout(row, 0);
     return FIO_OK;
 }
@@ -51,7 +51,7 @@ fio_status fio_locate_in_table(fio_request *request, fio_row *row)
         if (!fio_product(field->item_nbytes, dims, field->rank, &nbytes)
             || !fio_within(file, offset, nbytes))
             return FIO_OUT_OF_BOUNDS;
-        row->spans[f] = fio_span_at(file, offset, nbytes, dims);
+        fio_set_span(&row->spans[f], file, offset, nbytes, dims);
         if (table->checksums && row->shard->verify) {
             row->spans[f].crc = table->checksums[number];
             row->spans[f].flags = FIO_SPAN_CHECK;
