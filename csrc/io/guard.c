@@ -42,9 +42,9 @@ void fio_guard_init(void)
 /* torch's workers and faulthandler install their own handler at any time, so look each time. */
 void fio_guard_install(void)
 {
-    struct sigaction found;
-    sigaction(SIGBUS, NULL, &found);
-    if (found.sa_sigaction == on_sigbus)
+    struct sigaction present, found;
+    sigaction(SIGBUS, NULL, &present);
+    if (present.sa_sigaction == on_sigbus)
         return;
     /* SA_NODEFER leaves the signal unblocked, so the jump has no mask to restore. */
     struct sigaction ours = {.sa_sigaction = on_sigbus, .sa_flags = SA_SIGINFO | SA_NODEFER};
