@@ -99,11 +99,12 @@ class Dataset(Handle):
     def __getitem__(self, index: int) -> Any:
         if (reader := self._open_reader) is None:
             raise ValueError(CLOSED)
-        try:
-            number = as_index(index, reader.count)
-        except TypeError as error:
-            raise _explained(error, index) from None
-        return reader.item(number)
+        if type(index) is not int:
+            try:
+                index = as_index(index, reader.count)
+            except TypeError as error:
+                raise _explained(error, index) from None
+        return reader.item(index)
 
     @NotForwarded
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:

@@ -8,7 +8,7 @@ from fastio._core.libfastio cimport *
 from fastio._core.files cimport File
 from fastio._core.indices cimport as_index, checked, find_member, find_members, index_error
 from fastio._core.layouts cimport CoreLayout, Projection, layout_at
-from fastio._core.rows cimport Rows, read_records, read_values
+from fastio._core.rows cimport Rows, first_record, read_records, read_values
 from fastio._core.segments cimport Segment
 
 from time import monotonic
@@ -113,7 +113,7 @@ cdef class Catalog:
         cdef int64_t number = as_index(index, self.count)
         cdef Rows request = Rows.__new__(Rows, 1)
         self.point(request, &number, 1, NULL)
-        return read_records(request)[0]
+        return first_record(request)
 
     def read_hidden(self, cnp.ndarray indices not None, name: Hidden) -> list[Any]:
         """Each record's key or properties, or None where it has none."""

@@ -9,6 +9,7 @@ ctypedef fio_status (*step_t)(fio_request *) noexcept nogil
 cdef object STORED  # among a row's values, for a field that only its span has
 
 cdef list read_values(Rows request, list wanted)
+cdef first_record(Rows request)
 cdef list read_records(Rows request)
 
 

@@ -336,7 +336,7 @@ cdef class Rows:
             if total >= nbytes:
                 self.c.n_rows = max(at, <size_t>1)
                 break
-        return RecordStream(self, EARLY_FROM_NBYTES)
+        return stream_of(self, EARLY_FROM_NBYTES)
 
     def layouts(self) -> list[Layout]:
         self.step(fio_request_locate)
@@ -609,8 +609,17 @@ cdef enum:
 
 
 @cython.wraparound(False)
+cdef inline tuple wanted_of(Rows request, list wanted, size_t at):
+    if wanted is None:
+        return (<Projection>request.c.rows[at].projection.owner).order
+    return <tuple>wanted[at]
+
+
 cdef list fetch_values(Rows request, list wanted, uint64_t least_nbytes):
-    """The fields `wanted[row]`, row after row, in one flat list. None is for `request.value`."""
+    """The fields `wanted[row]`, or else the selected ones, row after row, in one flat list.
+
+    None in it is for `request.value`.
+    """
     cdef Decompressor decompressor
     cdef fio_row *row
     cdef fio_span *span
@@ -622,7 +631,7 @@ cdef list fetch_values(Rows request, list wanted, uint64_t least_nbytes):
     if request.c.compressed:
         decompressor = Decompressor(request)
         for at in range(request.c.n_rows):
-            for f in <tuple>wanted[at]:
+            for f in wanted_of(request, wanted, at):
                 decompressor.want(at, f)
         decompressor.run()
 
@@ -630,7 +639,7 @@ cdef list fetch_values(Rows request, list wanted, uint64_t least_nbytes):
     for at in range(request.c.n_rows):
         row = &request.c.rows[at]
         core = layout_at(row)
-        for f in <tuple>wanted[at]:
+        for f in wanted_of(request, wanted, at):
             span, value = &row.spans[f], None
             if span.destination != NULL:  # selected twice
                 pass
@@ -664,24 +673,16 @@ cdef list read_values(Rows request, list wanted):
 
 
 @cython.final
+@cython.freelist(4)
 cdef class RecordStream:
-    """A request's records, which have been read and checked, and are made as they are taken."""
+    """A request's records, which have been read and checked, and are made as they are taken.
+
+    `stream_of` makes one.
+    """
 
     cdef Rows request
     cdef list values
     cdef size_t at, k  # the next row, and its first value
-
-    def __cinit__(self, Rows request not None, uint64_t least_nbytes):
-        cdef Projection projection
-        cdef list wanted = []
-        cdef size_t at
-        request.step(fio_request_locate, request.is_one_mapped_row())
-        for at in range(request.c.n_rows):
-            projection = <Projection>request.c.rows[at].projection.owner
-            if projection.problem is not None:
-                request.field_numbers(at)  # which raises
-            wanted.append(projection.order)
-        self.request, self.values = request, fetch_values(request, wanted, least_nbytes)
 
     def __len__(self) -> int:
         return self.request.c.n_rows - self.at
@@ -719,6 +720,21 @@ cdef class RecordStream:
         return self.request.value(at, f) if value is None else value
 
 
+cdef RecordStream stream_of(Rows request, uint64_t least_nbytes):
+    cdef RecordStream stream = RecordStream.__new__(RecordStream)
+    cdef size_t at
+    request.step(fio_request_locate, request.is_one_mapped_row())
+    for at in range(request.c.n_rows):
+        if (<Projection>request.c.rows[at].projection.owner).problem is not None:
+            request.field_numbers(at)  # which raises
+    stream.request, stream.values = request, fetch_values(request, None, least_nbytes)
+    return stream
+
+
+cdef first_record(Rows request):
+    return stream_of(request, 0).take()
+
+
 cdef list read_records(Rows request):
-    cdef RecordStream stream = RecordStream(request, 0)
+    cdef RecordStream stream = stream_of(request, 0)
     return [stream.take() for _ in range(request.c.n_rows)]

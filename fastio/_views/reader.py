@@ -90,6 +90,7 @@ class Reader:
     # For speed
 
     def item(self, index: int) -> Any:
+        """One record, by a number that is not yet checked."""
         return self.read(as_indices([index], self.count))[0]
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
