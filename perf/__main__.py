@@ -90,7 +90,7 @@ PARTS = {
         "hdf5": classic.hdf5,
         "datasaver": classic.datasaver,
     },
-    "The command": {"command": command.command},
+    "The command": {"command": command.command, "import": command.starting},
     "A cold disk": {"cold": arrays.cold, "disk": slow_paths.disk},
     "Growth": {"linear": slow_paths.linear, "scale": scale.ten_million, "growth": scale.growth},
 }

@@ -41,6 +41,23 @@ def disk_mb(*words: str) -> float:
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512 / 1e6
 
 
+def starting(bench: Bench) -> None:
+    """`import fastio` loads little, so the second row has what most programs go on to load."""
+    compileall.compile_dir(Path(fastio.__file__).parent, quiet=1)
+
+    def importing(before: str, timed: str) -> float:
+        script = f"import time{before}; t = time.time(); {timed}; print(time.time() - t)"
+        return 1000 * float(subprocess.check_output([sys.executable, "-c", script]))
+
+    section = bench.section("importing, with fastio after NumPy")
+    lines = ["import fastio", "from fastio import open, Loader"]
+    turns = {line: functools.partial(importing, ", numpy", line) for line in lines}
+    turns["import numpy"] = functools.partial(importing, "", "import numpy")
+    section.in_turns("ms", turns, slices=2)
+    for line in lines:
+        section.ratio(line, "import numpy", 0.5, at_most=True)
+
+
 def command(bench: Bench) -> None:
     compileall.compile_dir(Path(fastio.__file__).parent, quiet=1)  # as a plain pip install does
     section, target = bench.section("the command", is_long=True), bench.root / "converted.fio"
