@@ -111,4 +111,4 @@ def _strips(columns: Mapping[Field, Column], starts: Numbers, groups: range) -> 
             offsets = add(np.cumsum([0, *map(len, rows)], dtype=np.int64))
             values = np.frombuffer(b"".join(rows), np.uint8 if field.dtype is None else field.dtype)
         nodes += (stop - start, NO_NULLS, offsets), (values.size, NO_NULLS, add(values))
-    yield Strip(stop - start, b"".join(parts), np.array(nodes, np.int64))
+    yield Strip(stop - start, parts, np.array(nodes, np.int64))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -20,6 +21,8 @@ from fastio.errors import CorruptDataError
 # A band's number, where its rows go, which of them are wanted, and the record that errors name.
 _Band = tuple[int, Any, Any, int]
 
+_FEW_NBYTES = 2**24  # More are put together chunk by chunk, which takes half the memory.
+
 
 class ChunkedColumn(Column):
     """A band is the chunks that share their rows: one, unless chunks split the inner axes."""
@@ -30,6 +33,7 @@ class ChunkedColumn(Column):
         self._grid = grid_of(self.shape, where.chunk_shape[1:])
         nbytes = math.prod(where.chunk_shape) * where.dtype.itemsize
         self._undo = Undoing(name, where.filters, nbytes, verify)
+        self._band_nbytes = nbytes * math.prod(self._grid)
 
     def offer_to_core(self) -> None:
         """It reads rows that each lie whole in a chunk that is plain, or is that row alone."""
@@ -53,11 +57,31 @@ class ChunkedColumn(Column):
 
     def between(self, start: int, stop: int) -> np.ndarray:
         step, bands = self.band_rows, []
-        for band in range(start // step, -(-stop // step)):
+        first_band, stop_band = start // step, -(-stop // step)
+        if self._where.fill is None and (stop_band - first_band) * self._band_nbytes <= _FEW_NBYTES:
+            return self._whole_bands(first_band, stop_band)[start % step :][: stop - start]
+        for band in range(first_band, stop_band):
             first, last = max(start, band * step), min(stop, (band + 1) * step)
             within = slice(first - band * step, last - band * step)
             bands.append((band, slice(first - start, last - start), within, first))
         return self.assemble(bands, stop - start)
+
+    def _whole_bands(self, start: int, stop: int) -> np.ndarray:
+        """Their rows, by one transposition of their chunks, none of which may be missing."""
+        dtype, _, chunk_shape, _, table, _ = self._where
+        band_chunks = math.prod(self._grid)
+        entries = table[1:, start * band_chunks : stop * band_chunks].T.tolist()
+        numbers = (k // band_chunks * self.band_rows for k in itertools.count(start * band_chunks))
+        data = b"".join(map(self._chunk, entries, numbers))
+        # The axes of the grid and of a chunk take turns. Those of one step are left out, since
+        # NumPy allows few. A chunk's last axis is one item, which is much quicker to copy.
+        sizes = stop - start, *self._grid, *chunk_shape[:-1], 1
+        kept = [axis for axis, size in enumerate(sizes) if size > 1]
+        order = sorted(range(len(kept)), key=lambda k: kept[k] % len(chunk_shape))
+        runs = np.ndarray([sizes[k] for k in kept], f"V{chunk_shape[-1] * dtype.itemsize}", data)
+        padded = [count * size for count, size in zip(sizes, chunk_shape, strict=False)]
+        rows = np.ndarray(padded, f"V{dtype.itemsize}", np.ascontiguousarray(runs.transpose(order)))
+        return np.ascontiguousarray(rows[(slice(None), *map(slice, self.shape))]).view(dtype)
 
     def assemble(self, bands: Iterable[_Band], count: int) -> np.ndarray:
         dtype, _, chunk_shape, _, table, fill = self._where
@@ -74,7 +98,8 @@ class ChunkedColumn(Column):
             start = bisect.bisect_left(places, first)
             for entry in range(start, bisect.bisect_left(places, first + band_chunks, start)):
                 target, kept = self._window(places[entry] - first)
-                values = np.ndarray(chunk_shape, item, self._chunk(entry, number))
+                data = self._chunk(table[1:, entry].tolist(), number)
+                values = np.ndarray(chunk_shape, item, data)
                 out[(positions, *target)] = values[(within, *kept)]
         return out.view(dtype)
 
@@ -88,8 +113,8 @@ class ChunkedColumn(Column):
             kept.append(slice(self._where.shape[axis] - along * step))
         return target[::-1], kept[::-1]
 
-    def _chunk(self, entry: int, number: int) -> bytes:
-        _, offset, nbytes, mask = self._where.table[:, entry].tolist()
+    def _chunk(self, entry: list[int], number: int) -> bytes:
+        offset, nbytes, mask = entry
         data = self._stored.read(offset, nbytes, number)
         try:
             return self._undo(data, mask)

@@ -100,7 +100,7 @@ def strip_of(count: int, arrays: list[Any], columns: Sequence[Column]) -> Strip:
     batch = pa.record_batch(arrays, names=[column.name for column in columns])
     message = batch.serialize()
     within = pa.ipc.read_record_batch(message, batch.schema).columns
-    return Strip(count, message, nodes_of(within, columns, message.address, []))
+    return Strip(count, [message], nodes_of(within, columns, message.address, []))
 
 
 def nodes_of(arrays: list[Any], columns: Sequence[Column], start: int, made: list[Any]) -> Numbers:

@@ -48,7 +48,7 @@ class Draft:
             self._grow(nbytes, insists=is_urgent)
 
     def _grow(self, nbytes: int, **options: bool) -> None:
-        if nbytes > room.bound():
+        if nbytes > room.bound_up_to(nbytes):
             raise room.NoRoomError
         # One block more is for the entry's folder, which may be new.
         with room.taking(self.path, nbytes - self._room + room.BLOCK_NBYTES, **options):
@@ -102,12 +102,14 @@ def drafting(file: File | str, name: str) -> Iterator[Draft]:
 
     So look again within the block whether it has been made meanwhile.
     """
-    for _ in range(100):  # The folder or the draft may be removed at any moment until it is locked.
+    # The folder or the draft may be removed at any moment until it is locked.
+    for attempt in range(100):
         with contextlib.ExitStack() as stack:
             with storing():
                 path = os.path.join(entry_of(file), f"draft-{digest(name, host())}")
                 try:
-                    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+                    if attempt:
+                        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
                     fd = stack.enter_context(locks.opened(path, os.O_CREAT))
                     if not locks.lock(fd, wait=False):  # There are no locks, so each makes its own.
                         _remove(path)

@@ -11,6 +11,7 @@ import errno
 import hashlib
 import os
 import re
+import weakref
 import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -26,6 +27,9 @@ _EDGE_NBYTES = 4096
 # The folder may be one that holds the user's own files too. Only these are ever removed.
 is_entry = re.compile(r"(?s)(.*)-[0-9a-f]{24}").fullmatch
 kind_of = re.compile(r"(index|unpacked|piece|fetched|redirect|draft)-[0-9a-f]{12}").match
+
+# Following a path's links takes a system call for each step, and every piece needs the name.
+_entry_names: weakref.WeakKeyDictionary[File, str] = weakref.WeakKeyDictionary()
 
 
 class NotStoredError(Exception):
@@ -56,8 +60,10 @@ def entry_of(file: File | str) -> str:
         return os.path.join(root, f"{file}-{digest(file)}")
     if file.origin is not None:
         return os.path.join(root, os.path.basename(file.origin.entry))
-    name = os.path.basename(file.name)[-48:]
-    return os.path.join(root, f"{name}-{digest(os.path.realpath(file.name))}")
+    if (name := _entry_names.get(file)) is None:
+        name = f"{os.path.basename(file.name)[-48:]}-{digest(os.path.realpath(file.name))}"
+        _entry_names[file] = name
+    return os.path.join(root, name)
 
 
 def listed(file: File | str, prefix: str) -> list[str]:

@@ -37,10 +37,12 @@ _REPORT_SECONDS = 0.5
 
 
 class Strip(NamedTuple):
-    """Decoded records. Each of `nodes` is a `fio_node`: a length, and two places in `data`."""
+    """Decoded records. Each of `nodes` is a `fio_node`: a length, and two places in `buffers`,
+    which are taken end to end.
+    """
 
     count: int  # type: ignore[assignment]
-    data: Any
+    buffers: list[Any]
     nodes: Int64s
 
 
@@ -98,7 +100,7 @@ class Decoded(Pieces):
     def supply(request: Request, missing: dict[tuple[Decoded, int], tuple[int, list[int]]]) -> None:
         room_nbytes = _MOST_BOUND_NBYTES
         with contextlib.suppress(OSError):
-            room_nbytes = min(room.bound() // 4, room_nbytes)
+            room_nbytes = room.bound_up_to(4 * room_nbytes) // 4
         _fetch_for(missing)
         # What another thread or process is decoding is left for last.
         for wait in (False, True):
@@ -167,6 +169,8 @@ class Decoded(Pieces):
     def _find(self, groups: range) -> Strips | None:
         with contextlib.suppress(OSError, CorruptDataError):
             path = os.path.join(entry_of(self.file), self._name_of(groups))
+            if not os.path.exists(path):  # much quicker than the error of opening it
+                return None
             file = File(path, copy_of=self.file.name)
             if not self._checked[groups.start]:
                 _check(file)
@@ -220,11 +224,11 @@ def _name_of(version: str, groups: range) -> str:
 def _contents_of(records: range, strips: Iterable[Strip]) -> list[Any]:
     contents: list[Any] = []
     starts, nodes, nbytes = [records.start], [], 0
-    for count, data, own in strips:
-        size = memoryview(data).nbytes
-        contents += data, bytes(-size % 64)
+    for count, buffers, own in strips:
+        size = sum(memoryview(buffer).nbytes for buffer in buffers)
+        contents += *buffers, bytes(-size % 64)
         starts.append(starts[-1] + count)
-        nodes.append((own + (own >= 0) * [0, nbytes, nbytes]).reshape(-1))
+        nodes.append((own + (own >= 0) * [0, nbytes, nbytes] if nbytes else own).reshape(-1))
         nbytes += size + -size % 64
     if (rows := starts[-1] - starts[0]) != len(records):
         raise CorruptDataError(f"its block decodes to {rows:,} rows instead of {len(records):,}")

@@ -13,7 +13,6 @@ import errno
 import math
 import os
 import re
-import shutil
 import struct
 import time
 from collections.abc import Callable, Iterator
@@ -126,7 +125,8 @@ def _free_nbytes() -> int:
     path = os.path.abspath(folder())
     while not os.path.exists(path):
         path = os.path.dirname(path)
-    return shutil.disk_usage(path).free
+    disk = os.statvfs(path)
+    return disk.f_bavail * disk.f_frsize
 
 
 def bound(taken: int | None = None) -> int:
@@ -134,6 +134,11 @@ def bound(taken: int | None = None) -> int:
     if (chosen := CACHE_BYTES.get()) >= 0:
         return chosen
     return (_free_nbytes() + (usage()[0] if taken is None else taken)) // 2
+
+
+def bound_up_to(nbytes: int) -> int:
+    """The less of the two. With a roomy disk, that needs no look at the ledger."""
+    return nbytes if nbytes <= bound(0) else min(bound(), nbytes)
 
 
 def reachable(taken: int) -> int:
