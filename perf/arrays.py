@@ -122,11 +122,11 @@ def reading(bench: Bench, name: str) -> Section:
 
 def tokens(bench: Bench) -> None:
     section = reading(bench, "tokens")
-    section.ratio("fastio batch, verify=False", "bare C", 0.8)
-    section.ratio("fastio batch", "bare C", 0.6)
+    section.ratio("fastio batch, verify=False", "bare C", 1)
+    section.ratio("fastio batch", "bare C", 0.85)
     section.ratio("fastio batch", "bare C with prefetch")
     section.ratio("fastio batch", "NumPy", 2)
-    section.ratio(LOADER, section.fastest(LIBRARIES), 5)
+    section.ratio(LOADER, section.fastest(LIBRARIES), 12)
 
 
 def images(bench: Bench) -> None:

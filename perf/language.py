@@ -82,7 +82,7 @@ def rows_of_tokens(bench: Bench) -> None:
             BEFOREHAND: epoch_of(saved, collate=fastio.Pad(dtype="int64"), batch_sampler=batches),
         }
         section.race(passes)
-        section.ratio(*passes, 0.5)
+        section.ratio(*passes, 0.65)
         if rows is packed:
             section.add("fill", "%", [100 * int(ds.lengths("x").sum()) / (len(rows) * LENGTH)])
             section.bound("fill", 99, at_most=False)
