@@ -7,6 +7,7 @@
 #include "internal.h"
 
 #define IGNORED (-100)
+#define SPARE_POSITIONS 64
 
 /* One row's share of the runs. */
 typedef struct {
@@ -15,13 +16,16 @@ typedef struct {
     int64_t count; /* of its elements, which may be one more than the row's length */
 } share;
 
-/* Sets out[at] and on to 0, 1, 2, ... */
+/* Sets out[at] and on to 0, 1, 2, ... It may write up to SPARE_POSITIONS more, since a loop with
+ * no remainder to finish is mispredicted only once. */
 static void count_up(void *out, bool is_narrow, int64_t at, int64_t count)
 {
     if (is_narrow) {
-        uint16_t position = 0;
-        for (int64_t k = 0; k < count; k++)
-            ((uint16_t *)out)[at + k] = position++;
+        typedef uint16_t eight __attribute__((vector_size(16), aligned(2), may_alias));
+        eight positions = {0, 1, 2, 3, 4, 5, 6, 7}, *next = (eight *)((uint16_t *)out + at);
+        for (int64_t k = 0; k < count; k += SPARE_POSITIONS)
+            for (int part = 0; part < SPARE_POSITIONS / 8; part++, positions += 8)
+                *next++ = positions;
     } else {
         for (int64_t k = 0; k < count; k++)
             ((int64_t *)out)[at + k] = k;
@@ -135,7 +139,8 @@ static fio_status join_field(fio_request *request, const fio_join *join, uint32_
     if (field->role == FIO_JOIN_POSITIONS) {
         bool is_narrow = field->widening.convert;
         item_nbytes = is_narrow ? sizeof(uint16_t) : sizeof(int64_t);
-        void *positions = fio_allocate(request, (uint64_t)join->length * item_nbytes);
+        void *positions =
+            fio_allocate(request, ((uint64_t)join->length + SPARE_POSITIONS) * item_nbytes);
         if (!positions)
             return FIO_NO_MEMORY;
         fill_positions(positions, is_narrow, join->length, runs);

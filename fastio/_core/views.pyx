@@ -9,6 +9,9 @@ from fastio._core.indices cimport checked, find_members, viewed
 from fastio._core.layouts cimport CoreLayout, Projection, core_layout_of
 from fastio._core.rows cimport Rows
 
+cdef extern from *:
+    void __builtin_prefetch(const void *address) nogil
+
 # Which slices of which records make a window or a packed row.
 
 @cython.final
@@ -19,21 +22,36 @@ cdef class Runs:
     cdef int64_t count
 
     def __cinit__(self):
-        self.numbers, self.slices = Buffer(), Buffer()
-        self.firsts = Buffer()
+        self.numbers, self.slices = Buffer.__new__(Buffer), Buffer.__new__(Buffer)
+        self.firsts = Buffer.__new__(Buffer)
         self.end_row()
 
     cdef inline int add(self, int64_t record, int64_t start, int64_t stop,
                         int64_t length) except -1:
         if not 0 <= start < stop <= length:
             raise RuntimeError(f"a record of {length} elements has none from {start} to {stop}")
-        cdef fio_slice piece = fio_slice(start, stop, length)
-        self.numbers.add(&record, 8)
+        cdef fio_slice *piece = <fio_slice *>self.slices.reserve(sizeof(fio_slice))
+        piece.start, piece.stop, piece.length = start, stop, length
+        self.slices.used += sizeof(fio_slice)
         self.count += 1
-        return self.slices.add(&piece, sizeof(piece))
+        return self.numbers.add(&record, 8)
 
     cdef inline int end_row(self) except -1:
         return self.firsts.add(&self.count, 8)
+
+    cdef int extend(self, Runs more, int64_t first_record) except -1:
+        """Adds the rows of `more`, whose record 0 is `first_record` here."""
+        cdef int64_t *numbers = <int64_t *>self.numbers.reserve(more.numbers.used)
+        cdef int64_t before = self.count, k
+        for k in range(more.count):
+            numbers[k] = (<int64_t *>more.numbers.data)[k] + first_record
+        self.numbers.used += more.numbers.used
+        if more.count:
+            self.slices.add(more.slices.data, more.slices.used)
+        for k in range(1, <int64_t>(more.firsts.used // 8)):
+            self.count = before + (<int64_t *>more.firsts.data)[k]
+            self.end_row()
+        return 0
 
     @property
     def records(self) -> NDArray[np.int64]:
@@ -142,7 +160,15 @@ def packed_runs(cnp.ndarray rows, cnp.ndarray first_runs, cnp.ndarray table, int
     cdef const int64_t *firsts = viewed(first_runs)
     cdef const int64_t *entries = viewed(table)
     cdef const int64_t *entry
-    cdef int64_t start, run
+    cdef int64_t start, run, count = 0
+    # In a pass of their own, the rows' cache misses overlap.
+    for k in range(rows.shape[0]):
+        count += firsts[numbers[k] + 1] - firsts[numbers[k]]
+        __builtin_prefetch(entries + firsts[numbers[k]] * width)
+        __builtin_prefetch(entries + firsts[numbers[k]] * width + 8)
+        __builtin_prefetch(entries + firsts[numbers[k] + 1] * width - 1)
+    runs.numbers.reserve(8 * count)
+    runs.slices.reserve(sizeof(fio_slice) * count)
     for k in range(rows.shape[0]):
         for run in range(firsts[numbers[k]], firsts[numbers[k] + 1]):
             entry = entries + run * width
@@ -150,6 +176,28 @@ def packed_runs(cnp.ndarray rows, cnp.ndarray first_runs, cnp.ndarray table, int
             runs.add(entry[0], start, min(start + length, entry[1]), entry[1])
         runs.end_row()
     return runs
+
+
+def runs_of_members(list groups, list members, cnp.ndarray first_records not None
+                    ) -> tuple[Runs, NDArray[np.int64], NDArray[np.int64]]:
+    """For the `groups` that `by_member` gives: all their runs, indices and positions, end to end.
+
+    `members[k](indices)` gives runs, whose record 0 is `first_records[k]`.
+    """
+    cdef Runs runs = Runs()
+    cdef cnp.ndarray within, places
+    cdef Py_ssize_t count = 0, k
+    cdef const int64_t *firsts = viewed(first_records)
+    for _, within, _ in groups:
+        count += within.shape[0]
+    cdef cnp.ndarray indices = new_int64s(count), positions = new_int64s(count)
+    count = 0
+    for k, within, places in groups:
+        runs.extend(<Runs?>members[k](within), firsts[k])
+        memcpy(int64s(indices) + count, viewed(within), 8 * within.shape[0])
+        memcpy(int64s(positions) + count, viewed(places), 8 * within.shape[0])
+        count += within.shape[0]
+    return runs, indices, positions
 
 
 def mapped_int64s(File file not None, offset: int, int64_t count) -> NDArray[np.int64]:

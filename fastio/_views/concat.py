@@ -12,13 +12,15 @@ from fastio._base.blocks import Blocks, joined
 from fastio._base.classes import joint_classes
 from fastio._base.layouts import Field, Name, Selection
 from fastio._base.shards import Shards, joined_shards
-from fastio._core import Request, by_member
+from fastio._core import Request, by_member, runs_of_members
+from fastio._storage import cache
 from fastio._views.joint_catalog import JointCatalog
 from fastio._views.lengths import Lengths, joined_lengths
 from fastio._views.mapped import Mapped
 from fastio._views.numbering import Indices, gather, starts_of
 from fastio._views.reader import Origin, Reader, Route, digest
 from fastio._views.shard_set import ShardSet
+from fastio._views.sliced import Sliced
 
 _MEMBER = -1
 
@@ -52,6 +54,21 @@ class Concat(Reader):
     def _joint(self) -> JointCatalog:
         return JointCatalog([member.route() for member in self.parents], self.starts)
 
+    @functools.cached_property
+    def _sliced(self) -> tuple[Sliced, list[Any], Concat] | None:
+        """If the members all make their rows from runs alike, one request reads the runs of all.
+
+        It gives a member to join them, what finds each one's runs, and their records end to end.
+        """
+        members = [member for member in self.parents if isinstance(member, Sliced)]
+        if not self.native or not 1 < len(members) == len(self.parents):
+            return None
+        if not all(member.joins_like(members[0]) for member in members):
+            return None
+        nesting = [_MEMBER] * len(members) + [len(members)]
+        records = Concat([member.records for member in members], nesting)
+        return members[0], [member.runs for member in members], records
+
     def origins(self, indices: Indices) -> list[Origin]:
         return [Origin(self.parents[k], *rest) for k, *rest in by_member(self.starts, indices)]
 
@@ -71,8 +88,17 @@ class Concat(Reader):
         return _in_turns(streams, owners.tolist())
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
+        if self._sliced is not None and len(indices):
+            first, finders, records = self._sliced
+            groups = by_member(self.starts, indices)
+            runs, within, positions = runs_of_members(groups, finders, records.starts)
+            first.join(
+                request, runs, records, within, positions if rows is None else rows[positions]
+            )
+            return
         catalog, numbers, others = self._joint.split(indices)
         if catalog is not None:
+            cache.make_way()
             if others is None:
                 request.add(catalog, numbers, rows)
                 return

@@ -294,19 +294,36 @@ class Sliced(Reader):
         types = {self._own_name(name): type_ for name, type_ in self.types.items()}
         return Joining(layout, self.selection, self.length, roles, masks), _Runs(rules, types)
 
-    def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        if not len(indices):
-            return
+    def joins_like(self, other: Sliced) -> bool:
+        """Whether its runs can be read and joined in one request with those of the other."""
+        # Fields that go by position may be in records of different forms.
+        are_named = all(isinstance(name, str) for name in self._read_names)
+        return are_named and self._joined_by() == other._joined_by()
+
+    def _joined_by(self) -> tuple[Any, ...]:
+        """All that `_make_joining` depends on."""
+        reading = self._read_names, self.types, self._ignoring
+        return self.length, self.selection, self.fills, list(self._row_fields().items()), reading
+
+    def runs(self, indices: Indices) -> Runs:
+        return self._runs(self._rows(), indices)
+
+    def join(
+        self, request: Request, runs: Runs, records: Reader, indices: Indices, rows: Indices | None
+    ) -> None:
+        """Fills the rows from these runs of `records`. Errors call the rows `indices`."""
         joining, collation = self._joining = self._joining or self._make_joining()
-        runs = self._runs(self._rows(), indices)
-        numbers = runs.records
-        joining.join(request, runs, self.records.filled(numbers, collation), indices, rows)
+        joining.join(request, runs, records.filled(runs.records, collation), indices, rows)
+
+    def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
+        if len(indices):
+            self.join(request, self.runs(indices), self.records, indices, rows)
 
     def fetch_ahead(self, indices: Indices) -> None:
         if self.native:  # Only the slices, since one record may be all of a file.
             self.filled(indices).fetch_ahead()
         else:
-            self.records.fetch_ahead(np.unique(self._runs(self._rows(), indices).records))
+            self.records.fetch_ahead(np.unique(self.runs(indices).records))
 
     def read(self, indices: Indices) -> list[Any]:
         if self.extras.are_for_transformers and POSITIONS in self.fields():
@@ -336,7 +353,7 @@ class Sliced(Reader):
     def locate(self, index: int) -> list[Place]:
         places: list[Place] = []
         room = self.length
-        for record, start, stop in self._runs(self._rows(), np.array([index], np.int64)).listed():
+        for record, start, stop in self.runs(np.array([index], np.int64)).listed():
             stop = min(stop, start + room)  # The element that is only a target is in no run.
             room -= stop - start
             places += _sliced(self.parent.locate(record), start, stop)

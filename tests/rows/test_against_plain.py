@@ -13,8 +13,8 @@ from tests.oracles import assert_same
 from tests.rows import plain
 
 
-def some_records(rng):
-    most = rng.choice([2, 6, 30])
+def some_records(rng, most=None):
+    most = most or rng.choice([2, 6, 30])
     lengths = [*rng.integers(0, most, rng.integers(0, 25)), 1 + rng.integers(most)]
     dtype = rng.choice(["u1", "<u2", "<i4", "<i8", "<u8"])
     mask_dtype = rng.choice(["?", "<i2", "<f4", "<i8"])
@@ -140,6 +140,37 @@ def test_rows_are_those_of_the_plain_way(tmp_path, monkeypatch, parent, kind):
             if parent == "mapped":
                 runs = plain.runs_of(laid_out[chosen[0]][0])
                 assert rows.locate(chosen[0]) == [(str(folder / "a.fio"), *run) for run in runs]
+
+
+@pytest.mark.parametrize("parent", ["mapped", "pread", "zstd", "jsonl", "merge"])
+def test_a_concat_of_rows_gives_those_of_its_members(tmp_path, parent):
+    """Members that are alike share a request, and one that differs in any way must not."""
+    rng = np.random.default_rng(list(PARENTS).index(parent))
+    for trial in range(9):
+        records, others = (some_records(rng, 30) * 4 for _ in range(2))
+        (folder := tmp_path / str(trial)).mkdir()
+        ds, kind = PARENTS[parent](folder, records), rng.choice(["windows", "packed"])
+        options = some_options(rng, kind, records[0].keys() & others[0].keys())
+        options |= {"tail": "pad"} if kind == "windows" else {"too_long": "split"}
+        options["value"] = 7
+        parts = [ds.subset(range(3, len(ds))), ds.subset(rng.permutation(len(ds))), ds]
+        members = [getattr(part, kind)(**options) for part in parts]
+        if trial % 3 == 1:
+            members.append(getattr(ds, kind)(**options | {"value": 8}))
+        elif trial % 3 == 2:
+            members.append(getattr(fastio.open(saved(folder, others, "c.fio")), kind)(**options))
+        rows, listed = fastio.concat(members), [row for member in members for row in member]
+        varying = {"tokens", "frames", "completion_mask"} & listed[0].keys()
+        rules = dict.fromkeys(varying, fastio.Pad(dtype="float64"))
+        chosen = rng.integers(len(listed), size=40)
+        expected = fastio.concat([listed]).batch(chosen, rules)
+        assert_same(rows.batch(chosen, rules), expected)
+        # Here they fill only some of a request's rows.
+        nested = fastio.concat([rows.subset(range(len(rows))), listed[:1]])
+        assert_same(
+            nested.batch([len(rows), *chosen], rules),
+            fastio.concat([listed]).batch([0, *chosen], rules),
+        )
 
 
 def test_records_are_packed_in_groups_of_8192(save):
