@@ -81,7 +81,7 @@ def _line(section: Section, name: str, case: Case, openers: Openers, count: int)
         pair = {name: ours[column], "the plain way": plain[column]}
         check_same({who: functools.partial(_as_parts, one) for who, one in pair.items()}, 2)
         steps = [functools.partial(_steps, column, one, count) for one in pair.values()]
-        goal = None if column == ITEMS else case.goals.get(column, 1)
+        goal = case.goals.get(column, None if column == ITEMS else 1)
         cell(section, name, column, *steps, goal, case.loads_whole)
 
 

@@ -51,7 +51,7 @@ class Case:
     loads_whole: bool = False
     # fastio keeps an index or decoded data in its cache, so the first pass is timed too.
     caches: bool = False
-    goals: dict[str, float] = field(default_factory=dict)  # where it is not 1
+    goals: dict[str, float] = field(default_factory=dict)  # where it is not 1, or none for ds[i]
 
 
 def ours(path: Path, collate: Any = None, **options: Any) -> Callable[[], Way]:
@@ -530,13 +530,14 @@ def npy_files(folder: Path, count: int) -> Openers:
 
 
 _with = functools.partial
+_ITEM_GOAL = {"ds[i]": 0.7}
 CASES = {
-    ".fio": Case(fio, 50_000),
+    ".fio": Case(fio, 50_000, goals=_ITEM_GOAL),
     ".fio, zstd": Case(fio_zstd),
-    "tokens": Case(token_file, 50_000),
-    "megatron": Case(megatron, 50_000),
+    "tokens": Case(token_file, 50_000, goals=_ITEM_GOAL),
+    "megatron": Case(megatron, 50_000, goals=_ITEM_GOAL),
     "datasaver": Case(datasaver),
-    "npy": Case(npy, 200_000),
+    "npy": Case(npy, 200_000, goals=_ITEM_GOAL | {"batches in order": 0.9}),
     "npz": Case(_with(npz, np.savez), loads_whole=True),
     "npz, compressed": Case(_with(npz, np.savez_compressed), 10_000, True, caches=True),
     "npz, object arrays": Case(npz_objects, 5000, True),
@@ -557,7 +558,7 @@ CASES = {
     "hdf5, vlen": Case(hdf5_vlen, caches=True),
     "hdf5, a dataset each": Case(hdf5_numbered, 1000),
     "hdf5, a group each": Case(hdf5_groups, 1000),
-    "arrow": Case(arrow, 50_000),
+    "arrow": Case(arrow, 50_000, goals=_ITEM_GOAL),
     "parquet": Case(parquet, 10_000, True, caches=True),
     "jsonl": Case(jsonl, 10_000, goals={"batches shuffled": 3}),
     "json": Case(json_array, 2000, True, caches=True),
