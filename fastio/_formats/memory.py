@@ -99,7 +99,9 @@ class _MemoryShard(TableShard):
         for k, (_, arrays) in enumerate(decoder.arrays(range(len(self._starts) - 1))):
             pairs = zip(decoder.columns, arrays, strict=True)
             made.append([self._made.setdefault((k, c.name, c.description), a) for c, a in pairs])
-            nodes.append(nodes_of(made[-1], decoder.columns, file.start, made))
+            nodes.append(
+                nodes_of(made[-1], decoder.columns, lambda b: b.address - file.start, made)
+            )
         return Strips(file, nesting, self._starts, np.array(nodes, np.int64))
 
     def nbytes(self) -> int:

@@ -50,10 +50,28 @@ def _rows_in_slices(counts: Numbers, nbytes: Numbers) -> Numbers:
     return np.where(parts > 1, rows, counts)
 
 
+class _Stream(Stream):
+    """While it has an `ending`, the file seems to be zeros and then that."""
+
+    ending = b""
+
+    def read(self, size: int = -1) -> bytes:
+        if not self.ending:
+            return super().read(size)
+        left = self._file.size - self._offset
+        size = left if size < 0 else min(size, left)
+        zeros = bytes(min(max(left - len(self.ending), 0), size))
+        data = (zeros + self.ending[-left:])[:size]
+        self._offset += len(data)
+        return data
+
+
 class _Footer(RowGroups):
     """pyarrow is given a footer of only the row groups that it is to decode. So no process keeps
     the thousands of a large dataset, or parses a file's again for each block.
     """
+
+    has_own_buffers = True
 
     def __init__(self, file: File, verify: bool, int96: str | None) -> None:
         self.file, self._verify, self._int96 = file, verify, int96
@@ -69,7 +87,7 @@ class _Footer(RowGroups):
         with decoding("its footer"):
             *self._list, groups, chunks = scan_row_groups(file.read(self._start, nbytes))
             empty = self._with(groups[:0, :2])
-            table = self._table(Stream(file), empty, int96)
+            table = self._table(_Stream(file), empty, int96)
             self.schema = table.schema_arrow
             # Each column's leaves, which are what Parquet stores.
             self._leaves: dict[str, range] = {}
@@ -83,7 +101,7 @@ class _Footer(RowGroups):
             self._wrapping = {k for k in times if table.schema.column(k).physical_type == "INT96"}
             if self._wrapping and _is_sparks(self.schema):  # which has only microseconds
                 self._int96, self._wrapping = "us", set()
-                self.schema = self._table(Stream(file), empty, "us").schema_arrow
+                self.schema = self._table(_Stream(file), empty, "us").schema_arrow
             counts = groups[:, 2]
             if ((counts < 0) | (counts >> 40 > 0) | (groups[:, 3] != len(leaves))).any():
                 raise ValueError("a row group has an impossible number of rows or columns")
@@ -127,17 +145,20 @@ class _Footer(RowGroups):
         header = bytes([0xFC, count & 127 | 128, count >> 7 & 127 | 128, count >> 14])
         return b"".join([before, header, *rest])
 
-    def _table(self, stream: Stream, footer: bytes, int96: str | None, buffer_size: int = 0) -> Any:
-        parquet = pyarrow("parquet")
-        alone = pyarrow().BufferReader(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
-        return parquet.ParquetFile(
-            stream,
-            metadata=parquet.read_metadata(alone),
-            pre_buffer=False,
-            buffer_size=buffer_size,
-            coerce_int96_timestamp_unit=int96,
-            page_checksum_verification=self._verify,
-        )
+    def _table(
+        self, stream: _Stream, footer: bytes, int96: str | None, buffer_size: int = 0
+    ) -> Any:
+        stream.ending = footer + len(footer).to_bytes(4, "little") + _MAGIC
+        try:
+            return pyarrow("parquet").ParquetFile(
+                stream,
+                pre_buffer=False,
+                buffer_size=buffer_size,
+                coerce_int96_timestamp_unit=int96,
+                page_checksum_verification=self._verify,
+            )
+        finally:
+            stream.ending = b""
 
     def _chunks(self, groups: range, names: list[str]) -> tuple[bytes, Numbers]:
         """A footer of these row groups, and what `scan_row_groups` says of these columns there."""
@@ -187,7 +208,7 @@ class _Footer(RowGroups):
 
     def _batches(self, groups: range, names: list[str], n_slices: int) -> Iterator[Any]:
         """Of whole row groups. The iterator does not refer to this footer."""
-        stream, (footer, chunks) = Stream(self.file), self._chunks(groups, names)
+        stream, (footer, chunks) = _Stream(self.file), self._chunks(groups, names)
         if (nbytes := int(chunks[:, 0].sum()) // n_slices) > UNPACKED_BYTES.get():
             what = "its row group" if n_slices == 1 else "a slice of its row group"
             raise FormatError(UNPACKED_BYTES.refusal(f"{what}, of {nbytes:,} bytes,"))

@@ -13,6 +13,7 @@ import pytest
 
 import fastio
 from fastio import FormatError
+from fastio._formats.tables import decoder
 from tests.formats.tables import check, read_back, written
 
 each_kind = pytest.mark.parametrize("kind", ["stream", "parquet"])
@@ -80,6 +81,12 @@ def test_random_shards_read_as_one_table_of_all_their_rows(make, kind):
         ds = fastio.open(shards(kind, *map(column, parts)))
         expected = pa.array([value for part in parts for value in part]).to_pylist()
         assert [record["v"] for record in ds] == expected
+
+
+def test_large_arrays_of_parquet_are_read_as_small_ones_are(make, monkeypatch):
+    monkeypatch.setattr(decoder, "_LARGE_ARRAY_NBYTES", 0)
+    monkeypatch.setattr(decoder, "strip_of", None)
+    test_random_shards_read_as_one_table_of_all_their_rows(make, "parquet")
 
 
 @each_kind

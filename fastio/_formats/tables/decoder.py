@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from fastio._formats.tables.row_groups import RowGroups
 from fastio._formats.tables.types import Tree
 from fastio._storage.cache.pieces import Strip
 from fastio.errors import FormatError
+
+_LARGE_ARRAY_NBYTES = 2**16  # Smaller ones are quicker to join than to write one by one.
 
 
 class Decoder:
@@ -48,8 +50,11 @@ class Decoder:
         nbytes = 0
         for count, arrays in self.arrays(groups):
             with decoding("its block of rows"):
-                _require_room(nbytes := nbytes + sum(a.get_total_buffer_size() for a in arrays))
-                strip = strip_of(count, arrays, self.columns)
+                size = sum(array.get_total_buffer_size() for array in arrays)
+                _require_room(nbytes := nbytes + size)
+                is_large = size >= _LARGE_ARRAY_NBYTES * len(arrays)
+                make = _uncopied if is_large and self._groups.has_own_buffers else strip_of
+                strip = make(count, arrays, self.columns)
             yield strip
 
     def arrays(self, groups: range) -> Iterator[tuple[int, list[Any]]]:
@@ -100,18 +105,36 @@ def strip_of(count: int, arrays: list[Any], columns: Sequence[Column]) -> Strip:
     batch = pa.record_batch(arrays, names=[column.name for column in columns])
     message = batch.serialize()
     within = pa.ipc.read_record_batch(message, batch.schema).columns
-    return Strip(count, [message], nodes_of(within, columns, message.address, []))
+    start = message.address
+    return Strip(count, [message], nodes_of(within, columns, lambda one: one.address - start, []))
 
 
-def nodes_of(arrays: list[Any], columns: Sequence[Column], start: int, made: list[Any]) -> Numbers:
-    """Where plain arrays lie in memory, from the address `start` on.
+def _uncopied(count: int, arrays: list[Any], columns: Sequence[Column]) -> Strip:
+    """The arrays' own buffers, whole."""
+    buffers: list[Any] = []
+    nbytes = 0
+
+    def appended(buffer: Any) -> int:
+        nonlocal nbytes
+        place, padding = nbytes, bytes(-buffer.size % 64)
+        buffers.extend((buffer, padding))
+        nbytes += buffer.size + len(padding)
+        return place
+
+    return Strip(count, buffers, nodes_of(arrays, columns, appended, []))
+
+
+def nodes_of(
+    arrays: list[Any], columns: Sequence[Column], place_of: Callable[[Any], int], made: list[Any]
+) -> Numbers:
+    """Where plain arrays lie, given where each of their buffers does.
 
     Bits that a slice cuts within a byte are copied, into arrays that are added to `made`.
     """
     nodes: list[tuple[int, int, int]] = []
 
     def place(buffer: Any, skipped: int) -> int:
-        return buffer.address + skipped - start if buffer is not None and buffer.size else 0
+        return place_of(buffer) + skipped if buffer is not None and buffer.size else 0
 
     def bits(buffer: Any, array: Any) -> int:
         first, shift = divmod(array.offset, 8)
@@ -121,7 +144,7 @@ def nodes_of(arrays: list[Any], columns: Sequence[Column], start: int, made: lis
         made.append(
             np.packbits(np.unpackbits(stored, bitorder="little")[shift:], bitorder="little")
         )
-        return made[-1].ctypes.data - start
+        return place_of(pyarrow().py_buffer(made[-1]))
 
     def add(array: Any, tree: Tree) -> None:
         array = getattr(array, "storage", array)

@@ -30,6 +30,7 @@ class RowGroups(ABC):
     shares: dict[str, int]  # of the bytes, by column, where that is known
     is_by_row = False  # whether decoding one column costs about as much as decoding all
     is_plain = False  # whether every column lies in the file as plain arrays
+    has_own_buffers = False  # whether what `decode` gives is no slice of something larger
 
     @abstractmethod
     def decode(self, groups: range, names: list[str]) -> Iterable[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._formats.hdf5 import cached, library
+from fastio._formats.hdf5 import cached, chunks, library
 from fastio._formats.hdf5.chunks import ChunkedColumn
 from tests.formats.hdf5.test_placement import assert_as_h5py
 
@@ -40,6 +40,21 @@ def test_default_chunks_are_read_once_for_all_who_open_the_file(tmp_path, monkey
         assert np.array_equal(batch["x"], X[order]) and np.array_equal(batch["y"], order)
         monkeypatch.setattr(ChunkedColumn, "_chunk", None)
         monkeypatch.setattr(library.Handle, "get", None)
+
+
+@pytest.mark.parametrize("few_nbytes", [0, 2**24])
+def test_chunks_of_any_shape_are_put_together(tmp_path, monkeypatch, few_nbytes):
+    monkeypatch.setattr(chunks, "_FEW_NBYTES", few_nbytes)
+    monkeypatch.setattr(cached, "BLOCK_NBYTES", 200)
+    rng = np.random.default_rng(0)
+    for k in range(30):
+        shape = (23, *rng.integers(1, 6, k % 4).tolist())
+        values = rng.integers(0, 100, shape).astype(["u1", ">i4", "f8", "u1,i8", "S3"][k % 5])
+        with h5py.File(path := tmp_path / f"{k}.h5", "w") as file:
+            for name in "xy":  # One's blocks cut the other's bands.
+                steps = tuple(rng.integers(1, np.add(shape, 1)).tolist())
+                file.create_dataset(name, data=values, chunks=steps, compression="gzip")
+        assert_as_h5py(path, ["x", "y"])
 
 
 def test_a_rewritten_file_is_not_read_from_the_cache(tmp_path):
