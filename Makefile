@@ -43,7 +43,8 @@ test-python: $(VENV)/.dev seaweedfs
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal --timeout 300
 
 bench: $(VENV)/.built seaweedfs
-	$(BIN)/python -m perf --install $(ARGS)
+	$(BIN)/python -m perf.install
+	$(BIN)/python -m perf $(ARGS)
 
 # A second S3 server, beside the one from pip. What needs it is skipped where it can't be had.
 seaweedfs:

@@ -6,8 +6,6 @@ import importlib
 import importlib.metadata
 import importlib.util
 import os
-import subprocess
-import sys
 import tempfile
 import traceback
 from pathlib import Path
@@ -97,20 +95,9 @@ PARTS = {
 SUITES = {name: (part, suite) for part, suites in PARTS.items() for name, suite in suites.items()}
 
 
-def install() -> None:
-    for line in Path(__file__).with_name("requirements.txt").read_text().splitlines():
-        words = line.partition("#")[0].split()
-        if words and not list(importlib.metadata.distributions(name=words[0].partition("==")[0])):
-            print(f"Installing {line}", file=sys.stderr)
-            if subprocess.run([sys.executable, "-m", "pip", "install", "-q", *words]).returncode:
-                print(f"{line} won't install on this machine", file=sys.stderr)
-    importlib.invalidate_caches()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m perf", description="Time fastio beside its peers.")
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
-    parser.add_argument("--install", action="store_true", help="pip install the missing peers")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="shrink the data, to try the code")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the results")
@@ -118,8 +105,6 @@ def main() -> None:
     args = parser.parse_args()
     for name in set(args.suites) - set(SUITES):
         parser.error(f"there is no suite {name!r}")
-    if args.install:
-        install()
 
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each start would compile fastio again.
     args.out.mkdir(parents=True, exist_ok=True)
