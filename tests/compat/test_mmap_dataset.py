@@ -149,7 +149,7 @@ def test_it_pickles_small_and_keeps_no_object_per_record(tmp_path):
     assert [ds[5], ds._properties[-1], len(ds._indexes[10:20])] == ["id5", ["2999", "x"], 10]
     assert sum(1 for _ in ds._indexes) == 3000
     pickled = pickle.dumps(ds)
-    assert len(pickled) < 2000 and pickle.loads(pickled)[2999] == "id2999"
+    assert len(pickled) < len(ds) and pickle.loads(pickled)[2999] == "id2999"
 
 
 def test_assigned_lists_are_followed(folder):

@@ -24,6 +24,15 @@ class _HeapUse(ctypes.Structure):
     _fields_ += [("after", ctypes.c_size_t * 2)]
 
 
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """Each collection would otherwise walk all that torch and transformers have made."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def holdings():
     """Bytes in use from malloc show a small leak that the resident size would hide."""
     gc.collect()

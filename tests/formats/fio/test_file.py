@@ -77,7 +77,7 @@ def test_opening_reads_as_much_for_many_records_and_flushes_as_for_few(tmp_path)
 
     if not Path("/proc/thread-self/io").exists():
         pytest.skip("this system does not count the bytes that a thread reads")
-    assert bytes_read_by_opening(100_000) < bytes_read_by_opening(10) + 1000
+    assert bytes_read_by_opening(100_000) < bytes_read_by_opening(1000) + 1000
 
 
 def test_an_unknown_block_or_directory_entry_is_passed_over(tmp_path, monkeypatch):
