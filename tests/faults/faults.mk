@@ -36,9 +36,9 @@ test-c-tsan: build/test-core-tsan
 # Copies the package and its tests into the folder $(1), and builds the binding there with the
 # compiler $(2). Optimising Cython's output under a sanitizer would take minutes.
 define stage
-	rm -rf $(addprefix $(1)/,fastio tests docs csrc)
+	rm -rf $(addprefix $(1)/,fastio tests perf docs csrc)
 	mkdir -p $(1)
-	cp -Rp fastio tests docs csrc tools setup.py pyproject.toml README.md $(1)
+	cp -Rp fastio tests perf docs csrc tools setup.py pyproject.toml README.md $(1)
 	rm -f $(1)/fastio/_core/*.so
 	cd $(1) && CC="$(2)" $(abspath $(BIN))/python setup.py --quiet build_ext --inplace --debug
 endef
@@ -111,7 +111,7 @@ test-versions:
 		python=$${entry%:*}; packages=$${entry##*:}; \
 		folder=build/versions/$$(basename $$python)-$$packages; \
 		rm -rf $$folder; mkdir -p $$folder; \
-		cp -R csrc fastio tests docs tools setup.py pyproject.toml README.md $$folder; \
+		cp -R csrc fastio tests perf docs tools setup.py pyproject.toml README.md $$folder; \
 		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
 			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
