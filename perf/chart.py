@@ -53,6 +53,24 @@ _PANELS = [
             "WebDataset": "WebDataset",
         },
     ),
+    (
+        "Text to saved tokens, in MB",
+        "Parquet text to saved",
+        {
+            "ds.save, 2 jobs, with imports": "fastio",
+            "datasets' load_dataset and map, 2 processes, with imports": "datasets",
+        },
+    ),
+    (
+        "Two views, with colour jitter",
+        "two random views",
+        {"fastio Loader": "fastio", "DataLoader with Pillow": "Pillow"},
+    ),
+    (
+        "FLAC to Whisper's features, a core",
+        "10 s utterances of FLAC to Whisper",
+        {"fastio Loader": "fastio", "Whisper's extractor": "transformers"},
+    ),
 ]
 
 
@@ -60,11 +78,11 @@ def write_chart(results: Path, path: Path) -> None:
     from matplotlib.figure import Figure
 
     sections = json.loads(results.read_text())["sections"]
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
     figure.suptitle(
         "Records a second, on two cores", x=0.005, ha="left", fontsize=11, weight="bold"
     )
-    for panel, (title, start, labels) in zip(figure.subplots(2, 3).flat, _PANELS, strict=True):
+    for panel, (title, start, labels) in zip(figure.subplots(3, 3).flat, _PANELS, strict=True):
         rows = next((one["rows"] for one in sections if one["name"].startswith(start)), [])
         rates = sorted(
             ((row["median"], labels[row["name"]]) for row in rows if row["name"] in labels),
