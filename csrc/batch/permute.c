@@ -33,7 +33,7 @@ FIO_INLINE void send(uint64_t *rows, uint64_t *columns, size_t count, const uint
 void fio_permute(uint64_t size, uint64_t key, uint64_t start, size_t count, int64_t *out)
 {
     uint64_t side = 0, keys[2 * SMALL_ROUNDS];
-    for (uint64_t bit = 1ull << 31; bit; bit >>= 1)
+    for (uint64_t bit = 1ull << (63 - __builtin_clzll(size | 1)) / 2; bit; bit >>= 1)
         if ((side | bit) * (side | bit) < size)
             side |= bit;
     /* On a grid with odd sides every permutation would be even. */

@@ -87,7 +87,7 @@ class BlockLanes(Order):
         if laid_out is None:
             laid_out = self._lay_out(seed, epoch)
             self._recent = {**dict(list(self._recent.items())[-1:]), (seed, epoch): laid_out}
-        rounds, turns = np.divmod(positions, self.n_lanes)
+        rounds, turns = positions // self.n_lanes, positions & self.n_lanes - 1  # a power of two
         found = shuffled_in_windows(self._lane_starts[self._lanes[turns]] + rounds, *laid_out)
         return found if self.blocks.order is None else self.blocks.order[found]
 
