@@ -97,14 +97,15 @@ test-cross:
 	$(CROSS)-linux-gnu-gcc $(C_FLAGS) -static -o build/test-core-$(CROSS) $(CORE) $(C_TESTS) -lm
 	qemu-$(CROSS) -cpu max build/test-core-$(CROSS)
 
-# The tests that need no torch, on each PYTHON:PACKAGES. It needs those Pythons. "floors" are the
-# oldest packages that pyproject.toml allows, and "latest" the newest.
+# The tests that need no torch and no tokenizer, on each PYTHON:PACKAGES. It needs those Pythons.
+# "floors" are the oldest packages that pyproject.toml allows, and "latest" the newest.
 VERSIONS ?= python3.10:floors python3.10:latest python3.14:latest
 VERSION_TESTS ?= $(CORE_TESTS) tests/codecs tests/formats tests/storage tests/cli tests/fuzz \
+	tests/audio/test_traps.py tests/saving/test_ways.py tests/saving/test_resuming.py \
 	tests/released/test_orders.py tests/released/test_public_api.py \
 	$(addprefix tests/faults/test_,$(addsuffix .py,kills limits processes shrinking))
 FLOORS = $(shell sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml \
-	| grep -o '[a-z0-9_]*>=[0-9.]*' | grep -v torch | sed 's/>=/==/')
+	| grep -o '[a-z0-9_]*>=[0-9.]*' | grep -Ev 'torch|token|transformers' | sed 's/>=/==/')
 
 test-versions:
 	set -e; for entry in $(VERSIONS); do ( \
@@ -115,7 +116,8 @@ test-versions:
 		$$python -m venv $$folder/.venv; cd $$folder; rm -f fastio/_core/*.so; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
 			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
-			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow pyarrow; \
+			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow pyarrow \
+			pandas polars soundfile soxr av datasets distributed; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --no-deps tfrecord; \
 		.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
 		.venv/bin/python $(PYTEST) -n 2 $(VERSION_TESTS) ); \
