@@ -68,7 +68,7 @@ soak: test-sanitizers soak-python test-isas fuzz test-cross test-versions
 
 soak-python: $(VENV)/.dev
 	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz \
-		tests/formats/test_tables.py tests/remote/test_soak.py
+		tests/formats/test_tables.py tests/remote/test_soak.py tests/saving/test_resuming.py
 
 # The C tests try every instruction set by themselves.
 test-isas: $(VENV)/.dev

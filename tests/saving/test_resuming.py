@@ -132,7 +132,7 @@ def test_a_change_inside_what_the_function_holds_is_seen(ds, tmp_path, monkeypat
 
 
 def test_a_change_in_the_last_weight_is_seen(ds, tmp_path):
-    import torch
+    torch = pytest.importorskip("torch")
 
     model = torch.nn.Sequential(torch.nn.Linear(1, 50), torch.nn.Linear(50, 1)).bfloat16()
     function = lambda batch: {"y": model(torch.ones(1, 1).bfloat16()).float()}  # noqa: E731
