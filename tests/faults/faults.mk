@@ -117,7 +117,7 @@ test-versions:
 		.venv/bin/pip install --quiet --disable-pip-version-check --editable . \
 			$$(test $$packages = latest || echo $(FLOORS)) pytest pytest-timeout pytest-xdist \
 			ml_dtypes msgpack msgpack-numpy protobuf lmdb hdf5plugin crc32c pillow pyarrow \
-			pandas polars soundfile soxr av datasets distributed; \
+			pandas polars soundfile soxr av datasets distributed obstore aiohttp; \
 		.venv/bin/pip install --quiet --disable-pip-version-check --no-deps tfrecord; \
 		.venv/bin/python -c "import numpy, sys; print(sys.version, numpy.__version__)"; \
 		.venv/bin/python $(PYTEST) -n 2 $(VERSION_TESTS) ); \
