@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 
@@ -16,11 +15,6 @@ def natural_key(path: str) -> tuple[list[Any], str]:
 def template(name: str) -> str:
     """What names that differ only in their numbers have in common."""
     return re.sub(r"[0-9]+", "0", name)
-
-
-def are_numbered(names: Iterable[str]) -> bool:
-    templates = set(map(template, names))
-    return len(templates) == 1 and "0" in templates.pop()
 
 
 # What macOS, Windows, Jupyter and git leave in any folder.

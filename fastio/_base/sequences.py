@@ -14,6 +14,17 @@ from fastio._base.handles import Handle
 T = TypeVar("T")
 
 
+def end_to_end(getters: Sequence[Callable[[int], T]], sizes: Sequence[int]) -> Callable[[int], T]:
+    """One function for the items of several, numbered as one. Getter k has `sizes[k]` items."""
+    firsts = np.cumsum([0, *sizes])
+
+    def get(number: int) -> T:
+        k = int(firsts.searchsorted(number, "right")) - 1
+        return getters[k](number - int(firsts[k]))
+
+    return get
+
+
 class LazySequence(Handle, Sequence[T]):
     """A read-only list whose items `fetch` makes on demand, for `keys` and `properties`."""
 

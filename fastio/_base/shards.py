@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastio._base.blocks import Blocks, Int64s, blocks_of, even_blocks, joined_orders
+from fastio._base.sequences import end_to_end
 
 
 class Shards(NamedTuple):
@@ -99,20 +100,9 @@ def joined_shards(members: Sequence[Shards]) -> Shards:
     """Those of datasets end to end."""
     if not members:
         return one_shard(0, "")
-    firsts = np.cumsum([0, *(len(member.nbytes) for member in members)])
-
-    def within(k: int) -> tuple[Shards, int]:
-        m = int(firsts.searchsorted(k, "right")) - 1
-        return members[m], k - int(firsts[m])
-
-    def blocks_in(k: int) -> Blocks:
-        member, own = within(k)
-        return member.blocks_in(own)
-
-    def path_of(k: int) -> str:
-        member, own = within(k)
-        return member.path_of(own)
-
+    sizes = [len(member.nbytes) for member in members]
+    blocks_in = end_to_end([member.blocks_in for member in members], sizes)
+    path_of = end_to_end([member.path_of for member in members], sizes)
     columns = ((np.diff(m.bounds), m.nbytes, m.used, m.grains, m.held) for m in members)
     counts, nbytes, used, grains, held = map(np.concatenate, zip(*columns, strict=True))
     order = joined_orders([(int(member.bounds[-1]), member.order) for member in members])

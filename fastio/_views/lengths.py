@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastio._base.sequences import end_to_end
 from fastio._core import by_member, crc32c
 from fastio._storage.cache import arrays
-from fastio._views.numbering import Indices, starts_of
+from fastio._views.numbering import Indices
 
 MOST_PRIVATE_RECORDS = 2**22  # For more, a process keeps no number for each in its own memory.
 TOTAL, LONGEST = 0, 1  # in a summary
@@ -133,19 +134,8 @@ def held(lengths: Indices) -> Lengths:
 def joined_lengths(members: Sequence[Lengths]) -> Lengths:
     """Those of datasets end to end."""
     members = members or [held(np.zeros(0, np.int64))]
-    firsts = starts_of([len(member.summaries) for member in members])
-
-    def within(k: int) -> tuple[Lengths, int]:
-        m = int(firsts.searchsorted(k, "right")) - 1
-        return members[m], k - int(firsts[m])
-
-    def starts(k: int) -> Indices:
-        member, own = within(k)
-        return member.starts(own)
-
-    def kept_starts(k: int) -> Starts:
-        member, own = within(k)
-        return member.kept_starts(own)
-
+    sizes = [len(member.summaries) for member in members]
+    starts = end_to_end([member.starts for member in members], sizes)
+    kept_starts = end_to_end([member.kept_starts for member in members], sizes)
     bounds = starts_from(np.concatenate([np.diff(member.bounds) for member in members]))
     return Lengths(bounds, np.concatenate([m.summaries for m in members]), starts, kept_starts)

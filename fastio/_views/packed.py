@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastio._base.blocks import Blocks
 from fastio._base.checks import checked_int
-from fastio._base.shards import Shards
 from fastio._core import Runs, best_fit, packed_runs
 from fastio._views.lengths import LONGEST, Lengths
 from fastio._views.numbering import Indices
@@ -99,7 +97,7 @@ class Packed(Sliced):
     def _runs(self, laid_out: _LaidOut, indices: Indices) -> Runs:
         return packed_runs(indices, *laid_out[1:], self.length)
 
-    def _lowest(self, rows: Any = slice(-1)) -> Indices:
+    def _first_records(self, rows: Any = slice(-1)) -> Indices:
         """The first record of each row, or of these. They rise."""
         _, firsts, runs, width = self._rows()
         return runs[firsts[rows] * width]
@@ -113,21 +111,9 @@ class Packed(Sliced):
         # A search that looks at only the rows on its way, since all may be a billion.
         found, size = np.zeros_like(bounds), self.count
         while size > 1:
-            found += size // 2 * (self._lowest(found + size // 2 - 1) < bounds)
+            found += size // 2 * (self._first_records(found + size // 2 - 1) < bounds)
             size -= size // 2
-        return found + (self._lowest(found) < bounds) if size else found
-
-    def blocks(self) -> Blocks:
-        blocks = self.parent.blocks()
-        if blocks.order is not None:
-            return blocks.of_view(self._lowest())
-        return blocks.of_rows(self._first_rows(blocks.bounds))
-
-    def shards(self) -> Shards:
-        shards = self.parent.shards()
-        if shards.order is not None:
-            return shards.of_view(self._lowest())._replace(spills=True)
-        return shards.of_rows(self._first_rows, True)
+        return found + (self._first_records(found) < bounds) if size else found
 
     def _options(self) -> tuple[Any, ...]:
         return "packed", self.too_long

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastio._base.blocks import Blocks
 from fastio._base.checks import checked_int
 from fastio._base.layouts import Field, Name, Selection, layout_of
 from fastio._base.locks import ProcessLock
 from fastio._base.records import join_record, split_record
+from fastio._base.shards import Shards
 from fastio._base.traits import type_of
 from fastio._batching.attention import LABELS, POSITIONS, TOKENS
 from fastio._batching.conversions import Conversion, conversion, item
@@ -88,6 +90,8 @@ class Sliced(Reader):
     _targets_source: Name | None = None
     _ignoring: Mapping[Name, int] = {}  # by field: the value that keeps a token out of both
     _under_flash = False
+
+    across = True  # whether a row may reach into other records than its first
 
     def __init__(self, parent: Reader, length: int, field: Any, value: Any, extras: Extras) -> None:
         check_options(extras)
@@ -324,6 +328,26 @@ class Sliced(Reader):
             self.filled(indices).fetch_ahead()
         else:
             self.records.fetch_ahead(np.unique(self.runs(indices).records))
+
+    def _first_records(self) -> Indices:
+        """The lowest record of each row."""
+        raise NotImplementedError
+
+    def _first_rows(self, bounds: Indices) -> Indices:
+        """Where the rows are cut, if the records are cut at these bounds."""
+        raise NotImplementedError
+
+    def blocks(self) -> Blocks:
+        blocks = self.parent.blocks()
+        if blocks.order is not None:
+            return blocks.of_view(self._first_records())
+        return blocks.of_rows(self._first_rows(blocks.bounds))
+
+    def shards(self) -> Shards:
+        shards = self.parent.shards()
+        if shards.order is not None:
+            return shards.of_view(self._first_records())._replace(spills=True)
+        return shards.of_rows(self._first_rows, self.across)
 
     def read(self, indices: Indices) -> list[Any]:
         if self.extras.are_for_transformers and POSITIONS in self.fields():

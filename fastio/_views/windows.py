@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastio._base.blocks import Blocks
 from fastio._base.checks import checked_int
 from fastio._base.failures import REPLACED, corrupt
 from fastio._base.limits import MEMORY_BYTES
 from fastio._base.locks import ProcessLock
-from fastio._base.shards import Shards
 from fastio._core import File, Runs, Stretches, runs_within
 from fastio._storage import cache
 from fastio._storage.cache import room
@@ -148,18 +146,6 @@ class Windows(Sliced):
         firsts = starts_from(rows.lengths.whole()) if self.across else rows.firsts
         starts = np.arange(rows.count) * (self.stride if self.across else 1)
         return firsts.searchsorted(starts, "right") - 1
-
-    def blocks(self) -> Blocks:
-        blocks = self.parent.blocks()
-        if blocks.order is not None:
-            return blocks.of_view(self._first_records())
-        return blocks.of_rows(self._first_rows(blocks.bounds))
-
-    def shards(self) -> Shards:
-        shards = self.parent.shards()
-        if shards.order is not None:
-            return shards.of_view(self._first_records())._replace(spills=True)
-        return shards.of_rows(self._first_rows, self.across)
 
     def _options(self) -> tuple[Any, ...]:
         return "windows", self.stride, self.reach, self.across, self.tail
