@@ -6,8 +6,10 @@ The names in `__all__`, `fastio.torch` and `fastio.compat` are public. All else 
 import typing as _typing
 
 from fastio import _core  # noqa: F401  # so that a copy that was never built fails here
+from fastio._base import exits as _exits  # noqa: F401  # for its hook, which must run after the user's
 from fastio._base.extras import imported as _imported
 from fastio._base.handles import _unseal  # noqa: F401  # and the importer that it installs
+from fastio._batching import RULES as _RULES
 
 __version__ = "0.2.0"
 
@@ -17,8 +19,7 @@ _MODULES = {
     for module, names in {
         "_opening.opening": "index open",
         "_saving.tokenizing": "Tokenize",
-        "collate": "Boxes Codes ColorJitter DecodeAudio DecodeImage DecodeMask LogMel Offsets "
-        "Pack Pad pad",
+        "collate": " ".join([*_RULES, "pad"]),
         "dataset": "Dataset concat merge",
         "errors": "CorruptDataError FastioError FormatError IncompleteFileWarning",
         "loader": "Loader",

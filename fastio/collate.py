@@ -6,32 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastio._base.extras import imported
+from fastio._batching import RULES
 from fastio._batching.alternatives import alternatives_of
 from fastio._batching.arrays import Pack, Pad
 from fastio._batching.fields import Where
-from fastio._batching.offsets import Offsets
 from fastio._batching.recipes import compile_recipe
 from fastio._batching.rule import Rule
 from fastio._core import Projection, Recipe, Recipes, Request
 
 # Users' pickles name each rule by this module, wherever its code is.
-Offsets.__module__ = Pack.__module__ = Pad.__module__ = __name__
-
-_LOADED_AT_FIRST_USE = {
-    "Boxes": "images.boxes",
-    "Codes": "codes",
-    "ColorJitter": "images.augment",
-    "DecodeAudio": "audio.rule",
-    "DecodeImage": "images.rule",
-    "DecodeMask": "images.masks",
-    "LogMel": "audio.rule",
-}
+Pack.__module__ = Pad.__module__ = __name__
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LOADED_AT_FIRST_USE:
+    if name not in RULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    found = getattr(imported(f"fastio._batching.{_LOADED_AT_FIRST_USE[name]}"), name)
+    found = getattr(imported(f"fastio._batching.{RULES[name]}"), name)
     found.__module__ = __name__
     return found
 

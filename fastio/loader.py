@@ -8,23 +8,20 @@ import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping
 from types import SimpleNamespace
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, TypeGuard, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio._base.checks import checked_int, shuffle_kind
-from fastio._base.extras import require
+from fastio._base.extras import imported, require
 from fastio._base.failures import is_bad_record
 from fastio._base.handles import Handle
 from fastio._core import as_indices
 from fastio._loading import agreement, processes, same_data
-from fastio._loading.cache_fit import check_fit
+from fastio._loading.cache_fit import check_fit, is_worth_fetching
 from fastio._loading.cursor import Cursor, Pass
-from fastio._loading.fetching_ahead import fetching_ahead, is_worth_fetching
-from fastio._loading.lanes import BlockLanes
 from fastio._loading.orders import Order, Permutation
-from fastio._loading.other_samplers import Iterated
 from fastio._loading.prefetch import prefetch
 from fastio._loading.ranks import Ranks
 from fastio._loading.requests import Requests
@@ -160,7 +157,8 @@ class Loader(Handle):
 
             self._fixed_order = ByShards(reader_of(dataset), lanes)
         elif self._shuffle_kind == "blocks":
-            self._fixed_order = BlockLanes(reader_of(dataset).blocks())
+            block_lanes = imported("fastio._loading.lanes").BlockLanes
+            self._fixed_order = block_lanes(reader_of(dataset).blocks())
         self._stored_cursor: Any = (
             Cursor(seed)
             if self._own_sampler is None
@@ -182,7 +180,7 @@ class Loader(Handle):
         """The batch sampler, if one was given."""
         if self._batch_size is not None:
             return None
-        return self._order.source if isinstance(self._order, Iterated) else self._own_sampler
+        return cast(Any, self._order).source if self._own_sampler is None else self._own_sampler
 
     @property
     def sampler(self) -> Any:
@@ -286,7 +284,7 @@ class Loader(Handle):
             jobs, coming = itertools.tee(jobs)
         steps = fetched = read = prefetch(requests, jobs, build, self._threads, self._depth)
         if fetches:
-            steps = fetched = fetching_ahead(
+            steps = fetched = imported("fastio._loading.fetching_ahead").fetching_ahead(
                 read, coming, reader, order, ranks.world_size, in_use, reads_parts
             )
         steps = requests.counted(steps, self._skipped)
@@ -399,7 +397,7 @@ def _order_of_sampler(source: Any, dataset: Any, batch_size: int | None, skips: 
     if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
         raise TypeError(f"a sampler must be iterable, not {name}")
     if not _has_own_order(source):
-        return Iterated(source, batch_size, skips)
+        return imported("fastio._loading.other_samplers").Iterated(source, batch_size, skips)
     order = order_of(source)
     if order.counts_batches and batch_size is not None:
         raise ValueError(f"a {name} yields whole batches: pass it as batch_sampler=")

@@ -7,12 +7,13 @@ give today's class another name. Everything here describes those two builds, so 
 
 from __future__ import annotations
 
-import hashlib
 import opcode
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from fastio._base.extras import imported
 
 VERSION = "0.1.0"
 ATTRIBUTES = "_early_attributes"  # where an inert handle keeps them, for its loader's state
@@ -184,7 +185,7 @@ def _of_dataset(dataset: Any) -> dict[str, Any]:
     shards = _shards(reader)
     if not any(shard.endswith(" ?") for shard in shards):
         for name, listed in (("shards", sorted(shards)), ("shard_order", shards)):
-            state[name] = hashlib.sha256(" ".join(listed).encode()).hexdigest()[:16]
+            state[name] = imported("hashlib").sha256(" ".join(listed).encode()).hexdigest()[:16]
     return state
 
 

@@ -9,10 +9,9 @@ another in its place keeps the mark with `reworded`.
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -84,13 +83,18 @@ def placed(error: FastioError, path: str, index: int | None = None) -> FastioErr
     return reworded(error, failure(type(error), path, error.cause, index))
 
 
-@contextlib.contextmanager
-def errors_in(path: str, index: int | None = None) -> Iterator[None]:
-    """Places the errors of a block."""
-    try:
-        yield
-    except FastioError as error:
-        raise placed(error, path, index) from error.__cause__
+class errors_in:
+    """Places the errors of a block. It is entered often, and a generator would be slower."""
+
+    def __init__(self, path: str, index: int | None = None) -> None:
+        self._path, self._index = path, index
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FastioError):
+            raise placed(error, self._path, self._index) from error.__cause__
 
 
 def some_of(items: Sequence[Any], shown: int = 3) -> str:

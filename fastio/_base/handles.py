@@ -14,12 +14,12 @@ from __future__ import annotations
 import copy
 import functools
 import io
+import os
 import pickle
 import sys
 import weakref
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, SupportsIndex
 
@@ -83,8 +83,11 @@ def _version() -> str:
 def _source_checksum() -> int:
     """Two builds that call themselves the same may still differ in their private parts."""
     checksum = 0
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        checksum = zlib.crc32(path.read_bytes(), checksum)
+    for folder, inner, names in os.walk(os.path.dirname(os.path.dirname(__file__))):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                checksum = zlib.crc32(file.readall(), checksum)
     return checksum
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fastio._base.machine import usable_memory
 
 MAX_RANK = 32  # NumPy 1.26 holds no more, and a file must open everywhere
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     """A limit that an environment variable overrides, so that it reaches worker processes."""
 
     variable: str

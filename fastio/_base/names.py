@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections.abc import Callable
 from typing import Any
+
+
+def _matcher(pattern: str) -> Callable[[str], Any]:
+    """It is compiled at its first use."""
+    return functools.partial(re.fullmatch, pattern)
 
 
 def natural_key(path: str) -> tuple[list[Any], str]:
@@ -26,7 +33,7 @@ is_litter = re.compile(
 ).fullmatch
 
 # Paperwork, code, checksums, locks, and what Spark, datasets and tokenizers write beside shards.
-_is_never_data = re.compile(
+_is_never_data = _matcher(
     r"""(?isx)
     (readme|licen[cs]e|notice|changelog|copying|citation|authors|version|requirements)(\.txt)?
     | .*\.(md|rst|html?|pdf|tex|cff|bib|pyc?|ipynb|sh|bat|ya?ml|toml|cfg|ini|dvc)
@@ -36,17 +43,17 @@ _is_never_data = re.compile(
     | (dataset_(infos?|dict)|state|features|index|config|vocab|tokenizer(_config)?)\.json
     | special_tokens_map\.json | merges\.txt | meta\.pkl
     """
-).fullmatch
+)
 
 # What may be the data, or else notes and pictures beside it.
-is_note = re.compile(r"(?is).*\.(json|txt|[ct]sv|xml|log|out|err|idx|index)").fullmatch
-is_picture = re.compile(r"(?is).*\.(png|jpe?g|gif|svg|webp)").fullmatch
+is_note = _matcher(r"(?is).*\.(json|txt|[ct]sv|xml|log|out|err|idx|index)")
+is_picture = _matcher(r"(?is).*\.(png|jpe?g|gif|svg|webp)")
 
 _SPLIT = r"(?i)(seg_)?({})([-_ ]?(set|data|images|\d+))?"
-is_train = re.compile(_SPLIT.format("train(ing)?")).fullmatch
-is_split = re.compile(
+is_train = _matcher(_SPLIT.format("train(ing)?"))
+is_split = _matcher(
     _SPLIT.format("train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?|holdout")
-).fullmatch
+)
 
 
 def is_hidden(name: str) -> bool:

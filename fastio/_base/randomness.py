@@ -8,12 +8,12 @@ the row's seed with the thread.
 from __future__ import annotations
 
 import contextlib
-import random
 import threading
 from collections.abc import Iterator
 
 import numpy as np
 
+from fastio._base.extras import imported
 from fastio._base.keys import RANDOM_MAPS, shuffle_key
 
 
@@ -53,7 +53,7 @@ def check_seeded() -> None:
 def generator_for(index: int) -> np.random.Generator:
     """A new stream at each call, for record `index` of some random map."""
     if _reading.seed is None:
-        seed = random.getrandbits(64)
+        seed = imported("random").getrandbits(64)
     else:
         calls = _reading.calls[index] = _reading.calls.get(index, 0) + 1
         seed = shuffle_key(RANDOM_MAPS, _reading.seed, index, calls)

@@ -7,7 +7,6 @@ always one object. Where they are not, a recipe is only compiled once more.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,19 @@ import numpy as np
 from fastio._base.layouts import Field, Name
 
 
-@dataclass(frozen=True, eq=False)
 class Outline:
-    form: str
-    names: tuple[Name, ...]
-    sorted_names: tuple[Name, ...]  # the same for every order of the names
+    __slots__ = ("form", "names", "sorted_names")
+
+    def __init__(self, form: str, names: tuple[Name, ...], sorted_names: tuple[Name, ...]) -> None:
+        self.form, self.names = form, names
+        self.sorted_names = sorted_names  # the same for every order of the names
 
 
-@dataclass(frozen=True, eq=False)
 class FieldType:
-    kind: str
-    dtype: np.dtype[Any] | None
-    rank: int
+    __slots__ = ("dtype", "kind", "rank")
+
+    def __init__(self, kind: str, dtype: np.dtype[Any] | None, rank: int) -> None:
+        self.kind, self.dtype, self.rank = kind, dtype, rank
 
 
 @functools.lru_cache(maxsize=4096)

@@ -18,7 +18,7 @@ from fastio._batching.rule import Rule
 Place = tuple[Any, ...]  # as `Layout.select` gives them
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Alternatives:
     groups: dict[Any, tuple[Name, ...]]  # by the name that the chosen field gets
     shown: frozenset[Name] = frozenset()  # those that some rule also reads by themselves

@@ -10,9 +10,9 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from fastio._base.extras import imported
 from fastio._base.layouts import Name
 from fastio._batching.fields import Where
-from fastio._batching.offsets import offsets_of
 from fastio._batching.outputs import Output
 from fastio._batching.rule import Batch, Finisher
 
@@ -39,6 +39,7 @@ def _with_boundaries(batch: Batch, where: Where) -> None:
     positions = batch[POSITIONS]
     # Stored positions may count from another number, as RoBERTa's do.
     first = int(positions.min()) if positions.size and positions[0, 0] else 0
+    offsets_of = imported("fastio._batching.offsets").offsets_of
     starts, longest = offsets_of(POSITIONS, positions, first)
     batch.setdefault("use_cache", False)
     batch.setdefault("cu_seq_lens_q", starts)

@@ -37,7 +37,7 @@ class Unlisted:
         return repr(self.name)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class BatchField:
     """`types` has each type that it has in the batch, with the first variant that has it."""
 

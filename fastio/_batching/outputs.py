@@ -15,7 +15,7 @@ from fastio._batching.fields import BatchField, is_empty_list, is_listed, stored
 from fastio._core import Decoder
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Output:
     """A fio_output. In the mode "list", the batch gets the field's values as they are."""
 

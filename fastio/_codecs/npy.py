@@ -42,11 +42,14 @@ class Header(NamedTuple):
 
 
 def read_header(read: Callable[[int], bytes]) -> Header:
-    """`read` gives the next bytes of the file. A tar has a header for each record, so both steps
-    remember their results.
-    """
+    """`read` gives the next bytes of the file."""
     start = read(12)  # the magic, the version and the text's size; no header is shorter
-    header = _header_of(start + read(_size_of(start) - 12))
+    return header_in(start + read(_size_of(start) - 12))
+
+
+def header_in(data: bytes) -> Header:
+    """A tar has a header for each record, so both steps remember their results."""
+    header = _header_of(data[: _size_of(data[:12])])
     if header.dtype.names and len(header.dtype.names) > FIELDS.get():
         raise FormatError(FIELDS.refusal("a structured dtype"))
     return header

@@ -60,7 +60,9 @@ cdef class Segment:
 
     cdef const void *keep(self, values, dtype, count, str what) except NULL:
         try:
-            array = np.require(values, dtype, ["C", "A"]).reshape(-1)
+            array = np.asarray(values, dtype, "C").reshape(-1)
+            if not array.flags.aligned:
+                array = array.copy()
         except OverflowError:
             raise corrupt(self.file.name, f"the {what} are impossibly large") from None
         if len(array) != count:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from fastio._base.extras import imported
 from fastio._base.failures import errors_in
-from fastio._formats.base import Format, Option, Options, Shard
-from fastio._formats.whole_files import WholeFiles
+from fastio._base.names import LFS_POINTER
+from fastio._formats.base import Format, Option, Options, Probe, Shard
 from fastio._storage.remote.urls import shown
 from fastio._storage.source import Source
 
@@ -40,9 +42,19 @@ def load(name: str) -> Format:
     return imported(f"{__name__}.{name}").FORMAT
 
 
+def sniff(probe: Probe, names: Sequence[str] | None = None) -> str | None:
+    """The first of these formats, or of all, that the file or folder is in."""
+    if probe.head.startswith(LFS_POINTER):
+        return None
+    return next(
+        (name for name in (NAMES if names is None else names) if load(name).sniff(probe)), None
+    )
+
+
 def open_shard(name: str, source: Source, options: Options) -> Shard:
     if options.listing is not None and options.extra.get("record") == "file":
-        return WholeFiles(load(name), options.listing[source.path], options)
+        whole_files = imported(f"{__name__}.whole_files").WholeFiles
+        return whole_files(load(name), options.listing[source.path], options)
     with errors_in(source.path):
         return load(name).open(source, options)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,28 +17,30 @@ from numpy.typing import NDArray
 from fastio._base.blocks import Blocks, even_blocks
 from fastio._base.field_paths import top_fields
 from fastio._base.layouts import Hidden, Layout, Name, Selection
-from fastio._base.partitions import Partitions
 from fastio._base.records import merged
 from fastio._core import Catalog, File, Pieces, Segment
-from fastio._formats.listing import Listing
 from fastio._storage.cache.entries import digest
 from fastio._storage.local import source_of
 from fastio._storage.patterns import Exclusion
 from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
 
+if TYPE_CHECKING:
+    from fastio._base.partitions import Partitions
+    from fastio._formats.listing import Listing
+
 Numbers = NDArray[np.int64]
 Fields = tuple[Name, ...] | None  # those that are wanted; None for all
 
 HEAD_BYTES = 4096
 MOST_LAYOUTS = 64  # in a description
+_HIDDEN = tuple(Hidden)
 _KEPT_SEGMENTS = 16
 _SHARD_NBYTES = 2**14  # about how much memory any open shard holds
 _GROUP_NBYTES = 160  # and for each of its row groups
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     """A keyword of `fastio.open` that some formats take, and a flag of the command."""
 
     name: str
@@ -85,6 +87,12 @@ class Options:
         chosen = self.allow_pickle, self.fields, self.is_format_named, self.partial
         return digest(*chosen, sorted(self.extra.items()), self.partitions, self.schema)
 
+    def changed(self, **changes: Any) -> Options:
+        """As `dataclasses.replace`, which would take a twentieth of the time of opening a file."""
+        options = object.__new__(Options)
+        vars(options).update(vars(self), **changes)
+        return options
+
     def source_of(self, path: str) -> Source:
         return source_of(path, self.session)
 
@@ -93,8 +101,7 @@ class Options:
         return self.source_of(path) if (path := self.extra.get(name)) else None
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     """What `Format.sniff` judges by."""
 
     source: Source
@@ -104,10 +111,12 @@ class Probe:
     extra: Mapping[str, Any]
 
 
-def probe_of(source: Source, extra: Mapping[str, Any]) -> Probe:
-    if source.is_folder():
-        return Probe(source, True, 0, b"", extra)
-    file = source.open("pread")
+def probe_of(source: Source, extra: Mapping[str, Any], file: File | None = None) -> Probe:
+    """`file` is the source, where that is open already."""
+    if file is None:
+        if source.is_folder():
+            return Probe(source, True, 0, b"", extra)
+        file = source.open("pread")
     return Probe(source, False, file.size, file.head(HEAD_BYTES), extra)
 
 
@@ -363,7 +372,7 @@ class Shard:
         traits = Traits(
             fields=None if names is None else tuple(names),
             layouts=layouts if 0 < len(layouts) <= MOST_LAYOUTS else None,
-            hidden=tuple(name for name in Hidden if self.hidden(name) is not None),
+            hidden=tuple(name for name in _HIDDEN if self.hidden(name) is not None),
             has_all_fields=self.has_all_fields,
             has_segment=segment is not None,
             is_native=segment is not None and self.gil_free,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
+from fastio._core import File
 from fastio._storage.source import Source
 
 MARK = "fastio.index"
@@ -15,9 +16,15 @@ _FIRST_SCHEMA = b'{"form":"dict","fields":[["%s"' % MARK.encode()
 
 
 def is_index(source: Source) -> bool:
-    """It goes by the file's start alone, so one that is cut short still counts."""
     with contextlib.suppress(PermissionError, FileNotFoundError):  # Opening it says so.
-        if source.is_file() and (file := source.open("pread")).head(len(_MAGIC)) == _MAGIC:
-            _, _, rest = file.head(_HEAD_NBYTES)[_BLOCKS_AT:].partition(b"SCHM")
-            return rest.startswith(_FIRST_SCHEMA, _FROM_TYPE_TO_PAYLOAD - len(b"SCHM"))
+        return source.is_file() and has_mark(source.open("pread"))
     return False
+
+
+def has_mark(file: File) -> bool:
+    """It goes by the file's start alone, so one that is cut short still counts."""
+    if file.size <= _BLOCKS_AT or file.head(len(_MAGIC)) != _MAGIC:
+        return False
+    blocks = file.read(_BLOCKS_AT, min(file.size, _HEAD_NBYTES) - _BLOCKS_AT)
+    at = blocks.find(b"SCHM")
+    return at >= 0 and blocks.startswith(_FIRST_SCHEMA, at + _FROM_TYPE_TO_PAYLOAD)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fastio._base.failures import size_of, warn
 from fastio._base.limits import UNPACKED_BYTES
+from fastio._base.partial_reads import LARGE_NBYTES
 from fastio._loading.orders import Order, is_by_shards
 from fastio._loading.processes import count_local_ranks
 from fastio._loading.ranks import Ranks
@@ -27,6 +28,19 @@ def cached_nbytes(reader: Reader) -> int:
 def local_ranks(world_size: int) -> int:
     """Those that share this machine's cache: all, unless the launcher says otherwise."""
     return min(count_local_ranks() or world_size, world_size)
+
+
+def is_worth_fetching(reader: Reader, order: Order, reads_parts: bool) -> bool:
+    """Records are fetched whole, which is a waste where only parts of large ones are read."""
+    remote = [files for files, _ in reader.shard_sets() if files.is_remote]
+    if reads_parts:
+        remote = [f for f in remote if f.descriptions.nbytes.sum() < LARGE_NBYTES * sum(f.counts)]
+    return unpacks(order) or bool(remote)
+
+
+def unpacks(order: Order) -> bool:
+    """Whether it comes to whole shards one after another, which can be unpacked before then."""
+    return is_by_shards(order) and any(part.shards.held.any() for part in order.stretches)
 
 
 def check_fit(

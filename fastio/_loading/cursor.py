@@ -24,7 +24,7 @@ class Replayed(int):
         return self
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Pass:
     """One walk through an epoch."""
 

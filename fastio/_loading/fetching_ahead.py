@@ -15,9 +15,9 @@ from queue import Empty
 import numpy as np
 
 from fastio._base.blocks import BLOCK_NBYTES, Blocks
-from fastio._base.partial_reads import LARGE_NBYTES, reading_parts
+from fastio._base.partial_reads import reading_parts
 from fastio._core import as_indices
-from fastio._loading.cache_fit import cached_nbytes, local_ranks
+from fastio._loading.cache_fit import cached_nbytes, local_ranks, unpacks
 from fastio._loading.daemons import Daemons, Outcome
 from fastio._loading.orders import Job, Need, Order, is_by_shards
 from fastio._loading.requests import Steps
@@ -35,19 +35,6 @@ _JOBS_A_STEP = 40
 _LONGEST_WAIT_SECONDS = 2
 
 
-def is_worth_fetching(reader: Reader, order: Order, reads_parts: bool) -> bool:
-    """Records are fetched whole, which is a waste where only parts of large ones are read."""
-    remote = [files for files, _ in reader.shard_sets() if files.is_remote]
-    if reads_parts:
-        remote = [f for f in remote if f.descriptions.nbytes.sum() < LARGE_NBYTES * sum(f.counts)]
-    return _unpacks(order) or bool(remote)
-
-
-def _unpacks(order: Order) -> bool:
-    """Whether it comes to whole shards one after another, which can be unpacked before then."""
-    return is_by_shards(order) and any(part.shards.held.any() for part in order.stretches)
-
-
 def fetching_ahead(
     steps: Steps,
     jobs: Iterator[Job],
@@ -61,7 +48,7 @@ def fetching_ahead(
 
     It does nothing until a read has had to wait for a store, so a warm epoch runs freely.
     """
-    misses, fetcher = None if _unpacks(order) else objects.misses, None
+    misses, fetcher = None if unpacks(order) else objects.misses, None
     try:
         for step in steps:
             if fetcher is None:

@@ -29,7 +29,7 @@ NEAR = 256  # positions on either side, among which a bad record's stand-in is s
 TRIES_NEAR = 8
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Need:
     """Records that a pass takes from for a while, and that are best fetched together."""
 
@@ -38,7 +38,7 @@ class Need:
     is_planned: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Job:
     """One rank's batch in one step."""
 

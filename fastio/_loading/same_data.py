@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from fastio._base.extras import imported
 from fastio._loading.cursor import other_state
-from fastio._loading.released_samples import released_shards
 from fastio._views.reader import digest, joined_signatures
 from fastio.dataset import Dataset, reader_of
 
@@ -62,6 +62,7 @@ def check(state: Mapping[str, Any], dataset: Any) -> None:
         return
     here = digests_of(dataset)
     if state.get("shard_order", here["shard_order"]) != here["shard_order"]:
+        released_shards = imported("fastio._loading.released_samples").released_shards
         released = _digests_of_shards(released_shards(reader_of(dataset)))
         if released["shards"] == state.get("shards"):
             here.update(released)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterable, Sequence, Set
 from typing import Any
@@ -34,7 +33,7 @@ def plan_classes(entries: list[Entry], options: Options) -> tuple[list[Source], 
     elif classes is not False:
         classes = _checked(classes)
     extra = {**options.extra, "classes": classes}
-    return roots, dataclasses.replace(options, extra=extra, listing=listing)
+    return roots, options.changed(extra=extra, listing=listing)
 
 
 def _folders_of(entry: Entry) -> list[Source]:

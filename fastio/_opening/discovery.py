@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-import dataclasses
 import glob
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fastio import _formats
-from fastio._base.failures import some_of, unsupported, warn
-from fastio._base.partitions import partitions_of
-from fastio._formats.base import Options, Shard
-from fastio._formats.index_mark import MARK, is_index
-from fastio._opening.class_folders import plan_classes
-from fastio._opening.diagnosis import sure_cause
-from fastio._opening.entries import entries_of, spelled_out
-from fastio._opening.search import Group, Search
+from fastio._base.extras import imported
+from fastio._base.failures import unsupported, warn
+from fastio._core import File
+from fastio._formats.base import Options, Shard, probe_of
+from fastio._formats.index_mark import MARK
 from fastio._storage import bulk
+from fastio._storage.local import source_of
+from fastio._storage.patterns import expand_braces
+from fastio._storage.remote.session import Session
+from fastio._storage.remote.urls import is_web, spelled
 from fastio._storage.source import Source
 from fastio._views.descriptions import Descriptions
 from fastio.errors import FastioError
+
+Path = str | bytes | os.PathLike
+
+
+class Group(NamedTuple):
+    sources: list[Source]
+    is_whole: bool  # whether they are all of their series that their folder holds
 
 
 class Found(NamedTuple):
@@ -29,7 +37,19 @@ class Found(NamedTuple):
     seen: list[str]  # the files that were considered
 
 
-def _check_options(name: str, options: Options) -> None:
+def spelled_out(source: Any, session: Session) -> list[str]:
+    """A path, a glob or a list of them, as a list with no braces and no secrets."""
+    is_one = isinstance(source, Path)
+    if not (is_one or isinstance(source, Iterable)) or hasattr(source, "read"):
+        raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
+    texts = []
+    for text in map(spelled, [source] if is_one else map(os.fspath, source)):
+        is_plain = "{" not in text or (not is_web(text) and source_of(text, session).exists())
+        texts += [text] if is_plain else expand_braces(text)
+    return session.adopt_all(texts)
+
+
+def check_options(name: str, options: Options) -> None:
     format, record = _formats.load(name), options.extra.get("record")
     offered = [option.name for option in format.options]
     for option in options.extra.keys() - {"record", *offered}:
@@ -42,15 +62,19 @@ def _check_options(name: str, options: Options) -> None:
         )
 
 
-def index_among(texts: list[str], options: Options) -> Source | None:
-    """The index, if that is what was named."""
+def lone_file(texts: list[str], options: Options) -> tuple[Source, File] | None:
+    """The file, opened, if just one was named."""
     if len(texts) != 1 or not texts[0]:
         return None
     source = options.source_of(texts[0])
-    bulk.prepare([source])
-    if (source.is_remote and glob.has_magic(source.path)) or not is_index(source):
+    if source.is_remote:
+        if glob.has_magic(source.path):
+            return None
+        bulk.prepare([source])
+    try:
+        return (source, source.open("pread")) if source.is_file() else None
+    except (PermissionError, FileNotFoundError):  # The search says so.
         return None
-    return source
 
 
 def find_shards(source: Any, named: str | None, options: Options, exclude: Any) -> Found:
@@ -59,32 +83,27 @@ def find_shards(source: Any, named: str | None, options: Options, exclude: Any) 
     return shards_among(spelled_out(source, options.session), named, options, exclude)
 
 
-def shards_among(texts: list[str], named: str | None, options: Options, exclude: Any) -> Found:
+def shards_among(
+    texts: list[str],
+    named: str | None,
+    options: Options,
+    exclude: Any,
+    lone: tuple[Source, File] | None = None,
+) -> Found:
+    """A `lone_file` that is one shard of a known format needs no search."""
     assert options.session is not None
+    if lone and not exclude and named != "files" and options.extra.get("record") != "file":
+        source, file = lone
+        name = _formats.sniff(probe_of(source, options.extra, file)) if named is None else named
+        if name is not None:
+            check_options(name, options)
+            return Found(name, options, [Group([source], False)], [])
     patterns = spelled_out(exclude or (), options.session)
-    if named is not None:
-        _check_options(named, options)
-    entries, exclusion = entries_of(texts, patterns, options.session, named in (None, "megatron"))
-    options = dataclasses.replace(options, exclusion=exclusion)
-    if entries and named == "files":
-        roots, options = plan_classes(entries, options)
-        return Found(named, options, [Group(roots, False)], [])
-    search = Search(named, options)
-    if options.extra.get("record") == "file":
-        listing = search.record_files(entries)
-        groups = [Group([listing.root], False)]
-        options = dataclasses.replace(options, listing={listing.root.path: listing})
-    else:
-        groups = [group for entry in entries for group in search.groups(entry)]
-    name = search.format()
-    if name is None:
-        raise ValueError(f"no shards are left to open in {some_of(texts) or 'an empty list'}")
-    _check_options(name, options)
-    if _formats.load(name).takes_partitions and search.partition_names:
-        paths = [source.path for group in groups for source in group.sources]
-        partitions = partitions_of(search.partition_names, paths)
-        options = dataclasses.replace(options, partitions=partitions)
-    return Found(name, options, groups, search.seen)
+    return imported("fastio._opening.search").searched(texts, named, options, patterns)
+
+
+def _sure_cause(source: Source) -> str | None:
+    return imported("fastio._opening.diagnosis").sure_cause(source)
 
 
 def open_shard(name: str, source: Source, options: Options) -> Shard:
@@ -93,7 +112,7 @@ def open_shard(name: str, source: Source, options: Options) -> Shard:
         shard = _formats.open_shard(name, source, options)
     except FastioError as error:
         source = options.source_of(error.path) if error.path else source
-        if (cause := sure_cause(source)) and cause != error.cause:
+        if (cause := _sure_cause(source)) and cause != error.cause:
             raise unsupported(source.path, f"{error.cause}; {cause}") from None
         raise
     if name == "fio" and tuple(shard.field_names() or ())[:1] == (MARK,):
@@ -103,7 +122,7 @@ def open_shard(name: str, source: Source, options: Options) -> Shard:
             " and exclude= leaves it out",
         )
     # Any text opens as JSON lines.
-    if name == "jsonl" and shard.count < 16 and (cause := sure_cause(source)):
+    if name == "jsonl" and shard.count < 16 and (cause := _sure_cause(source)):
         raise unsupported(source.path, cause)
     return shard
 

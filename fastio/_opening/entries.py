@@ -6,20 +6,17 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fastio._base.names import is_hidden, natural_key
 from fastio._formats.megatron import index_for_prefix
 from fastio._storage import bulk
 from fastio._storage.local import paths_matching, source_of
 from fastio._storage.paths import common_folder
-from fastio._storage.patterns import Exclusion, expand_braces
+from fastio._storage.patterns import Exclusion
 from fastio._storage.remote.session import Session
-from fastio._storage.remote.urls import is_web, spelled
 from fastio._storage.source import Source
-
-Path = str | bytes | os.PathLike
 
 
 class Entry(NamedTuple):
@@ -41,17 +38,6 @@ class Entry(NamedTuple):
                 above.add(folder)
                 folder = os.path.dirname(folder)
         return [path for path in self.matches if path not in above]
-
-
-def spelled_out(source: Any, session: Session) -> list[str]:
-    """A path, a glob or a list of them, as a list with no braces and no secrets."""
-    if not isinstance(source, Iterable | os.PathLike) or hasattr(source, "read"):
-        raise TypeError(f"expected a path, a glob or a list of paths, not {source!r}")
-    texts = []
-    for text in map(spelled, [source] if isinstance(source, Path) else map(os.fspath, source)):
-        is_plain = "{" not in text or (not is_web(text) and source_of(text, session).exists())
-        texts += [text] if is_plain else expand_braces(text)
-    return session.adopt_all(texts)
 
 
 def entries_of(

@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from fastio import _formats
 from fastio._base.failures import errors_in, unsupported
-from fastio._base.names import LFS_POINTER, is_note, is_picture
+from fastio._base.names import is_note, is_picture
 from fastio._codecs import compressions
 from fastio._codecs.compressions import compression_of, without_suffix
 from fastio._codecs.inflate import wrapper_of
@@ -24,11 +24,7 @@ _first_key = re.compile(rb'\s*(\[)?\s*\{\s*("[^"]*")').match
 
 
 def sniff(source: Source, options: Options, names: Sequence[str] | None = None) -> str | None:
-    probe = probe_of(source, options.extra)
-    if probe.head.startswith(LFS_POINTER):
-        return None
-    names = _formats.NAMES if names is None else names
-    return next((name for name in names if _formats.load(name).sniff(probe)), None)
+    return _formats.sniff(probe_of(source, options.extra), names)
 
 
 def format_of(folder: Source, paths: list[str], options: Options) -> str | None:

@@ -17,8 +17,7 @@ from fastio import _formats
 from fastio._base.failures import unsupported
 from fastio._formats.base import Options
 from fastio._formats.listing import Listing
-from fastio._opening.discovery import without_short_shard
-from fastio._opening.entries import spelled_out
+from fastio._opening.discovery import spelled_out, without_short_shard
 from fastio._storage.remote import urls
 from fastio._storage.remote.session import Session
 from fastio._storage.source import Source
@@ -83,8 +82,8 @@ def open_index(
         passed_over = [below(moved_root or root, str(name)) for name in header["passed_over"]]
     if options.listing is not None:  # Each is read from the index when its shard opens.
         listing = {path: Listing(options.source_of(path), ()) for path in described.paths}
-        options = dataclasses.replace(options, listing=listing)
-    options = options if is_remote else dataclasses.replace(options, session=None)
+        options = options.changed(listing=listing)
+    options = options if is_remote else options.changed(session=None)
     files = ShardSet(format, options, described, index)
     files.passed_over = passed_over
     return files
@@ -135,7 +134,7 @@ def _with_given(
         elif value is not None and plain_option(name, value) != extra.get(name):
             made = f"{name}={extra[name]!r:.80}" if name in extra else f"no {name}="
             raise ValueError(f"{source.path} was made with {made}; give others to fastio.index")
-    return dataclasses.replace(options, extra=extra)
+    return options.changed(extra=extra)
 
 
 def plain_option(name: str, value: Any) -> Any:

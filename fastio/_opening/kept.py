@@ -5,7 +5,6 @@ They are found by the stamps of the files that a listing has now, so any change 
 
 from __future__ import annotations
 
-import dataclasses
 import time
 from collections.abc import Iterator
 
@@ -59,7 +58,7 @@ def kept_or_surveyed(found: Found, has_classes: bool, drop_short_shard: bool) ->
         described = without_short_shard(described)
         shards.pop(len(described.paths), None)
     if options.session is not None and not options.session.is_used:
-        options = dataclasses.replace(options, session=None)
+        options = options.changed(session=None)
     files = ShardSet(found.format, options, described, kept_as=key)
     files.adopt(shards)
     files.passed_over = passed_over
@@ -93,4 +92,4 @@ def _decoded(numbers: np.ndarray, found: Found) -> tuple[Descriptions, Options] 
             if size_and_stamp(files)[1] != described.stamps[k]:
                 return None
     extra = {**options.extra, **value["extra"]}
-    return described, dataclasses.replace(options, extra=extra, schema=value["schema"])
+    return described, options.changed(extra=extra, schema=value["schema"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Iterator, KeysView, Mapping
@@ -12,9 +11,8 @@ from fastio import _formats
 from fastio._base.checks import field_names
 from fastio._base.extras import imported
 from fastio._formats.base import Options
-from fastio._opening.discovery import index_among, shards_among
-from fastio._opening.entries import spelled_out
-from fastio._opening.in_memory import is_table, open_table
+from fastio._formats.index_mark import has_mark
+from fastio._opening.discovery import lone_file, shards_among, spelled_out
 from fastio._opening.kept import kept_or_surveyed
 from fastio._storage.local import source_of
 from fastio._storage.remote.session import Session
@@ -69,19 +67,22 @@ def open(
     options = _options_of(
         format, fields, io, verify, allow_pickle, partial, storage_options, pickle_secrets
     )
-    if is_table(source):
+    if _is_table(source):
+        open_table = imported("fastio._opening.in_memory").open_table
         return open_table(source, format, options.fields, format_options)
     session = options.session
     assert session is not None
     with session.opening():
         texts = spelled_out(source, session)
-        if (found_index := index_among(texts, options)) is not None:
-            options = dataclasses.replace(options, extra=format_options)
+        lone = lone_file(texts, options)
+        if lone and has_mark(lone[1]):
+            options = options.changed(extra=format_options)
             open_index = imported("fastio._opening.from_index").open_index
-            files = open_index(found_index, format, options, exclude, drop_short_shard)
+            files = open_index(lone[0], format, options, exclude, drop_short_shard)
         else:
-            options = dataclasses.replace(options, extra=_lasting(format_options, session))
-            found = shards_among(texts, format, options, exclude)
+            if format_options:
+                options = options.changed(extra=_lasting(format_options, session))
+            found = shards_among(texts, format, options, exclude, lone)
             has_classes = format_options.get("classes") is not None
             files = kept_or_surveyed(found, has_classes, drop_short_shard)
     is_partial = partial or files.options.partial
@@ -140,7 +141,7 @@ def make_index(
     pickle_secrets: bool = False,
     **format_options: Any,
 ) -> Dataset:
-    if is_table(source) or isinstance(source, Dataset):
+    if _is_table(source) or isinstance(source, Dataset):
         raise TypeError("give the paths of the files to index; ds.save makes files of other data")
     indexing = imported("fastio._opening.indexing")
     workers = indexing.Workers(jobs, executor, may_fork)
@@ -149,12 +150,12 @@ def make_index(
     )
     session = options.session
     assert session is not None
-    options = dataclasses.replace(options, extra=_lasting(format_options, session))
+    options = options.changed(extra=_lasting(format_options, session))
     with session.opening():
         texts, destination = spelled_out(source, session), source_of(path, Session(storage_options))
-        if index_among(texts, options) is not None:
+        if (lone := lone_file(texts, options)) and has_mark(lone[1]):
             raise ValueError(f"{texts[0]} is an index already; give the data itself")
-        found = shards_among(texts, format, options, exclude)
+        found = shards_among(texts, format, options, exclude, lone)
     has_classes = format_options.get("classes") is not None
     again = indexing.Indexing(found, destination, workers, has_classes, drop_short_shard).run()
     return open(
@@ -166,6 +167,12 @@ def make_index(
         pickle_secrets=pickle_secrets,
         **again,
     )
+
+
+def _is_table(source: Any) -> bool:
+    if isinstance(source, str | bytes | os.PathLike):
+        return False
+    return imported("fastio._opening.in_memory").is_table(source)
 
 
 def _options_of(

@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
+from fastio import _formats
 from fastio._base.failures import failure, some_of, unsupported
 from fastio._base.names import is_never_data, is_note, natural_key
-from fastio._base.partitions import values_in
+from fastio._base.partitions import partitions_of, values_in
 from fastio._formats.base import Options
 from fastio._formats.listing import Listing
 from fastio._opening import folders, manifests
+from fastio._opening.class_folders import plan_classes
 from fastio._opening.diagnosis import unknown_format
-from fastio._opening.entries import Entry
+from fastio._opening.discovery import Found, Group, check_options
+from fastio._opening.entries import Entry, entries_of
 from fastio._opening.series import Series, by_series, by_suffix, several_series, split_suffix
 from fastio._storage import bulk
 from fastio._storage.paths import common_folder
@@ -29,9 +31,32 @@ _FOLDER_FORMATS = {"lmdb": "data.mdb", "gzjson": "data.bin"}
 _FETCHED_AT_ONCE = 128
 
 
-class Group(NamedTuple):
-    sources: list[Source]
-    is_whole: bool  # whether they are all of their series that their folder holds
+def searched(texts: list[str], named: str | None, options: Options, patterns: list[str]) -> Found:
+    """`patterns` are those of `exclude=`."""
+    assert options.session is not None
+    if named is not None:
+        check_options(named, options)
+    entries, exclusion = entries_of(texts, patterns, options.session, named in (None, "megatron"))
+    options = options.changed(exclusion=exclusion)
+    if entries and named == "files":
+        roots, options = plan_classes(entries, options)
+        return Found(named, options, [Group(roots, False)], [])
+    search = Search(named, options)
+    if options.extra.get("record") == "file":
+        listing = search.record_files(entries)
+        groups = [Group([listing.root], False)]
+        options = options.changed(listing={listing.root.path: listing})
+    else:
+        groups = [group for entry in entries for group in search.groups(entry)]
+    name = search.format()
+    if name is None:
+        raise ValueError(f"no shards are left to open in {some_of(texts) or 'an empty list'}")
+    check_options(name, options)
+    if _formats.load(name).takes_partitions and search.partition_names:
+        paths = [source.path for group in groups for source in group.sources]
+        partitions = partitions_of(search.partition_names, paths)
+        options = options.changed(partitions=partitions)
+    return Found(name, options, groups, search.seen)
 
 
 class Search:

@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastio import _formats
+from fastio._base.extras import imported
 from fastio._base.limits import MEMORY_BYTES
 from fastio._core import encode_object, next_use
 from fastio._formats.base import Description, Format, Options, Shard
-from fastio._opening.class_folders import check_classes
 from fastio._opening.discovery import Found, open_shard
 from fastio._storage import bulk, cache
 from fastio._storage.cache.entries import digest
@@ -74,6 +74,7 @@ def open_together(found: Found, has_classes: bool) -> tuple[list[Shard], Options
         shards += format.arrange(own, options) if is_whole else own
     options.exclusion.check_used()
     if name == "files":
+        check_classes = imported("fastio._opening.class_folders").check_classes
         seen = check_classes(shards, options, has_classes)
     elif options.listing is None:
         options = format.check(shards, options) or options

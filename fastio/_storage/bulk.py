@@ -10,12 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from fastio._base.extras import imported
 from fastio._base.threads import start_daemon
-from fastio._storage.remote.objects import prepare_reads
-from fastio._storage.remote.source import RemoteSource, fetch_parts
+from fastio._core import File
 from fastio._storage.source import Source
-
-__all__ = ["for_each", "in_threads", "prepare", "prepare_reads"]
 
 T = TypeVar("T")
 
@@ -26,9 +24,16 @@ _EDGE_NBYTES = 4096
 def prepare(sources: Iterable[Source]) -> None:
     """Fetches the two ends of those that are in a store, where formats keep their headers."""
     # The wildcards of a pattern are not there to be found.
-    remote = [s for s in sources if isinstance(s, RemoteSource) and not glob.has_magic(s.path)]
+    remote: list[Any] = [s for s in sources if s.is_remote and not glob.has_magic(s.path)]
     if remote:
+        fetch_parts = imported("fastio._storage.remote.source").fetch_parts
         fetch_parts(remote[0].session, [source.path for source in remote], _ends)
+
+
+def prepare_reads(wants: dict[File, list[tuple[int, int]]]) -> None:
+    """Fetches at once what is about to be read of those files that are in a store."""
+    if any(file.is_fetched for file in wants):
+        imported("fastio._storage.remote.objects").prepare_reads(wants)
 
 
 def _ends(size: int) -> list[tuple[int, int]]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from fastio._base.extras import imported
 from fastio._core import File
 from fastio._storage.paths import absolute
 from fastio._storage.remote.session import Session
-from fastio._storage.remote.source import RemoteSource
 from fastio._storage.remote.urls import is_url, spelled
 from fastio._storage.source import FolderFiles, Source, Test
 from fastio._storage.walking import walk_by_folder
@@ -62,12 +62,13 @@ def source_of(path: str | bytes | os.PathLike[str], session: Session | None = No
     """What a path or URL names, now and after any change of the working folder."""
     if is_url(text := spelled(path)):
         session = session or Session(None)
-        return RemoteSource(session.adopt(text), session)
+        return imported("fastio._storage.remote.source").RemoteSource(session.adopt(text), session)
     return LocalSource(absolute(text))
 
 
 def paths_matching(pattern: str, session: Session) -> list[str]:
     """What a glob matches, in no set order. `**` stands for any depth."""
-    if isinstance(source := source_of(pattern, session), RemoteSource):
+    source: Any = source_of(pattern, session)
+    if source.is_remote:
         return source.matches()
     return list(map(absolute, glob.glob(pattern, recursive=True)))

@@ -47,7 +47,8 @@ class Descriptions(NamedTuple):
         kinds: dict[Traits, int] = {}
         numbers = [(*row[2:8], kinds.setdefault(row.traits, len(kinds))) for row in rows]
         table = np.array(numbers, np.int64).reshape(-1, len(_COLUMNS)).T.copy()
-        columns: dict[str, Any] = dict(zip(_COLUMNS, table, strict=True))
+        # By number: iterating over an array ends with an IndexError, which is slow to word.
+        columns: dict[str, Any] = {name: table[k] for k, name in enumerate(_COLUMNS)}
         return cls(
             paths=[row.path for row in rows],
             versions=[row.version for row in rows],

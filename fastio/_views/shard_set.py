@@ -20,12 +20,11 @@ from fastio._base.layouts import Name, Selection
 from fastio._base.limits import MEMORY_BYTES
 from fastio._base.locks import ProcessLock
 from fastio._base.shards import Shards
-from fastio._core import SelectedSegment, ShardHandle, decode_object, next_use
+from fastio._core import Pieces, SelectedSegment, ShardHandle, decode_object, next_use
 from fastio._formats.base import Options, Shard
 from fastio._storage import bulk, cache
 from fastio._storage.cache import arrays, room
 from fastio._storage.cache.entries import digest
-from fastio._storage.cache.pieces import Decoded
 from fastio._views.descriptions import Descriptions
 from fastio.errors import CorruptDataError
 
@@ -84,10 +83,10 @@ class ShardSet:
         self.index, self._kept_as = index, kept_as  # the key of its descriptions in the cache
         self.paths = descriptions.paths
         self.counts: list[int] = descriptions.counts.tolist()
-        self.starts = descriptions.counts.cumsum() - descriptions.counts
+        self.starts = np.add.accumulate(descriptions.counts) - descriptions.counts
         self.has_segments = all(one.has_segment for one in descriptions.traits)
         self.native = all(one.is_native for one in descriptions.traits)
-        self.has_copies = bool(descriptions.held.any())
+        self.has_copies = bool(np.count_nonzero(descriptions.held))
         self.is_remote = options.session is not None
         self.passed_over: Sequence[str] = ()  # the files that `fastio.open` found and left out
         self._is_closed = False
@@ -95,7 +94,8 @@ class ShardSet:
         self._used: dict[int, int] = {}  # when, by other ways than through a handle
         self._held_nbytes = 0
         self._locks: dict[int, ProcessLock] = {}
-        self._handles = weakref.WeakValueDictionary[Selection, Handles]()
+        self._handles: weakref.WeakValueDictionary[Selection, Handles]
+        self._handles = weakref.WeakValueDictionary()
         self._metadata: bytes | None = None
         self._blocks: Blocks | None = None
         cache.holders.add(self)
@@ -284,7 +284,7 @@ class ShardSet:
         if not shards:
             return any(one.is_decoded for one in self.descriptions.traits)
         segments = [shard.selected(selection)[0] for shard in shards if shard.segment is not None]
-        decoded = [segment for segment in segments if isinstance(segment, Decoded)]
+        decoded: list[Any] = [segment for segment in segments if isinstance(segment, Pieces)]
         return bool(decoded) and not (is_all and all(segment.is_decoded() for segment in decoded))
 
     def cached_nbytes(self, selection: Selection) -> int:

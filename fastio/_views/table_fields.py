@@ -12,9 +12,7 @@ from fastio._base.extras import imported
 from fastio._base.field_paths import top_field
 from fastio._batching.fields import Unlisted
 from fastio._formats import IN_MEMORY
-from fastio._views.concat import Concat
 from fastio._views.reader import Reader
-from fastio._views.renumbered import Renumbered
 from fastio._views.stored import Stored
 from fastio.collate import Collation
 
@@ -34,14 +32,16 @@ def at_tables(
     """
     if isinstance(reader, Stored):
         return change(reader) if reader.files.format in _TABLES else None
+    concat = imported("fastio._views.concat").Concat
+    renumbered = imported("fastio._views.renumbered").Renumbered
     passes = getattr(reader, "passes", None)
-    if not (isinstance(reader, Concat | Renumbered) or (passes and passes(touched))):
+    if not (isinstance(reader, concat | renumbered) or (passes and passes(touched))):
         return None
     parents: list[Any] = [at_tables(parent, change, touched) for parent in reader.parents]
     if not parents or None in parents:
         return None
-    if isinstance(reader, Concat):
-        return Concat(parents, reader.nesting)
+    if isinstance(reader, concat):
+        return concat(parents, reader.nesting)
     changed = copy.copy(reader) if passes else object.__new__(type(reader))
     vars(changed).update(vars(changed) or vars(reader), parent=parents[0], parents=tuple(parents))
     return changed

@@ -124,8 +124,9 @@ class Fio(Format):
                 "the job that saves it is running or did not finish; run that to its end, or"
                 " give partial=True to read what it has committed",
             )
-        with contextlib.suppress(FastioError):  # Damaged metadata raises when it is asked for.
-            _classes(shards)
+        if len(shards) > 1:
+            with contextlib.suppress(FastioError):  # Damaged metadata raises when it is asked for.
+                _classes(shards)
 
     def metadata(self, shards: Sequence[FioShard]) -> dict[str, Any]:
         last = {_saver_of(shard): shard.contents for shard in shards}

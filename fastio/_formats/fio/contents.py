@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 def looks_like_fio(head: bytes) -> bool:
     """Also true of a file that is cut within the magic number, or has one byte of it changed."""
+    if head.startswith(MAGIC):
+        return True
     wrong = sum(a != b for a, b in zip(head, MAGIC, strict=False))
     return wrong <= 1 if len(head) >= len(MAGIC) else wrong == 0
 
@@ -116,9 +118,10 @@ class Contents:
         return bool(self.slot.flags & structs.JOB or self.slot.state or self.preamble.parts > 1)
 
     def _newest_slot(self) -> Slot:
+        salt = self.preamble.salt
         for _ in range(3):  # Both could be caught half written by a saver that is very quick.
-            pages = (self.file.read(at, structs.SLOT_BYTES) for at in structs.SLOT_OFFSETS)
-            self.slots = [Slot.from_bytes(page, self.preamble.salt) for page in pages]
+            pages = [self.file.read(at, structs.SLOT_BYTES) for at in structs.SLOT_OFFSETS]
+            self.slots = [Slot.from_bytes(page, salt) for page in pages]
             if any(self.slots):
                 return max(filter(None, self.slots))
         raise corrupt(self.path, "both its headers are damaged; fastio repair can save the records")

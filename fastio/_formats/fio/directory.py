@@ -12,13 +12,27 @@ from fastio.errors import FormatError
 
 Ranges = list[list[int]]
 
+_MOST_KNOWN = 4096
+_known: dict[str, Layout] = {}
+
+
+def _layout_of(schema: Any) -> Layout:
+    """Shards share their schemas, so each is checked only once."""
+    if (layout := _known.get(key := repr(schema))) is None:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        layout = _known[key] = layout_from_json(schema)
+    return layout
+
 
 def to_text(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Directory:
+    """What a commit says of all the records before it."""
+
     layouts: list[Layout] = field(default_factory=list)
     # Per schema, the least and greatest of each dimension; None where that is not known.
     ranges: list[Ranges | None] = field(default_factory=list)
@@ -49,7 +63,7 @@ class Directory:
             if unknown:
                 raise FormatError(f"it needs the feature {unknown[0]!r}; upgrade fastio")
             directory = cls(
-                [layout_from_json(schema) for schema in value["schemas"]],
+                list(map(_layout_of, value["schemas"])),
                 value["ranges"],
                 value["extents"],
                 value["columns"],
@@ -72,7 +86,8 @@ class Directory:
                 numbers += [bound for pair in ranges for bound in pair]
         return (
             all(type(entry) is list for entry in (self.extents, self.ranges, self.columns or []))
-            and all(type(number) is int and 0 <= number < 2**63 for number in numbers)
+            and set(map(type, numbers)) <= {int}
+            and 0 <= min(numbers, default=0) <= max(numbers, default=0) < 2**63
             and all(type(name) in (str, int) for name in self.columns or ())
             and len(self.columns or ()) <= MAX_COLUMNS
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from codecs import BOM_UTF8
 from typing import Any
 
@@ -20,7 +19,7 @@ _MOST_DIGITS = 18  # which int64 always holds
 
 
 def _array(data: bytes) -> np.ndarray:
-    header = npy.read_header(io.BytesIO(data).read)
+    header = npy.header_in(data)
     if header.dtype.hasobject:
         raise FormatError("it is an array of objects")
     if header.nbytes + header.data_nbytes > len(data):

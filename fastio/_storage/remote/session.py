@@ -8,15 +8,18 @@ import functools
 import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from fastio._base.extras import imported
 from fastio._base.handles import Sealed
-from fastio._storage.remote import secrets, urls
-from fastio._storage.remote.helper import Helper, current_helper
-from fastio._storage.remote.messages import Address, Stat
+from fastio._storage.remote import urls
 
-Folder = dict[str, Stat | None]  # by name; None for a folder
+if TYPE_CHECKING:  # Local data has a session too, and needs none of this.
+    from fastio._storage.remote.helper import Helper
+    from fastio._storage.remote.messages import Address, Stat
+
+    Folder = dict[str, Stat | None]  # by name; None for a folder
 
 _MOST_STATS = 2**17  # Where each record names an object, they would grow with the records.
 
@@ -31,7 +34,7 @@ class Session:
     def __init__(
         self, storage_options: Mapping[str, Any] | None, pickle_secrets: bool = False
     ) -> None:
-        if not isinstance(storage_options, Mapping | None):
+        if not (storage_options is None or isinstance(storage_options, Mapping)):
             raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
         self.options = dict(storage_options or {})
         self._pickle_secrets = bool(pickle_secrets)
@@ -49,7 +52,9 @@ class Session:
         self._outage: OSError | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not (self._pickle_secrets or secrets.is_sending.get()) and (held := self._secret()):
+        if not (self._pickle_secrets or _part("secrets").is_sending.get()) and (
+            held := self._secret()
+        ):
             raise pickle.PicklingError(
                 f"{held}, which a pickle would give away; put the keys in the environment instead,"
                 " or open it with pickle_secrets=True. A checkpoint needs only loader.state_dict()"
@@ -66,6 +71,7 @@ class Session:
 
     def _secret(self) -> str | None:
         """Where it has one, for a message."""
+        secrets = _part("secrets")
         for name, url in self._urls.items():
             if list(secrets.secrets_in_url(url)):
                 return f"the URL of {name} has a login or a key in it"
@@ -111,6 +117,8 @@ class Session:
 
     def adopt_all(self, texts: list[str]) -> list[str]:
         """The paths as they are, and names for the URLs."""
+        if not any(map(urls.is_url, texts)):
+            return texts
         on_web = set(filter(urls.is_web, texts))
         # A plain URL keeps its own name, which another would take that only adds a query to it.
         for name in on_web & {name for url in on_web if (name := urls.name_of(url)) != url}:
@@ -120,7 +128,7 @@ class Session:
     @property
     def helper(self) -> Helper:
         if self._helper is None:
-            self._helper = current_helper(self.options)
+            self._helper = _part("helper").current_helper(self.options)
         return self._helper
 
     def call(self, function: str, name: str, *arguments: Any, is_quiet: bool = False) -> Any:
@@ -130,7 +138,7 @@ class Session:
             try:
                 return self.helper.call(function, name, *arguments, is_quiet=is_quiet)
             except PermissionError:
-                if self.helper is current_helper(self.options):
+                if self.helper is _part("helper").current_helper(self.options):
                     raise
                 self._helper = None  # The environment may have newer keys.
                 return self.helper.call(function, name, *arguments, is_quiet=is_quiet)
@@ -145,14 +153,14 @@ class Session:
                 self._pickled_options = pickle.dumps(self.options)
             except (pickle.PicklingError, AttributeError, TypeError):
                 raise TypeError("storage_options must pickle: another process fetches") from None
-        url = self._urls.get(name, name)
+        url, address_of = self._urls.get(name, name), _part("messages").Address
         if name.startswith("hf://"):
             repository = _repository(name)
             if repository not in self._commits:
-                pinned = self.call("pin", name, Address(name, repository, self._pickled_options))
+                pinned = self.call("pin", name, address_of(name, repository, self._pickled_options))
                 self._commits.setdefault(repository, pinned)
             url = self._commits[repository] + name[len(repository) :]
-        return Address(name, url, self._pickled_options)
+        return address_of(name, url, self._pickled_options)
 
     def stat(self, name: str) -> Stat | None:
         """None where there is no such object."""
@@ -224,13 +232,17 @@ class Session:
         return stat
 
 
+def _part(name: str) -> ModuleType:
+    return imported(f"fastio._storage.remote.{name}")
+
+
 @functools.cache
 def _let_workers_have_secrets() -> None:
     imported("multiprocessing.reduction").ForkingPickler.register(Sealed, _reduce_with_secrets)
 
 
 def _reduce_with_secrets(sealed: Sealed) -> tuple[Any, ...]:
-    with secrets.sending():
+    with _part("secrets").sending():
         return sealed.__reduce__()
 
 

@@ -6,9 +6,8 @@ import contextlib
 import errno
 import os
 import re
-from urllib.parse import urlsplit
 
-from fastio._storage.remote.secrets import is_secret_name
+from fastio._base.extras import imported
 
 _SCHEMES = r"(s3|gs|az|hf|https?)"
 
@@ -16,12 +15,12 @@ is_url = re.compile(rf"{_SCHEMES}://").match
 is_web = re.compile(r"https?://").match
 
 _OTHER_NAMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}  # Hadoop's, and fsspec's
-_MISSPELT_START = re.compile(rf"(?i)\s*({_SCHEMES}|{'|'.join(_OTHER_NAMES)})://?")
-_OTHER_SCHEME = re.compile(r"(?i)[a-z][a-z0-9+.-]+://")
+_MISSPELT_START = rf"(?i)\s*({_SCHEMES}|{'|'.join(_OTHER_NAMES)})://?"
+_OTHER_SCHEME = r"(?i)[a-z][a-z0-9+.-]+://"
 # The revisions that huggingface_hub lets have slashes.
-_REFERENCE = re.compile(r"^(hf://[^/]+/[^/]+/[^/@]+@)(refs/(?:convert/[\w.-]+|pr/\d+))(?=/|$)")
+_REFERENCE = r"^(hf://[^/]+/[^/]+/[^/@]+@)(refs/(?:convert/[\w.-]+|pr/\d+))(?=/|$)"
 # Of what may be a URL of any scheme or of none, anywhere in a text: where its login would begin.
-_ANY_START = re.compile(r"(?i)[a-z][a-z0-9+.-]+:/+|^(?=[^/:@]+:[^/@]+@[^/]+/)")
+_ANY_START = r"(?i)[a-z][a-z0-9+.-]+:/+|^(?=[^/:@]+:[^/@]+@[^/]+/)"
 
 # For each way of signing a URL: the parts that show it, and those that change with each signing.
 _SIGNATURES = [
@@ -50,10 +49,10 @@ def spelled(path: str | bytes | os.PathLike[str]) -> str:
     text = os.fsdecode(path)
     if ":" not in text or is_url(text) or _is_on_disk(text):
         return text
-    if start := _MISSPELT_START.match(text):
+    if start := re.match(_MISSPELT_START, text):
         scheme = start[1].lower()
         return f"{_OTHER_NAMES.get(scheme, scheme)}://{text[start.end() :]}"
-    if (name := shown(text)) != text or _OTHER_SCHEME.match(text):
+    if (name := shown(text)) != text or re.match(_OTHER_SCHEME, text):
         cause = "No such file, and no URL that starts with s3://, gs://, az://, hf:// or http(s)://"
         raise FileNotFoundError(errno.ENOENT, cause, name)
     return text
@@ -61,7 +60,7 @@ def spelled(path: str | bytes | os.PathLike[str]) -> str:
 
 def _is_on_disk(text: str) -> bool:
     """Whether what looks like the start of a URL is a folder's name."""
-    start = _ANY_START.search(text)
+    start = re.search(_ANY_START, text)
     if start is None:
         return False
     return os.path.lexists(text[: start.end()] or text.partition("/")[0])
@@ -71,7 +70,7 @@ def name_of(url: str) -> str:
     """With no password, query or last slash."""
     if is_web(url):
         with contextlib.suppress(ValueError):  # Its message repeats the login.
-            parts = urlsplit(url)
+            parts = imported("urllib.parse").urlsplit(url)
             _ = parts.port  # The start of a password that has a slash in it passes for one.
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
         raise ValueError(
@@ -80,13 +79,14 @@ def name_of(url: str) -> str:
         )
     scheme, _, bucket = split(url)[0].partition("://")
     query = re.findall(r"[?&]([\w-]+)=", url[url.find("?") :]) if "?" in url else ()
+    is_secret_name = imported("fastio._storage.remote.secrets").is_secret_name
     if "@" in bucket or ":" in bucket or any(map(is_secret_name, query)):
         raise ValueError(f"a URL that starts with {scheme}:// takes its keys in storage_options")
     if not bucket:
         raise ValueError(f"{url} names no bucket")
     if scheme == "hf":
         url = "hf://" + re.sub("/+", "/", url.removeprefix("hf://"))
-        url = _REFERENCE.sub(lambda match: match[1] + match[2].replace("/", "%2F"), url)
+        url = re.sub(_REFERENCE, lambda match: match[1] + match[2].replace("/", "%2F"), url)
     return url.rstrip("/")
 
 
@@ -99,7 +99,7 @@ def shown(text: str) -> str:
 
 
 def _without_login(text: str) -> str:
-    start = _ANY_START.search(text)
+    start = re.search(_ANY_START, text)
     if start is None or (not is_url(text) and _is_on_disk(text)):
         return text
     head, rest = text[: start.end()], text[start.end() :]
@@ -110,7 +110,7 @@ def _without_login(text: str) -> str:
 
 def lasting_query(url: str) -> list[str]:
     """The parts of a query that may choose the object, and do not only sign for it."""
-    query = urlsplit(url).query if is_web(url) else ""
+    query = imported("urllib.parse").urlsplit(url).query if is_web(url) else ""
     parts = [(part.partition("=")[0].lower(), part) for part in query.split("&") if part]
     for signs, changing in _SIGNATURES:
         if signs <= {name for name, _ in parts}:
