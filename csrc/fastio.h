@@ -701,10 +701,12 @@ typedef struct fio_request {
     uint8_t *free_start, *free_end, *window;
     struct fio_request *next;
     int stage, progress;
-    bool cold;
+    bool cold, is_taken;
+    uint8_t first_block[768]; /* enough for most single records */
 } fio_request;
 
-/* Makes n_rows empty rows, all of which must be filled in. Free the request even if this fails. */
+/* Makes n_rows empty rows, all of which must be filled in. The struct must not move until it is
+ * freed. Free it even if this fails. */
 fio_status fio_request_init(fio_request *request, size_t n_rows);
 
 /* Releases all its memory, and the arrays that were not taken over. It follows no pointer of the

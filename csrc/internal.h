@@ -107,6 +107,20 @@ bool fio_select_avx2(fio_kernels *kernels);
 bool fio_select_avx512(fio_kernels *kernels);
 bool fio_select_neon(fio_kernels *kernels);
 
+/* As memcpy, for bytes of a mapping. */
+#define FIO_LONG_COPY_NBYTES 32768
+void fio_copy_long(uint8_t *out, const uint8_t *data, size_t nbytes);
+
+FIO_INLINE void fio_copy(uint8_t *out, const uint8_t *data, size_t nbytes)
+{
+    if (nbytes == 8)
+        memcpy(out, data, 8);
+    else if (nbytes < FIO_LONG_COPY_NBYTES)
+        memcpy(out, data, nbytes);
+    else
+        fio_copy_long(out, data, nbytes);
+}
+
 /* x to this power, modulo the CRC32C polynomial, bit-reflected. */
 uint32_t fio_crc_power(uint64_t exponent);
 
@@ -247,6 +261,21 @@ FIO_INLINE void fio_set_layout(fio_row *row, size_t which)
     row->projection = row->shard->projections ? row->shard->projections[which] : NULL;
 }
 
+/* Most columns are one block, and a division would be much of a small row's cost. */
+FIO_INLINE uint64_t fio_block_of(const fio_column *column, uint64_t number)
+{
+    return number < column->block_rows ? 0 : number / column->block_rows;
+}
+
+/* False if the row's offset overflows. */
+FIO_INLINE bool fio_place_in_column(const fio_column *column, uint64_t number, uint64_t row_nbytes,
+                                    uint64_t *offset)
+{
+    uint64_t block = fio_block_of(column, number);
+    return !__builtin_mul_overflow(number - block * column->block_rows, row_nbytes, offset)
+        && !__builtin_add_overflow(*offset, column->block_offsets[block], offset);
+}
+
 FIO_INLINE bool fio_converts(const fio_input *input)
 {
     return input->conversion.convert || input->conversion.swap_nbytes;
@@ -300,6 +329,10 @@ fio_status fio_plan(fio_request *request);
 fio_status fio_gather(fio_request *request);
 bool fio_can_stack(const fio_request *request);
 fio_status fio_stack(fio_request *request);
+/* Whether the batch is planned for fio_take, in place of all stages up to the gather. It touches no
+ * mapping, and locates only the first row. */
+bool fio_plan_take(fio_request *request);
+fio_status fio_take(fio_request *request);
 fio_status fio_shift_rows(fio_request *request, size_t output);
 /* FIO_NEEDS_LENGTHS while a job has none. */
 fio_status fio_list_jobs(fio_request *request);

@@ -88,7 +88,7 @@ FIO_INLINE fio_status cursor_copy(fio_cursor *cursor, uint8_t *out, uint64_t nby
         if (cursor->check)
             cursor->state = fio_active.copy_crc(cursor->state, out, data, step);
         else
-            memcpy(out, data, step);
+            fio_copy(out, data, step);
     }
     return FIO_OK;
 }
@@ -156,6 +156,16 @@ FIO_INLINE void fio_prefetch_span(const fio_span *span)
     uintptr_t last = (uintptr_t)data + min_u64(span->nbytes, AHEAD_PAGES_NBYTES);
     for (uintptr_t page = (end + 4095) & -(uintptr_t)4096; page < last; page += 4096)
         __builtin_prefetch((const void *)page);
+}
+
+/* Rows that are only copied follow each other so closely that asking for all their lines would fill
+ * the queue of misses, and stall. The first lines set the processor's own read-ahead going. */
+#define AHEAD_COPIED_ROWS 12
+
+FIO_INLINE void fio_prefetch_row(const uint8_t *data, uint64_t nbytes)
+{
+    __builtin_prefetch(data);
+    __builtin_prefetch(data + min_u64(nbytes - 1, 64));
 }
 
 FIO_INLINE void fio_hint_span(fio_hints *hints, const fio_span *span)

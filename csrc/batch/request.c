@@ -6,7 +6,7 @@
  * wherever it stopped. It stops at the first byte of a fetched file that is missing; the survey
  * then lists all that the batch lacks, so that a .fio batch takes two or three rounds.
  */
-#include "internal.h"
+#include "cursor.h"
 
 #define BLOCK_NBYTES (96u << 10) /* under the size at which malloc maps fresh pages */
 #define MIN_HINTED_ROWS 4
@@ -41,9 +41,11 @@ void *fio_request_allocate(fio_request *request, size_t nbytes)
 
 fio_status fio_request_init(fio_request *request, size_t n_rows)
 {
-    *request = (fio_request){.limit_nbytes = INT64_MAX};
-    if (n_rows >> 48 || !fio_request_grow(request, 0)
-        || !(request->rows = fio_allocate(request, n_rows * sizeof(fio_row))))
+    memset(request, 0, offsetof(fio_request, first_block));
+    request->limit_nbytes = INT64_MAX;
+    request->free_start = request->first_block + -(uintptr_t)request->first_block % 16;
+    request->free_end = request->free_start + sizeof request->first_block - 16;
+    if (n_rows >> 48 || !(request->rows = fio_allocate(request, n_rows * sizeof(fio_row))))
         return FIO_NO_MEMORY;
     memset(request->rows, 0, n_rows * sizeof(fio_row));
     request->n_rows = n_rows;
@@ -62,7 +64,7 @@ void fio_request_free(fio_request *request)
         fio_buffer_release(block);
     }
     fio_supply_free(&request->supply);
-    *request = (fio_request){0};
+    memset(request, 0, offsetof(fio_request, first_block));
 }
 
 /* With no memory given, each array gets a buffer of its own, so that keeping a batch's labels does
@@ -105,11 +107,18 @@ static fio_status locate_members(fio_request *request)
     for (const fio_row *row = request->rows; row < request->rows + request->n_rows; row++)
         if (row->projection && row->projection->has_paths)
             return FIO_NEEDS_MEMBERS;
+    /* One record's bytes can be on their way while the caller makes its arrays. */
+    const fio_row *row = request->rows;
+    for (size_t k = 0; request->n_rows == 1 && row->projection && k < row->projection->n_selected;
+         k++)
+        fio_prefetch_span(&row->spans[row->projection->fields[k]]);
     return FIO_OK;
 }
 
 static fio_status run(fio_request *request)
 {
+    if (request->stage == FILLING && (request->is_taken = fio_plan_take(request)))
+        request->stage = PLANNED;
     if (request->stage < MATCHED) {
         TRY(locate(request));
         TRY(fio_match_recipe(request));
@@ -127,7 +136,7 @@ static fio_status run(fio_request *request)
         return FIO_NEEDS_DECOMPRESS;
     if (request->stage < PLACED)
         TRY(request->own_memory ? FIO_NEEDS_MEMORY : place(request, NULL));
-    TRY(fio_gather(request));
+    TRY(request->is_taken ? fio_take(request) : fio_gather(request));
     request->stage = GATHERED;
     return FIO_OK;
 }

@@ -2,8 +2,6 @@
  * Such rows may be a few bytes each, and the general one would then spend its time between them. */
 #include "cursor.h"
 
-#define AHEAD_SPANS 16
-
 static bool is_stacked(const fio_request *request, size_t k)
 {
     const fio_output *output = &request->recipe->outputs[k];
@@ -40,10 +38,7 @@ static fio_status stack_output(fio_request *request, size_t k)
     const fio_row *rows = request->rows;
     uint8_t *out = request->results[k].arrays[FIO_VALUES].data;
     uint64_t nbytes = fio_input_span(rows, k)->nbytes;
-    /* Asking for every line of such rows fills the queue of misses, and stalls. */
-    bool is_middling = nbytes > 512 && nbytes <= 1024;
-    size_t n_rows = request->n_rows, ahead = nbytes > 256 ? AHEAD_ROWS : AHEAD_SPANS;
-    ahead *= is_middling ? 2 : 1;
+    size_t n_rows = request->n_rows;
     for (size_t i = 0, count; i < n_rows; i += count, out += count * nbytes) {
         const fio_span *span = fio_input_span(&rows[i], k), *next = NULL;
         /* Neighbours in a file are copied as one. */
@@ -52,21 +47,11 @@ static fio_status stack_output(fio_request *request, size_t k)
             if (next->data != span->data + count * nbytes || next->file != span->file)
                 break;
         }
-        if (i + count + ahead < n_rows) {
-            const fio_span *later = fio_input_span(&rows[i + count + ahead], k);
-            if (is_middling) {
-                __builtin_prefetch(later->data);
-                __builtin_prefetch(later->data + 64);
-            } else {
-                fio_prefetch_span(later);
-            }
-        }
+        if (i + count + AHEAD_COPIED_ROWS < n_rows)
+            fio_prefetch_row(fio_input_span(&rows[i + count + AHEAD_COPIED_ROWS], k)->data, nbytes);
         request->problem.field = rows[i].bindings[k].field;
         fio_at_row(request, i);
-        if (count * nbytes == 8)
-            memcpy(out, span->data, 8);
-        else
-            memcpy(out, span->data, count * nbytes);
+        fio_copy(out, span->data, count * nbytes);
         if (span->file && (i + count == n_rows || next->file != span->file))
             TRY(fio_file_intact(span->file));
     }

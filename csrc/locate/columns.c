@@ -14,13 +14,10 @@ static fio_status locate_field(fio_request *request, size_t first, size_t stop, 
     uint64_t row_nbytes;
     bool is_sound = fio_product(field->item_nbytes, column.dims, field->rank, &row_nbytes);
     for (size_t i = first; i < stop; i++) {
-        /* Most columns are one block, and a division would be much of a small row's cost. */
-        uint64_t number = rows[i].number, offset;
-        uint64_t block = number < column.block_rows ? 0 : number / column.block_rows;
-        uint64_t nbytes = column.block_sizes ? (uint64_t)column.block_sizes[block] : row_nbytes;
-        if (!is_sound
-            || __builtin_mul_overflow(number - block * column.block_rows, row_nbytes, &offset)
-            || __builtin_add_overflow(offset, column.block_offsets[block], &offset) || offset > size
+        uint64_t number = rows[i].number, offset, nbytes = row_nbytes;
+        if (column.block_sizes)
+            nbytes = (uint64_t)column.block_sizes[fio_block_of(&column, number)];
+        if (!is_sound || !fio_place_in_column(&column, number, row_nbytes, &offset) || offset > size
             || nbytes > size - offset) {
             fio_at_row(request, i);
             return FIO_OUT_OF_BOUNDS;

@@ -22,6 +22,7 @@ STORED = object()
 
 
 @cython.no_gc_clear
+@cython.freelist(4)
 cdef class Rows:
     """All of a `Request` but the batch. Nothing is read until something is asked for."""
 

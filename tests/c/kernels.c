@@ -119,6 +119,17 @@ static void filling_repeats_an_item_of_any_size(void)
     }
 }
 
+static void a_long_copy_moves_every_byte_and_no_other(void)
+{
+    static uint8_t data[FIO_LONG_COPY_NBYTES + 700], out[sizeof data];
+    random_bytes(data, sizeof data);
+    for (size_t nbytes = FIO_LONG_COPY_NBYTES - 1; nbytes < sizeof data - 2; nbytes += 7) {
+        memset(out, 0, sizeof out);
+        fio_copy(out + 1, data + 2, nbytes);
+        CHECK(!out[0] && !memcmp(out + 1, data + 2, nbytes) && !out[1 + nbytes]);
+    }
+}
+
 static void the_shuffle_is_a_permutation_however_it_is_sliced(void)
 {
     static int64_t order[10000];
@@ -145,5 +156,6 @@ void test_kernels(void)
     every_half_widens_exactly_and_ties_round_to_even();
     floats_that_do_not_fit_are_refused();
     filling_repeats_an_item_of_any_size();
+    a_long_copy_moves_every_byte_and_no_other();
     the_shuffle_is_a_permutation_however_it_is_sliced();
 }

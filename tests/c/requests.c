@@ -237,6 +237,51 @@ static void columns_are_found_block_by_block_within_the_file(fio_io io)
     fio_file_close(&data.file);
 }
 
+/* Rows from `first` on, in runs of `run` neighbours, of blocks of seven rows of three bytes. */
+static fio_status take_rows(const dataset *data, int64_t first, int64_t run, size_t *bad_row)
+{
+    static const fio_output stacked = {.mode = FIO_PAD,
+                                       .rank = 1,
+                                       .item_nbytes = 1,
+                                       .inputs = &plain,
+                                       .wanted = {[FIO_VALUES] = true},
+                                       .max_length = INT64_MAX,
+                                       .multiple_of = 1};
+    static const fio_recipe stacking = {accepted, 2, &stacked, 1, NULL};
+    fio_request request;
+    CHECK(fio_request_init(&request, N_ROWS) == FIO_OK);
+    for (int64_t i = 0; i < N_ROWS; i++)
+        point_at(&request.rows[i], data, first + i % run);
+    request.known = &(const fio_recipe *){&stacking};
+    request.n_known = 1;
+    fio_status status = fio_request_run(&request);
+    for (size_t i = 0; status == FIO_OK && i < N_ROWS; i++) {
+        uint64_t number = request.rows[i].number;
+        const uint8_t *row = image + data->segment.columns->block_offsets[number / 7];
+        CHECK(!memcmp(request.results->arrays[FIO_VALUES].data + 3 * i, row + number % 7 * 3, 3));
+    }
+    *bad_row = request.problem.row;
+    fio_request_free(&request);
+    return status;
+}
+
+static void rows_of_columns_are_copied_across_blocks_but_not_past_the_end(fio_io io)
+{
+    const int64_t width = 3, blocks[] = {900, 10, 31, 500, (int64_t)file_nbytes - 10};
+    const fio_column column = {.dims = &width, .block_rows = 7, .block_offsets = blocks};
+    dataset data;
+    open_dataset(&data, FIO_COLUMNS, io);
+    data.segment.columns = &column;
+    for (int64_t first = 0; first < 11; first++)
+        for (int64_t run = 1; run <= N_ROWS; run++) {
+            size_t bad_row; /* Record 31 is the first that the file lacks. */
+            fio_status status = take_rows(&data, first, run, &bad_row);
+            CHECK(status == (first + run > 31 ? FIO_OUT_OF_BOUNDS : FIO_OK));
+            CHECK(status == FIO_OK || bad_row == (size_t)(31 - first));
+        }
+    fio_file_close(&data.file);
+}
+
 static void index_entries_follow_on_without_a_gap(void)
 {
     fio_index_entry last = fio_index_entry_of(0);
@@ -267,6 +312,7 @@ void test_requests(void)
             damage_names_its_row(locator, io, offsets[7] + sizes[7] - 1, FIO_BAD_CHECKSUM);
         }
         columns_are_found_block_by_block_within_the_file(io);
+        rows_of_columns_are_copied_across_blocks_but_not_past_the_end(io);
         damage_names_its_row(FIO_FRAMES, io, offsets[7] - 1, FIO_BAD_HEADER);
         damage_names_its_row(FIO_FRAMES, io, 8 * 7, FIO_BAD_HEADER);
     }
