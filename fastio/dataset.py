@@ -546,7 +546,8 @@ def reader_of(source: Any) -> Reader:
     if isinstance(source, Dataset):
         if source._overridden and not is_inside_override(source):
             return Items(source, source._reader)
-        return source._reader
+        reader = source._open_reader
+        return source._reader if reader is None else reader  # which raises
     if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")) or isinstance(
         source, str | bytes
     ):

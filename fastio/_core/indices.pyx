@@ -19,11 +19,15 @@ cdef index_error(index, count):
     return IndexError(f"record {index} is out of range for {count:,} records")
 
 
+cdef bint is_boolean(item) except -1:
+    return isinstance(item, (bool, np.bool_)) or (is_tensor(item) and str(item.dtype) == "torch.bool")
+
+
 cpdef int64_t as_index(item: Any, int64_t count) except -1:
     """A record number, wrapped if it is negative, and checked against `count`."""
     cdef int overflow = 0
     if type(item) is not int:
-        if isinstance(item, (bool, np.bool_)) or str(getattr(item, "dtype", "")) == "torch.bool":
+        if not isinstance(item, cnp.integer) and is_boolean(item):
             raise TypeError("record numbers are integers, not booleans")
         item = operator.index(item)
     cdef int64_t index = PyLong_AsLongLongAndOverflow(item, &overflow)
@@ -64,9 +68,20 @@ def as_indices(indices: Any, int64_t count) -> NDArray[np.int64]:
             raise index_error(array.max(), count)
         array = array.astype(INT64)
     out = new_int64s(array.shape[0])
+    if are_within(int64s(array), array.shape[0], count):
+        memcpy(int64s(out), int64s(array), cnp.PyArray_NBYTES(out))
+        return out
     for k in range(array.shape[0]):
         int64s(out)[k] = wrap_index(int64s(array)[k], count)
     return out
+
+
+cdef bint are_within(const int64_t *numbers, Py_ssize_t size, int64_t count) noexcept:
+    """Whether all are in range(count). It has no branch, so that it becomes vector code."""
+    cdef uint64_t signs = 0, last = count - 1
+    for k in range(size):
+        signs |= <uint64_t>numbers[k] | (last - <uint64_t>numbers[k])
+    return not signs >> 63
 
 
 cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count) except NULL:
@@ -74,9 +89,8 @@ cdef const int64_t *checked(cnp.ndarray numbers, Py_ssize_t size, int64_t count)
     cdef const int64_t *data = viewed(numbers)
     if data == NULL or numbers.shape[0] != size:
         raise TypeError(f"expected {size} int64 values")
-    for k in range(size):
-        if not 0 <= data[k] < count:
-            raise index_error(data[k], count)
+    if not are_within(data, size, count):
+        raise index_error(numbers[(numbers < 0) | (numbers >= count)][0], count)
     return data
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from fastio._base import limits
 from fastio._base.failures import is_bad_record
+from fastio._core.indices import as_indices
 from fastio._core.messages import misfit_error
 from fastio.errors import FormatError
 
@@ -391,6 +392,14 @@ cdef class Request(Rows):
                 dims[1] = array.nbytes // dtype.itemsize
                 built.append(wrap(array, memory, dtype, 1, &dims[1]))
         return built
+
+
+def request_of(Catalog catalog not None, indices: Any, Recipes recipes not None) -> Request:
+    """A batch of a catalog's records, whose numbers are not yet checked."""
+    cdef cnp.ndarray numbers = as_indices(indices, catalog.count)
+    cdef Request request = Request.__new__(Request, numbers.shape[0], recipes)
+    catalog.point(request, int64s(numbers), numbers.shape[0], NULL)
+    return request
 
 
 cdef cnp.ndarray wrap(fio_array *array, memory, cnp.dtype dtype, int rank, const int64_t *dims):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from fastio._base.blocks import Blocks, joined
 from fastio._base.classes import joint_classes
 from fastio._base.layouts import Field, Name, Selection
 from fastio._base.shards import Shards, joined_shards
-from fastio._core import Request, by_member, runs_of_members
+from fastio._core import Request, as_index, by_member, runs_of_members
 from fastio._storage import cache
 from fastio._views.joint_catalog import JointCatalog
 from fastio._views.lengths import Lengths, joined_lengths
@@ -71,6 +72,15 @@ class Concat(Reader):
 
     def origins(self, indices: Indices) -> list[Origin]:
         return [Origin(self.parents[k], *rest) for k, *rest in by_member(self.starts, indices)]
+
+    @functools.cached_property
+    def _firsts(self) -> list[int]:
+        return self.starts.tolist()  # type: ignore[no-any-return]
+
+    def item(self, index: int) -> Any:
+        index = as_index(index, self.count)
+        k = bisect.bisect_right(self._firsts, index) - 1
+        return self.parents[k].item(index - self._firsts[k])
 
     def read(self, indices: Indices) -> list[Any]:
         catalog, numbers, others = self._joint.split(indices)

@@ -18,6 +18,9 @@ class Mapped(Reader):
     def read(self, indices: Indices) -> list[Any]:
         return [self.function(record) for record in self.parent.read(indices)]
 
+    def item(self, index: int) -> Any:
+        return self.function(self.parent.item(index))
+
     def iterate(self, indices: Indices) -> Iterator[Any]:
         return (self.function(record) for record in self.parent.iterate(indices))
 
@@ -30,6 +33,9 @@ class RandomlyMapped(Mapped):
         check_seeded()
         pairs = zip(self.parent.read(indices), indices.tolist(), strict=True)
         return [self.function(record, generator_for(index)) for record, index in pairs]
+
+    def item(self, index: int) -> Any:
+        return Reader.item(self, index)
 
     def iterate(self, indices: Indices) -> Iterator[Any]:
         return Reader.iterate(self, indices)

@@ -16,7 +16,7 @@ from fastio._base.layouts import Field, Hidden, Layout, Name, Selection
 from fastio._base.records import select_record, split_record
 from fastio._base.sequences import LazySequence
 from fastio._base.shards import Shards
-from fastio._core import Catalog, Request, by_member, read_spans
+from fastio._core import Catalog, Request, by_member, read_spans, request_of
 from fastio._formats.base import Shard
 from fastio._storage import cache
 from fastio._storage.cache import room
@@ -26,6 +26,7 @@ from fastio._views.numbering import Indices, gather
 from fastio._views.reader import Place, Reader, Route, Signature, digest
 from fastio._views.shard_set import ShardSet
 from fastio._views.stored_lengths import StoredLengths
+from fastio.collate import Collation
 from fastio.errors import FastioError
 
 _SEARCHED_RECORDS = 1000
@@ -38,6 +39,7 @@ class Stored(Reader):
         self._handles = files.handles(selection)
         opener = functools.partial(files.segments, selection)
         self._catalog = Catalog(self._handles, files.counts, opener)
+        self._is_in_place = files.has_segments and not files.has_copies
         if files.has_segments:  # A frame of Python less is a tenth of the time.
             vars(self)["item"] = self._catalog.item
 
@@ -87,6 +89,11 @@ class Stored(Reader):
             known = shard.sizes(numbers)
             sizes[positions] = nbytes if known is None else known
         return self.read(indices[: max(sizes.cumsum().searchsorted(nbytes), 1)])
+
+    def request(self, indices: Any, collation: Collation) -> Request:
+        if self._is_in_place and not collation.decodes:
+            return request_of(self._catalog, indices, collation)
+        return super().request(indices, collation)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         if self.files.has_segments:

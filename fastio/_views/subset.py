@@ -11,7 +11,7 @@ import numpy as np
 from fastio._base.blocks import Blocks
 from fastio._base.layouts import Field, Name
 from fastio._base.shards import Shards
-from fastio._core import crc32c
+from fastio._core import as_index, crc32c
 from fastio._views.lengths import MOST_PRIVATE_RECORDS, Lengths
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, Route, Signature, digest
@@ -64,6 +64,10 @@ class Subset(Renumbered):
 
     def in_parent(self, indices: Indices) -> Indices:
         return _take(self.chosen, indices)
+
+    def item(self, index: int) -> Any:
+        at, chosen = as_index(index, self.count), self.chosen
+        return self.parent.item(chosen[at] if isinstance(chosen, range) else chosen.item(at))
 
     def route(self) -> Route | None:
         route = self.parent.route()
