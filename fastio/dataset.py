@@ -16,22 +16,13 @@ from fastio._base.handles import Handle
 from fastio._base.layouts import Hidden, Name
 from fastio._base.sequences import LazySequence
 from fastio._core import as_index, as_indices
-from fastio._views.choosing import column_of, filtered, splits_of
-from fastio._views.concat import Concat
 from fastio._views.items import Items
-from fastio._views.mapped import Mapped, RandomlyMapped
-from fastio._views.merged import ArrayRows, Merged
 from fastio._views.numbering import Indices, in_stretches
-from fastio._views.packed import Packed
-from fastio._views.pairing import paired
 from fastio._views.reader import Reader
-from fastio._views.row_fields import Extras
 from fastio._views.shard_set import CLOSED, ShardSet
 from fastio._views.subclasses import NotForwarded, is_inside_override, marking, respect_getitem
-from fastio._views.subset import Subset
 from fastio._views.table_fields import for_rules
 from fastio._views.unread import Records
-from fastio._views.windows import Windows
 from fastio.collate import Rules, collation
 
 if TYPE_CHECKING:
@@ -225,12 +216,12 @@ class Dataset(Handle):
         Args:
             indices: Their numbers, in the order that the view has them.
         """
-        reader = reader_of(self)
+        reader, view = reader_of(self), imported("fastio._views.subset").Subset
         if isinstance(indices, range) and len(indices) > 1:
             ends = [indices[0], indices[-1]]
             if as_indices(ends, reader.count).tolist() == ends:
-                return dataset_of(Subset(reader, indices))
-        return dataset_of(Subset(reader, as_indices(indices, reader.count)))
+                return dataset_of(view(reader, indices))
+        return dataset_of(view(reader, as_indices(indices, reader.count)))
 
     def select(self, fields: Iterable[str | int] | str | int) -> Dataset:
         """A view of some fields. The others are not read.
@@ -254,7 +245,10 @@ class Dataset(Handle):
         """
         if not callable(function):
             raise TypeError(f"map needs a function, not {function!r}")
-        return dataset_of((RandomlyMapped if rng else Mapped)(reader_of(self), function))
+        views = imported("fastio._views.mapped")
+        return dataset_of(
+            (views.RandomlyMapped if rng else views.Mapped)(reader_of(self), function)
+        )
 
     def column(self, field: str | int) -> Any:
         """A field in every record: one array if that holds them all exactly, else a list.
@@ -263,7 +257,7 @@ class Dataset(Handle):
             field: Its name or position.
         """
         (name,) = field_names([field])
-        return column_of(reader_of(self), name)
+        return imported("fastio._views.choosing").column_of(reader_of(self), name)
 
     def filter(self, keep: Any) -> Dataset:
         """A view of the records that pass a test.
@@ -275,7 +269,7 @@ class Dataset(Handle):
         """
         if callable(keep):
             keep = np.fromiter((bool(keep(record)) for record in Dataset.__iter__(self)), bool)
-        return dataset_of(filtered(reader_of(self), keep))
+        return dataset_of(imported("fastio._views.choosing").filtered(reader_of(self), keep))
 
     def split(self, shares: Iterable[float], seed: int = 0) -> list[Dataset]:
         """Disjoint views that cover this one, chosen at random, each in stored order.
@@ -286,6 +280,7 @@ class Dataset(Handle):
             shares: How much of the records each gets. They sum to 1, and one above 0 must get some.
             seed: The random seed that decides which.
         """
+        splits_of = imported("fastio._views.choosing").splits_of
         return [dataset_of(subset) for subset in splits_of(reader_of(self), shares, seed)]
 
     def locate(self, index: int) -> list[tuple[str, int, int | None, int | None]]:
@@ -329,10 +324,9 @@ class Dataset(Handle):
                 With `positions="position_ids"`, batches keep their attention within each record.
             targets: Names an int64 field of each token's next.
         """
-        extras = Extras(positions, labels, targets)
-        return dataset_of(
-            Windows(reader_of(self), length, field, stride, across, tail, value, extras)
-        )
+        extras = imported("fastio._views.row_fields").Extras(positions, labels, targets)
+        view = imported("fastio._views.windows").Windows
+        return dataset_of(view(reader_of(self), length, field, stride, across, tail, value, extras))
 
     def packed(
         self,
@@ -362,8 +356,9 @@ class Dataset(Handle):
                 has all that a model of transformers needs to keep the records apart.
             targets: Names an int64 field of each token's next in its record.
         """
-        extras = Extras(positions, labels, targets)
-        return dataset_of(Packed(reader_of(self), length, field, too_long, value, extras))
+        extras = imported("fastio._views.row_fields").Extras(positions, labels, targets)
+        view = imported("fastio._views.packed").Packed
+        return dataset_of(view(reader_of(self), length, field, too_long, value, extras))
 
     def with_files(
         self,
@@ -561,7 +556,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     Args:
         datasets: Datasets, or any objects with `__len__` and `__getitem__`.
     """
-    return dataset_of(Concat.of([reader_of(dataset) for dataset in datasets]))
+    view = imported("fastio._views.concat").Concat
+    return dataset_of(view.of([reader_of(dataset) for dataset in datasets]))
 
 
 def merge(parts: Mapping[Any, Any] | Iterable[Any], by: str | None = None) -> Dataset:
@@ -583,7 +579,9 @@ def merge(parts: Mapping[Any, Any] | Iterable[Any], by: str | None = None) -> Da
             members.append((name, _member_of(data)))
     if not members:
         raise ValueError("merge needs at least one dataset or array")
-    reader = Merged(paired(members, by))
+    reader = imported("fastio._views.merged").Merged(
+        imported("fastio._views.pairing").paired(members, by)
+    )
     reader.check_names()
     return dataset_of(reader)
 
@@ -592,4 +590,6 @@ def _member_of(data: Any) -> Reader:
     if not (hasattr(data, "__array__") and hasattr(data, "shape")):
         return reader_of(data)
     array = np.asarray(data)
-    return ArrayRows(array) if array.ndim and array.dtype.kind in "biufc" else reader_of(array)
+    if array.ndim and array.dtype.kind in "biufc":
+        return imported("fastio._views.merged").ArrayRows(array)
+    return reader_of(array)
