@@ -1,9 +1,10 @@
 /*
  * What the files of the audio decoder share.
  *
- * A container is parsed here, and its codec is left to libsndfile. That library's lengths and seeks
- * can't be trusted, so it is never asked to seek: it gets a small file of only the bytes that a row
- * needs, and must give the number of samples that the container promises.
+ * A container is parsed here, and any codec but plain samples and FLAC is left to libsndfile. That
+ * library's lengths and seeks can't be trusted, so it is never asked to seek: it gets a small file
+ * of only the bytes that a row needs, and must give the number of samples that the container
+ * promises.
  *
  * A "sample" is one instant, however many channels it has.
  */
@@ -26,7 +27,6 @@ typedef struct {
     int64_t stop; /* the sample at which that file ends, and the next one starts */
 } fio_mp3_mark;
 
-#define FIO_FLAC_HEAD_NBYTES 42
 #define FIO_WAV_FORMAT_NBYTES 64
 
 typedef struct fio_reading fio_reading;
@@ -45,9 +45,8 @@ typedef struct {
             uint32_t format_nbytes, tag, block_nbytes, block_samples;
         } wav;
         struct {
-            uint8_t head[FIO_FLAC_HEAD_NBYTES];
             int64_t origin; /* the number that the first sample has in the frames' headers */
-            uint32_t block_samples;
+            uint32_t bits, block_samples;
             bool is_variable;
             uint64_t last_frame;
         } flac;
@@ -127,13 +126,26 @@ fio_status fio_parse_flac(fio_reading *reading, uint64_t start);
 fio_status fio_parse_ogg(fio_reading *reading, uint64_t start);
 fio_status fio_parse_mp3(fio_reading *reading, uint64_t start, uint64_t stop);
 
+/* ---- flac_frames.c */
+
+/* What a frame's header says. */
+typedef struct {
+    int64_t number; /* of its first sample, as the stream counts */
+    uint32_t n_samples, bits, header_nbytes;
+    uint32_t pairing; /* below 8, the channels less one; else how two are stored together */
+} fio_flac_frame;
+
+/* Points at the samples of one channel after another. *nbytes is how much of `data` may be read,
+ * and becomes the frame's size, or 0 if it is damaged or cut short. */
+fio_status fio_decode_flac_frame(fio_reading *reading, const fio_flac_frame *frame,
+                                 const uint8_t *data, uint64_t *nbytes, const int32_t **samples);
+
 /* ---- libraries.c */
 
 /* A file for libsndfile: `head`, then `body`, then zeros. */
 typedef struct {
     const uint8_t *head, *body;
     uint64_t head_nbytes, body_nbytes, zeros_nbytes;
-    uint64_t pause;    /* 0, or a position that no single read goes past */
     uint64_t position; /* how far it has been read */
 } fio_excerpt;
 

@@ -3,26 +3,12 @@
 
 #include <inttypes.h>
 
-#define INFO_AT 8 /* in the head: after "fLaC" and the header of the block STREAMINFO */
-#define TOTAL_MASK ((UINT64_C(1) << 36) - 1)
+#define HEAD_NBYTES 42 /* "fLaC", and the block STREAMINFO with its header */
+#define INFO_NBYTES 34
+#define PACKED_AT \
+    18 /* 20 bits of the rate, 3 of the channels, 5 of the sample size, 36 of the length */
 #define MAX_HEADER_NBYTES 16
 #define SEARCHED_NBYTES 4080 /* at once; with a header, that is the least that is read */
-
-typedef struct {
-    int64_t number; /* of its first sample, as the stream counts */
-    uint32_t n_samples;
-} frame;
-
-/* Twenty bits of the rate, three of the channels, five of the sample size, and 36 of the length. */
-static uint64_t packed_info(const uint8_t *head)
-{
-    return __builtin_bswap64(load_u64(head + INFO_AT + 10));
-}
-
-static uint32_t bits_of(const fio_clip *clip)
-{
-    return (packed_info(clip->flac.head) >> 36 & 31) + 1;
-}
 
 static uint8_t crc8(const uint8_t *data, size_t nbytes)
 {
@@ -35,7 +21,8 @@ static uint8_t crc8(const uint8_t *data, size_t nbytes)
 }
 
 /* A header must agree with the stream's in all that it repeats, which leaves chance no room. */
-static bool parse_frame(const fio_clip *clip, const uint8_t *data, uint64_t nbytes, frame *found)
+static bool parse_frame(const fio_clip *clip, const uint8_t *data, uint64_t nbytes,
+                        fio_flac_frame *found)
 {
     static const uint32_t rates[12] = {0,     88200, 176400, 192000, 8000,  16000,
                                        22050, 24000, 32000,  44100,  48000, 96000};
@@ -48,7 +35,8 @@ static bool parse_frame(const fio_clip *clip, const uint8_t *data, uint64_t nbyt
     uint32_t bits = sizes[header[3] >> 1 & 7];
     int n_ones = __builtin_clz(~((uint32_t)header[4] << 24)); /* The number is coded as UTF-8 is. */
     if (!size_code || rate_code == 15 || channels > 10 || header[3] & 1 || n_ones == 1 || n_ones > 7
-        || (channels < 8 ? channels + 1 : 2) != clip->n_channels || (bits && bits != bits_of(clip)))
+        || (channels < 8 ? channels + 1 : 2) != clip->n_channels
+        || (bits && bits != clip->flac.bits))
         return false;
     const uint8_t *at = header + 5;
     int64_t number = header[4] & 0x7F >> n_ones;
@@ -68,13 +56,16 @@ static bool parse_frame(const fio_clip *clip, const uint8_t *data, uint64_t nbyt
                                     : (at[0] << 8 | at[1]) * (rate_code == 14 ? 10u : 1u);
     at += rate_code < 12 ? 0 : rate_code == 12 ? 1 : 2;
     found->number = clip->flac.is_variable ? number : number * clip->flac.block_samples;
+    found->bits = clip->flac.bits;
+    found->header_nbytes = (uint32_t)(at - header) + 1;
+    found->pairing = channels;
     return (!rate_code || rate == clip->rate) && at < header + nbytes
         && *at == crc8(header, (size_t)(at - header));
 }
 
 /* Looks at the headers that start from `from` to `stop`. With none, *offset is 0. */
 static fio_status search(fio_reading *reading, uint64_t from, uint64_t stop, bool wants_last,
-                         uint64_t *offset, frame *found)
+                         uint64_t *offset, fio_flac_frame *found)
 {
     const uint8_t *data;
     uint64_t nbytes = min_u64(stop + MAX_HEADER_NBYTES, reading->nbytes) - from;
@@ -82,7 +73,7 @@ static fio_status search(fio_reading *reading, uint64_t from, uint64_t stop, boo
     const uint8_t *end = data + (stop - from);
     *offset = 0;
     for (const uint8_t *at = data; (at = memchr(at, 0xFF, (size_t)(end - at))); at++) {
-        frame candidate;
+        fio_flac_frame candidate;
         if (!parse_frame(reading->clip, at, min_u64(nbytes - (uint64_t)(at - data), 16),
                          &candidate))
             continue;
@@ -97,7 +88,7 @@ static fio_status search(fio_reading *reading, uint64_t from, uint64_t stop, boo
 static fio_status find_frame(fio_reading *reading, uint64_t from, uint64_t stop, fio_place *found,
                              uint64_t *next)
 {
-    frame one = {0};
+    fio_flac_frame one = {0};
     for (found->offset = 0; !found->offset && from < stop; from += SEARCHED_NBYTES)
         TRY(search(reading, from, min_u64(from + SEARCHED_NBYTES, stop), false, &found->offset,
                    &one));
@@ -106,29 +97,60 @@ static fio_status find_frame(fio_reading *reading, uint64_t from, uint64_t stop,
     return FIO_OK;
 }
 
+/* As fio_mix_down, for channels that start `stride` samples apart. */
+static void mix_down(const fio_reading *reading, const int32_t *restrict samples, size_t stride,
+                     size_t count, float *restrict out)
+{
+    int64_t channel = reading->options->channel;
+    uint32_t n_mixed = channel < 0 ? reading->clip->n_channels : 1;
+    float scale = 1.0f / (float)(1u << (reading->clip->flac.bits - 1));
+    samples += (size_t)max_i64(channel, 0) * stride;
+    for (size_t i = 0; i < count; i++)
+        out[i] = (float)samples[i] * scale;
+    for (uint32_t c = 1; c < n_mixed; c++)
+        for (size_t i = 0; i < count; i++)
+            out[i] += (float)samples[c * stride + i] * scale;
+    for (size_t i = 0; n_mixed > 1 && i < count; i++)
+        out[i] /= (float)n_mixed;
+}
+
 static fio_status read_flac(fio_reading *reading, int64_t first, int64_t stop, float *out)
 {
     const fio_clip *clip = reading->clip;
+    const uint8_t *data;
     fio_place low, high;
     TRY(fio_find_places(reading, find_frame, first, stop, &low, &high));
-    fio_excerpt excerpt = {.head = clip->flac.head,
-                           .head_nbytes = FIO_FLAC_HEAD_NBYTES,
-                           .body_nbytes = high.offset - low.offset};
-    /* Where files were joined, the samples can run out before the last frame is reached. */
-    if (stop == clip->n_samples)
-        excerpt.pause = FIO_FLAC_HEAD_NBYTES + clip->flac.last_frame - low.offset;
-    TRY(fio_peek(reading, low.offset, excerpt.body_nbytes, &excerpt.body));
-    TRY(fio_decode_excerpt(reading, &excerpt, first - low.sample, stop - first, out));
-    return excerpt.position > excerpt.pause
-             ? FIO_OK
-             : DAMAGED(reading, "more frames follow its end, as when FLAC files are joined");
+    TRY(fio_peek(reading, low.offset, high.offset - low.offset, &data));
+    for (fio_place at = low; at.sample < stop;) {
+        fio_flac_frame frame;
+        const int32_t *samples = NULL;
+        uint64_t nbytes = high.offset - at.offset;
+        if (parse_frame(clip, data, nbytes, &frame)
+            && frame.number - clip->flac.origin == at.sample)
+            TRY(fio_decode_flac_frame(reading, &frame, data, &nbytes, &samples));
+        if (!samples || !nbytes)
+            return REJECT(
+                reading, FIO_CLIP_DAMAGED,
+                "the clip is damaged or cut short: it has no sound FLAC frame at byte %" PRIu64,
+                at.offset);
+        int64_t end = at.sample + frame.n_samples, from = max_i64(first, at.sample);
+        /* Where files were joined, the samples can run out before the last frame is reached. */
+        if (end >= clip->n_samples && at.offset != clip->flac.last_frame)
+            return DAMAGED(reading, "more frames follow its end, as when FLAC files are joined");
+        if (from < end)
+            mix_down(reading, samples + (from - at.sample), frame.n_samples,
+                     (size_t)(min_i64(stop, end) - from), out + (from - first));
+        data += nbytes;
+        at = (fio_place){at.offset + nbytes, end};
+    }
+    return FIO_OK;
 }
 
 /* The last frame gives the length that a writer to a pipe could not, and shows any cut. */
-static fio_status find_length(fio_reading *reading)
+static fio_status find_length(fio_reading *reading, int64_t claimed)
 {
     fio_clip *clip = reading->clip;
-    frame last = {0};
+    fio_flac_frame last = {0};
     for (uint64_t from, stop = clip->stop; !clip->flac.last_frame; stop = from) {
         from = stop - min_u64(stop - clip->start, SEARCHED_NBYTES);
         TRY(search(reading, from, stop, true, &clip->flac.last_frame, &last));
@@ -136,8 +158,6 @@ static fio_status find_length(fio_reading *reading)
             break;
     }
     clip->n_samples = last.number + last.n_samples - clip->flac.origin;
-    uint64_t packed = packed_info(clip->flac.head);
-    int64_t claimed = (int64_t)(packed & TOTAL_MASK);
     /* Frames that were copied from the middle of a stream keep its header. */
     if (claimed && !clip->flac.origin && claimed != clip->n_samples)
         return claimed > clip->n_samples
@@ -145,10 +165,6 @@ static fio_status find_length(fio_reading *reading)
                        clip->n_samples, claimed)
                  : DAMAGED(reading, "it has %" PRId64 " samples, but claims %" PRId64,
                            clip->n_samples, claimed);
-    /* An excerpt's head claims no length, and is the last block before the frames. */
-    packed = __builtin_bswap64(packed & ~TOTAL_MASK);
-    memcpy(clip->flac.head + INFO_AT + 10, &packed, sizeof packed);
-    clip->flac.head[4] = 0x80;
     return FIO_OK;
 }
 
@@ -156,14 +172,16 @@ fio_status fio_parse_flac(fio_reading *reading, uint64_t start)
 {
     fio_clip *clip = reading->clip;
     const uint8_t *data;
-    TRY(fio_peek(reading, start, FIO_FLAC_HEAD_NBYTES, &data));
-    memcpy(clip->flac.head, data, FIO_FLAC_HEAD_NBYTES);
-    if ((load_be32(data + 4) & INT32_MAX) != FIO_FLAC_HEAD_NBYTES - INFO_AT)
+    TRY(fio_peek(reading, start, HEAD_NBYTES, &data));
+    if ((load_be32(data + 4) & INT32_MAX) != INFO_NBYTES)
         return DAMAGED(reading, "its FLAC header does not start with STREAMINFO");
-    uint64_t packed = packed_info(data);
+    uint64_t packed = __builtin_bswap64(load_u64(data + PACKED_AT));
+    int64_t claimed = (int64_t)(packed << 28 >> 28);
     TRY(fio_set_signal(reading, (uint32_t)(packed >> 44), (uint32_t)(packed >> 41 & 7) + 1));
-    if (bits_of(clip) % 8 || bits_of(clip) > 24)
-        return UNSUPPORTED(reading, "it is FLAC of %u bits; convert it to 16 or 24", bits_of(clip));
+    clip->flac.bits = (packed >> 36 & 31) + 1;
+    if (clip->flac.bits > 24)
+        return UNSUPPORTED(reading, "it is FLAC of %u bits; convert it to 16 or 24",
+                           clip->flac.bits);
     uint64_t at = start + 4;
     for (bool is_last = false; !is_last; at += 4 + (load_be32(data) & 0xFFFFFF)) {
         TRY(fio_peek(reading, at, 4, &data));
@@ -172,10 +190,10 @@ fio_status fio_parse_flac(fio_reading *reading, uint64_t start)
     clip->read = read_flac;
     clip->start = at;
     clip->stop = reading->nbytes;
-    if (at == clip->stop && !(packed & TOTAL_MASK))
+    if (at == clip->stop && !claimed)
         return FIO_OK;
 
-    frame first;
+    fio_flac_frame first;
     uint64_t nbytes = at + 6 < clip->stop ? min_u64(clip->stop - at, MAX_HEADER_NBYTES) : 7;
     TRY(fio_peek(reading, at, nbytes, &data));
     clip->flac.is_variable = data[1] & 1;
@@ -184,5 +202,5 @@ fio_status fio_parse_flac(fio_reading *reading, uint64_t start)
         return DAMAGED(reading, "no FLAC frame follows its header");
     clip->flac.block_samples = first.n_samples;
     clip->flac.origin = first.number * (clip->flac.is_variable ? 1 : first.n_samples);
-    return find_length(reading);
+    return find_length(reading, claimed);
 }

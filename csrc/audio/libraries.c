@@ -83,7 +83,7 @@ static int64_t excerpt_read(void *out, int64_t nbytes, void *argument)
 {
     fio_excerpt *excerpt = argument;
     uint64_t start = excerpt->position, body_stop = excerpt->head_nbytes + excerpt->body_nbytes;
-    uint64_t end = start < excerpt->pause ? excerpt->pause : (uint64_t)excerpt_size(excerpt);
+    uint64_t end = (uint64_t)excerpt_size(excerpt);
     uint64_t stop = min_u64(start + (uint64_t)max_i64(nbytes, 0), end), at = start;
     for (uint64_t step; at < stop; at += step) {
         uint8_t *to = (uint8_t *)out + (at - start);

@@ -1,4 +1,5 @@
-/* Kernels for AVX2, SSE4.2 and carry-less multiplication. */
+/* Kernels for AVX2, SSE4.2 and carry-less multiplication. The FLAC decoder also uses the bit
+ * instructions that came with AVX2. */
 #include "internal.h"
 
 #if defined(__x86_64__)
@@ -19,7 +20,7 @@
 bool fio_select_avx2(fio_kernels *kernels)
 {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("sse4.2")
-        || !__builtin_cpu_supports("pclmul"))
+        || !__builtin_cpu_supports("pclmul") || !__builtin_cpu_supports("bmi2"))
         return false;
     prepare_streams();
     *kernels = (fio_kernels){crc, copy_crc, convert, fill, FIO_AVX2};

@@ -51,7 +51,7 @@ SANITIZED_PYTHON = PYTHONMALLOC=malloc \
 RUNTIMES = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so.6)
 ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz \
 	tests/images/test_masks.py tests/images/test_augment.py \
-	tests/audio/test_traps.py::test_a_clip_that_is_cut_anywhere_raises \
+	tests/audio/test_flac.py tests/audio/test_traps.py::test_a_clip_that_is_cut_anywhere_raises \
 	tests/audio/test_samples.py::test_each_kind_is_as_soundfile_and_soxr_have_it \
 	tests/formats/test_tables.py::test_random_tables_read_as_pyarrow_reads_them \
 	-k "not torch and not tensor"

@@ -3,6 +3,7 @@
 import random
 
 import fastio
+from tests.audio.flac_writer import random_flac
 from tests.audio.support import by_ffmpeg, clip, encoded, id3, ogg_pages, sealed, voice
 
 VIEWS = {
@@ -32,6 +33,7 @@ def audio_seeds(folder):
         by_ffmpeg("mp3", "libmp3lame", 2, kbits=8),
         by_ffmpeg("flac", "flac", 0.2, piped=True),
         clip("flac", 0.6),
+        *(b"".join(random_flac(random.Random(k), 8 * k, k)[0]) for k in (1, 2, 3)),
         clip("vorbis", 0.5),
         by_ffmpeg("ogg", "libopus", 2.1, kbits=6),
     ]
