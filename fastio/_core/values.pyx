@@ -28,6 +28,7 @@ cdef extern from "Python.h":
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_Scalar(void *data, cnp.dtype dtype, void *parent)
+    void PyArray_ScalarAsCtype(object scalar, void *value)
 
 # A mixed list's type bytes count into this, so the order is part of the file format.
 cdef tuple _NUMBER_TYPES = (
@@ -35,6 +36,7 @@ cdef tuple _NUMBER_TYPES = (
     np.uint32, np.uint64, np.float16, np.float32, np.float64, np.longlong, np.ulonglong,
 )
 cdef dict _TYPE_BYTES = {kind: code for code, kind in enumerate(_NUMBER_TYPES)}
+cdef dict _SCALAR_DTYPES = {kind: np.dtype(kind) for kind in _NUMBER_TYPES[3:]}
 
 
 @cython.no_gc
@@ -162,8 +164,14 @@ cdef FieldValue field_value_of(name, value, bint saving):
         field.rank, field.dims[0] = 1, (<Integers>value).count
         field.hold((<Integers>value).data)
         return field
-    if not (saving or kind is int or kind is list or kind is str or cnp.PyArray_CheckExact(value)
-            or isinstance(value, np.generic)):
+    is_usual = (kind is int or kind is list or kind is str or kind is float or kind is bytes
+                or kind is dict or value is None or cnp.PyArray_CheckExact(value))
+    if not is_usual and (dtype := _SCALAR_DTYPES.get(kind)) is not None:  # as a table's cells are
+        field.kind, field.dtype, field.data = SCALAR, dtype, field.small
+        field.nbytes = (<cnp.dtype>dtype).itemsize
+        PyArray_ScalarAsCtype(value, field.small)
+        return field
+    if not (saving or is_usual or isinstance(value, np.generic)):
         # A batch need not give the type back, so an IntEnum or a torch.Size counts as its base.
         for base in (bool, int, float, list, tuple):
             if kind is base or isinstance(value, base):
@@ -173,9 +181,13 @@ cdef FieldValue field_value_of(name, value, bint saving):
     if kind is int:
         if read_integer(field, value):
             return field
-    elif kind is float or kind is complex:
+    elif kind is float:
+        real[0] = value
+        field.set_number(FLOAT64, real, 8)
+        return field
+    elif kind is complex:
         real[0], real[1] = value.real, value.imag
-        field.set_number(FLOAT64 if kind is float else COMPLEX128, real, 8 if kind is float else 16)
+        field.set_number(COMPLEX128, real, 16)
         return field
     elif kind is bool:
         flag = value
@@ -190,7 +202,7 @@ cdef FieldValue field_value_of(name, value, bint saving):
         for axis in range(field.rank):
             field.dims[axis] = value.shape[axis]
         return field
-    elif not isinstance(value, (str, bytes, dict)):
+    elif value is not None and not isinstance(value, (str, bytes, dict)):
         array = as_array(value)
 
     if array is not None and (array.descr.type_num < cnp.NPY_OBJECT or is_plain(array.descr)):
@@ -229,6 +241,9 @@ cdef value_at(Kind kind, dtype, const uint8_t *data, const int64_t *dims, int ra
         memcpy(&whole, data, 8)
         return whole
     cdef double[4] aligned
+    if kind == NUMBER and dtype is FLOAT64:
+        memcpy(aligned, data, 8)
+        return aligned[0]
     if kind == SCALAR and is_number(dtype) and nbytes <= sizeof(aligned):
         return PyArray_Scalar(memcpy(aligned, data, nbytes), dtype, NULL)
     if dtype is None:
