@@ -5,6 +5,8 @@ Their type does not say what is in them, so each value is looked at in Python.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,14 @@ from fastio._base.limits import MAX_RANK
 from fastio._batching.fields import Unlisted, Where
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_OF_PYTHON = frozenset([bool, int, float])
+_OF_NUMPY = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
+_SINGLE = _OF_PYTHON | _OF_NUMPY | {type(None)}
+
+
+def are_single(values: Iterable[Any]) -> bool:
+    """Whether each is one real number or a null, so that none needs a closer look."""
+    return _SINGLE.issuperset(map(type, values))
 
 
 def members(top: str, path: Unlisted, values: list[Any], where: Where) -> list[Any]:
@@ -32,8 +42,12 @@ def members(top: str, path: Unlisted, values: list[Any], where: Where) -> list[A
 
 def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:
     """The values with an array for each list, in one dtype, as flat lists would get."""
+    if (converted := _all_at_once(values)) is not None:
+        return converted
     arrays = {}
     for row, value in enumerate(values):
+        if type(value) in _OF_NUMPY:
+            continue
         if isinstance(value, np.ma.MaskedArray):
             cause = "holds a masked array, which no rule fits; its .filled() gives a plain one"
             raise ValueError(f"{where(row)}: field {name!r} {cause}")
@@ -55,11 +69,37 @@ def as_arrays(name: Name, values: list[Any], where: Where) -> list[Any]:
         if not array.size:  # `[]` shows neither its dtype nor its inner axes.
             array = np.empty(array.shape + deepest.shape[array.ndim :], dtype)
         values[row] = array.astype(dtype, copy=False)
+    if dtype.kind in "fc" and any(map(_would_round, arrays.values())):
+        # Left in their own dtypes, they are refused, unless the rule names one to convert them to.
+        for row, array in arrays.items():
+            values[row] = array if array.size else values[row]
     return values
+
+
+def _all_at_once(values: list[Any]) -> list[Any] | None:
+    """As `as_arrays`, for Python's numbers, or lists that differ only in length. Else None."""
+    kinds = set(map(type, values))
+    if kinds <= _OF_PYTHON:
+        column = _as_array(values)
+        return None if column is None else list(column)
+    joined = _as_array(list(itertools.chain.from_iterable(values))) if kinds == {list} else None
+    if joined is None or not joined.size:
+        return None
+    bounds = itertools.accumulate(map(len, values), initial=0)
+    return [joined[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def _would_round(array: NDArray[Any]) -> bool:
+    """Whether it holds an integer that is too large for floats."""
+    if array.dtype.kind not in "iu" or not array.size:
+        return False
+    return max(int(array.max()), -int(array.min())) > 2**53
 
 
 def refuse_mix(name: Name, values: list[Any], where: Where) -> list[Any]:
     """For a field with no rule of its own, which some records have numbers in."""
+    if are_single(values) and type(None) not in map(type, values):
+        return as_arrays(name, values, where)
     is_flat = [isinstance(v, np.ndarray) or getattr(_as_array(v), "ndim", 2) < 2 for v in values]
     if all(is_flat) and not any(isinstance(value, np.ma.MaskedArray) for value in values):
         return as_arrays(name, values, where)

@@ -11,19 +11,22 @@ import numpy as np
 from fastio._base.layouts import Name
 from fastio._batching.conversions import item
 from fastio._batching.fields import BatchField, Where, batched_dtype, is_listed
-from fastio._batching.nested import describe
+from fastio._batching.nested import are_single, describe
 from fastio._batching.rule import Converter
+
+_SEQUENCES, _NUMBERS = (list, tuple), frozenset([bool, int, float])
 
 
 def _without_nulls(
     field: BatchField, null: Any, wanted: Any, name: Name, values: list[Any], where: Where
 ) -> list[Any]:
     """The values with `null` for each null, or else with NaN. `wanted` is the rule's dtype."""
-    rows = [row for row, value in enumerate(values) if _has_null(value)]
+    is_flat = are_single(values)
+    rows = [row for row, v in enumerate(values) if v is None or (not is_flat and _has_null(v))]
     if not rows:
         return values
     stored = _stored_dtype(field)
-    has_lists = any(isinstance(value, list | tuple) or np.ndim(value) for value in values)
+    has_lists = not is_flat and any(isinstance(v, list | tuple) or np.ndim(v) for v in values)
     has_lists |= any(t.kind == "object" and t.rank and t.dtype is not None for t in field.types)
     if null is None:
         if has_lists and any(values[row] is None for row in rows):
@@ -51,7 +54,7 @@ def _without_nulls(
         values[row] = [] if has_lists and values[row] is None else _replaced(values[row], null)
         if stored is not None:
             with contextlib.suppress(TypeError, ValueError):  # What is no array is refused next.
-                values[row] = np.array(values[row], stored)
+                values[row] = np.array(values[row], stored)[()]
     return values
 
 
@@ -96,7 +99,9 @@ def _stored_dtype(field: BatchField) -> np.dtype[Any] | None:
 
 
 def _has_null(value: Any) -> bool:
-    return value is None or (isinstance(value, list | tuple) and any(map(_has_null, value)))
+    if not isinstance(value, _SEQUENCES):
+        return value is None
+    return not _NUMBERS.issuperset(map(type, value)) and any(map(_has_null, value))
 
 
 def _has_float(value: Any) -> bool:

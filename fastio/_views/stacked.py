@@ -17,6 +17,7 @@ from fastio._base.failures import place, some_of
 from fastio._base.field_paths import top_field
 from fastio._base.layouts import Layout, Name, layout_of
 from fastio._batching.conversions import item
+from fastio._batching.nested import are_single
 from fastio._batching.stacks import Numbers, Stack
 from fastio._core import Merging, Request, values_in
 from fastio._views.numbering import Indices
@@ -116,11 +117,15 @@ class Stacked(Replacing):
 
     def _numbers(self, name: Name, values: list[Any], indices: Indices) -> Numbers:
         filled = [0 if value is None else value for value in values]
-        for value, index in zip(filled, indices, strict=True):
-            if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
-                where = place(*self.place_of(index))
-                raise ValueError(f"{where}: {_no_number(name, f'{value!r:.40}')}")
-        return np.array(filled), np.array([value is None for value in values])
+        if not are_single(values) or (column := np.array(filled)).dtype.hasobject:
+            for value, index in zip(filled, indices, strict=True):
+                if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
+                    where = place(*self.place_of(index))
+                    raise ValueError(f"{where}: {_no_number(name, f'{value!r:.40}')}")
+            column = np.array(filled)
+        if column.dtype.kind == "f" and self._stack.dtype.kind != "f":
+            column = np.array(filled, np.longdouble)  # A float64 would round 64-bit integers.
+        return column, np.array([value is None for value in values])
 
     def describe(self) -> str:
         return f"{self.parent.describe()} with {self._stack.name!r} stacked"

@@ -9,6 +9,7 @@ import pytest
 
 import fastio
 from fastio import Codes, Pack, Pad
+from fastio._batching import nested
 from tests.oracles import assert_same
 from tests.views.stores import OPENERS
 
@@ -137,3 +138,23 @@ def test_any_other_value_raises_with_its_record(of, values, cause):
 def test_codes_need_an_order_and_each_value_once(values):
     with pytest.raises(ValueError, match="values must"):
         Codes(values)
+
+
+@pytest.mark.parametrize("other", [5, 0.5])
+def test_a_null_beside_a_large_integer_does_not_get_it_rounded(other):
+    large = 2**63 + 1 if other == 5 else 2**60 + 1
+    ds = fastio.concat([[{"v": large}, {"v": None}, {"v": other}]])
+    with pytest.raises(ValueError, match="a rule with dtype= would convert them"):
+        ds.batch([0, 1, 2], {"v": Pad(null=0)})
+    dtype = "uint64" if other == 5 else "float64"
+    found = ds.batch([0, 1, 2], {"v": Pad(null=0, dtype=dtype)})["v"]
+    assert_same(found, np.array([large, 0, other], dtype))
+
+
+def test_nested_lists_of_several_lengths_are_converted_together(of, monkeypatch):
+    ds, calls = of([[1.0, 2.0]], [], [[3.0, 4.0], [5.0, 6.0]]), []
+    as_array = nested._as_array
+    monkeypatch.setattr(nested, "_as_array", lambda value: calls.append(1) or as_array(value))
+    expected = np.array([[[1, 2], [0, 0]], [[0, 0], [0, 0]], [[3, 4], [5, 6]]], np.float64)
+    assert_same(ds.batch([0, 1, 2], {"v": Pad()})["v"], expected)
+    assert len(calls) == 1

@@ -102,3 +102,10 @@ def test_a_table_keeps_only_the_rows_in_the_cache_and_takes_no_python_for_each(
     assert len(calls) < 100
     filled = fastio.open(tmp_path / "a.parquet").stack("x", "f*", fill=0)
     assert_same(filled.column("x"), np.nan_to_num(matrix).astype("f4"))
+
+
+@pytest.mark.parametrize("kind", [int, np.uint64])
+def test_large_integers_beside_a_null_stay_exact(save, kind):
+    ds = fastio.open(save({"id": id_} for id_ in (kind(2**63 + 1), None, kind(5))))
+    found = ds.stack("x", ["id"], dtype="uint64", fill=0).batch([0, 1, 2])["x"]
+    assert found.tolist() == [[2**63 + 1], [0], [5]]
