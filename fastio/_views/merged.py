@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._base.field_paths import top_field
+from fastio._base.field_paths import top_field, top_fields
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
 from fastio._base.records import select_record
 from fastio._core import Merging, Request, add_array, prepare_member
+from fastio._formats import IN_MEMORY
+from fastio._views.concat import Concat
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, Signature, digest, joined_signatures, require_fields
 
 _NAME_IT = "name it, as in merge({'x': ds})"
+_TABLES = ("parquet", "arrow", "csv", IN_MEMORY)
 
 
 class ArrayRows(Reader):
@@ -48,16 +51,26 @@ def member_of(request: Request, reader: Reader, indices: Indices) -> Request:
 
 
 class Merged(Reader):
-    """Each member has a name, under which its whole record goes, or None to give its own fields."""
+    """Each member has a name, under which its whole record goes, or None to give its own fields.
+
+    `unused` has the numbers of those without a name that have none of the selected fields.
+    """
 
     def __init__(
-        self, members: Sequence[tuple[Name | None, Reader]], selection: Selection = ()
+        self,
+        members: Sequence[tuple[Name | None, Reader]],
+        selection: Selection = (),
+        unused: frozenset[int] = frozenset(),
     ) -> None:
         super().__init__(members[0][1].count, *(reader for _, reader in members))
         self.members, self.selection = list(members), selection
         self.native = all(reader.native for _, reader in members)
+        self._unused = unused
+        self._wanted = [
+            one for k, one in enumerate(members) if k not in unused and self._is_wanted(one[0])
+        ]
         self._merging = Merging(
-            functools.partial(_merged_layout, [name for name, _ in members]), selection
+            functools.partial(_merged_layout, [name for name, _ in self._wanted]), selection
         )
         for name, reader in members:
             if reader.count != self.count:
@@ -71,7 +84,7 @@ class Merged(Reader):
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Merged, (self.members, self.selection)
+        return Merged, (self.members, self.selection, self._unused)
 
     def check_names(self) -> None:
         for name, reader in self.members:
@@ -89,11 +102,22 @@ class Merged(Reader):
         return any(top_field(name, [member]) == member for name in self.selection[0])
 
     def read(self, indices: Indices) -> list[Any]:
+        return self._joined(indices, (reader.read(indices) for _, reader in self._wanted))
+
+    def read_some(self, indices: Indices, nbytes: int) -> Collection[Any]:
+        if self.native:
+            return super().read_some(indices, nbytes)
+        found = []
+        for _, reader in self._wanted:  # Each member knows how many of its own records fit.
+            found.append(list(reader.read_some(indices, nbytes)))
+            indices = indices[: len(found[-1])]
+        return self._joined(indices, (values[: len(indices)] for values in found))
+
+    def _joined(self, indices: Indices, found: Iterable[list[Any]]) -> list[Any]:
+        """`found` has the records of each member that is wanted."""
         records: list[dict[Name, Any]] = [{} for _ in range(len(indices))]
-        for name, reader in self.members:
-            if not self._is_wanted(name):
-                continue
-            for record, value, index in zip(records, reader.read(indices), indices, strict=True):
+        for (name, reader), values in zip(self._wanted, found, strict=True):
+            for record, value, index in zip(records, values, indices, strict=True):
                 if name is None and not isinstance(value, Mapping):
                     raise ValueError(
                         f"record {index} of {reader.describe()} is no dict; {_NAME_IT}"
@@ -109,28 +133,36 @@ class Merged(Reader):
         )
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        if self.native:
-            members = [member_of(request, reader, indices) for reader in self.parents]
+        if self.native and self._wanted:
+            members = [member_of(request, reader, indices) for _, reader in self._wanted]
             if self._merging.merge(request, members, indices, rows):
                 return
         super().fill(request, indices, rows)
 
     def fetch_ahead(self, indices: Indices) -> None:
-        for name, reader in self.members:
-            if self._is_wanted(name):
-                reader.fetch_ahead(indices)
+        for _, reader in self._wanted:
+            reader.fetch_ahead(indices)
 
     def select(self, names: tuple[Name, ...]) -> Reader:
-        return Merged(self.members, (*self.selection, names))
+        """Tables are told which columns are wanted, or else they would decode them all."""
+        fields = dict.fromkeys(self.fields(quickly=True) if self.native else ())
+        if len(self.selection) > 1 or not fields.keys() >= set(top_fields(names, fields)):
+            return Merged(self.members, (*self.selection, names), self._unused)
+        members, unused = list(self.members), set(self._unused)
+        fields = dict.fromkeys(_names_in(self._wanted, True))
+        for k, (name, reader) in enumerate(members):
+            if name is None and k not in unused and is_table(reader):
+                own = set(reader.fields(quickly=True))
+                if chosen := tuple(one for one in names if top_field(one, fields) in own):
+                    members[k] = None, reader.select(chosen)
+                else:
+                    unused.add(k)
+        return Merged(members, (names,), frozenset(unused))
 
     def fields(self, quickly: bool = False) -> list[Name]:
         if self.selection:
             return list(self.selection[-1])
-        return [
-            field
-            for name, r in self.members
-            for field in (r.fields(quickly) if name is None else [name])
-        ]
+        return _names_in(self.members, quickly)
 
     def check_fields(self, names: Sequence[Name]) -> None:
         if self.native or self.selection:
@@ -152,6 +184,19 @@ class Merged(Reader):
 
     def describe(self) -> str:
         return f"{len(self.members):,} datasets merged"
+
+
+def _names_in(members: Sequence[tuple[Name | None, Reader]], quickly: bool) -> list[Name]:
+    return [one for name, r in members for one in (r.fields(quickly) if name is None else [name])]
+
+
+def is_table(reader: Reader) -> bool:
+    """Whether its records come from tables, and all have the same fields."""
+    for view in reader.ancestry():
+        if isinstance(view, Concat) and len({frozenset(p.fields(True)) for p in view.parents}) > 1:
+            return False
+    sets = reader.shard_sets()
+    return bool(sets) and all(files.format in _TABLES for files, _ in sets)
 
 
 def _merged_layout(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,9 @@ class Renumbered(Reader):
 
     def iterate(self, indices: Indices) -> Iterator[Any]:
         return self.parent.iterate(self.in_parent(indices))
+
+    def read_some(self, indices: Indices, nbytes: int) -> Collection[Any]:
+        return self.parent.read_some(self.in_parent(indices), nbytes)
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
         self.parent.fill(request, self.in_parent(indices), rows)

@@ -61,6 +61,16 @@ class Replacing(Reader):
     def read(self, indices: Indices) -> list[Any]:
         return self.filled(indices).records()
 
+    def read_some(self, indices: Indices, nbytes: int) -> Collection[Any]:
+        if self.parent.native or len(indices) == 1:
+            return super().read_some(indices, nbytes)
+        # The parent knows how many fit. A request for each would cost far more than its record.
+        found = list(self.parent.read_some(indices, nbytes))
+        records, request, indices = Request(len(found)), Request(len(found)), indices[: len(found)]
+        records.put(found, None, None, indices, self.parent)
+        self._merging.merge(request, [records, *self._made(records, indices)], None)
+        return request.stream(nbytes)
+
     def select(self, names: tuple[Name, ...]) -> Reader:
         selected = copy.copy(self)
         selected.selection = (*self.selection, names)

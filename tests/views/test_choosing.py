@@ -4,9 +4,11 @@ import json
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import fastio
+from fastio.dataset import reader_of
 from tests.oracles import assert_same
 from tests.samples import tokens
 
@@ -225,3 +227,16 @@ def test_a_subclass_may_have_attributes_of_the_new_names(ds):
     ds = ds.select("label")
     loader = MyLoader(Mine(ds))
     assert_same(list(loader), [ds.batch(range(50))])
+
+
+def test_selecting_from_a_merge_reads_only_those_columns_of_its_tables():
+    table = fastio.open(pa.table({"a": [1, 2], "s": [{"x": 3, "y": 4}] * 2, "big": ["t", "u"]}))
+    merged = fastio.merge([table, fastio.open(pa.table({"b": [5, 6]})), {"w": np.array([7, 8])}])
+    chosen = merged.select(["w", "s", "a"]).select(["s.y", "w"])
+    for view in (chosen, pickle.loads(pickle.dumps(chosen))):
+        assert list(view) == [{"s.y": 4, "w": 7}, {"s.y": 4, "w": 8}]
+        assert_same(view.batch([1]), {"s.y": np.array([4]), "w": np.array([8])})
+        assert [one.fields() for _, one in reader_of(view)._wanted[:-1]] == [["s.y"]]
+    assert reader_of(chosen).fingerprint() == reader_of(merged).fingerprint()
+    with pytest.raises(ValueError, match="no field 'a'"):
+        chosen.select("a")

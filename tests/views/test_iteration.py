@@ -7,6 +7,7 @@ import pytest
 
 import fastio
 from fastio._formats.tfrecord import frame
+from fastio._views.stored import Stored
 from tests.codecs.support import assert_same
 
 
@@ -73,3 +74,28 @@ def test_large_encoded_records_are_not_all_fetched_before_they_are_decoded(tmp_p
     finally:
         tracemalloc.stop()
     assert [record[-1] for record in records] == list(range(99, -1, -1))
+
+
+def test_views_of_decoded_records_read_ahead(tmp_path, monkeypatch):
+    ds = written(tmp_path, "jsonl", [{"a": n, "b": n / 2, "e": n // 9} for n in range(600)])
+    shuffled = ds.subset(np.random.default_rng(0).permutation(600))
+    merged = fastio.merge([shuffled, {"w": np.arange(600)}])
+    views = merged, shuffled.stack("x", ["a", "b"]), ds.frames({"a": [0, 1]}, within="e")
+    expected = [view.read(range(600)) for view in views]
+    reads, read = [], Stored.read
+    monkeypatch.setattr(Stored, "read", lambda *args: reads.append(1) or read(*args))
+    for view, records in zip(views, expected, strict=True):
+        reads.clear()
+        assert_same(list(view), records)
+        assert 1 < len(reads) < 30
+
+
+def test_large_files_that_decoded_records_name_are_not_read_ahead(tmp_path):
+    (tmp_path / "large").write_bytes(bytes(10**6))
+    ds = written(tmp_path, "jsonl", [{"file": "large"}] * 60).with_files("file", f"{tmp_path}/{{}}")
+    tracemalloc.start()
+    try:
+        assert sum(len(record["file"]) for record in ds) == 60 * 10**6
+        assert tracemalloc.get_traced_memory()[1] < 6 * 10**6
+    finally:
+        tracemalloc.stop()
