@@ -20,15 +20,17 @@ from fastio._formats.tables.shard import TableShard
 from fastio._saving.chunks import Chunk, RecordsError, records_name
 from fastio._saving.column_types import types_of
 from fastio._saving.copying import Copier, entries_of
-from fastio._saving.stored_tables import TABLE_FORMATS, StoredTables
+from fastio._saving.stored_tables import TABLE_FORMATS, StoredTables, is_in_order
 from fastio._views.concat import Concat
-from fastio._views.merged import Merged
+from fastio._views.merged import Merged, is_table
 from fastio._views.reader import Reader
 from fastio._views.stored import Stored
 from fastio._views.subset import Subset
+from fastio.collate import collation
 
 _ROWS_AT_ONCE = 4096
 _READS_AT_ONCE = 16  # each of which is about half a megabyte at most
+_MOST_CELLS = 2**20
 _KEPT_NBYTES = 256 << 20
 _is_flat = re.compile(r"(large_)?(string|binary)|u?int\d+|float|double|bool").fullmatch
 
@@ -72,11 +74,12 @@ def list_and_number_columns(reader: Reader) -> set[str]:
     }
 
 
-def has_only_flat_columns(reader: Reader) -> bool:
-    """Whether it is a table of those types whose values pyarrow gives as a function gets them."""
+def flat_columns(reader: Reader) -> list[str]:
+    """If it is a table, those columns whose values pyarrow gives as a function gets them."""
     types = declared_types(reader)
-    is_flat = all(_is_flat(str(type_)) for type_ in types.values())
-    return bool(types) and is_flat and list(types) == reader.fields(quickly=True)
+    if not (types and is_in_order(reader) and is_table(reader)):
+        return []
+    return [name for name, type_ in types.items() if _is_flat(str(type_))]
 
 
 def _from_numpy(array: Any) -> Any:
@@ -191,6 +194,19 @@ def widened(table: Any, schema: Any) -> Any:
     return pa.table(columns, schema=schema)
 
 
+def _number_fields(reader: Reader) -> list[str]:
+    """Those that hold one number of one dtype in every record, and so are columns in a batch."""
+    # A table's nulls would come as NaN.
+    has_tables = any(files.format in TABLE_FORMATS for files, _ in reader.shard_sets())
+    types: Any = reader.field_types() if reader.native and not has_tables else None
+    return [
+        name
+        for name, (_, kind, dtype, _) in (types or {}).items()
+        if isinstance(name, str) and kind in ("scalar", "number") and dtype.kind in "biuf"
+        if (kind, dtype.kind) != ("number", "u")  # A batch has Python's integers as int64.
+    ]
+
+
 class TableCopier:
     """An `Encode` that gives the records as they are, as tables."""
 
@@ -201,6 +217,16 @@ class TableCopier:
         self.declared = {} if self._copier.change else declared_types(reader)
         is_as_stored = self.declared and not self._hidden
         self._stored = StoredTables(reader, _KEPT_NBYTES) if is_as_stored else None
+        # Numbers are read as batches. The other fields, or else the first, are read as records.
+        self._numbers = [] if self._copier.change else _number_fields(reader)
+        self._names = list(reader.field_types() or ()) if self._numbers else []
+        if self._numbers == self._names:
+            self._numbers = self._numbers[1:]
+        self._by_record = self._by_batch = reader
+        if self._numbers:
+            numbers = set(self._numbers)
+            self._by_record = reader.select(tuple(n for n in self._names if n not in numbers))
+            self._by_batch = reader.select(tuple(self._numbers))
 
     def empty(self) -> Any:
         return pyarrow().schema(self.declared.items()).empty_table()
@@ -212,21 +238,27 @@ class TableCopier:
             yield Chunk(table_of(dict(zip(self.declared, table.columns, strict=True))), len(table))
             run = run[len(table) :]
         entries: list[Any] = []
-        reads = entries_of(self._reader, np.arange(run.start, run.stop), self._hidden)
+        reads = entries_of(self._by_record, np.arange(run.start, run.stop), self._hidden)
         for count, some in enumerate(reads, 1):
             entries += some
-            if count % _READS_AT_ONCE == 0 or len(entries) == len(run):
+            is_full = count % _READS_AT_ONCE == 0 or len(entries) * len(self._numbers) > _MOST_CELLS
+            if is_full or len(entries) == len(run):
                 yield Chunk(self._table(entries, run[: len(entries)]), len(entries))
                 entries, run = [], run[len(entries) :]
 
     def _table(self, entries: list[Any], run: range) -> Any:
         records, *hidden = map(list, zip(*entries, strict=True))
+        numbers = self._by_batch.request(run, collation({})).batch() if self._numbers else {}
         try:
             if self._copier.change:
                 records = list(map(self._copier.change, records))
             if set(map(type, records)) != {dict}:
                 records = [self._copier.split(record)[1] for record in records]
             columns = {str(name): values for name, values in columns_of(records).items()}
+            if numbers:
+                columns = {
+                    str(n): numbers[n] if n in numbers else columns[str(n)] for n in self._names
+                }
             for name, values in zip(Hidden, hidden, strict=True):
                 if name in self._hidden:
                     columns.setdefault(HIDDEN_COLUMNS[name], values)
@@ -250,6 +282,14 @@ def _schema_of(reader: Reader, schemas: list[Any]) -> Any:
 
 
 def to_arrow(reader: Reader) -> Any:
+    if isinstance(reader, Subset) and not is_in_order(reader) and is_in_order(reader.parent):
+        # A shuffled table is read in its own order, with no Python for each row.
+        numbers, places = np.unique(reader.in_parent(np.arange(reader.count)), return_inverse=True)
+        table = to_arrow(Subset(reader.parent, numbers))
+        if table.nbytes < 2**31:  # `take` joins a column's chunks, under 32-bit offsets.
+            with contextlib.suppress(pyarrow().ArrowException):
+                return table.take(places)
+        del table
     tables = list(_tables(reader, TableCopier(reader, with_hidden=False)))
     schema = _schema_of(reader, [table.schema for table in tables])
     return pyarrow().concat_tables([widened(table, schema) for table in tables[1:] or tables])

@@ -72,8 +72,15 @@ class Computer:
         elif collation is None:
             self._from_tables = arrow.list_and_number_columns(reader)
         self._reader = reader
-        is_flat = collation is None and arrow.has_only_flat_columns(reader)
-        self._stored = StoredTables(reader, _BLOCK_NBYTES) if is_flat else None
+        self._stored: StoredTables | None = None
+        self._others: Reader | None = None  # the columns that `_stored` does not have
+        if collation is None and (flat := arrow.flat_columns(reader)):
+            self._names = reader.fields(quickly=True)
+            others = tuple(name for name in self._names if name not in flat)
+            self._stored = StoredTables(
+                reader.select(tuple(flat)) if others else reader, _BLOCK_NBYTES
+            )
+            self._others = reader.select(others) if others else None
 
     def __call__(self, run: range) -> Iterator[Chunk]:
         return map(self._chunk, runs_of(run, self._batch_size))
@@ -105,15 +112,22 @@ class Computer:
 
     def _read(self, run: range) -> Any:
         tables = list(self._stored.tables(run)) if self._stored else []
-        if sum(map(len, tables)) == len(run) and len({t.schema for t in tables}) == 1:
-            return arrow.pyarrow().concat_tables(tables).to_pydict()
         indices = np.arange(run.start, run.stop)
+        if sum(map(len, tables)) == len(run) and len({t.schema for t in tables}) == 1:
+            columns = arrow.pyarrow().concat_tables(tables).to_pydict()
+            if self._others is None:
+                return columns
+            columns |= self._lists(self._others, indices)
+            return {name: columns[name] for name in self._names}
         if self._collation is not None:
             request = self._reader.request(indices, self._collation)
             if self._collation.is_random:
                 request.seed(_seeds(indices))
             return request.batch()
-        columns = arrow.columns_of(self._reader.read(indices))
+        return self._lists(self._reader, indices)
+
+    def _lists(self, reader: Reader, indices: Indices) -> dict[Any, list[Any]]:
+        columns = arrow.columns_of(reader.read(indices))
         # datasets gives lists, and code that was written for it would misread `ids + [end]`.
         for name in self._from_tables & columns.keys():
             columns[name] = [v.tolist() if isinstance(v, _OF_NUMPY) else v for v in columns[name]]

@@ -22,22 +22,22 @@ from fastio._views.subset import Subset
 TABLE_FORMATS = ("parquet", "arrow", "csv", "memory")
 
 
-def _is_in_order(reader: Reader) -> bool:
+def is_in_order(reader: Reader) -> bool:
     """Whether it reads only local tables, each from front to back."""
     if isinstance(reader, Stored):
         return reader.files.format in TABLE_FORMATS and not reader.files.is_remote
     if isinstance(reader, Subset):
         chosen = reader.chosen
         ascends = chosen.step > 0 if isinstance(chosen, range) else (np.diff(chosen) > 0).all()
-        return bool(ascends) and _is_in_order(reader.parent)
-    return isinstance(reader, Concat) and all(map(_is_in_order, reader.parents))
+        return bool(ascends) and is_in_order(reader.parent)
+    return isinstance(reader, Concat) and all(map(is_in_order, reader.parents))
 
 
 class StoredTables:
     def __init__(self, reader: Reader, most_nbytes: int) -> None:
         """Each worker decodes a block for itself, so those above `most_nbytes` use the cache."""
         self._reader, self._most_nbytes = reader, most_nbytes
-        self._is_in_order = _is_in_order(reader)
+        self._is_in_order = is_in_order(reader)
         self._last = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastio
+from fastio._saving.arrow import TableCopier
 from tests.saving.support import records
 
 ROWS = [
@@ -171,3 +172,29 @@ def test_a_table_that_is_rewritten_meanwhile_is_an_error(tmp_path):
     time.sleep(1.1)  # A file is looked at once a second.
     with pytest.raises(fastio.FastioError, match=r"a\.parquet"):
         ds.to_arrow()
+
+
+def test_a_shuffled_table_becomes_arrow_with_no_python_for_each_row(monkeypatch):
+    table, order = pa.Table.from_pylist(ROWS), [2, 0, 2, 1]
+    monkeypatch.setattr(TableCopier, "_table", None)
+    assert fastio.open(table).subset(order).to_arrow().equals(table.take(order))
+
+
+@pytest.mark.parametrize("names", [["f", "text", "n", "gap", "flag", "big"], ["flag", "f", "n"]])
+def test_numbers_of_a_fio_file_become_columns_in_their_places(save, names):
+    rows = [
+        {"f": np.float32(n / 2), "text": str(n), "n": n, "gap": n / 4 or None, "flag": n > 2}
+        | {"big": 2**63 + n}
+        for n in range(5)
+    ]
+    ds = fastio.open(save(rows)).select(names).subset([4, 0, 1])
+    types = {"f": "float32", "text": "str", "n": "i8", "gap": "f8", "flag": "bool", "big": "u8"}
+    schema = pa.schema([(name, types[name]) for name in names])
+    assert ds.to_arrow().equals(pa.Table.from_pylist([rows[4], rows[0], rows[1]], schema))
+
+
+def test_a_function_gets_flat_and_nested_columns_of_a_table_in_their_order(tmp_path):
+    table, seen = pa.Table.from_pylist(ROWS), []
+    fastio.open(table).save(tmp_path / "out", lambda batch: seen.append(batch) or {"n": batch["n"]})
+    assert [list(batch.items()) for batch in seen] == [list(table.to_pydict().items())]
+    assert type(seen[0]["n"][0]) is type(seen[0]["ids"][1][0]) is int
