@@ -6,6 +6,7 @@ column, and damage is an error instead of a crash.
 
 from __future__ import annotations
 
+import datetime
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +17,10 @@ from fastio._core import File, Values
 from fastio._formats.tables.library import decoding, pyarrow
 from fastio._formats.tables.types import Tree
 from fastio.errors import FormatError
+
+# NumPy makes the same Python values of these as pyarrow does, and costs less for each call.
+_TIMES = {f"timestamp[{unit}]": ("i8", f"M8[{unit}]") for unit in ("s", "ms", "us")}
+_TIMES["date32[day]"] = ("i4", "M8[D]")
 
 
 def reader_of(tree: Tree, numbers: Iterator[int], path: Sequence[int] = ()) -> Values:
@@ -36,6 +41,8 @@ def reader_of(tree: Tree, numbers: Iterator[int], path: Sequence[int] = ()) -> V
         finish = finish if len(set(detail)) == len(detail) else _refuse_twins
     elif kind == "fixed":
         kind, detail = "other", functools.partial(_fixed, pyarrow(), tree.type)
+        if dtypes := _TIMES.get(str(tree.type)):
+            detail = functools.partial(_times, np.dtype(dtypes[0]), np.dtype(dtypes[1]), detail)
     elif kind == "union":
         kind, detail = "other", functools.partial(_unions, tree.type, children)
     return Values(kind, node, children, tree.offset_nbytes, tree.size, detail, finish)
@@ -43,6 +50,14 @@ def reader_of(tree: Tree, numbers: Iterator[int], path: Sequence[int] = ()) -> V
 
 def _only_members(structs: list[Any]) -> list[Any]:
     return [struct and struct[0] for struct in structs]
+
+
+def _times(stored: Any, dtype: Any, otherwise: Any, data: bytes, *where: Any) -> Any:
+    values = np.frombuffer(data, stored).astype(dtype).tolist()
+    for value in values:
+        if not isinstance(value, datetime.date):  # Python can't hold it.
+            return otherwise(data, *where)
+    return values
 
 
 def _fixed(pa: Any, type_: Any, data: bytes, _: File, __: Any, start: int, stop: int) -> Any:
