@@ -16,6 +16,7 @@ from perf import (
     chart,
     classic,
     columns,
+    combined,
     command,
     indexes,
     interfaces,
@@ -59,6 +60,7 @@ PARTS = {
         "blocks": tables.block_quality,
     },
     "Tables and series": {"wide": columns.wide, "frames": columns.frames, "csv": columns.csv},
+    "Combinations": {"combined": combined.views},
     "Images": {
         "jpegs": jpegs.jpegs,
         "views": vision.views,
