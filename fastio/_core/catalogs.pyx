@@ -174,6 +174,9 @@ cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -
     cdef dict missing = {}
     cdef Pieces pieces = None
     cdef fio_row *row
+    cdef Segment piece = None
+    cdef list waiting = None
+    cdef int64_t start = 0, stop = 0  # the records of the last row's group
     cdef Py_ssize_t group
     cdef size_t k, at
     cdef double now = monotonic()
@@ -183,18 +186,23 @@ cdef int bind_pieces(Rows request, const int64_t *places, size_t count) except -
         if row.segment == NULL or row.segment.locator != FIO_PIECES:
             continue
         if row.segment.owner != <void *>pieces:
-            pieces = <Pieces>row.segment.owner
+            pieces, stop = <Pieces>row.segment.owner, 0
             if now >= pieces.due:
                 pieces.file.check(row.number)
                 pieces.report_use(now)
-        group = find_member(pieces.starts, len(pieces.held), row.number)
-        pieces.used[group] = 1
-        piece = pieces.held[group]
+        if not start <= <int64_t>row.number < stop:
+            group = find_member(pieces.starts, len(pieces.held), row.number)
+            start, stop = pieces.starts[group], pieces.starts[group + 1]
+            pieces.used[group] = 1
+            piece = pieces.held[group]
+            if piece is None:
+                waiting = missing.setdefault((pieces, group), (row.number, []))[1]
+            else:
+                request.owners.append(piece)
         if piece is None:
-            missing.setdefault((pieces, group), (row.number, []))[1].append(at)
+            waiting.append(at)
         else:
-            request.owners.append(piece)
-            row.segment = &(<Segment?>piece).c
+            row.segment = &piece.c
     if missing:
         pieces.supply(request, missing)
     return 0

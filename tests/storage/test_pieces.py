@@ -17,7 +17,7 @@ import pytest
 import fastio
 from fastio._core import File
 from fastio._formats import parquet
-from fastio._storage.cache import pieces
+from fastio._storage.cache import locks, pieces
 from fastio.cli import main
 from tests.storage.test_cache import cache, taken  # noqa: F401
 
@@ -174,7 +174,7 @@ def test_a_damaged_piece_is_made_again(path, folder):
         assert piece.read_bytes() == whole
 
 
-@pytest.mark.parametrize("trouble", ["no folder", "no room", "a full disk"])
+@pytest.mark.parametrize("trouble", ["no folder", "no room", "a full disk", "a filling disk"])
 def test_bounded_memory_stands_in(path, folder, monkeypatch, decoded, trouble):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -184,13 +184,24 @@ def test_bounded_memory_stands_in(path, folder, monkeypatch, decoded, trouble):
     elif trouble == "no room":
         monkeypatch.setenv("FASTIO_CACHE_BYTES", "0")
     else:
-        monkeypatch.setattr(os, "pwrite", full)
+        monkeypatch.setattr(os, "pwrite" if trouble == "a full disk" else "pwritev", full)
     monkeypatch.setattr(pieces, "_MOST_IN_MEMORY_NBYTES", 5 * MIB)
     gc.collect()
     before, ds = len(mapped("memfd:fastio")), fastio.open(path)
     assert [int(record["x"][0]) for record in ds] == list(range(len(ds)))
     assert decoded() == list(range(GROUPS)) and len(mapped("memfd:fastio")) - before <= 4
     assert not folder.is_dir() or not list(folder.glob("*/*"))
+
+
+def test_a_write_that_stops_short_is_carried_on(tmp_path, monkeypatch):
+    rng, write = random.Random(0), os.pwrite
+    buffers = [np.arange(rng.randrange(4)) + k for k in range(2500)]
+    monkeypatch.setattr(
+        os, "pwritev", lambda fd, some, at: write(fd, b"".join(some)[: rng.randrange(9999)], at)
+    )
+    with open(tmp_path / "a", "wb") as file:
+        locks.write_all(file.fileno(), buffers)
+    assert (tmp_path / "a").read_bytes() == b"".join(buffers)
 
 
 def test_pieces_that_are_not_mapped_may_vanish_at_any_read(path, folder, monkeypatch):

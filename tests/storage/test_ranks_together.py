@@ -63,19 +63,15 @@ def values_of(ds):
 @pytest.fixture
 def made(monkeypatch, tmp_path):
     """Slows each maker down, so that the others must wait. Gives the kinds that were made."""
-    finish, publish, log = drafts.Draft.finish, drafts.Draft.publish, tmp_path / "log"
-
-    def slowly(self, **options):
-        time.sleep(0.05)
-        finish(self, **options)
+    publish, log = drafts.Draft.publish, tmp_path / "log"
 
     def noting(self, name, *arguments):
+        time.sleep(0.05)
         with open(log, "a") as out:
             print(name, file=out)
         return publish(self, name, *arguments)
 
     log.touch()
-    monkeypatch.setattr(drafts.Draft, "finish", slowly)
     monkeypatch.setattr(drafts.Draft, "publish", noting)
     return lambda: log.read_text().split()
 
@@ -146,18 +142,18 @@ def test_threads_share_a_copy(tmp_path, made):
 @pytest.mark.parametrize("suffix", ["gz", "parquet"])
 def test_a_rank_takes_over_from_a_maker_that_is_killed(tmp_path, suffix):
     WRITERS[suffix](path := tmp_path / f"a.{suffix}")
-    is_making, finish = fork.Event(), drafts.Draft.finish
+    is_making, publish = fork.Event(), drafts.Draft.publish
 
-    def die(self, sync=False):
-        if suffix == "gz" and not sync:  # the index of its checksum, which no one waits for
-            return finish(self)
+    def die(self, name, *arguments):
+        if name.startswith("index"):  # of its checksum, which no one waits for
+            return publish(self, name, *arguments)
         self.write(b"what the next maker must not keep")
         is_making.set()
         time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGKILL)
 
     def work():
-        drafts.Draft.finish = die
+        drafts.Draft.publish = die
         values_of(fastio.open(path))
 
     (maker := fork.Process(target=work)).start()

@@ -29,13 +29,25 @@ def on_disk(nbytes: int) -> int:
     return -(-nbytes // BLOCK_NBYTES) * BLOCK_NBYTES
 
 
+def _nbytes_of(status: os.stat_result, is_sparse: bool) -> int:
+    return on_disk(512 * status.st_blocks if is_sparse else status.st_size)
+
+
+def nbytes_at(path: str) -> int:
+    """What one of the cache's files takes, or 0 if it has gone."""
+    try:
+        return _nbytes_of(os.lstat(path), path.startswith("/fetched-", path.rfind("/")))
+    except OSError:
+        return 0
+
+
 def item_at(path: str) -> Item | None:
     """None for a file that has gone, or is not the cache's."""
     if match := kind_of(os.path.basename(path)):
         with contextlib.suppress(OSError):
             status, kind = os.lstat(path), match[1]
-            nbytes = 512 * status.st_blocks if kind == "fetched" else status.st_size
-            return Item(0 if kind == "draft" else status.st_mtime, path, kind, on_disk(nbytes))
+            nbytes = _nbytes_of(status, kind == "fetched")
+            return Item(0 if kind == "draft" else status.st_mtime, path, kind, nbytes)
     return None
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from fastio._base import stopping
+from fastio._base.extras import imported
 from fastio._core import File
 from fastio._storage.cache import holding, locks, room
 from fastio._storage.cache.entries import NotStoredError, digest, entry_of, host, storing
@@ -37,10 +37,9 @@ class Draft:
 
     def _reserve(self, nbytes: int, is_urgent: bool) -> None:
         """What `is_urgent` has shards closed for its sake, and only then indexes evicted."""
-        nbytes = room.on_disk(nbytes)
         holding.make_way(at_once=is_urgent)
         with storing():
-            while is_urgent and nbytes <= room.bound():
+            while is_urgent and room.on_disk(nbytes) <= room.bound():
                 with contextlib.suppress(room.NoRoomError):
                     return self._grow(nbytes, spares_indexes=True, insists=True)
                 if not holding.let_go_of_some():
@@ -48,19 +47,21 @@ class Draft:
             self._grow(nbytes, insists=is_urgent)
 
     def _grow(self, nbytes: int, **options: bool) -> None:
-        if nbytes > room.bound_up_to(nbytes):
+        needed = room.on_disk(nbytes)
+        if needed > room.bound_up_to(needed):
             raise room.NoRoomError
         # One block more is for the entry's folder, which may be new.
-        with room.taking(self.path, nbytes - self._room + room.BLOCK_NBYTES, **options):
+        with room.taking(self.path, needed - self._room + room.BLOCK_NBYTES, **options):
             os.ftruncate(self._fd, nbytes)
-        self._room = nbytes
+        self._room = needed
 
     def fill(self, buffers: Sequence[Any]) -> None:
         """Writes all that it is to hold, if that fits within the bound."""
-        self._reserve(sum(memoryview(buffer).nbytes for buffer in buffers), is_urgent=False)
-        for buffer in buffers:
-            self.write(buffer)
-        self.finish()
+        nbytes = sum([memoryview(buffer).nbytes for buffer in buffers])
+        self._reserve(nbytes, is_urgent=False)
+        with storing():
+            locks.write_all(self._fd, buffers)
+        self.nbytes = nbytes
 
     def write(self, data: Any) -> None:
         if (needed := self.nbytes + memoryview(data).nbytes) > self._room:
@@ -82,7 +83,7 @@ class Draft:
 
     def publish(self, name: str, opener: Callable[[str], Any] = str) -> Any:
         """Returns what `opener` makes of the new path. Nothing is evicted until then."""
-        path = os.path.join(os.path.dirname(self.path), name)
+        path = f"{self.path.rpartition('/')[0]}/{name}"
         with storing(), room.renaming(self.nbytes):
             os.rename(self.path, path)
             self.path, self.is_published = path, True
@@ -106,7 +107,7 @@ def drafting(file: File | str, name: str) -> Iterator[Draft]:
     for attempt in range(100):
         with contextlib.ExitStack() as stack:
             with storing():
-                path = os.path.join(entry_of(file), f"draft-{digest(name, host())}")
+                path = f"{entry_of(file)}/draft-{digest(name, host())}"
                 try:
                     if attempt:
                         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
@@ -154,7 +155,11 @@ def _remove(path: str) -> None:
 def in_memory(file: File, buffers: Iterable[Any]) -> File:
     """In place of a file in the cache, where that can't take it. Only its mapping keeps it."""
     has_memfd = hasattr(os, "memfd_create")
-    with open(os.memfd_create("fastio"), "wb") if has_memfd else tempfile.TemporaryFile() as out:
+    with (
+        open(os.memfd_create("fastio"), "wb")
+        if has_memfd
+        else imported("tempfile").TemporaryFile() as out
+    ):
         out.writelines(buffers)
         out.flush()
         return File(f"/dev/fd/{out.fileno()}", "mmap", copy_of=file.name)

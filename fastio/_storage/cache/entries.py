@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import hashlib
 import os
 import re
@@ -46,7 +47,8 @@ def storing() -> Iterator[None]:
 
 def folder() -> str:
     if chosen := os.environ.get("FASTIO_CACHE_DIR"):
-        return absolute(os.path.expanduser(chosen))
+        is_plain = chosen[0] == "/" and ".." not in chosen
+        return os.path.normpath(chosen) if is_plain else absolute(os.path.expanduser(chosen))
     base = os.path.expanduser(os.environ.get("XDG_CACHE_HOME", ""))
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "fastio")
 
@@ -54,7 +56,7 @@ def folder() -> str:
 def entry_of(file: File | str) -> str:
     """A text names an entry that belongs to no one file."""
     root = folder()
-    if not os.path.isabs(root):  # "~" itself: never write into the working folder
+    if root[0] != "/":  # "~" itself: never write into the working folder
         raise FileNotFoundError(errno.ENOENT, "there is no home folder", root)
     if isinstance(file, str):
         return os.path.join(root, f"{file}-{digest(file)}")
@@ -83,7 +85,12 @@ def remove_own(file: File | str, prefix: str, but: str | None = None) -> None:
 
 
 def host() -> str:
-    return digest(os.uname().nodename)[:12]
+    return _host_of(os.uname().nodename)
+
+
+@functools.cache
+def _host_of(node: str) -> str:
+    return digest(node)[:12]
 
 
 def edges_of(file: File) -> int:

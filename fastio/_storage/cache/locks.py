@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+_MOST_BUFFERS = 1024  # IOV_MAX
 
 _open: set[int] = set()
 
@@ -63,3 +65,15 @@ def write_at(fd: int, data: Any, offset: int) -> None:
     while view.nbytes:
         written = os.pwrite(fd, view, offset)
         view, offset = view.cast("B")[written:], offset + written
+
+
+def write_all(fd: int, buffers: Sequence[Any]) -> None:
+    """From the file's start. The kernel makes larger pages, and so fewer, for one large write."""
+    offset = 0
+    for k in range(0, len(buffers), _MOST_BUFFERS):
+        written = os.pwritev(fd, some := buffers[k : k + _MOST_BUFFERS], offset)
+        for buffer in some:
+            view = memoryview(buffer)
+            if written < view.nbytes:
+                write_at(fd, view.cast("B")[written:], offset + written)
+            written, offset = max(written - view.nbytes, 0), offset + view.nbytes

@@ -7,6 +7,7 @@ before its first use.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import os
@@ -125,8 +126,9 @@ class Decoded(Pieces):
         return 0 if is_copied else piece.file.size
 
     def _block_of(self, group: int) -> tuple[int, range]:
-        block = int(self._firsts.searchsorted(group, "right")) - 1
-        return block, range(*self._firsts[block : block + 2].tolist())
+        firsts = self._firsts.data
+        block = bisect.bisect(firsts, group) - 1
+        return block, range(firsts[block], firsts[block + 1])
 
     def _name_of(self, groups: range) -> str:
         return _name_of(self._version, groups)
@@ -134,7 +136,7 @@ class Decoded(Pieces):
     def _load(self, group: int) -> Strips:
         block, groups = self._block_of(group)
         if self._passed is not None and (passed := self._passed(group)):
-            if found := self._find(groups):
+            if found := self._find(groups, self._name_of(groups)):
                 return found
             for earlier in passed:
                 stopping.check()
@@ -148,11 +150,11 @@ class Decoded(Pieces):
         return self._load_groups(range(group, group + 1))
 
     def _load_groups(self, groups: range) -> Strips:
-        if found := self._find(groups):
-            return found
         name, contents = self._name_of(groups), None
+        if found := self._find(groups, name):
+            return found
         with contextlib.suppress(NotStoredError), drafting(self.file, name) as draft:
-            if found := self.held[groups.start] or self._find(groups):
+            if found := self.held[groups.start] or self._find(groups, name):
                 return found
             draft.fill(contents := self._contents(groups))
             with contextlib.suppress(OSError, CorruptDataError):
@@ -161,24 +163,25 @@ class Decoded(Pieces):
         return self._in_memory(groups, contents or self._contents(groups))
 
     def _contents(self, groups: range) -> list[Any]:
-        records = range(self._starts[groups.start], self._starts[groups.stop])
+        records = range(self._starts.item(groups.start), self._starts.item(groups.stop))
         contents = _contents_of(records, self._decode(groups))
         self._checked[groups.start] = True
         return contents
 
-    def _find(self, groups: range) -> Strips | None:
-        with contextlib.suppress(OSError, CorruptDataError):
-            path = os.path.join(entry_of(self.file), self._name_of(groups))
-            if not os.path.exists(path):  # much quicker than the error of opening it
+    def _find(self, groups: range, name: str) -> Strips | None:
+        try:
+            path = f"{entry_of(self.file)}/{name}"
+            if not os.access(path, os.F_OK):  # much quicker than the error of opening it
                 return None
             file = File(path, copy_of=self.file.name)
             if not self._checked[groups.start]:
                 _check(file)
             piece = self._keep(groups, file, path)
-            self._checked[groups.start] = True
-            room.mark_used(path)
-            return piece
-        return None
+        except (OSError, CorruptDataError):
+            return None
+        self._checked[groups.start] = True
+        room.mark_used(path)
+        return piece
 
     def _in_memory(self, groups: range, contents: list[Any]) -> Strips:
         _memory_keeper.make_room(sum(memoryview(buffer).nbytes for buffer in contents))

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from fastio._base.failures import size_of
 from fastio._base.limits import Limit
 from fastio._storage.cache import contents, locks
-from fastio._storage.cache.contents import BLOCK_NBYTES, Census, item_at, items, on_disk
+from fastio._storage.cache.contents import BLOCK_NBYTES, Census, items, nbytes_at, on_disk
 from fastio._storage.cache.entries import folder, is_entry
 
 __all__ = ["BLOCK_NBYTES", "folder", "items", "on_disk"]
@@ -122,10 +122,13 @@ def usage() -> tuple[int, int]:
 
 
 def _free_nbytes() -> int:
-    path = os.path.abspath(folder())
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    disk = os.statvfs(path)
+    try:
+        disk = os.statvfs(folder())
+    except OSError:
+        path = os.path.abspath(folder())
+        while not os.path.exists(path):
+            path = os.path.dirname(path)
+        disk = os.statvfs(path)
     return disk.f_bavail * disk.f_frsize
 
 
@@ -168,13 +171,9 @@ def how_to_hold(nbytes: float) -> str:
 @contextlib.contextmanager
 def unchanged(wait: bool = True) -> Iterator[int]:
     """Holds the ledger, so that no one evicts meanwhile."""
-    with locks.opened(os.path.join(folder(), _LEDGER), os.O_CREAT) as fd:
+    with locks.opened(f"{folder()}/{_LEDGER}", os.O_CREAT) as fd:
         locks.lock(fd, wait)
         yield fd
-
-
-def _nbytes_at(path: str) -> int:
-    return 0 if (item := item_at(path)) is None else item.nbytes
 
 
 @contextlib.contextmanager
@@ -198,13 +197,13 @@ def taking(
                 ledger.written += most // 4  # Others then look at what they hold.
                 ledger.save()
                 raise NoRoomError
-        taken, before = ledger.taken, _nbytes_at(path)
+        taken, before = ledger.taken, nbytes_at(path)
         ledger.taken += nbytes  # which stands if this process is killed
         ledger.save()
         try:
             yield
         finally:
-            grown = _nbytes_at(path) - before
+            grown = nbytes_at(path) - before
             ledger.taken = taken + grown + (BLOCK_NBYTES if grown and not before else 0)  # a folder
             ledger.written += max(grown, 0)
             ledger.save()
