@@ -20,7 +20,7 @@ import zstandard
 
 import fastio
 from fastio._codecs import examples, json_values, msgpack_values, pickles
-from fastio._core import decode_object, encode_object, usual_example
+from fastio._core import File, decode_object, encode_object, from_lzf, heap_values, usual_example
 from fastio._formats import tfrecord
 from fastio._formats.fio import writer
 from tests.codecs import test_json_lists
@@ -255,7 +255,24 @@ def tar_seeds(folder):
     return [with_links(links), *(archive(members, format=format) for format in formats)]
 
 
+def heap_seeds(folder):
+    """The ids of two values, and then their heap."""
+    ids = struct.pack("<IQIIQI", 3, 32, 1, 8, 32, 2)
+    objects = struct.pack("<QQ8sQQ8sQQ", 1, 3, b"abc", 2, 8, b"12345678", 0, 16)
+    return [ids + b"GCOL\1\0\0\0" + struct.pack("<Q", 16 + len(objects)) + objects]
+
+
+def heap(folder, data):
+    file = File(str(as_file(folder, data)))
+    return decodes(lambda ids: heap_values(file, ids, 0, 1, True), data[:32])
+
+
 TARGETS = {
+    "hdf5-heap": (heap, heap_seeds),
+    "hdf5-lzf": (
+        lambda folder, data: decodes(lambda data: from_lzf(data, 300), data),
+        lambda folder: [b"\2abc\xe0\xff\2\x1f" + bytes(32), b"\0a\x20\0\3wxyz\xc0\7" * 9],
+    ),
     "arrow": (in_format("arrow"), arrow_seeds),
     "parquet": (in_format("parquet"), lambda folder: table_seeds("parquet")),
     "csv": (in_format("csv"), csv_seeds),

@@ -19,6 +19,7 @@ from fastio._formats.base import Numbers
 from fastio._formats.columns import Column, array_field
 from fastio._formats.hdf5.library import h5py
 from fastio._formats.hdf5.placement import is_native, without_notes
+from fastio._formats.hdf5.through_h5py import LibraryColumn
 from fastio._storage.cache.pieces import Decoded, Strip
 from fastio.errors import FastioError
 
@@ -103,12 +104,12 @@ def _strips(columns: Mapping[Field, Column], starts: Numbers, groups: range) -> 
 
     for field, column in columns.items():
         try:
-            values, offsets = column.between(start, stop), -1
+            if isinstance(column, LibraryColumn) and column.dtype.hasobject:
+                bounds, values = column.end_to_end(start, stop, field.dtype)
+                offsets = add(bounds)
+            else:
+                values, offsets = column.between(start, stop), -1
         except FastioError as error:  # The record to name is the one that was asked for.
             raise type(error)(error.cause) from error
-        if column.dtype.hasobject:
-            rows = values.tolist()
-            offsets = add(np.cumsum([0, *map(len, rows)], dtype=np.int64))
-            values = np.frombuffer(b"".join(rows), np.uint8 if field.dtype is None else field.dtype)
         nodes += (stop - start, NO_NULLS, offsets), (values.size, NO_NULLS, add(values))
     yield Strip(stop - start, parts, np.array(nodes, np.int64))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastio._base.failures import corrupt
-from fastio._core import File
+from fastio._core import File, joined_chunks
 from fastio._formats.base import Numbers
 from fastio._formats.columns import Column
 from fastio._formats.hdf5.filters import Undoing
@@ -67,21 +67,14 @@ class ChunkedColumn(Column):
         return self.assemble(bands, stop - start)
 
     def _whole_bands(self, start: int, stop: int) -> np.ndarray:
-        """Their rows, by one transposition of their chunks, none of which may be missing."""
+        """Their rows, from their chunks, none of which may be missing."""
         dtype, _, chunk_shape, _, table, _ = self._where
         band_chunks = math.prod(self._grid)
         entries = table[1:, start * band_chunks : stop * band_chunks].T.tolist()
         numbers = (k // band_chunks * self.band_rows for k in itertools.count(start * band_chunks))
-        data = b"".join(map(self._chunk, entries, numbers))
-        # The axes of the grid and of a chunk take turns. Those of one step are left out, since
-        # NumPy allows few. A chunk's last axis is one item, which is much quicker to copy.
-        sizes = stop - start, *self._grid, *chunk_shape[:-1], 1
-        kept = [axis for axis, size in enumerate(sizes) if size > 1]
-        order = sorted(range(len(kept)), key=lambda k: kept[k] % len(chunk_shape))
-        runs = np.ndarray([sizes[k] for k in kept], f"V{chunk_shape[-1] * dtype.itemsize}", data)
-        padded = [count * size for count, size in zip(sizes, chunk_shape, strict=False)]
-        rows = np.ndarray(padded, f"V{dtype.itemsize}", np.ascontiguousarray(runs.transpose(order)))
-        return np.ascontiguousarray(rows[(slice(None), *map(slice, self.shape))]).view(dtype)
+        chunks = list(map(self._chunk, entries, numbers))
+        shape = (stop - start) * self.band_rows, *self.shape
+        return np.ndarray(shape, dtype, joined_chunks(chunks, shape, chunk_shape, dtype.itemsize))
 
     def assemble(self, bands: Iterable[_Band], count: int) -> np.ndarray:
         dtype, _, chunk_shape, _, table, fill = self._where

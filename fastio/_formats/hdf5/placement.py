@@ -42,7 +42,7 @@ def grid_of(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> list[int]:
 
 def locate(file: Any, dataset: Any, stored: File) -> Contiguous | Chunked | None:
     """None for a dataset that only h5py can read."""
-    dtype = _plain_dtype(dataset)
+    dtype = plain_dtype(dataset)
     if dtype is None or dataset.shape is None or dataset.id.fileno != file.id.fileno:
         return None
     # To NumPy, the axes of an array type are further axes of the data.
@@ -70,7 +70,7 @@ def filters_of(plist: Any) -> list[tuple[Any, ...]]:
     return [plist.get_filter(k) for k in range(plist.get_nfilters())]
 
 
-def _plain_dtype(dataset: Any) -> np.dtype[Any] | None:
+def plain_dtype(dataset: Any) -> np.dtype[Any] | None:
     """The dataset's dtype, if its stored bytes are the values that h5py gives."""
     try:
         dtype = dataset.dtype
@@ -91,22 +91,24 @@ def without_notes(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype_from_json(dtype_to_json(dtype))
 
 
+def is_misplaced(dataset: Any) -> bool:
+    """With one unlimited axis that is not the first, the newer index lists chunks wrongly."""
+    return dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
+
+
 def _chunked(
     file: Any, dataset: Any, plist: Any, dtype: np.dtype[Any], stored: File
 ) -> Chunked | None:
-    used = []
-    for number, _, parameters, _ in filters_of(plist):
-        if number == filters.SHUFFLE and len(parameters) == 1:
-            used.append((number, parameters[0]))
-        elif number in (filters.GZIP, filters.FLETCHER32):
-            used.append((number, 0))
-        else:
-            return None
+    used = filters.undoable(filters_of(plist), (filters.GZIP, filters.FLETCHER32))
+    if used is None:
+        return None
     shape, chunk_shape = dataset.shape, plist.get_chunk()
     nbytes = math.prod(chunk_shape) * dtype.itemsize
-    # With one unlimited axis that is not the first, the newer index lists chunks at wrong places.
-    misplaced = dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
-    if misplaced or nbytes > UNPACKED_BYTES.get() or not hasattr(dataset.id, "chunk_iter"):
+    if (
+        is_misplaced(dataset)
+        or nbytes > UNPACKED_BYTES.get()
+        or not hasattr(dataset.id, "chunk_iter")
+    ):
         return None
 
     listed = _list_chunks(dataset, stored.size)

@@ -26,6 +26,7 @@ from fastio._formats.hdf5.cached import MOST_NBYTES, cached, field_of, rows_in_b
 from fastio._formats.hdf5.chunks import ChunkedColumn
 from fastio._formats.hdf5.contents import Access
 from fastio._formats.hdf5.conventions import misreading
+from fastio._formats.hdf5.direct import DirectColumn
 from fastio._formats.hdf5.elsewhere import readable
 from fastio._formats.hdf5.packing import packing_of
 from fastio._formats.hdf5.placement import Contiguous, is_native, locate
@@ -76,20 +77,25 @@ class RowsShard(ArraysShard):
     def _add(self, name: str, dataset: Any, access: Access, verify: bool, heap_nbytes: int) -> None:
         unpack = packing_of(dataset.id, name, access.decode)
         where = locate(access.file, dataset, self._stored) if unpack is None else None
+        # The cache would not see a change to another file.
+        is_elsewhere = where is None and (
+            dataset.id.fileno != access.file.id.fileno or dataset.is_virtual or dataset.external
+        )
         column: Column
         if where is None:
             readable(dataset, access.reach, name)
-            column = LibraryColumn(self._reader, name, dataset, unpack, heap_nbytes)
+            if is_elsewhere or unpack is not None:
+                column = LibraryColumn(self._reader, name, dataset, unpack, heap_nbytes)
+            else:
+                column = DirectColumn(
+                    self._reader, name, dataset, heap_nbytes, self._stored, verify
+                )
         elif isinstance(where, Contiguous):
             column = ContiguousColumn(self._stored, where.dtype, where.shape[1:], where.offset)
         else:
             column = ChunkedColumn(self._stored, name, where, verify)
             column.offer_to_core()
         self.columns[name] = column
-        # The cache would not see a change to another file.
-        is_elsewhere = where is None and (
-            dataset.id.fileno != access.file.id.fileno or dataset.is_virtual or dataset.external
-        )
         if not is_elsewhere and (field := field_of(name, column)):
             self._cacheable[name] = field
 
@@ -171,7 +177,7 @@ def _is_located(column: Column) -> bool:
 
 
 def _is_slow(column: Column, count: int) -> bool:
-    if column.offsets is not None and not column.decompress:
+    if _is_located(column) and not column.decompress:
         return False
     if column.band_rows > 1:
         return True

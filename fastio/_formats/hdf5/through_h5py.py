@@ -34,7 +34,16 @@ class _Reopened(Access):
         if self.identity() != stored.identity or stored.watch() != sample:
             raise replaced(source.path)
         super().__init__(file, options)
-        self.in_use: dict[str, Any] = {}  # the datasets of columns
+        self._in_use: dict[str, Any] = {}
+
+    def dataset(self, name: str) -> Any:
+        """That of a column, which stays open."""
+        if name not in self._in_use:
+            if (found := self.open(self.root.id, name)) is None:
+                raise FormatError(f"its {name!r} is a link whose target has gone")
+            dataset = h5py().Dataset(found, readonly=True)
+            self._in_use[name] = readable(dataset, self.reach, name, to_read=True)
+        return self._in_use[name]
 
 
 class Reader:
@@ -150,6 +159,14 @@ class LibraryColumn(Column):
     def between(self, start: int, stop: int) -> np.ndarray:
         return self._reader.read(start, self._select, slice(start, stop))
 
+    def end_to_end(self, start: int, stop: int, item: Any) -> tuple[Numbers, np.ndarray]:
+        """For values of variable length: their bounds, and all their items, which without a dtype
+        are the bytes of strings.
+        """
+        rows = self.between(start, stop).tolist()
+        values = np.frombuffer(b"".join(rows), np.uint8 if item is None else item)
+        return np.cumsum([0, *map(len, rows)], dtype=np.int64), values
+
     def rows(self, numbers: Numbers) -> list[Any]:
         # In order, so that libhdf5 still has a chunk when its next row is asked for.
         order = numbers.argsort(kind="stable")
@@ -169,10 +186,5 @@ class LibraryColumn(Column):
         return [self._reader.read(number, self._select, number) for number in numbers]
 
     def _select(self, access: _Reopened, selection: Any) -> Any:
-        if (name := self._name) not in access.in_use:
-            if (found := access.open(access.root.id, name)) is None:
-                raise FormatError(f"its {name!r} is a link whose target has gone")
-            dataset = h5py().Dataset(found, readonly=True)
-            access.in_use[name] = readable(dataset, access.reach, name, to_read=True)
-        values = _read(access.in_use[name], selection)
+        values = _read(access.dataset(self._name), selection)
         return values if self._unpack is None else self._unpack(values)

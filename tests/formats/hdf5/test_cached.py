@@ -29,7 +29,13 @@ def table(path, **layout):
 
 
 @pytest.mark.parametrize(
-    "layout", [{"compression": "gzip"}, {"compression": "lzf"}, {"maxshape": (None, 128)}]
+    "layout",
+    [
+        {"compression": "gzip"},
+        {"compression": "lzf"},
+        {"scaleoffset": 1},
+        {"maxshape": (None, 128)},
+    ],
 )
 def test_default_chunks_are_read_once_for_all_who_open_the_file(tmp_path, monkeypatch, layout):
     path, order = table(tmp_path / "a.h5", **layout), np.random.default_rng(0).permutation(ROWS)
@@ -78,11 +84,12 @@ def test_large_rows_that_can_be_read_alone_stay_out_of_the_cache(tmp_path, cache
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["plain"], file["name"] = images, [f"image {k}" for k in range(30)]
         file.create_dataset("lzf", data=images, chunks=(1, 20_000), compression="lzf")
+        file.create_dataset("scaled", data=images, chunks=(1, 20_000), scaleoffset=0)
         file.create_dataset("label", data=np.arange(30), compression="gzip")
-    assert_as_h5py(tmp_path / "a.h5", ["plain", "lzf", "label", "name"])
+    assert_as_h5py(tmp_path / "a.h5", ["plain", "lzf", "scaled", "label", "name"])
     assert 0 < cache() < 20_000
     batch = fastio.open(tmp_path / "a.h5").batch([4, 5, 6, 2])
-    assert np.array_equal(batch["lzf"], images[[4, 5, 6, 2]])
+    assert np.array_equal([batch["lzf"], batch["scaled"]], 2 * [images[[4, 5, 6, 2]]])
 
 
 def test_data_in_another_file_is_never_cached(tmp_path):
@@ -137,3 +144,10 @@ def test_a_full_shuffle_of_more_than_the_cache_warns_and_reads_stay_within_it(
     seen = [batch["y"] for batch in fastio.Loader(ds, 500, shuffle=False)]
     assert np.concatenate(seen).tolist() == list(range(ROWS))
     assert cache() <= 2_500_000
+
+
+def test_strings_of_a_fixed_size_do_not_slow_the_other_datasets(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"], file["name"] = np.arange(9), np.array([b"abc"[: k % 4] for k in range(9)])
+    assert fastio.open(tmp_path / "a.h5")._reader.files.has_segments
+    assert_as_h5py(tmp_path / "a.h5", ["x", "name"])
