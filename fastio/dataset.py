@@ -135,8 +135,10 @@ class Dataset(Handle):
             indices: The records' numbers: a list, a range, an array or a tensor.
             collate: A dict of rules by field, or one rule for all fields that hold arrays.
         """
-        rules = collation(collate)
-        return for_rules(reader_of(self), rules).request(indices, rules).batch()
+        reader, rules = reader_of(self), collation(collate)
+        if collate is not None:
+            reader = for_rules(reader, rules)
+        return reader.request(indices, rules).batch()
 
     def lengths(self, field: str | int, axis: int = 0) -> NDArray[np.int64]:
         """A field's size in every record, from the index where that has it.

@@ -198,12 +198,12 @@ static fio_status perform(fio_request *request, fio_status (*step)(fio_request *
         n_read -= join->n_rows;
     if (request->joins) /* outside the guard, which does not nest */
         TRY(remember(request, fio_join_rows(request, step == run && !request->slices)));
-    bool many = n_read >= MIN_HINTED_ROWS;
+    bool may_hint = n_read >= MIN_HINTED_ROWS && fio_is_scattered(request);
     if (request->stage == FILLING)
-        request->cold = many && fio_is_cold() && fio_is_scattered(request);
-    fio_reads before = many ? fio_reads_since((fio_reads){0}) : (fio_reads){0};
+        request->cold = may_hint && fio_is_cold();
+    fio_reads before = may_hint ? fio_reads_since((fio_reads){0}) : (fio_reads){0};
     fio_status status = supplied(request, step, wanted);
-    if (many)
+    if (may_hint)
         fio_note_reads(request->n_rows, request->cold, fio_reads_since(before));
     return status;
 }
