@@ -137,7 +137,7 @@ _BATCHES = {
     "CSV, filter, stack and Codes": (_csv_filtered, 0.05),
     "Parquet, merge and frames": (_merged_frames, 0.15),
     "Parquet, subsets mixed by shards, a path": (_mixed_paths, 0.3),
-    "Parquet, Pad(null=) on integers": (_null_integers, 0.04),
+    "Parquet, Pad(null=) on integers": (_null_integers, 0.4),
     "Parquet, Pad on nested lists": (_nested_lists, 0.15),
     ".fio, stack with nulls": (_fio_stacked, 0.4),
 }

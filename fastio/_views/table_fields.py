@@ -69,13 +69,29 @@ def _with_members(reader: Reader, rules: Any) -> Reader | None:
     if any(isinstance(path, tuple) for _, _, path in reads):  # Alternatives choose for themselves.
         return None
     fields = dict.fromkeys(reader.fields(quickly=True))
+    filled = _with_nulls_filled(reader, reads, fields)
     paths = [p for _, _, p in reads if p not in fields and top_field(p, fields) in fields]
     decoded = {p for rule, option, p in reads if rule._decodes and option == "source"}
     others = {p for rule, option, p in reads if not (rule._decodes and option == "source")}
     if not (paths or decoded):
-        return None
+        return filled
     change = functools.partial(_chosen, paths, decoded - others, decoded | others)
-    return at_tables(reader, change, {top_field(path, fields) for path in paths})
+    touched = {top_field(path, fields) for path in paths}
+    found = at_tables(reader if filled is None else filled, change, touched)
+    return filled if found is None else found
+
+
+def _with_nulls_filled(reader: Reader, reads: list[Any], fields: Collection[Any]) -> Reader | None:
+    """One whose tables give `Pad`'s `null` themselves, in the fields that no other rule reads."""
+    plain = {path for rule, _, path in reads if getattr(rule, "null", None) is None}
+    nulls = {p: rule._stored_null() for rule, _, p in reads if p in fields and p not in plain}
+
+    def change(table: Stored) -> Reader:
+        filled, names = imported("fastio._formats.tables.members").Filled, tuple(table.fields())
+        marked = tuple(filled(name, nulls[name]) if name in nulls else name for name in names)
+        return table.select(marked).select(names)
+
+    return at_tables(reader, change, nulls) if nulls else None
 
 
 def _chosen(paths: list[str], decoded: Any, read: Collection[Any], table: Stored) -> Reader | None:

@@ -9,7 +9,7 @@ import pytest
 
 import fastio
 from fastio import Codes, Pack, Pad
-from fastio._batching import nested
+from fastio._batching import nested, nulls
 from tests.oracles import assert_same
 from tests.views.stores import OPENERS
 
@@ -158,3 +158,16 @@ def test_nested_lists_of_several_lengths_are_converted_together(of, monkeypatch)
     expected = np.array([[[1, 2], [0, 0]], [[0, 0], [0, 0]], [[3, 4], [5, 6]]], np.float64)
     assert_same(ds.batch([0, 1, 2], {"v": Pad()})["v"], expected)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
+def test_the_core_fills_a_tables_null_integers(dtype, monkeypatch):
+    struct = pa.array([{"ids": [1]}, {"ids": [2, 3]}, {"ids": []}])
+    ds = fastio.open(pa.table({"v": pa.array([1, None, 3], dtype), "s": struct}))
+    view = fastio.concat([ds.subset([1, 0]), ds])
+    monkeypatch.setattr(nulls, "_without_nulls", None)
+    for null, shift in (7, 0), (9, 2):
+        batch = view.batch([0, 1, 3], {"v": Pad(null=null, shift=shift), "s.ids": Pad()})
+        assert_same(batch["v"], np.array([null, 1 + shift, null], dtype))
+        assert batch["s.ids"].tolist() == [[2, 3], [1, 0], [2, 3]]
+    assert view[0]["v"] is None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from fastio._base.field_paths import follow_path, missing_field, top_field, top_fields
 from fastio._base.layouts import Field, Selection, layout_of
 from fastio._base.nests import Level, Nest
+from fastio._batching.conversions import item
 from fastio._batching.fields import Unlisted
 from fastio._batching.stacks import Stack
 from fastio._core import Nesting
@@ -25,12 +28,23 @@ class Encoded(NamedTuple):
     is_guess: bool = False  # The rule was given alone, and prefers a column that is bytes itself.
 
 
+@dataclass(frozen=True)
+class Filled:
+    """In a selection, a field whose null integers are `null` in a batch, for `Pad`."""
+
+    name: str
+    null: Any
+
+
 class Member(NamedTuple):
     """A column, or what lies inside it."""
 
     column: Column
     path: tuple[int, ...] = ()  # which member of each struct on the way
     stands_for_column: bool = False  # which is then read wherever the core can't read the member
+    null: bytes | None = (
+        None  # the item that the core puts for a null, where it has none of its own
+    )
 
     def trees(self) -> list[Tree]:
         """From the column's to its own."""
@@ -57,6 +71,9 @@ class Member(NamedTuple):
 
     def as_field(self) -> tuple[Field, Nest | None]:
         """Those of a column that held only this, but with the structs among the nest's levels."""
+        if self.null is not None:
+            own, nest = self._replace(null=None).as_field()
+            return own, nest and nest._replace(null=self.null)
         if not self.path:
             return self.column.field, self.column.nest
         above, steps = self.trees()[:-1], list(self.path)
@@ -126,6 +143,8 @@ def _chosen(name: Any, members: dict[Any, Member]) -> tuple[Any, Member]:
         return name.name, Member(StackedColumn(name, inputs))
     if isinstance(name, Encoded):
         return name.name, _encoded(name, members)
+    if isinstance(name, Filled):
+        return name.name, _filled(members[name.name], name.null)
     if not isinstance(name, Unlisted):
         return name, follow_path(name, members, Member.inside)
     try:
@@ -133,6 +152,14 @@ def _chosen(name: Any, members: dict[Any, Member]) -> tuple[Any, Member]:
     except ValueError:  # The rule then looks for it in each record, and says where it is not.
         (top,) = top_fields([name.name], members)
         return top, members[top]
+
+
+def _filled(member: Member, null: Any) -> Member:
+    _, kind, dtype, _ = member.as_field()[0]
+    if kind == "scalar" and dtype is not None and dtype.kind in "iu":
+        with contextlib.suppress(ValueError):  # The rule widens the column, or says why it can't.
+            return member._replace(null=item(null, dtype))
+    return member
 
 
 def _encoded(field: Encoded, members: dict[Any, Member]) -> Member:
