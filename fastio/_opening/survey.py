@@ -78,6 +78,8 @@ def open_together(found: Found, has_classes: bool) -> tuple[list[Shard], Options
         seen = check_classes(shards, options, has_classes)
     elif options.listing is None:
         options = format.check(shards, options) or options
+    if not seen:
+        return shards, options, []
     used = {file.path for shard in shards for file in shard.files()}
     if name != "files" and options.listing is not None:
         used = {shards[0].source.child(key).path for key in shards[0].keys or ()}

@@ -86,7 +86,7 @@ class ShardSet:
         self.starts = np.add.accumulate(descriptions.counts) - descriptions.counts
         self.has_segments = all(one.has_segment for one in descriptions.traits)
         self.native = all(one.is_native for one in descriptions.traits)
-        self.has_copies = bool(np.count_nonzero(descriptions.held))
+        self.has_copies = any(descriptions.held.tolist())
         self.is_remote = options.session is not None
         self.passed_over: Sequence[str] = ()  # the files that `fastio.open` found and left out
         self._is_closed = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,7 +59,7 @@ class Directory:
     def from_text(cls, text: bytes) -> Directory:
         """Raises FormatError for a feature that is not known here, and ValueError for damage."""
         try:
-            value = json.loads(text)
+            value = json.loads(text.decode())
             unknown = [name for name in value["requires"] if name not in ("zstd", "times")]
             if unknown:
                 raise FormatError(f"it needs the feature {unknown[0]!r}; upgrade fastio")
@@ -81,13 +82,14 @@ class Directory:
         numbers = list(self.extents)
         for layout, ranges in zip(self.layouts, self.ranges, strict=True):
             if ranges is not None:
-                if [len(pair) for pair in ranges] != [2] * sum(f.rank for f in layout.fields):
+                if list(map(len, ranges)) != [2] * sum([f.rank for f in layout.fields]):
                     return False
-                numbers += [bound for pair in ranges for bound in pair]
+                numbers += itertools.chain(*ranges)
+        columns = self.columns or []
         return (
-            all(type(entry) is list for entry in (self.extents, self.ranges, self.columns or []))
+            type(self.extents) is type(self.ranges) is type(columns) is list
             and set(map(type, numbers)) <= {int}
-            and 0 <= min(numbers, default=0) <= max(numbers, default=0) < 2**63
-            and all(type(name) in (str, int) for name in self.columns or ())
-            and len(self.columns or ()) <= MAX_COLUMNS
+            and (not numbers or 0 <= min(numbers) <= max(numbers) < 2**63)
+            and set(map(type, columns)) <= {str, int}
+            and len(columns) <= MAX_COLUMNS
         )
