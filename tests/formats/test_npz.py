@@ -213,3 +213,10 @@ def test_damage_is_refused_or_harmless(tmp_path, save):
         z=objects(1, "a", []),
     )
     assert count_refusals(tmp_path / "a.npz") > 150
+
+
+def test_a_changed_byte_in_an_object_array_is_found(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=np.array([b"-" * 9000 + b"sound", None], object))
+    path.write_bytes(path.read_bytes().replace(b"sound", b"round"))
+    with pytest.raises(fastio.CorruptDataError, match=r"a\.npz: .*x\.npy does not match its CRC"):
+        fastio.open(path)

@@ -48,7 +48,23 @@ class StoredArray(NamedTuple):
             if nbytes > self.nbytes:
                 break
             yield buffer[skipped:]
-        if nbytes != self.nbytes or crc != self.member.CRC:
+        self._require(nbytes == self.nbytes and crc == self.member.CRC)
+
+    def whole(self) -> bytes:
+        """The same at once. Joining buffers would take twice the memory."""
+        if self.compressed:
+            return b"".join(self.data())
+        data = self.file.read(self.offset, self.nbytes)
+        if self.member is not None:
+            crc32, nbytes = imported("isal.isal_zlib").crc32, self.header.nbytes
+            crc = crc32(data, crc32(self.file.read(self.offset - nbytes, nbytes)))
+            self._require(
+                crc == self.member.CRC and self.member.compress_size == nbytes + len(data)
+            )
+        return data
+
+    def _require(self, is_sound: bool) -> None:
+        if not is_sound and self.member is not None:
             raise CorruptDataError(f"{_DAMAGED}: {self.member.filename} does not match its CRC-32")
 
     def sized(self) -> StoredArray:

@@ -20,7 +20,7 @@ from fastio.errors import CorruptDataError, FormatError
 def load_objects(array: StoredArray, allow_pickle: bool) -> np.ndarray:
     if array.compressed and array.nbytes > UNPACKED_BYTES.get():
         raise FormatError(UNPACKED_BYTES.refusal("the pickle of an object array"))
-    require_one_pickle(data := b"".join(array.data()))
+    require_one_pickle(data := array.whole())
     objects = pickles.loads(data, allow_pickle)
     if not isinstance(objects, np.ndarray) or objects.shape != array.header.shape:
         raise CorruptDataError("an object array's pickle is not what its header describes")
