@@ -15,6 +15,12 @@ from time import monotonic
 
 import numpy as np
 
+cdef extern from *:
+    void __builtin_prefetch(const void *address)
+
+cdef enum:
+    MANY_SHARDS = 64  # from which on their objects do not stay in the processor's cache
+
 cdef uint64_t _clock = 0
 
 
@@ -82,26 +88,37 @@ cdef class Catalog:
         cdef dict opened = None
         cdef PyObject *handle
         cdef PyObject *selected = NULL
+        cdef const fio_shard *shard = NULL
+        cdef const fio_segment *segment = NULL
+        cdef int64_t member = -1, start = 0
+        cdef uint64_t number, size = 0
+        cdef fio_row *rows = request.c.rows
         cdef fio_row *row
         find_members(starts, len(self.handles), numbers, 1, count, members)
+        for k in range(count if len(self.handles) >= MANY_SHARDS else 0):
+            handle = PyTuple_GET_ITEM(self.handles, members[k])
+            __builtin_prefetch(<PyObject *>(<ShardHandle>handle).segment)
         for k in range(count):
-            if k == 0 or members[k] != members[k - 1]:
-                handle = PyTuple_GET_ITEM(self.handles, members[k])
+            if members[k] != member:
+                member = members[k]
+                handle = PyTuple_GET_ITEM(self.handles, member)
                 selected = <PyObject *>(<ShardHandle>handle).segment
                 if opened is not None or selected == <PyObject *>None:
                     if opened is None:
                         opened = opened_for(self, members + k, count - k)
                         request.owners.append(opened)
-                    selected = <PyObject *><SelectedSegment?>opened[members[k]]
+                    selected = <PyObject *><SelectedSegment?>opened[member]
                 elif (<ShardHandle>handle).used != now:
                     request.owners.append(<object>selected)
                 (<ShardHandle>handle).used = now
                 has_pieces |= (<SelectedSegment>selected).has_pieces
-            row = &request.c.rows[k if places == NULL else places[k]]
-            row.shard = &(<SelectedSegment>selected).c
-            row.segment, row.number = row.shard.segment, numbers[k] - starts[members[k]]
-            if row.number >= (<SelectedSegment>selected).count:
-                raise index_error(row.number, (<SelectedSegment>selected).count)
+                shard, size = &(<SelectedSegment>selected).c, (<SelectedSegment>selected).count
+                segment, start = shard.segment, starts[member]
+            number = numbers[k] - start
+            if number >= size:
+                raise index_error(number, size)
+            row = &rows[k if places == NULL else places[k]]
+            row.shard, row.segment, row.number = shard, segment, number
         return bind_pieces(request, places, count) if has_pieces else 0
 
     def read(self, cnp.ndarray indices not None) -> list[Any]:
