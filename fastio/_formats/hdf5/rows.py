@@ -58,7 +58,11 @@ class RowsShard(ArraysShard):
         heap_nbytes = stored.size - sum(data.id.get_storage_size() for data in datasets.values())
         for name, dataset in datasets.items():
             self._add(name, dataset, access, options.verify, heap_nbytes // max(self.count, 1))
-        self._slow = {name for name in self._cacheable if _is_slow(self.columns[name], self.count)}
+        self._slow = {
+            name
+            for name in self._cacheable
+            if _is_slow(self.columns[name], self.count, stored.size)
+        }
         self._version = self._slow and stamp_of(stored), options.verify, access.decode, access.group
         self.segment = self._new_segment(self.columns)
         self.gil_free = all(field.kind != "object" for field in self._cacheable.values()) and (
@@ -176,9 +180,10 @@ def _is_located(column: Column) -> bool:
     return column.offsets is not None and is_native(column.dtype, len(column.shape))
 
 
-def _is_slow(column: Column, count: int) -> bool:
-    if _is_located(column) and not column.decompress:
-        return False
+def _is_slow(column: Column, count: int, file_nbytes: int) -> bool:
+    if column.offsets is not None and not column.decompress:
+        # The core leaves lone strings to Python, unless they are cached with the other columns.
+        return not _is_located(column) and file_nbytes <= _LARGE_DATASET_NBYTES
     if column.band_rows > 1:
         return True
     # Its rows can be read alone. Once they outgrow the cache, that is much the quicker way.
