@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastio._base.field_paths import top_field, top_fields
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
-from fastio._base.records import select_record
+from fastio._base.records import Single, select_record
 from fastio._core import Merging, Request, add_array, prepare_member
 from fastio._formats import IN_MEMORY
 from fastio._views.concat import Concat
@@ -133,8 +133,9 @@ class Merged(Reader):
         )
 
     def fill(self, request: Request, indices: Indices, rows: Indices | None) -> None:
-        if self.native and self._wanted:
-            members = [member_of(request, reader, indices) for _, reader in self._wanted]
+        # Under a random map each row comes alone, and is not worth a request for each member.
+        if self._wanted and (self.native or len(indices) > 1):
+            members = [_rows_of(request, *member, indices) for member in self._wanted]
             if self._merging.merge(request, members, indices, rows):
                 return
         super().fill(request, indices, rows)
@@ -158,6 +159,15 @@ class Merged(Reader):
                 else:
                     unused.add(k)
         return Merged(members, (names,), frozenset(unused))
+
+    def with_members(self, change: Callable[[Reader], Reader | None]) -> Merged | None:
+        """With those that give their own fields changed, or None if `change` gives only None."""
+        found = [change(reader) if name is None else None for name, reader in self.members]
+        if all(one is None for one in found):
+            return None
+        pairs = zip(self.members, found, strict=True)
+        members = [(name, old if new is None else new) for (name, old), new in pairs]
+        return Merged(members, self.selection, self._unused)
 
     def fields(self, quickly: bool = False) -> list[Name]:
         if self.selection:
@@ -184,6 +194,19 @@ class Merged(Reader):
 
     def describe(self) -> str:
         return f"{len(self.members):,} datasets merged"
+
+
+def _rows_of(request: Request, name: Name | None, reader: Reader, indices: Indices) -> Request:
+    """A member's. Those of stored data stay unread, since a rule may need only a part of each."""
+    if name is None or reader.native:
+        rows = member_of(request, reader, indices)
+        if name is None or isinstance(reader, ArrayRows):
+            return rows
+        if all(layout.form == "single" for layout in set(rows.layouts())):
+            return rows
+    rows = Request(len(indices))
+    rows.put(list(map(Single, reader.read(indices))), None, None, indices, reader)
+    return rows
 
 
 def _names_in(members: Sequence[tuple[Name | None, Reader]], quickly: bool) -> list[Name]:

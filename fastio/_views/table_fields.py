@@ -24,20 +24,27 @@ _for_rules = weakref.WeakKeyDictionary()
 
 
 def at_tables(
-    reader: Reader, change: Callable[[Stored], Reader | None], touched: Collection[Any]
+    reader: Reader,
+    change: Callable[[Stored], Reader | None],
+    touched: Collection[Any],
+    keeps_names: bool = False,
 ) -> Reader | None:
     """The same view of tables in which only the fields `touched` are changed.
 
     None if `change` gives that, or if the view has other records or itself depends on those fields.
+    A change that `keeps_names`, and takes any table, also goes to the members of a merge.
     """
     if isinstance(reader, Stored):
         return change(reader) if reader.files.format in _TABLES else None
+    inner = functools.partial(at_tables, change=change, touched=touched, keeps_names=keeps_names)
+    if keeps_names and isinstance(reader, imported("fastio._views.merged").Merged):
+        return reader.with_members(inner)
     concat = imported("fastio._views.concat").Concat
     renumbered = imported("fastio._views.renumbered").Renumbered
     passes = getattr(reader, "passes", None)
     if not (isinstance(reader, concat | renumbered) or (passes and passes(touched))):
         return None
-    parents: list[Any] = [at_tables(parent, change, touched) for parent in reader.parents]
+    parents: list[Any] = list(map(inner, reader.parents))
     if not parents or None in parents:
         return None
     if isinstance(reader, concat):
@@ -61,14 +68,17 @@ def for_rules(reader: Reader, collation: Collation) -> Reader:
 
 
 def _with_members(reader: Reader, rules: Any) -> Reader | None:
-    if not reader.native or not any(files.format in _TABLES for files, _ in reader.shard_sets()):
+    if not any(files.format in _TABLES for files, _ in reader.shard_sets()):
         return None
     if not isinstance(rules, dict):
-        return at_tables(reader, functools.partial(_chosen, [], None, ()), ())
+        change = functools.partial(_chosen, [], None, ())
+        return at_tables(reader, change, ()) if reader.native else None
     reads = [(rule, *read) for name, rule in rules.items() for read in rule._reads(name).items()]
     if any(isinstance(path, tuple) for _, _, path in reads):  # Alternatives choose for themselves.
         return None
-    fields = dict.fromkeys(reader.fields(quickly=True))
+    if not reader.native and any("." in str(path) for _, _, path in reads):
+        return None
+    fields = dict.fromkeys(reader.fields(quickly=True) if reader.native else ())  # No map is run.
     filled = _with_nulls_filled(reader, reads, fields)
     paths = [p for _, _, p in reads if p not in fields and top_field(p, fields) in fields]
     decoded = {p for rule, option, p in reads if rule._decodes and option == "source"}
@@ -77,7 +87,7 @@ def _with_members(reader: Reader, rules: Any) -> Reader | None:
         return filled
     change = functools.partial(_chosen, paths, decoded - others, decoded | others)
     touched = {top_field(path, fields) for path in paths}
-    found = at_tables(reader if filled is None else filled, change, touched)
+    found = at_tables(reader if filled is None else filled, change, touched, not paths)
     return filled if found is None else found
 
 
@@ -91,7 +101,7 @@ def _with_nulls_filled(reader: Reader, reads: list[Any], fields: Collection[Any]
         marked = tuple(filled(name, nulls[name]) if name in nulls else name for name in names)
         return table.select(marked).select(names)
 
-    return at_tables(reader, change, nulls) if nulls else None
+    return at_tables(reader, change, nulls, True) if nulls else None
 
 
 def _chosen(paths: list[str], decoded: Any, read: Collection[Any], table: Stored) -> Reader | None:
