@@ -64,7 +64,7 @@ class _Chunks:
 
 
 class DirectColumn(LibraryColumn):
-    """For a dataset in the file `stored`, whose values are not packed."""
+    """For a dataset that has some bytes in the file `stored`, and whose values are not packed."""
 
     def __init__(
         self, reader: Reader, name: str, dataset: Any, heap_nbytes: int, stored: File, verify: bool
@@ -74,7 +74,7 @@ class DirectColumn(LibraryColumn):
         self._values: _Stored | None = None
         self._ids: _Stored | None = None
         dtype = _HEAP_ID if _has_heap_ids(dataset) else plain_dtype(dataset)
-        if dtype is _HEAP_ID and not dataset.chunks and dataset.id.get_storage_size():
+        if dtype is _HEAP_ID and not dataset.chunks:
             if (offset := dataset.id.get_offset()) is not None:
                 self._ids = ContiguousColumn(stored, dtype, (), offset).between
         elif dtype is not None and not dtype.shape and dataset.chunks and not is_misplaced(dataset):

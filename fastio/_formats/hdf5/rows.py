@@ -55,7 +55,8 @@ class RowsShard(ArraysShard):
         self.watch(stored)
         self._stored, self._reader = stored, Reader(source, stored, self.version, options)
         self._cacheable: dict[str, Field] = {}
-        heap_nbytes = stored.size - sum(data.id.get_storage_size() for data in datasets.values())
+        self._sizes = {name: data.id.get_storage_size() for name, data in datasets.items()}
+        heap_nbytes = stored.size - sum(self._sizes.values())
         for name, dataset in datasets.items():
             self._add(name, dataset, access, options.verify, heap_nbytes // max(self.count, 1))
         self._slow = {
@@ -88,7 +89,8 @@ class RowsShard(ArraysShard):
         column: Column
         if where is None:
             readable(dataset, access.reach, name)
-            if is_elsewhere or unpack is not None:
+            # Where no chunk was ever written, libhdf5 gives any number for the size of one.
+            if is_elsewhere or unpack is not None or not self._sizes[name]:
                 column = LibraryColumn(self._reader, name, dataset, unpack, heap_nbytes)
             else:
                 column = DirectColumn(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio._formats.hdf5 import filters
+from fastio._formats.hdf5 import direct, filters
 from fastio._formats.hdf5.through_h5py import LibraryColumn
 from tests.formats.hdf5.test_placement import assert_as_h5py, create
 
@@ -59,6 +59,15 @@ def test_chunks_that_are_missing_or_were_left_unfiltered_go_through_h5py(tmp_pat
         options = {"chunks": (2, 512), "compression": "lzf", "fillvalue": 3}
         file.create_dataset("sparse", (7, 512), "i4", **options)[3] = 1
     assert_as_h5py(tmp_path / "a.h5", ["edge", "sparse"])
+
+
+def test_no_chunk_is_asked_for_where_none_was_written(tmp_path, monkeypatch):
+    """libhdf5 leaves its size unset, and h5py then tries to allocate whatever that is."""
+    monkeypatch.setattr(direct._Chunks, "_fetch", lambda *_: pytest.fail("a chunk was asked for"))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (70, 512), "f4", chunks=(8, 512), compression="lzf", fillvalue=7)
+        file.create_dataset("text", (70,), h5py.string_dtype(), maxshape=(None,))
+    assert_as_h5py(tmp_path / "a.h5", ["x", "text"])
 
 
 def test_blosc_goes_through_h5py_where_its_library_is_not_found(tmp_path, monkeypatch):
