@@ -53,6 +53,7 @@ ASAN_TESTS = $(CORE_TESTS) tests/faults/test_shrinking.py tests/fuzz \
 	tests/images/test_masks.py tests/images/test_augment.py \
 	tests/audio/test_flac.py tests/audio/test_traps.py::test_a_clip_that_is_cut_anywhere_raises \
 	tests/audio/test_samples.py::test_each_kind_is_as_soundfile_and_soxr_have_it \
+	tests/formats/hdf5/test_decoding.py \
 	tests/formats/test_tables.py::test_random_tables_read_as_pyarrow_reads_them \
 	-k "not torch and not tensor"
 
@@ -68,7 +69,8 @@ soak: test-sanitizers soak-python test-isas fuzz test-cross test-versions
 
 soak-python: $(VENV)/.dev
 	FASTIO_SOAK=1 $(BIN)/python $(PYTEST) --timeout 7200 -s tests/faults tests/fuzz \
-		tests/formats/test_tables.py tests/remote/test_soak.py tests/saving/test_resuming.py
+		tests/formats/test_tables.py tests/formats/fio/test_times.py tests/remote/test_soak.py \
+		tests/saving/test_resuming.py
 
 # The C tests try every instruction set by themselves.
 test-isas: $(VENV)/.dev
@@ -101,7 +103,8 @@ test-cross:
 # "floors" are the oldest packages that pyproject.toml allows, and "latest" the newest.
 VERSIONS ?= python3.10:floors python3.10:latest python3.14:latest
 VERSION_TESTS ?= $(CORE_TESTS) tests/codecs tests/formats tests/storage tests/cli tests/fuzz \
-	tests/audio/test_traps.py tests/saving/test_ways.py tests/saving/test_resuming.py \
+	tests/audio/test_flac.py tests/audio/test_traps.py tests/saving/test_ways.py \
+	tests/saving/test_resuming.py \
 	tests/released/test_orders.py tests/released/test_public_api.py \
 	$(addprefix tests/faults/test_,$(addsuffix .py,kills limits processes shrinking))
 FLOORS = $(shell sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml \
