@@ -120,7 +120,8 @@ def _as_array(value: Any) -> NDArray[Any] | None:
     if array.dtype.kind not in "biufc" or array.ndim > MAX_RANK:
         return None
     if array.dtype == np.float64 and (large := np.abs(array) >= 2**53).any():
-        given = np.array(value, object)[large].tolist()
+        # NumPy would round its own integers to compare them with floats.
+        given = [int(v) if isinstance(v, np.integer) else v for v in np.array(value, object)[large]]
         return array if given == array[large].tolist() else None
     return array
 

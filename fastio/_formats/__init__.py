@@ -32,6 +32,7 @@ NAMES = (
 )
 
 IN_MEMORY = "memory"  # that of a table which is in no file
+TABLE_FORMATS = ("parquet", "arrow", "csv", IN_MEMORY)
 
 
 def load(name: str) -> Format:

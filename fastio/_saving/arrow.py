@@ -14,13 +14,14 @@ from fastio._base.extras import require
 from fastio._base.layouts import Hidden
 from fastio._base.records import split_record
 from fastio._codecs.columns import Columns, is_arrow
+from fastio._formats import TABLE_FORMATS
 from fastio._formats.parquet_notes import HIDDEN_COLUMNS
 from fastio._formats.tables.promotion import converted
 from fastio._formats.tables.shard import TableShard
 from fastio._saving.chunks import Chunk, RecordsError, records_name
 from fastio._saving.column_types import types_of
 from fastio._saving.copying import Copier, entries_of
-from fastio._saving.stored_tables import TABLE_FORMATS, StoredTables, is_in_order
+from fastio._saving.stored_tables import StoredTables, is_in_order
 from fastio._views.concat import Concat
 from fastio._views.merged import Merged, is_table
 from fastio._views.reader import Reader
@@ -31,6 +32,7 @@ from fastio.collate import collation
 _ROWS_AT_ONCE = 4096
 _READS_AT_ONCE = 16  # each of which is about half a megabyte at most
 _MOST_CELLS = 2**20
+_MOST_OFFSET = 2**31 - 1
 _KEPT_NBYTES = 256 << 20
 _is_flat = re.compile(r"(large_)?(string|binary)|u?int\d+|float|double|bool").fullmatch
 
@@ -47,21 +49,28 @@ def columns_of(records: list[Any]) -> dict[Any, list[Any]]:
     return {name: [record.get(name) for record in records] for name in names}
 
 
-def declared_types(reader: Reader) -> dict[str, Any]:
-    """Arrow's types of the fields that are columns of tables, as they are stored."""
+def declared_types(reader: Reader, with_members: bool = False) -> dict[str, Any]:
+    """Arrow's types of the fields that are columns of tables, as they are stored.
+
+    `with_members` adds the fields that lie inside a column, with None for a type.
+    """
     if isinstance(reader, Stored) and reader.files.format in TABLE_FORMATS:
         shard = reader.files.shard(int(np.argmax(reader.files.counts)))
         if isinstance(shard, TableShard):
             with contextlib.suppress(ValueError):  # Only the values can tell what a path leads to.
                 members = shard.members(reader.selection).items()
-                return {name: one.column.plain_type for name, one in members if not one.path}
+                return {
+                    name: None if one.path else one.column.plain_type
+                    for name, one in members
+                    if with_members or not one.path
+                }
     if isinstance(reader, Merged):
-        found = [declared_types(member) for name, member in reader.members if name is None]
+        found = [declared_types(one, with_members) for name, one in reader.members if name is None]
         chosen = reader.selection[-1] if reader.selection else None
         return {n: t for one in found for n, t in one.items() if chosen is None or n in chosen}
     if isinstance(reader, Subset | Concat) and reader.parents:
-        first, *others = map(declared_types, reader.parents)
-        return {n: t for n, t in first.items() if all(one.get(n) == t for one in others)}
+        first, *others = (declared_types(parent, with_members) for parent in reader.parents)
+        return {n: t for n, t in first.items() if all((n, t) in one.items() for one in others)}
     return {}
 
 
@@ -69,7 +78,7 @@ def list_and_number_columns(reader: Reader) -> set[str]:
     """The tables' columns whose values come as NumPy's, where datasets gives Python's."""
     return {
         name
-        for name, type_ in declared_types(reader).items()
+        for name, type_ in declared_types(reader, with_members=True).items()
         if "string" not in str(type_) and "binary" not in str(type_)
     }
 
@@ -286,7 +295,10 @@ def to_arrow(reader: Reader) -> Any:
         # A shuffled table is read in its own order, with no Python for each row.
         numbers, places = np.unique(reader.in_parent(np.arange(reader.count)), return_inverse=True)
         table = to_arrow(Subset(reader.parent, numbers))
-        if table.nbytes < 2**31:  # `take` joins a column's chunks, under 32-bit offsets.
+        # `take` joins a column's chunks, under 32-bit offsets. Where repeated rows make those of a
+        # list overflow, it raises nothing, and an item may be one bit.
+        repeats = int(np.bincount(places).max(initial=1))
+        if table.nbytes * (8 * repeats if repeats > 1 else 1) <= _MOST_OFFSET:
             with contextlib.suppress(pyarrow().ArrowException):
                 return table.take(places)
         del table

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from fastio._core import by_member
+from fastio._formats import TABLE_FORMATS
 from fastio._formats.tables.shard import TableShard
 from fastio._views.concat import Concat
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader
 from fastio._views.stored import Stored
 from fastio._views.subset import Subset
-
-TABLE_FORMATS = ("parquet", "arrow", "csv", "memory")
 
 
 def is_in_order(reader: Reader) -> bool:

@@ -14,13 +14,12 @@ from fastio._base.field_paths import top_field, top_fields
 from fastio._base.layouts import Field, Layout, Name, Selection, layout_of
 from fastio._base.records import Single, select_record
 from fastio._core import Merging, Request, add_array, prepare_member
-from fastio._formats import IN_MEMORY
+from fastio._formats import TABLE_FORMATS
 from fastio._views.concat import Concat
 from fastio._views.numbering import Indices
 from fastio._views.reader import Reader, Signature, digest, joined_signatures, require_fields
 
 _NAME_IT = "name it, as in merge({'x': ds})"
-_TABLES = ("parquet", "arrow", "csv", IN_MEMORY)
 
 
 class ArrayRows(Reader):
@@ -219,7 +218,7 @@ def is_table(reader: Reader) -> bool:
         if isinstance(view, Concat) and len({frozenset(p.fields(True)) for p in view.parents}) > 1:
             return False
     sets = reader.shard_sets()
-    return bool(sets) and all(files.format in _TABLES for files, _ in sets)
+    return bool(sets) and all(files.format in TABLE_FORMATS for files, _ in sets)
 
 
 def _merged_layout(

@@ -11,12 +11,11 @@ from typing import Any
 from fastio._base.extras import imported
 from fastio._base.field_paths import top_field
 from fastio._batching.fields import Unlisted
-from fastio._formats import IN_MEMORY
+from fastio._formats import TABLE_FORMATS
 from fastio._views.reader import Reader
 from fastio._views.stored import Stored
 from fastio.collate import Collation
 
-_TABLES = ("parquet", "arrow", "csv", IN_MEMORY)
 _MOST_KEPT = 16
 
 _for_rules: weakref.WeakKeyDictionary[Reader, dict[Collation, Reader | None]]
@@ -35,7 +34,7 @@ def at_tables(
     A change that `keeps_names`, and takes any table, also goes to the members of a merge.
     """
     if isinstance(reader, Stored):
-        return change(reader) if reader.files.format in _TABLES else None
+        return change(reader) if reader.files.format in TABLE_FORMATS else None
     inner = functools.partial(at_tables, change=change, touched=touched, keeps_names=keeps_names)
     if keeps_names and isinstance(reader, imported("fastio._views.merged").Merged):
         return reader.with_members(inner)
@@ -68,7 +67,7 @@ def for_rules(reader: Reader, collation: Collation) -> Reader:
 
 
 def _with_members(reader: Reader, rules: Any) -> Reader | None:
-    if not any(files.format in _TABLES for files, _ in reader.shard_sets()):
+    if not any(files.format in TABLE_FORMATS for files, _ in reader.shard_sets()):
         return None
     if not isinstance(rules, dict):
         change = functools.partial(_chosen, [], None, ())

@@ -151,6 +151,12 @@ def test_a_null_beside_a_large_integer_does_not_get_it_rounded(other):
     assert_same(found, np.array([large, 0, other], dtype))
 
 
+def test_numpys_large_integers_in_nested_lists_are_not_rounded():
+    ds = fastio.concat([[{"v": [[np.int64(2**60 + 1)]]}, {"v": [[1.5]]}]])
+    with pytest.raises(ValueError, match="a rule with dtype= would convert them"):
+        ds.batch([0, 1], {"v": Pad()})
+
+
 def test_nested_lists_of_several_lengths_are_converted_together(of, monkeypatch):
     ds, calls = of([[1.0, 2.0]], [], [[3.0, 4.0], [5.0, 6.0]]), []
     as_array = nested._as_array

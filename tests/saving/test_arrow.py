@@ -180,6 +180,17 @@ def test_a_shuffled_table_becomes_arrow_with_no_python_for_each_row(monkeypatch)
     assert fastio.open(table).subset(order).to_arrow().equals(table.take(order))
 
 
+def test_repeated_rows_that_could_overflow_a_lists_offsets_are_not_left_to_take(monkeypatch):
+    table, made = pa.table({"bits": [[True] * 800, []]}), []
+    by_row = TableCopier._table
+    monkeypatch.setattr(TableCopier, "_table", lambda *given: made.append(1) or by_row(*given))
+    monkeypatch.setattr("fastio._saving.arrow._MOST_OFFSET", 2000)
+    for order, overflows in ([1, 0], False), ([1, 0, 0, 0], True):
+        found = fastio.open(table).subset(order).to_arrow()
+        assert found.to_pylist() == table.take(order).to_pylist()
+        assert bool(made) == overflows
+
+
 @pytest.mark.parametrize("names", [["f", "text", "n", "gap", "flag", "big"], ["flag", "f", "n"]])
 def test_numbers_of_a_fio_file_become_columns_in_their_places(save, names):
     rows = [

@@ -114,6 +114,14 @@ def test_a_tables_lists_come_as_datasets_gives_them(tmp_path):
     assert given[0]["x"][0].tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_so_do_the_lists_inside_its_structs(tmp_path, is_merged):
+    ds, given = fastio.open(pa.table({"s": [{"ids": [5, 6]}, {"ids": [7]}]})), []
+    ds = fastio.merge([ds, {"x": np.eye(2)}]) if is_merged else ds
+    ds.select("s.ids").save(tmp_path / "out", lambda batch: given.append(batch) or {})
+    assert [ids + [0] for ids in given[0]["s.ids"]] == [[5, 6, 0], [7, 0]]  # noqa: RUF005
+
+
 def test_collate_gives_batches_and_random_choices_go_by_the_record(save, tmp_path):
     from tests.images.support import jpeg
 
