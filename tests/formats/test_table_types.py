@@ -214,3 +214,11 @@ def test_an_unknown_time_zone_is_no_damage(make):
     ds = fastio.open(shards("stream", column(pa.array([0], pa.timestamp("s", "Mars/Olympus")))))
     with pytest.raises(FormatError, match="Mars/Olympus"):
         ds[0]
+
+
+def test_a_list_of_a_negative_size_is_damage():
+    [path] = shards("stream", pa.table({"x": pa.array([[1] * 77], pa.list_(pa.int8(), 77))}))
+    size, negative = (np.int32(n).tobytes() for n in (77, -77))
+    Path(path).write_bytes(Path(path).read_bytes().replace(size, negative, 1))
+    with pytest.raises(fastio.CorruptDataError, match=r"0\.stream.* -77 items"):
+        fastio.open(path)

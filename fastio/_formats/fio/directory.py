@@ -8,18 +8,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastio._base.layouts import Layout, layout_from_json
+from fastio._base.limits import DEPTH, FIELDS
 from fastio._formats.fio.structs import MAX_COLUMNS
 from fastio.errors import FormatError
 
 Ranges = list[list[int]]
 
 _MOST_KNOWN = 4096
-_known: dict[str, Layout] = {}
+_known: dict[tuple[str, int, int], Layout] = {}
 
 
 def _layout_of(schema: Any) -> Layout:
-    """Shards share their schemas, so each is checked only once."""
-    if (layout := _known.get(key := repr(schema))) is None:
+    """Shards share their schemas, so each is checked only once against the same limits."""
+    key = repr(schema), FIELDS.get(), DEPTH.get()
+    if (layout := _known.get(key)) is None:
         if len(_known) >= _MOST_KNOWN:
             _known.clear()
         layout = _known[key] = layout_from_json(schema)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastio._base.limits import DEPTH
 from fastio._formats.tables.library import pyarrow
-from fastio.errors import FormatError
+from fastio.errors import CorruptDataError, FormatError
 
 _HUGGING_FACE = "datasets.features.features.Array"
 _EXOTIC = ("string_view", "binary_view", "list_view", "large_list_view", "run_end")
@@ -123,6 +123,8 @@ def tree_of(type_: Any) -> Tree:
     if is_.is_fixed_size_binary(type_) and not is_.is_decimal(type_):
         return Tree("bytes", type_, raw, size=type_.byte_width)
     if is_.is_fixed_size_list(type_):
+        if type_.list_size < 0:
+            raise CorruptDataError(f"its schema is damaged: a list has {type_.list_size} items")
         return Tree("list", type_, children, size=type_.list_size)
     if is_.is_struct(type_):
         return Tree("struct", type_, children)
