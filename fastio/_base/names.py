@@ -24,13 +24,22 @@ def template(name: str) -> str:
     return re.sub(r"[0-9]+", "0", name)
 
 
-# What macOS, Windows, Jupyter and git leave in any folder.
-is_litter = re.compile(
-    r"(?is)\.DS_Store|\._.*|__MACOSX|\.AppleDouble|\.Spotlight-V100|\.Trash(es|-\d+)?|\.fseventsd"
-    r"|\.TemporaryItems|\.localized|Icon\r|(eh)?Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN"
-    r"|System Volume Information|.*[:\uf03a]Zone\.Identifier|\.ipynb_checkpoints"
-    r"|\.virtual_documents|\.git(ignore|attributes|keep|modules)?"
-).fullmatch
+# What macOS, Windows, Jupyter and git leave in any folder. Every file of a walk is tested, and a
+# pattern would take a third of its time, so only names that start with a dot meet one.
+_is_dotted_litter = _matcher(
+    r"(?is)\.(DS_Store|_.*|AppleDouble|Spotlight-V100|Trash(es|-\d+)?|fseventsd|TemporaryItems"
+    r"|localized|ipynb_checkpoints|virtual_documents|git(ignore|attributes|keep|modules)?)"
+)
+_LITTER = {
+    "__macosx",
+    "icon\r",
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "$recycle.bin",
+    "system volume information",
+}
+_LITTER_ENDS = ":zone.identifier", "\uf03azone.identifier"
 
 # Paperwork, code, checksums, locks, and what Spark, datasets and tokenizers write beside shards.
 _is_never_data = _matcher(
@@ -56,9 +65,15 @@ is_split = _matcher(
 )
 
 
+def is_litter(name: str) -> bool:
+    if (lower := name.lower()) in _LITTER or lower.endswith(_LITTER_ENDS):
+        return True
+    return name[:1] == "." and _is_dotted_litter(name) is not None
+
+
 def is_hidden(name: str) -> bool:
     """Whether wildcards and searches pass over a file or folder of this name."""
-    return name.startswith(".") or name == "_temporary" or is_litter(name) is not None
+    return name[:1] == "." or name == "_temporary" or is_litter(name)
 
 
 def is_never_data(name: str) -> bool:
