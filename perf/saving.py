@@ -5,6 +5,7 @@ The text is real and does not repeat: the source and documentation of the instal
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -16,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -57,6 +59,18 @@ def corpus(bench: Bench) -> tuple[Path, float]:
             pq.write_table(pa.table({"text": own}), folder / f"{k}.parquet", _GROUP_ROWS)
     warm(folder)
     return folder, pq.read_table(folder).nbytes / 1e6
+
+
+def _fetch_tokenizer() -> None:
+    fastio.Tokenize(TOKENIZER)
+
+
+@contextlib.contextmanager
+def _tokenizer_at_hand() -> Iterator[None]:
+    """It is downloaded first, if need be, so that no turn waits for the Hub."""
+    in_new_process(_fetch_tokenizer)
+    with mock.patch.dict(os.environ, HF_HUB_OFFLINE="1"):
+        yield
 
 
 def _lengths(batch: dict[str, Any]) -> dict[str, Any]:
@@ -142,7 +156,8 @@ def tokenizing(bench: Bench) -> None:
     section = bench.section("Parquet text to saved GPT-2 tokens, 100 MB")
     section.rounds = min(section.rounds, 2)
     if all(can_import(module, section) for module in ("datasets", "transformers", "fastokens")):
-        _beside_datasets(bench, section, corpus(bench), True, 8)
+        with _tokenizer_at_hand():
+            _beside_datasets(bench, section, corpus(bench), True, 8)
     section = bench.section("The same text, with a function that only measures it", is_long=True)
     if can_import("datasets", section):
         _beside_datasets(bench, section, corpus(bench), False, 2)

@@ -25,7 +25,7 @@ DATASETS = "datasets, as NumPy, and padding"
 TIMES = 10
 
 # Nothing here may reach the network.
-os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", LITDATA_DISABLE_VERSION_CHECK="1")
+os.environ.update(HF_DATASETS_OFFLINE="1", LITDATA_DISABLE_VERSION_CHECK="1")
 
 
 def _table(bench: Bench, work: Workload) -> Any:
