@@ -35,6 +35,9 @@ def main(path: str) -> None:
             optimizer.zero_grad()
             accelerator.backward(model(batch))
             optimizer.step()
+    # If DDP is the last to hold a gloo process group, freeing it can deadlock inside torch.
+    del model
+    accelerator.free_memory()
     accelerator.end_training()
 
 

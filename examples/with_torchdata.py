@@ -27,7 +27,6 @@ def make_loader(ds: fastio.Dataset, epoch: int) -> StatefulDataLoader:
 
 
 def main(path: str) -> None:
-    dist.init_process_group("gloo")
     ds = fastio.open(path)
     model = DistributedDataParallel(toy.Model())
     optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
@@ -48,8 +47,10 @@ def main(path: str) -> None:
         loader.load_state_dict(state)
         for batch in loader:
             train(epoch, batch)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
+    dist.init_process_group("gloo")
     main(sys.argv[1])
+    # Only now that DDP is gone: as the last to hold a gloo group, it can deadlock inside torch.
+    dist.destroy_process_group()
