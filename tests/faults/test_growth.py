@@ -15,6 +15,7 @@ import resource
 import shutil
 import sys
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -155,7 +156,7 @@ JOBS = {
     binaries: effort(32, 600),
     hdf5_shards: effort(4, 8),
     record_size: effort(10**6, 10**8),
-    batch_size: effort(500, 50_000),
+    batch_size: effort(500, 100_000),
     fields: effort(100, 6500),
     nested_items: effort(1000, 100_000),
     schemas: effort(100, 5000),
@@ -224,9 +225,18 @@ def assert_in_step(job, size, folder):
     assert more_memory < 13 * memory + 2**20, "the memory grows faster than the job"
 
 
-@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.__name__)
-def test_costs_grow_in_step_with_the_job(job, tmp_path):
-    assert_in_step(job, JOBS[job], tmp_path)
+def assert_named_in_step(name, folder):
+    (job,) = (job for job in JOBS if job.__name__ == name)
+    assert_in_step(job, JOBS[job], folder)
+
+
+@pytest.mark.parametrize("name", [job.__name__ for job in JOBS])
+def test_costs_grow_in_step_with_the_job(name, tmp_path):
+    if SOAK:  # The room that earlier tests left in the heap would hide the smaller job's memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(assert_named_in_step, name, tmp_path).result()
+    else:
+        assert_named_in_step(name, tmp_path)
 
 
 def square_work(path, count):

@@ -37,7 +37,7 @@ def as_npz(path, rows):
 
 
 def as_lmdb(path, rows):
-    entries = {b"%03d" % n: pickle.dumps([row]) for n, row in enumerate(rows)}
+    entries = {b"%06d" % n: pickle.dumps([row]) for n, row in enumerate(rows)}
     test_lmdb.write(lambda path: lmdb.open(str(path), sync=False), path, entries)
 
 

@@ -74,7 +74,8 @@ def test_slices_of_every_kind_of_array_are_read_from_their_own_start():
     )
     for cuts in ([0, 40], [3, 11, 11, 16, 37], [9, 10]):
         parts = pa.concat_tables(table[a:b] for a, b in itertools.pairwise(cuts))
-        assert listed(list(fastio.open(parts))) == parts.to_pylist()
+        # pyarrow 18 itself misreads a slice of a sparse union.
+        assert listed(list(fastio.open(parts))) == table.to_pylist()[cuts[0] : cuts[-1]]
     assert list(fastio.open(table[:0])) == []
 
 
@@ -105,11 +106,11 @@ def test_a_column_of_paths_is_still_a_list_of_them(save):
 
 @pytest.fixture
 def mapped(tmp_path):
-    features = {"n": datasets.Value("int64"), "x": datasets.List(datasets.Value("int64"))}
+    features = {"n": datasets.Value("int64"), "x": datasets.Sequence(datasets.Value("int64"))}
     features["y"] = datasets.ClassLabel(names=["cat", "dog"])
     columns = {"n": np.arange(2000), "x": np.ones((2000, 100), int), "y": np.arange(2000) % 2}
-    datasets.Dataset.from_dict(columns, datasets.Features(features)).save_to_disk(tmp_path / "d")
-    return datasets.load_from_disk(tmp_path / "d")
+    datasets.Dataset.from_dict(columns, datasets.Features(features)).save_to_disk(f"{tmp_path}/d")
+    return datasets.load_from_disk(f"{tmp_path}/d")
 
 
 def test_a_dataset_keeps_its_own_order_and_columns_and_is_not_copied(mapped):

@@ -136,13 +136,13 @@ def test_what_datasets_saves(make, program):
     program(
         """
         import datasets, numpy as np, pickle, fastio
-        from datasets import Array2D, Array3D, ClassLabel, Features, List, Value
+        from datasets import Array2D, Array3D, ClassLabel, Features, Sequence, Value
         datasets.disable_progress_bars()
         features = Features(
-            ids=List(Value("int32")), label=ClassLabel(names=["a", "b"]),
-            fixed=List(Value("float32"), 2),
+            ids=Sequence(Value("int32")), label=ClassLabel(names=["a", "b"]),
+            fixed=Sequence(Value("float32"), 2),
             grid=Array2D((None, 2), "int16"), cube=Array3D((1, 2, 2), "bool"),
-            chat=List({"role": Value("string")}),
+            chat=[{"role": Value("string")}],
         )
         rows = [
             dict(ids=[k] * (k % 5), label=k % 2, fixed=[k, 0.5], grid=[[k, 1]] * (1 + k % 3),
