@@ -1,9 +1,11 @@
 """The cache's bound: what goes when, and what that costs."""
 
+import contextlib
 import gzip
 import os
 import random
 import re
+import shutil
 import time
 
 import pytest
@@ -184,3 +186,26 @@ def test_the_advice_suits_the_disk(monkeypatch):
     assert room.capacity() == 10**9
     assert room.how_to_hold(5e8).endswith("FASTIO_CACHE_BYTES=500000000")
     assert re.search("FASTIO_CACHE_DIR .*cache has only 1,000.0 MB", room.how_to_hold(2e9))
+
+
+@pytest.mark.parametrize("moment", ["before", "at the rename"])
+def test_a_draft_that_took_the_place_of_a_deleted_one_is_not_published_for_it(moment, monkeypatch):
+    rename = os.rename
+    with contextlib.ExitStack() as others:
+
+        def replace(*paths):
+            shutil.rmtree(entries.folder())
+            others.enter_context(drafts.drafting("file", "piece")).write(b"half")
+            if paths:
+                rename(*paths)
+
+        with drafts.drafting("file", "piece") as draft:
+            draft.fill([b"the whole"])
+            if moment == "before":
+                replace()
+            else:
+                monkeypatch.setattr(os, "rename", replace)
+            with pytest.raises(entries.NotStoredError):
+                draft.publish("piece-" + 24 * "0")
+        left = [name.partition("-")[0] for name in os.listdir(entries.entry_of("file"))]
+        assert left == (["draft"] if moment == "before" else [])

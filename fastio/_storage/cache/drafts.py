@@ -85,12 +85,21 @@ class Draft:
         """Returns what `opener` makes of the new path. Nothing is evicted until then."""
         path = f"{self.path.rpartition('/')[0]}/{name}"
         with storing(), room.renaming(self.nbytes):
+            # If the cache was deleted meanwhile, another's draft may have taken this one's place.
+            if not locks.is_at(self._fd, self.path):
+                raise NotStoredError
             os.rename(self.path, path)
+            if not locks.is_at(self._fd, path):
+                _remove(path)
+                raise NotStoredError
             self.path, self.is_published = path, True
             locks.unlock(self._fd)
             return opener(path)
 
     def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            if not locks.is_at(self._fd, self.path):
+                return
         if self._room:
             with contextlib.suppress(OSError), room.taking(self.path, 0):
                 os.unlink(self.path)
